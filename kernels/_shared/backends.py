@@ -1,0 +1,92 @@
+"""Which backends can run here, and the choice among an operator's own."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import ModuleType
+
+import torch
+
+from . import toolchain
+from .operands import FLOATS, INTEGERS
+
+# Best first. The interpreter is chosen by default only in a process that was started for it.
+_BY_DEVICE = {"cuda": ("triton", "interpret"), "cpu": ("cpu", "interpret")}
+_MODULES = {"triton": "triton_launch", "interpret": "triton_launch", "cpu": "cpu"}
+
+Warmer = Callable[[torch.dtype, torch.device], None]
+_warmers: list[Warmer] = []
+
+
+def missing_requirement(backend: str) -> str | None:
+    """What this machine lacks to run `backend`, if anything."""
+    if backend == "cpu":
+        return toolchain.problem()
+    if backend == "triton" and not torch.cuda.is_available():
+        built_for_gpu = torch.version.cuda or torch.version.hip
+        return "torch finds no GPU" if built_for_gpu else "no GPU: this build of torch is CPU-only"
+    return None if importlib.util.find_spec("triton") else "triton is not installed"
+
+
+def _interpreting() -> bool:
+    if "triton" not in sys.modules and "TRITON_INTERPRET" not in os.environ:
+        return False
+    from .triton_device import INTERPRETED
+
+    return bool(INTERPRETED)
+
+
+class Backends:
+    """An operator's backends: modules of its package, imported and built when first chosen."""
+
+    def __init__(self, package: str, names: Iterable[str], warm: Warmer) -> None:
+        self.names = tuple(names)
+        self._package = package
+        self._chosen: dict[tuple[str | None, torch.device], ModuleType] = {}
+        _warmers.append(warm)
+
+    def choose(self, name: str | None, device: torch.device) -> ModuleType:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"backend must be a string or None, not {type(name).__name__}")
+        module = self._chosen.get((name, device))
+        if module is None:
+            module = self._chosen[name, device] = self.load(self._resolve(name, device))
+        return module
+
+    def load(self, name: str) -> ModuleType:
+        module = importlib.import_module(f"{self._package}.{_MODULES[name]}")
+        if build := getattr(module, "library", None):
+            build()
+        return module
+
+    def _resolve(self, name: str | None, device: torch.device) -> str:
+        if name is not None and name not in self.names:
+            raise ValueError(f"unknown backend {name!r}; choose from {', '.join(self.names)}")
+        usable = [each for each in _BY_DEVICE.get(device.type, ()) if each in self.names]
+        if not usable:
+            raise NotImplementedError(f"kbench kernels do not run on {device.type} tensors")
+        if name is not None and name not in usable:
+            raise RuntimeError(f"backend {name!r} does not run on {device.type} tensors")
+        problems = []
+        for candidate in usable if name is None else [name]:
+            problem = missing_requirement(candidate)
+            if not problem and candidate == "interpret" and not _interpreting():
+                problem = "set TRITON_INTERPRET=1 before triton is imported"
+            if not problem:
+                return candidate
+            problems.append(f"backend {candidate!r} cannot run: {problem}")
+        raise RuntimeError("; ".join(problems))
+
+
+def prewarm(*, dtypes: Iterable[torch.dtype] | None = None, device: torch.device | str | None = None) -> None:
+    """Compile the kernels' common paths now, so that a first call does not have to.
+
+    By default this covers every dtype, on the current GPU if there is one and else on the CPU.
+    """
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    for dtype in (*FLOATS, *INTEGERS) if dtypes is None else dtypes:
+        for warm in _warmers:
+            warm(dtype, torch.device(device))

@@ -1,0 +1,127 @@
+// Element types, and torch's casts between them.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <bit>
+#include <cstdint>
+#include <stdexcept>
+#include <type_traits>
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+namespace kbench {
+
+enum class Half : uint16_t {};
+enum class BFloat16 : uint16_t {};
+
+template <typename T>
+constexpr bool is_narrow_float = std::is_enum_v<T>;
+
+// The type that arithmetic on T is done in.
+template <typename T>
+using Wide = std::conditional_t<is_narrow_float<T>, float, T>;
+
+template <typename T>
+inline Wide<T> widen(T value) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return std::bit_cast<float>(static_cast<uint32_t>(value) << 16);
+  } else if constexpr (std::is_same_v<T, Half>) {
+#ifdef __F16C__
+    return _cvtsh_ss(static_cast<uint16_t>(value));
+#else
+    return static_cast<float>(std::bit_cast<_Float16>(value));
+#endif
+  } else {
+    return value;
+  }
+}
+
+// Rounds to nearest, ties to even.
+template <typename T>
+inline T narrow(Wide<T> value) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    uint32_t bits = std::bit_cast<uint32_t>(value);
+    uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
+    return static_cast<T>((value != value ? 0x7FC00000 : rounded) >> 16);
+  } else if constexpr (std::is_same_v<T, Half>) {
+#ifdef __F16C__
+    return static_cast<T>(_cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT));
+#else
+    return std::bit_cast<T>(static_cast<_Float16>(value));
+#endif
+  } else {
+    return value;
+  }
+}
+
+// As in torch, anything on its way to fp16 or bf16 is rounded to fp32 first.
+template <typename From, typename To>
+void convert(const void* source, void* target, int64_t count) {
+  auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  int64_t done = 0;
+#ifdef __F16C__  // compilers do not vectorise these two on their own
+  if constexpr (std::is_same_v<From, Half> && std::is_same_v<To, float>) {
+    for (; done + 8 <= count; done += 8) {
+      _mm256_storeu_ps(to + done, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done))));
+    }
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
+    for (; done + 8 <= count; done += 8) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
+#pragma omp simd
+  for (int64_t i = done; i < count; ++i) to[i] = narrow<To>(static_cast<Wide<To>>(widen(from[i])));
+}
+
+// Calls `visit(T{})` with the unsigned integer that is `bytes` wide.
+template <typename Visit>
+auto with_word(int bytes, Visit visit) {
+  switch (bytes) {
+    case 1: return visit(uint8_t{});
+    case 2: return visit(uint16_t{});
+    case 4: return visit(uint32_t{});
+    case 8: return visit(uint64_t{});
+  }
+  throw std::invalid_argument("unsupported element size");
+}
+
+// Calls `visit(T{})` with the type that computes `dtype`. Integers are unsigned there, so they wrap.
+template <typename Visit>
+auto with_arithmetic_type(DLDataType dtype, Visit visit) {
+  if (dtype.lanes == 1) {
+    if (dtype.code == kDLInt || dtype.code == kDLUInt) return with_word(dtype.bits / 8, visit);
+    if (dtype.code == kDLBfloat && dtype.bits == 16) return visit(BFloat16{});
+    if (dtype.code == kDLFloat && dtype.bits == 16) return visit(Half{});
+    if (dtype.code == kDLFloat && dtype.bits == 32) return visit(float{});
+    if (dtype.code == kDLFloat && dtype.bits == 64) return visit(double{});
+  }
+  throw std::invalid_argument("unsupported dtype");
+}
+
+using Converter = void (*)(const void* source, void* target, int64_t count);
+
+// Null where the bits stay as they are.
+inline Converter find_converter(DLDataType from, DLDataType to) {
+  return with_arithmetic_type(from, [&]<typename From>(From) {
+    return with_arithmetic_type(to, [&]<typename To>(To) -> Converter {
+      if constexpr (std::is_same_v<From, To>) {
+        return nullptr;
+      } else if constexpr (!std::is_integral_v<From>) {
+        if constexpr (std::is_integral_v<To>) throw std::invalid_argument("cannot cast a float to an integer");
+        else return convert<From, To>;
+      } else if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(From)) {
+        return convert<From, To>;
+      } else {
+        return from.code == kDLInt ? convert<std::make_signed_t<From>, To> : convert<From, To>;
+      }
+    });
+  });
+}
+
+}  // namespace kbench

@@ -1,0 +1,49 @@
+"""Which tensors and numbers the kernels take."""
+
+import torch
+from torch.autograd import forward_ad
+
+from .scalars import Number, as_number
+from .strides import reach
+
+Operand = torch.Tensor | Number
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch stores and casts these, and little else
+_REAL = frozenset((*FLOATS, *INTEGERS, *WIDE_UNSIGNED, torch.bool))
+
+
+def as_operand(value: object, name: str) -> Operand:
+    """A tensor whose memory holds its values, or a plain number."""
+    if not isinstance(value, torch.Tensor):
+        return as_number(value, name, "a tensor or a number")
+    require_plain(value, name)
+    return value.clone() if value.is_neg() or value._is_zerotensor() else value
+
+
+def as_scalar(value: object, name: str) -> Number:
+    """A number; like torch, this takes a 0-dim tensor for one."""
+    if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.requires_grad:
+        value = value.item()
+    return as_number(value, name)
+
+
+def require_plain(tensor: torch.Tensor, name: str) -> None:
+    """Refuse a tensor that a kernel could not treat as a pointer and strides."""
+    if tensor.dtype not in _REAL:
+        raise NotImplementedError(f"{name} has dtype {tensor.dtype}, which kbench kernels do not support")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise NotImplementedError(f"{name} is a {kind} tensor; kbench kernels take dense tensors only")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise NotImplementedError(f"{name} is a {type(tensor).__name__}; kbench kernels take plain tensors")
+    if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
+        raise RuntimeError(
+            f"{name} requires a gradient, and kbench kernels have no autograd support; "
+            "detach it or call under torch.no_grad()"
+        )
+    # A storage can be shrunk under its tensors, as FSDP does.
+    elements = reach(tensor.shape, tensor.stride())
+    if elements and (tensor.storage_offset() + elements) * tensor.itemsize > tensor.untyped_storage().nbytes():
+        raise RuntimeError(f"{name} reaches past the end of its storage, which was freed or shrunk")

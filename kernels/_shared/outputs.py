@@ -1,0 +1,63 @@
+"""torch's rules for a tensor that is written: who may be, how it is resized, what it may overlap."""
+
+import warnings
+
+import torch
+
+from .operands import require_plain
+from .strides import Dims, is_dense, reach
+
+
+def require_writable(out: object, name: str) -> None:
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(out).__name__}")
+    require_plain(out, name)
+    if out._is_zerotensor():
+        raise RuntimeError(f"{name} is a ZeroTensor, which cannot be written")
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError(f"{name} is an inference tensor, which cannot be written outside inference mode")
+    strides = out.stride()
+    if 0 in strides and out.numel() and any(n > 1 and not s for n, s in zip(out.shape, strides, strict=True)):
+        raise RuntimeError(f"more than one element of {name} refers to a single memory location; clone() it first")
+
+
+def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
+    """Like torch, judge only dense tensors; `may_clobber` covers the others."""
+    if not _spans_meet(out, source):
+        return
+    dense = is_dense(out.shape, out.stride()) and is_dense(source.shape, source.stride())
+    if dense and (_span(out), out.stride()) != (_span(source), source.stride()):
+        raise RuntimeError(
+            "some elements of an input and the written-to tensor refer to a single memory location; "
+            "clone() the input first"
+        )
+
+
+def may_clobber(out: torch.Tensor, source: torch.Tensor) -> bool:
+    """Whether writing one element of `out` might change what another element reads from `source`."""
+    return _spans_meet(out, source) and (
+        (_span(out), out.shape, out.stride()) != (_span(source), source.shape, source.stride())
+    )
+
+
+def resize(out: torch.Tensor, shape: Dims, strides: Dims) -> None:
+    if out.numel():
+        warnings.warn(
+            f"An output with one or more elements was resized since it had shape {list(out.shape)}, "
+            f"which does not match the required output shape {list(shape)}. Resize it to zero elements first.",
+            stacklevel=5,
+        )
+    out.resize_(shape).as_strided_(shape, strides)
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    start = tensor.data_ptr()
+    return start, start + reach(tensor.shape, tensor.stride()) * tensor.itemsize
+
+
+def _spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+    ours, theirs = left.untyped_storage(), right.untyped_storage()
+    if not -theirs.nbytes() < theirs.data_ptr() - ours.data_ptr() < ours.nbytes():  # the usual case, cheaply
+        return False
+    (left_start, left_end), (right_start, right_end) = _span(left), _span(right)
+    return max(left_start, right_start) < min(left_end, right_end) and left.device == right.device

@@ -1,0 +1,72 @@
+"""Python numbers, read and cast the way torch reads and casts them."""
+
+import ctypes
+import math
+import struct
+
+import numpy as np
+import torch
+
+Number = int | float
+
+_FLOAT16_OVERFLOW = 65520.0  # halfway between the largest fp16 and the next power of two
+_FLOAT64_DIGITS = 53
+
+
+def as_number(value: object, name: str, expected: str = "a number") -> Number:
+    """A plain int, bool or float, from whatever torch takes for a Python scalar."""
+    if isinstance(value, (int, np.integer)):
+        number = value if isinstance(value, bool) else int(value)
+        if not -(2**63) <= number < 2**64:
+            raise OverflowError(f"{name} does not fit in 64 bits")
+        return number
+    if isinstance(value, (float, np.floating, np.bool_)):  # torch reads NumPy's bool as a float
+        return float(value)
+    if isinstance(value, (complex, np.complexfloating)):
+        raise NotImplementedError(f"{name} is complex; kbench kernels take real numbers only")
+    raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def wrap(value: int, bits: int) -> int:
+    """The signed integer with the same low bits."""
+    half = 1 << (bits - 1)
+    return (value + half) % (2 * half) - half
+
+
+def cast(value: Number, dtype: torch.dtype) -> Number:
+    """`value` in `dtype`. Integers wrap and come back signed; fp16 and bf16 round through fp32."""
+    if not dtype.is_floating_point:
+        return wrap(int(value), 8 * dtype.itemsize)
+    if dtype is torch.float64:
+        return float(value)
+    single = ctypes.c_float(_round_to_odd(value) if isinstance(value, int) else value).value
+    if dtype is torch.float32 or not math.isfinite(single):
+        return single
+    return _to_float16(single) if dtype is torch.float16 else _to_bfloat16(single)
+
+
+def fits(value: Number, dtype: torch.dtype) -> bool:
+    """torch's range check of a scalar argument, which lets an unsigned type take negative values."""
+    if dtype.is_floating_point:
+        return not math.isfinite(value) or abs(value) <= torch.finfo(dtype).max
+    limits = torch.iinfo(dtype)
+    return (limits.min or -limits.max) <= value <= limits.max
+
+
+def _round_to_odd(value: int) -> float:
+    """A float64 that rounds to the same fp32 as the integer itself; `float()` would round twice."""
+    excess = max(value.bit_length() - _FLOAT64_DIGITS, 0)
+    kept, dropped = divmod(abs(value), 1 << excess)
+    return math.copysign((kept | bool(dropped)) << excess, value)
+
+
+def _to_float16(single: float) -> float:
+    if abs(single) >= _FLOAT16_OVERFLOW:
+        return math.copysign(math.inf, single)
+    return float(struct.unpack("e", struct.pack("e", single))[0])
+
+
+def _to_bfloat16(single: float) -> float:
+    (bits,) = struct.unpack("I", struct.pack("f", single))
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return float(struct.unpack("f", struct.pack("I", rounded))[0])

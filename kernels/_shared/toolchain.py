@@ -1,0 +1,74 @@
+"""The C++ compiler and the CPU that it builds for."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+_X86 = platform.machine() in ("x86_64", "AMD64")
+_NATIVE = ("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)
+
+# Contraction is off so that the source alone says what is fused. Staging buffers hold any element type.
+FLAGS = ("-O3", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", *_NATIVE)
+
+_CPU_FIELDS = {"vendor_id", "model name", "model", "flags", "Features", "CPU implementer", "CPU part"}
+
+
+def compiler() -> list[str] | None:
+    """The command in $CXX, or else the first usual name on PATH."""
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if found := shutil.which(command[0]):
+            return [str(Path(found).absolute()), *command[1:]]
+    return None
+
+
+def problem() -> str | None:
+    """Why C++ cannot be built here. A fault in a kernel's own source is not one of these."""
+    command = compiler()
+    if command is not None:
+        return _probe(tuple(command))
+    if chosen := os.environ.get("CXX", "").strip():
+        return f"no C++ compiler: CXX is {chosen!r}, which was not found"
+    return "no C++ compiler on PATH; install g++ or set CXX"
+
+
+def compiler_version() -> str:
+    command = compiler()
+    if command is None:
+        return ""
+    answer = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace")
+    return answer.stdout.partition("\n")[0]
+
+
+def cpu_identity() -> str:
+    """Whatever decides the code that a native build emits."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        lines = [platform.processor(), platform.node()]
+    else:
+        lines = sorted({line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS})
+    return "\n".join([platform.machine(), *platform.libc_ver(), *lines])
+
+
+@cache
+def _probe(command: tuple[str, ...]) -> str | None:
+    source = Path(__file__).with_name("toolchain_probe.cpp")
+    try:
+        answer = subprocess.run(
+            [*command, "-std=c++20", *FLAGS, "-fsyntax-only", str(source)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        return f"the C++ compiler {command[0]} does not start: {error.strerror}"
+    if answer.returncode == 0:
+        return None
+    errors = [line.partition("error:")[2].strip() for line in answer.stderr.splitlines() if "error:" in line]
+    cause = errors[0] if errors else f"exit status {answer.returncode}"
+    return f"the C++ compiler {command[0]} cannot build C++20 with OpenMP: {cause}"

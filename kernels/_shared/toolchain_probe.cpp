@@ -1,0 +1,10 @@
+// Compiles wherever the kernels can: it tells a missing toolchain from a broken kernel.
+#include <omp.h>
+
+#include <bit>
+
+#ifndef __F16C__
+_Float16 half;
+#endif
+
+int threads() { return omp_get_max_threads() + std::bit_cast<int>(0.0f); }

@@ -1,0 +1,71 @@
+"""Device-side helpers that give the same bits compiled and interpreted."""
+
+import triton
+import triton.language as tl
+
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def reveal(hidden):
+    """The 32-bit word that `triton_host.hide` packed."""
+    return (hidden >> 1).to(tl.int32)
+
+
+@triton.jit
+def reveal_number(halves, DTYPE: tl.constexpr):
+    """The number that `triton_host.hide_number` packed, in the type that DTYPE computes in."""
+    low = reveal(halves[0])
+    if DTYPE.primitive_bitwidth == 64:
+        bits = reveal(halves[1]).to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
+        return bits.to(DTYPE, bitcast=True)
+    elif DTYPE.is_floating():
+        return low.to(tl.float32, bitcast=True)
+    else:
+        return low.to(DTYPE)
+
+
+@triton.jit
+def divide(index, divisor):
+    """Quotient and remainder by a `triton_host.hide_divisor`, for 0 <= index < 2^31."""
+    unsigned = index.to(tl.uint32, bitcast=True)
+    high = tl.umulhi(unsigned, reveal(divisor[1]).to(tl.uint32, bitcast=True))
+    quotient = ((high + unsigned) >> reveal(divisor[2]).to(tl.uint32)).to(tl.int32, bitcast=True)
+    return quotient, index - quotient * reveal(divisor[0])
+
+
+@triton.jit
+def widen(value):
+    """fp16 and bf16 as fp32; anything else as it is."""
+    if value.dtype.is_bf16() and INTERPRETED:  # the interpreter's own conversion breaks subnormals
+        return (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    elif value.dtype.is_bf16() or value.dtype.is_fp16():
+        return value.to(tl.float32)
+    else:
+        return value
+
+
+@triton.jit
+def cast(value, DTYPE: tl.constexpr):
+    """torch's cast: anything on its way to fp16 or bf16 is rounded to fp32 first."""
+    if value.dtype == DTYPE:
+        return value
+    elif DTYPE.is_bf16() and INTERPRETED:  # the interpreter's own conversion truncates
+        single = widen(value).to(tl.float32)
+        bits = single.to(tl.uint32, bitcast=True)
+        rounded = tl.where(single != single, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        return rounded.to(tl.uint16).to(DTYPE, bitcast=True)
+    elif DTYPE.is_bf16() or DTYPE.is_fp16():
+        return widen(value).to(tl.float32).to(DTYPE)
+    else:
+        return widen(value).to(DTYPE)
+
+
+@triton.jit
+def multiply_add(x, y, addend):
+    if not addend.dtype.is_floating():
+        return x * y + addend
+    elif INTERPRETED:  # its fma rounds twice; in fp64 the product of two fp32 values is exact
+        return (x.to(tl.float64) * y.to(tl.float64) + addend.to(tl.float64)).to(addend.dtype)
+    else:
+        return tl.fma(x, y, addend)

@@ -1,0 +1,57 @@
+"""Launching Triton kernels: arguments that cause no recompilation, and the right device."""
+
+import struct
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+
+from .scalars import Number
+from .triton_device import INTERPRETED
+
+INDEX_LIMIT = 2**30  # kernels index in 32 bits, with room for a last block to overhang
+VECTOR_BYTES = 16
+
+_interpreter = threading.Lock()  # it patches triton.language while a kernel runs
+
+
+def triton_dtype(dtype: torch.dtype) -> Any:
+    return getattr(tl, str(dtype).removeprefix("torch."))
+
+
+def hide(word: int) -> int:
+    """A 32-bit word as an argument that Triton cannot specialise on.
+
+    Triton compiles anew for an integer that is 1, a multiple of 16 or of another width, and inside a
+    tuple `do_not_specialize` does not stop it. This is always odd and always 64 bits wide.
+    """
+    return 1 << 40 | (word & 0xFFFFFFFF) << 1 | 1
+
+
+def hide_number(value: Number, dtype: torch.dtype) -> tuple[int, int]:
+    """A number's bits. Passed as a float it would be cut to fp32."""
+    if dtype.is_floating_point:
+        bits = int.from_bytes(struct.pack("<d" if dtype is torch.float64 else "<f", value), "little")
+    else:
+        bits = int(value)
+    return hide(bits), hide(bits >> 32)
+
+
+def hide_divisor(divisor: int) -> tuple[int, int, int]:
+    """A divisor with the multiplier and shift that stand in for dividing (Granlund and Montgomery)."""
+    shift = (divisor - 1).bit_length()
+    multiplier = (((1 << shift) - divisor) << 32) // divisor + 1
+    return hide(divisor), hide(multiplier), hide(shift)
+
+
+def launch(kernel: Any, programs: int, device: torch.device, *args: Any, num_warps: int) -> None:
+    """Run on `device` and its current stream. Only what the source writes as an fma is fused."""
+    if INTERPRETED:
+        with _interpreter, np.errstate(all="ignore"):
+            kernel[(programs,)](*args)
+    else:
+        with nullcontext() if device.index == torch.cuda.current_device() else torch.cuda.device(device):
+            kernel[(programs,)](*args, num_warps=num_warps, enable_fp_fusion=False)

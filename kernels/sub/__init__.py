@@ -1,0 +1,74 @@
+"""`input - alpha * other`, with torch's semantics on the tensors' device."""
+
+import torch
+from torch.autograd.graph import increment_version
+
+from .._shared.backends import Backends
+from .._shared.elementwise import plan_call, prepare_out
+from .._shared.operands import Operand, as_operand, as_scalar
+from .._shared.outputs import require_writable
+from . import numerics
+
+
+def sub(
+    input: torch.Tensor | float,
+    other: torch.Tensor | float,
+    *,
+    alpha: float = 1,
+    out: torch.Tensor | None = None,
+    backend: str | None = None,
+) -> torch.Tensor:
+    """`torch.sub`. `backend` is "triton", "cpu" or "interpret"; None picks the best for the device."""
+    if out is not None:
+        require_writable(out, "out")
+    return _subtract(input, other, alpha, out, backend)
+
+
+def sub_(
+    input: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1, backend: str | None = None
+) -> torch.Tensor:
+    """`Tensor.sub_`: subtract in place and return `input`."""
+    require_writable(input, "input")
+    return _subtract(input, other, alpha, input, backend)
+
+
+def _subtract(
+    input: Operand, other: Operand, alpha: float, out: torch.Tensor | None, backend: str | None
+) -> torch.Tensor:
+    if out is not None and out.is_neg():
+        plain = out.clone()
+        _subtract(plain if input is out else input, plain if other is out else other, alpha, plain, backend)
+        return (out if out.shape == plain.shape else out.resize_(plain.shape)).copy_(plain)
+
+    a, b = as_operand(input, "input"), as_operand(other, "other")
+    alpha = as_scalar(alpha, "alpha")
+    dtype = numerics.promote(a, b)
+    plan = plan_call((a, b), out, dtype)
+    scalar_dtype = numerics.scalar_dtype(dtype, plan.device)
+    factor = numerics.negated_alpha(alpha, scalar_dtype)
+    module = BACKENDS.choose(backend, plan.device)
+
+    fresh, loop = out is None, plan.loop
+    if out is None:
+        out = torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=plan.device)
+    else:
+        (a, b), loop = prepare_out(plan, (a, b), out, dtype)
+        increment_version(out)
+    if 0 not in plan.shape:
+        a, b = (
+            numerics.by_value(a, scalar_dtype, plan.device),
+            numerics.by_value(b, scalar_dtype, plan.device),
+        )
+        module.add_scaled(out, a, b, factor, dtype, loop, fresh)
+    return out
+
+
+def _warm(dtype: torch.dtype, device: torch.device) -> None:
+    for side in (64, 65):  # rows that allow 16-byte accesses, and rows that do not
+        square = torch.zeros(side, side, dtype=dtype, device=device)
+        for other in (square, 1, square[0, 0], square[0], square[:, :1].clone(), square.t()):
+            sub(square, other)
+        sub(1, square)
+
+
+BACKENDS = Backends(__name__, ["triton", "cpu", "interpret"], _warm)

@@ -1,0 +1,72 @@
+// out = fma(b, factor, a), the form in which torch subtracts.
+#include <tvm/ffi/function.h>
+
+#include <cmath>
+
+#include "loop.h"
+
+namespace kbench {
+namespace {
+
+template <typename T>
+inline T multiply_add(T a, T b, T factor) {
+  if constexpr (std::is_integral_v<T>) {
+    return a + 1u * b * factor;  // 1u: uint16 would be promoted to int, and overflow it
+  } else {
+    return std::fma(b, factor, a);
+  }
+}
+
+template <typename T>
+void add_scaled_run(T* out, Run<T> a, Run<T> b, Wide<T> factor, int64_t count) {
+  auto over = [=](auto read_a, auto read_b) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(multiply_add(read_a(i), read_b(i), factor));
+  };
+  auto each = [](const T* data) { return [=](int64_t i) { return widen(data[i]); }; };
+  auto same = [](const T* data) { return [value = widen(*data)](int64_t) { return value; }; };
+  if (a.repeated && b.repeated) {
+    over(same(a.data), same(b.data));
+  } else if (a.repeated) {
+    over(same(a.data), each(b.data));
+  } else if (b.repeated) {
+    over(each(a.data), same(b.data));
+  } else {
+    over(each(a.data), each(b.data));
+  }
+}
+
+#ifdef __F16C__
+// fp16 conversions vectorise only in `convert`, so they get passes of their own, short enough to overlap.
+template <>
+void add_scaled_run(Half* out, Run<Half> a, Run<Half> b, float factor, int64_t count) {
+  constexpr int64_t kPass = 128;
+  alignas(64) float wide_a[kPass], wide_b[kPass];
+  for (int64_t done = 0; done < count; done += kPass) {
+    const int64_t size = std::min(kPass, count - done);
+    convert<Half, float>(a.data + (a.repeated ? 0 : done), wide_a, a.repeated ? 1 : size);
+    convert<Half, float>(b.data + (b.repeated ? 0 : done), wide_b, b.repeated ? 1 : size);
+    add_scaled_run<float>(wide_a, {wide_a, a.repeated}, {wide_b, b.repeated}, factor, size);
+    convert<float, Half>(wide_a, out + done, size);
+  }
+}
+#endif
+
+void add_scaled(tvm::ffi::AnyView out, tvm::ffi::AnyView a, tvm::ffi::AnyView b, tvm::ffi::AnyView factor,
+                DLDataType dtype, tvm::ffi::Shape packed_loop, int threads, bool fresh) {
+  const Loop loop(packed_loop, 3);
+  const std::array<Operand, 3> operands{{{out, loop, 0, dtype}, {a, loop, 1, dtype}, {b, loop, 2, dtype}}};
+  const int64_t numel = out.cast<tvm::ffi::TensorView>().numel();
+  if (fresh) request_huge_pages(operands[0].data, numel * operands[0].bytes);
+
+  with_arithmetic_type(dtype, [&]<typename T>(T) {
+    const Wide<T> scale = factor.cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>();
+    run_binary<T>(loop, operands, threads,
+                  [scale](T* out, Run<T> a, Run<T> b, int64_t count) { add_scaled_run<T>(out, a, b, scale, count); });
+  });
+}
+
+}  // namespace
+}  // namespace kbench
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_scaled, kbench::add_scaled);

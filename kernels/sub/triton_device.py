@@ -1,0 +1,125 @@
+"""sub's Triton kernels: `out = fma(b, factor, a)` over a flat, an indexed or a tiled loop.
+
+Every integer argument is hidden from Triton's specialisation. What the compiler should know about
+alignment comes in as VECTOR instead: sizes and strides are counted in runs of that many elements.
+"""
+
+import triton
+import triton.language as tl
+
+from .._shared.triton_device import cast, divide, multiply_add, reveal, reveal_number, widen
+
+# How a kernel reaches an operand. ACCESS holds one of these each for out, a and b.
+NUMBER = tl.constexpr(0)  # passed by value
+SINGLE = tl.constexpr(1)  # one element in memory
+DENSE = tl.constexpr(2)  # contiguous over the whole loop
+ALONG = tl.constexpr(3)  # contiguous in the inner loop
+ACROSS = tl.constexpr(4)  # contiguous in the second loop
+STRIDED = tl.constexpr(5)  # anything else; with VECTOR > 1, constant in the inner loop
+
+
+@triton.jit
+def _load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+    if ACCESS == NUMBER:
+        return reveal_number(operand, DTYPE)
+    elif ACCESS == SINGLE:
+        return widen(cast(tl.load(operand), DTYPE))
+    else:
+        return widen(cast(tl.load(operand + at, mask), DTYPE))
+
+
+@triton.jit
+def _add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+    x = _load(a, a_at, mask, ACCESS[1], DTYPE)
+    y = _load(b, b_at, mask, ACCESS[2], DTYPE)
+    result = multiply_add(y, reveal_number(factor, DTYPE), x)
+    tl.store(out + out_at, cast(cast(result, DTYPE), out.dtype.element_ty), mask)
+
+
+@triton.jit
+def flat(
+    out, a, b, factor, length,
+    ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    # A mask that can end inside a vector would split every access, so the odd end is done apart.
+    whole = reveal(length) // VECTOR * VECTOR
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if VECTOR == 1:
+        at = tl.max_contiguous(at, 1)  # neighbouring threads, not one thread, take neighbouring elements
+    _add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
+    if VECTOR > 1:
+        if (tl.program_id(0) == 0) & (whole < reveal(length)):
+            end = whole + tl.arange(0, VECTOR)
+            _add_scaled(out, a, b, factor, end, end, end, end < reveal(length), ACCESS, DTYPE)
+
+
+@triton.jit
+def _offset(index, sizes, strides, FIRST: tl.constexpr):
+    """Where a linear index over the dimensions from FIRST up lands in an operand."""
+    at = 0
+    for dim in tl.static_range(FIRST, len(sizes) - 1):
+        index, within = divide(index, sizes[dim])
+        at += within * reveal(strides[dim])
+    if FIRST < len(sizes):
+        at += index * reveal(strides[len(sizes) - 1])
+    return at
+
+
+@triton.jit
+def _indexed_at(run, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
+    if VECTOR == 1:
+        return run if ACCESS == DENSE else _offset(run, sizes, strides, 0)
+    elif ACCESS == DENSE:
+        return run * VECTOR + tl.arange(0, VECTOR)[None, :]
+    elif ACCESS == ALONG:
+        return _offset(run, sizes, strides, 0) * VECTOR + tl.arange(0, VECTOR)[None, :]
+    else:
+        return _offset(run, sizes, strides, 0)
+
+
+@triton.jit
+def indexed(
+    out, a, b, factor, runs, sizes, strides,
+    ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """The rows and general paths. Programs cut the output evenly, so no row length wastes threads."""
+    RUNS: tl.constexpr = BLOCK // VECTOR
+    first = tl.program_id(0) * RUNS
+    run = first + tl.arange(0, RUNS)
+    if VECTOR > 1:
+        run = run[:, None]
+    out_at = _indexed_at(run, sizes, strides[0], ACCESS[0], VECTOR)
+    a_at = _indexed_at(run, sizes, strides[1], ACCESS[1], VECTOR)
+    b_at = _indexed_at(run, sizes, strides[2], ACCESS[2], VECTOR)
+    if VECTOR == 1 and first + RUNS <= reveal(runs):  # unmasked, dense operands still move in vectors
+        _add_scaled(out, a, b, factor, out_at, a_at, b_at, None, ACCESS, DTYPE)
+    else:
+        _add_scaled(out, a, b, factor, out_at, a_at, b_at, run < reveal(runs), ACCESS, DTYPE)
+
+
+@triton.jit
+def _tiled_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
+    start = _offset(batch, sizes, strides, 2)
+    if ACCESS == ALONG:
+        return (start + row * reveal(strides[1])) * VECTOR + column
+    elif ACCESS == ACROSS:
+        return (start + column * reveal(strides[0])) * VECTOR + row
+    else:
+        return start + row * reveal(strides[1]) + column * reveal(strides[0])
+
+
+@triton.jit
+def tiled(
+    out, a, b, factor, extent, sizes, strides,
+    ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Each operand is read along its own fast dimension. The first two `sizes` count tiles."""
+    rest, tile_column = divide(tl.program_id(0), sizes[0])
+    batch, tile_row = divide(rest, sizes[1])
+    column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row = tile_row * ROWS + tl.arange(0, ROWS)[:, None]
+    mask = (column < reveal(extent[0]) * VECTOR) & (row < reveal(extent[1]) * VECTOR)
+    out_at = _tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], VECTOR)
+    a_at = _tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], VECTOR)
+    b_at = _tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], VECTOR)
+    _add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)

@@ -1,0 +1,134 @@
+"""The `triton` and `interpret` backends: picks a kernel for a loop and works out its arguments."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from .._shared import triton_host
+from .._shared.loop import Loop, Path, split
+from .._shared.operands import Operand
+from .._shared.scalars import Number
+from .._shared.strides import Dims
+from .._shared.triton_host import VECTOR_BYTES, hide, hide_divisor, hide_number, triton_dtype
+from . import triton_device as kernels
+
+NUMBER, SINGLE, DENSE, ALONG, ACROSS, STRIDED = (
+    kind.value
+    for kind in (
+        kernels.NUMBER,
+        kernels.SINGLE,
+        kernels.DENSE,
+        kernels.ALONG,
+        kernels.ACROSS,
+        kernels.STRIDED,
+    )
+)
+
+TUNE: dict[str, Any] = {}
+
+
+class _Memory(NamedTuple):
+    """What a launch needs to know about a tensor beside its strides."""
+
+    itemsize: int
+    aligned: bool
+
+
+class _Launch(NamedTuple):
+    kernel: Any
+    programs: int
+    num_warps: int
+    arguments: tuple[Any, ...]
+
+
+def add_scaled(
+    out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
+) -> None:
+    """`out = a + factor * b` in `dtype`."""
+    for offsets, piece in _pieces(loop, triton_host.INDEX_LIMIT):
+        arguments: list[Any] = []
+        memories: list[tuple[int, bool] | None] = []
+        for operand, offset in zip((out, a, b), offsets, strict=True):
+            if isinstance(operand, torch.Tensor):
+                start = operand.as_strided((), (), operand.storage_offset() + offset) if offset else operand
+                arguments.append(start)
+                memories.append((start.itemsize, start.data_ptr() % VECTOR_BYTES == 0))
+            else:
+                arguments.append(hide_number(operand, dtype))
+                memories.append(None)
+        kernel, programs, num_warps, rest = _configure(piece, tuple(memories), dtype)
+        triton_host.launch(
+            kernel, programs, out.device, *arguments, hide_number(factor, dtype), *rest, num_warps=num_warps
+        )
+
+
+@lru_cache(maxsize=4096)
+def _pieces(loop: Loop, limit: int) -> tuple[tuple[Dims, Loop], ...]:
+    return tuple(split(loop, limit))
+
+
+@lru_cache(maxsize=4096)
+def _configure(loop: Loop, described: tuple[tuple[int, bool] | None, ...], dtype: torch.dtype) -> _Launch:
+    memories = [_Memory(*memory) if memory else None for memory in described]
+    access = tuple(
+        _access(loop, strides) if memory else NUMBER for memory, strides in zip(memories, loop.strides, strict=True)
+    )
+    itemsize = max(memory.itemsize for memory in memories if memory)
+    vector = VECTOR_BYTES // itemsize
+    if not _vectorises(loop, access, memories, vector):
+        vector = 1
+    constants = (access, triton_dtype(dtype), vector)
+
+    if loop.path is Path.FLAT:
+        block, num_warps = TUNE.get("flat", (8192, 16))
+        return _Launch(kernels.flat, triton.cdiv(loop.numel, block), num_warps, (hide(loop.numel), *constants, block))
+
+    strides = tuple(_hide_strides(loop, *each, vector) for each in zip(loop.strides, access, strict=True))
+    if loop.path is Path.TILED:
+        rows, columns, num_warps = TUNE.get("tiled", (64, 64, 4))
+        counts = (triton.cdiv(loop.sizes[0], columns), triton.cdiv(loop.sizes[1], rows), *loop.sizes[2:])
+        extent = (hide(loop.sizes[0] // vector), hide(loop.sizes[1] // vector))
+        arguments = (extent, tuple(map(hide_divisor, counts)), strides, *constants, rows, columns)
+        return _Launch(kernels.tiled, math.prod(counts), num_warps, arguments)
+
+    block, num_warps = TUNE.get("indexed", (2048, 4))
+    sizes = tuple(map(hide_divisor, (loop.sizes[0] // vector, *loop.sizes[1:])))
+    return _Launch(
+        kernels.indexed,
+        triton.cdiv(loop.numel, block),
+        num_warps,
+        (hide(loop.numel // vector), sizes, strides, *constants, block),
+    )
+
+
+def _access(loop: Loop, strides: Dims) -> int:
+    if not any(strides):
+        return int(SINGLE)
+    if loop.path is Path.TILED:
+        return int(ALONG if strides[0] == 1 else ACROSS if strides[1] == 1 else STRIDED)
+    if all(stride == math.prod(loop.sizes[:dim]) for dim, stride in enumerate(strides)):
+        return int(DENSE)
+    return int(ALONG if strides[0] == 1 else STRIDED)
+
+
+def _vectorises(loop: Loop, access: Sequence[int], memories: Sequence[_Memory | None], vector: int) -> bool:
+    """Whether the loop falls into whole, aligned runs of `vector` elements."""
+    cut = {Path.FLAT: 0, Path.ROWS: 1, Path.TILED: 2}.get(loop.path)
+    if cut is None or any(size % vector for size in loop.sizes[:cut]):
+        return False
+    for kind, memory, strides in zip(access, memories, loop.strides, strict=True):
+        if memory and kind in (DENSE, ALONG, ACROSS):
+            fast = 1 if kind == ACROSS else 0
+            if not memory.aligned or any(stride % vector for dim, stride in enumerate(strides) if dim != fast):
+                return False
+    return True
+
+
+def _hide_strides(loop: Loop, strides: Dims, kind: int, vector: int) -> Dims:
+    """Strides of an operand that moves in vectors are counted in vectors; a unit stride stays 1."""
+    unit = vector if kind in (ALONG, ACROSS) else 1
+    return tuple(hide(-(-stride // unit)) for stride in strides)

@@ -1,0 +1,20 @@
+import pytest
+
+from kbench.kernels._shared.backends import missing_requirement
+
+from .support import INTERPRETING
+
+BACKENDS = ["interpret"] if INTERPRETING else ["cpu", pytest.param("triton", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request):
+    """Each backend of this process. test_interpreted.py runs the same tests in an interpreting one."""
+    if reason := missing_requirement(request.param):
+        pytest.skip(reason)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def device(backend):
+    return "cuda" if backend == "triton" else "cpu"

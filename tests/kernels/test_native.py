@@ -1,0 +1,115 @@
+"""Building and caching C++, and the C++'s own checks of its arguments."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import tvm_ffi
+
+from kbench.kernels._shared import native, toolchain
+from kbench.kernels.sub import cpu
+
+pytestmark = pytest.mark.skipif(toolchain.problem() is not None, reason=str(toolchain.problem()))
+
+SOURCE = """
+#include <tvm/ffi/c_api.h>
+extern "C" int __tvm_ffi_answer(void*, const TVMFFIAny*, int, TVMFFIAny* result) {
+  result->type_index = kTVMFFIInt;
+  result->v_int64 = 42;
+  return 0;
+}
+"""
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path / "a cache"))
+    (path := tmp_path / "answer.cpp").write_text(SOURCE)
+    return path
+
+
+def start_loader(source, **environment):
+    script = (
+        "import sys, pathlib; from kbench.kernels._shared import native; "
+        "print(native.load('answer', pathlib.Path(sys.argv[1])).answer())"
+    )
+    command = [sys.executable, "-c", script, source]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, **environment})
+
+
+def test_racing_processes_build_once_and_a_cut_off_library_is_built_again(source, tmp_path):
+    log, wrapper = tmp_path / "log", tmp_path / "cxx"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec {toolchain.compiler()[0]} "$@"\n')
+    wrapper.chmod(0o755)
+    racers = [start_loader(source, CXX=str(wrapper)) for _ in range(2)]
+    assert [racer.communicate()[0] for racer in racers] == ["42\n"] * 2
+    assert log.read_text().count("-shared") == 1
+
+    (library,) = native.cache_dir().glob("*.so")
+    library.write_bytes(library.read_bytes()[:5000])
+    assert start_loader(source, CXX=str(wrapper)).communicate()[0] == "42\n"
+    assert log.read_text().count("-shared") == 2
+
+
+def test_another_cpu_or_source_gets_another_library(source, monkeypatch):
+    assert native.load("answer", source).answer() == 42
+    monkeypatch.setattr(toolchain, "cpu_identity", lambda: "an older CPU")
+    assert native.load("answer", source).answer() == 42
+    source.write_text(SOURCE.replace("42", "43"))
+    assert native.load("answer", source).answer() == 43
+    assert len(list(native.cache_dir().glob("*.so"))) == 3
+
+
+def test_an_unusable_cache_only_costs_a_build(source, monkeypatch):
+    monkeypatch.setenv("KBENCH_CACHE_DIR", str(source / "below a file"))
+    assert native.load("answer", source).answer() == 42
+
+
+def test_builds_with_no_ninja_on_path_and_leaves_the_environment_alone(source, tmp_path, monkeypatch):
+    (tools := tmp_path / "bin").mkdir()
+    for tool in ("as", "ld"):
+        (tools / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("CXX", toolchain.compiler()[0])
+    monkeypatch.setenv("PATH", str(tools))
+    before = dict(os.environ)
+    assert native.load("answer", source).answer() == 42
+    assert dict(os.environ) == before
+
+
+def test_builds_when_tvm_ffi_lives_under_a_path_with_spaces(source, tmp_path, monkeypatch):
+    (spaced := tmp_path / "My Project").symlink_to(Path(native.extension.find_include_path()).parent)
+    monkeypatch.setattr(native.extension, "find_include_path", lambda: str(spaced / "include"))
+    assert native.load("answer", source).answer() == 42
+
+
+@pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "not found"), ("false", "cannot build C++20")])
+def test_a_missing_or_unfit_compiler_is_named(monkeypatch, compiler, cause):
+    monkeypatch.setenv("CXX", compiler)
+    assert cause in toolchain.problem()
+
+
+def test_importing_the_kernels_builds_and_loads_nothing():
+    script = "import sys, kbench.kernels; print([name for name in ('triton', 'tvm_ffi', 'kbench.spec') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("loop", "cause"),
+    [
+        ((8, 1, 9, 1, 1, 0, 1, 0, 1, 0), "leaves a tensor"),
+        ((8, 1, 8, 1, 1, 0, 2, 0, 1, 0), "leaves a tensor"),
+        ((8, 1, 8, 1, 1, 0, -1, 0, 1, 0), "leaves a tensor"),
+        ((8, 1, 8, 1, 1, 0, 2**62, 0, 1, 0), "leaves a tensor"),
+        ((2**20, 1, 8, 1, 1, 0, 1, 0, 1, 0), "tile too large"),
+        ((8, 1, 8, 1, 1), "malformed"),
+    ],
+)
+def test_the_cpp_refuses_a_loop_that_does_not_fit_its_tensors(loop, cause):
+    out, x = torch.zeros(8), torch.ones(8)
+    with pytest.raises(RuntimeError, match=cause):
+        cpu.library()(out, x, x, 1.0, torch.float32, tvm_ffi.Shape(loop), 1, False)
+    assert not out.any()

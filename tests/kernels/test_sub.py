@@ -1,0 +1,232 @@
+"""What sub promises beyond the case tables."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+from kbench import kernels
+
+from .support import DTYPES, INTERPRETING, assert_identical, noise
+
+
+@pytest.fixture
+def sub(backend):
+    return partial(kernels.sub, backend=backend)
+
+
+@pytest.fixture
+def sub_(backend):
+    return partial(kernels.sub_, backend=backend)
+
+
+@pytest.fixture
+def tensor(device):
+    return partial(torch.tensor, device=device)
+
+
+def test_a_float64_scalar_keeps_its_precision(sub, tensor):
+    assert sub(tensor([1.0], dtype=torch.float64), 0.1).item() == 0.9
+
+
+def test_integer_scalars_never_pass_through_a_float(sub, tensor):
+    assert sub(tensor([0]), 2**31, alpha=2).item() == -4294967296
+    assert sub(tensor([0]), 2**53 + 1).item() == -(2**53) - 1
+    assert sub(tensor([0], dtype=torch.int32), 16777217).item() == -16777217
+
+
+def test_a_scalar_wraps(sub, tensor):
+    assert sub(tensor([1], dtype=torch.int8), 300).item() == -43
+
+
+def test_only_the_cpu_rounds_a_scalar_to_bfloat16(sub, tensor, device):
+    expected = 0.0 if device == "cpu" else torch.tensor(1.703125 - 1.7).bfloat16().item()
+    assert sub(tensor([1.703125], dtype=torch.bfloat16), 1.7).item() == expected
+
+
+def test_bfloat16_is_not_subtracted_as_raw_bits(sub, tensor):
+    x = tensor([3.0, 1.0], dtype=torch.bfloat16)
+    assert sub(x, x.flip(0)).tolist() == [2, -2]
+
+
+def test_an_empty_row_broadcasts(sub, device):
+    assert sub(torch.empty(2, 0, device=device), torch.empty(2, 1, device=device)).shape == (2, 0)
+
+
+def test_a_float_is_not_written_into_integers(sub_, tensor):
+    with pytest.raises(RuntimeError, match="can't be cast"):
+        sub_(tensor([5], dtype=torch.int32), tensor([1.5]))
+
+
+def test_a_partial_overlap_is_refused_before_any_write(sub_, tensor):
+    x = tensor([1.0, 2.0, 4.0])
+    with pytest.raises(RuntimeError, match="single memory location"):
+        sub_(x[1:], x[:-1])
+    assert x.tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("other", [lambda x: x[:, :1], lambda x: x[:1].expand_as(x), lambda x: x.t()[::2].t()[:, :1]])
+def test_an_overlap_that_torch_lets_through_reads_the_old_values(sub_, device, other):
+    x = noise((40, 300), torch.float32, device)
+    expected = x - other(x)
+    assert_identical(sub_(x, other(x)), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_every_16_bit_float_survives(sub, device, dtype):
+    x = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
+    for other in (0, x.roll(3), x.flip(0)):
+        assert_identical(sub(x, other), torch.sub(x, other))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:6:2], ids=str)
+def test_transposes_of_several_tiles_with_ragged_edges(sub, device, dtype):
+    x, y = noise((2, 131, 261), dtype, device), noise((2, 261, 131), dtype, device, seed=1).mT
+    assert_identical(sub(x, y), x - y)
+    assert_identical(sub(y, y, alpha=2, out=torch.empty_like(x)), (-y).contiguous())
+
+
+def test_many_dimensions_that_do_not_collapse(sub, device):
+    x = noise((2,) * 11, torch.int32, device)
+    y = x.permute(*reversed(range(11)))
+    assert_identical(sub(x, y), x - y)
+
+
+def test_numpy_scalars_and_a_tensor_alpha(sub, tensor):
+    x = tensor([1, 2])
+    for other, alpha in [(np.float32(0.5), 1), (np.int8(3), np.int64(2)), (1, torch.tensor(4))]:
+        assert_identical(sub(x, other, alpha=alpha), torch.sub(x, other, alpha=alpha))
+
+
+def test_the_default_dtype_is_read_at_each_call(sub, tensor):
+    assert sub(tensor([1]), 0.5).dtype is torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert sub(tensor([1]), 0.5).dtype is torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_negative_bit_views_are_read_and_written_as_their_values(sub, sub_, tensor):
+    x = tensor([1.0, 2.0])
+    assert sub(torch._neg_view(x), 1).tolist() == [-2, -3]
+    assert sub_(torch._neg_view(x), 1).tolist() == [-2, -3]
+    assert x.tolist() == [2, 3]
+    assert sub(tensor([5.0, 6.0]), 1, out=torch._neg_view(x)).tolist() == [4, 5]
+    assert x.tolist() == [-4, -5]
+
+
+def test_a_zero_tensor_has_no_memory_to_read(sub, device):
+    assert sub(torch._efficientzerotensor(3, device=device), 1).tolist() == [-1, -1, -1]
+
+
+def test_resizing_a_used_out_warns(sub, tensor):
+    out = tensor([0.0])
+    with pytest.warns(UserWarning, match="resized") as caught:
+        kernels.sub(tensor([3.0, 4.0]), 1, out=out, **sub.keywords)
+    assert out.tolist() == [2, 3]
+    assert caught[0].filename == __file__
+
+
+def test_a_write_bumps_the_version_counter(sub, sub_, tensor):
+    x, y, out = tensor([1.0]), tensor([2.0]), tensor([0.0])
+    sub(x, y, out=out)
+    assert (x._version, y._version, out._version) == (0, 0, 1)
+    sub_(x, y)
+    assert (x._version, y._version) == (1, 0)
+
+
+def test_a_gradient_is_never_dropped_silently(sub, sub_, tensor):
+    weight = torch.nn.Parameter(tensor([1.0]))
+    for call in (lambda: sub(weight, 1), lambda: sub(1, weight), lambda: sub(tensor([1.0]), 1, out=weight)):
+        with pytest.raises(RuntimeError, match="gradient"):
+            call()
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="gradient"):
+        sub(forward_ad.make_dual(tensor([1.0]), tensor([1.0])), 1)
+    with torch.no_grad():
+        assert sub_(weight, tensor([1.0]), alpha=0.25).item() == 0.75
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode(sub_, tensor):
+    with torch.inference_mode():
+        x = sub_(tensor([3.0]), 1)
+    with pytest.raises(RuntimeError, match="inference"):
+        sub_(x, 1)
+    assert x.item() == 2
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda x: x.to(torch.complex64), "complex64"),
+        (lambda x: 1j, "complex"),
+        (lambda x: x.to(torch.float8_e4m3fn), "float8"),
+        (lambda x: x.to_sparse(), "sparse"),
+        (lambda x: torch.nested.nested_tensor([x, x], layout=torch.jagged), "nested"),
+    ],
+)
+def test_unsupported_operands_are_named(sub, tensor, make, cause):
+    with pytest.raises(NotImplementedError, match=cause):
+        sub(tensor([1.0]), make(tensor([1.0])))
+
+
+def test_tensors_with_no_memory_are_refused(sub, tensor):
+    freed = tensor([1.0, 2.0])
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage"):
+        sub(freed, 1)
+    with pytest.raises(NotImplementedError, match="meta"):
+        sub(torch.empty(2, device="meta"), 1)
+    with pytest.raises(RuntimeError, match="storage"):
+        torch.vmap(sub)(tensor([[1.0]]), tensor([[1.0]]))
+
+
+def test_bad_arguments_are_named(sub, sub_, tensor):
+    with pytest.raises(TypeError, match="input must be a tensor, not int"):
+        sub_(1, tensor([1]))
+    with pytest.raises(TypeError, match="alpha must be a number, not str"):
+        sub(tensor([1]), 1, alpha="2")
+    with pytest.raises(ValueError, match="unknown backend 'tritn'"):
+        kernels.sub(tensor([1]), 1, backend="tritn")
+
+
+def test_a_backend_never_moves_tensors_or_stands_in_for_another():
+    with pytest.raises(RuntimeError, match="'triton' does not run on cpu tensors"):
+        kernels.sub(torch.ones(1), 1, backend="triton")
+    if not INTERPRETING:
+        with pytest.raises(RuntimeError, match="TRITON_INTERPRET=1"):
+            kernels.sub(torch.ones(1), 1, backend="interpret")
+
+
+def test_torch_does_none_of_the_arithmetic(sub, device):
+    x, y = noise((40, 48), torch.bfloat16, device), noise((48, 40), torch.float32, device).t()
+    sub(x, y)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        sub(x, y, alpha=2)
+    called = {event.name for event in profile.events()}
+    assert "aten::empty_strided" in called
+    assert not called & {"aten::sub", "aten::add", "aten::mul", "aten::neg", "aten::rsub"}
+
+
+def test_threads_do_not_disturb_each_other(sub, device):
+    size = 300 if INTERPRETING else 70_000
+
+    def work(seed):
+        x = noise(size + seed, DTYPES[seed % 3], device, seed)
+        return all(torch.equal(sub(x, seed), x - seed) for _ in range(3))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+@pytest.mark.parametrize("other", [lambda x: x.flip(0), lambda x: x[0], lambda x: x.t(), lambda x: math.pi])
+def test_a_loop_past_the_index_limit_is_launched_in_pieces(sub, backend, device, monkeypatch, other):
+    if backend == "cpu":
+        pytest.skip("the C++ indexes in 64 bits")
+    monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 700)
+    x = noise((40, 40), torch.float32, device)
+    assert_identical(sub(x, other(x)), x - other(x))

@@ -1,0 +1,80 @@
+"""The Triton kernels, compiled for real targets with no GPU."""
+
+import re
+
+import pytest
+import torch
+
+from kbench import kernels
+from kbench.kernels.sub import BACKENDS
+
+triton = pytest.importorskip("triton")
+
+
+@pytest.fixture
+def compile_for(monkeypatch):
+    """Compiles the launch that a call on CPU tensors would make."""
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    launches = []
+    monkeypatch.setattr(BACKENDS, "choose", lambda name, device: BACKENDS.load("triton"))
+    monkeypatch.setattr(
+        "kbench.kernels._shared.triton_host.launch", lambda *args, **options: launches.append((args, options))
+    )
+
+    def compile_call(*operands, target=("cuda", 90, 32), **keywords):
+        kernels.sub(*operands, **keywords)
+        (kernel, programs, _, *args), options = launches.pop()
+        options["enable_fp_fusion"] = False
+        compiler = make_backend(GPUTarget(*target))
+        bound = create_function_from_signature(kernel.signature, kernel.params, compiler)(*args, **options)
+        parsed, *source = kernel._pack_args(compiler, options, *bound)
+        return triton.compile(ASTSource(kernel, *source), compiler.target, vars(parsed)), programs
+
+    return compile_call
+
+
+def empty(*shape):
+    return torch.empty(shape, dtype=torch.bfloat16)
+
+
+def global_accesses(compiled):
+    return set(re.findall(r"\b(?:ld|st)\.global\S*?((?:\.v\d)?\.b\d+)", compiled.asm["ptx"]))
+
+
+CALLS = {
+    "contiguous": ("flat", lambda: (empty(9000), empty(9000))),
+    "scalar": ("flat", lambda: (2, empty(9000))),
+    "per-column": ("indexed", lambda: (empty(64, 64), empty(64))),
+    "per-row": ("indexed", lambda: (empty(65, 65), empty(65, 1))),
+    "stepped": ("indexed", lambda: (empty(64), empty(128)[::2])),
+    "transposed": ("tiled", lambda: (empty(3, 64, 64), empty(3, 64, 64).mT)),
+}
+
+
+@pytest.mark.parametrize("target", [("cuda", 90, 32), ("hip", "gfx942", 64)], ids=["sm_90", "gfx942"])
+@pytest.mark.parametrize("name", CALLS)
+def test_each_path_compiles(compile_for, name, target):
+    kernel, operands = CALLS[name]
+    compiled, _ = compile_for(*operands(), target=target)
+    assert compiled.name == kernel
+
+
+@pytest.mark.parametrize("name", ["per-column", "transposed"])
+def test_aligned_rows_move_only_in_16_byte_vectors(compile_for, name):
+    assert global_accesses(compile_for(*CALLS[name][1]())[0]) == {".v4.b32"}
+
+
+def test_lengths_scalars_and_alpha_share_one_vectorised_kernel(compile_for):
+    variants = [
+        compile_for(empty(length), other, alpha=alpha)[0]
+        for length, other, alpha in [(1, 1, 1), (16, 16, 16), (8192, 0.1, -1), (2**20 + 1, 2**40, 0.3)]
+    ]
+    assert len({compiled.hash for compiled in variants}) == 1
+    assert ".v4.b32" in global_accesses(variants[0])
+
+
+def test_a_small_input_is_one_program(compile_for):
+    assert [compile_for(empty(length), 1)[1] for length in (8192, 8193)] == [1, 2]

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from kbench import kernels
+
+from .support import assert_identical, noise
+
+pytestmark = pytest.mark.gpu
+
+
+def test_runs_on_the_current_stream():
+    x = torch.zeros(2**20, device="cuda")
+    kernels.sub(x, 1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)  # on any other stream, sub would run before the fill
+        x.fill_(5)
+        result = kernels.sub(x, 1)
+    torch.cuda.synchronize()
+    assert (result == 4).all()
+
+
+@pytest.mark.parametrize("other", [lambda x: x[0], lambda x: x.t(), lambda x: x[0, 0], lambda x: torch.tensor(2.5)])
+def test_is_captured_in_a_graph(other):
+    x = torch.zeros(64, 64, device="cuda")
+    kernels.sub(x, other(x))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = kernels.sub(x, other(x))
+    x.copy_(noise((64, 64), torch.float32))
+    graph.replay()
+    assert_identical(result, x - other(x))
+
+
+def test_after_prewarm_no_length_scalar_or_alpha_compiles(monkeypatch):
+    import triton
+
+    kernels.prewarm(dtypes=[torch.bfloat16])
+    compiled = []
+    monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", lambda **about: compiled.append(about["repr"]))
+    for rows, columns in [(1, 1), (16, 16), (17, 4099), (1000, 2048), (333, 31)]:
+        x = torch.ones(rows, columns, dtype=torch.bfloat16, device="cuda")
+        for other in (x, 1, 16, 0.3, 2**40, x[0], x[:, :1].clone(), x.t().contiguous().t()):
+            for alpha in (1, 16, -0.5):
+                kernels.sub(x, other, alpha=alpha)
+    assert compiled == []
+    kernels.sub(x.short(), x.double()[:, :1], out=x)
+    assert compiled, "the hook must see a real compilation"
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_runs_on_the_tensors_own_device():
+    x = noise(1000, torch.float32, "cuda:1")
+    assert_identical(kernels.sub(x, 1), x - 1)
