@@ -1,0 +1,37 @@
+"""What the tables of sub and sub_ share."""
+
+from typing import Any
+
+import torch
+
+from kbench.spec import FLOATS, INTEGERS, Inexact, Tensor, require_rank
+
+DTYPES = (*FLOATS, *INTEGERS)
+MAIN = ("bf16", "fp32")
+
+# Large enough for a GPU, and too slow for a small CPU's default run.
+GPU_SIZED = {"cuda": "default", "cpu": "full"}
+
+
+def per_row(shape: tuple[int, ...], dtype: str) -> Tensor:
+    require_rank(shape, 2)
+    return Tensor((*shape[:-1], 1), dtype)
+
+
+def per_column(shape: tuple[int, ...], dtype: str) -> Tensor:
+    require_rank(shape, 2)
+    return Tensor(shape[-1:], dtype)
+
+
+def _working_dtype(input: Any, other: Any, *, alpha: float = 1, out: Any = None) -> torch.dtype | None:
+    """With alpha = ±1 the answer is one IEEE operation. Otherwise the product may be rounded, or fused."""
+    dtype = torch.result_type(input, other)
+    return dtype if dtype.is_floating_point and abs(alpha) != 1 else None
+
+
+def _intermediates(input: Any, other: Any, *, alpha: float = 1, out: Any = None) -> list[Any]:
+    product = alpha * other
+    return [input, product, product, product]  # casting input, other and alpha, then multiplying
+
+
+INEXACT = Inexact(_working_dtype, _intermediates)

@@ -1,0 +1,213 @@
+"""sub: `input - alpha * other`."""
+
+import math
+from typing import Any
+
+import torch
+
+from kbench.kernels.sub import BACKENDS, sub
+from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
+
+from ._sub_common import DTYPES, GPU_SIZED, INEXACT, MAIN, per_column, per_row
+
+Shape = tuple[int, ...]
+
+
+def pair(shape: Shape, dtype: str, values: str = "normal", **options: Any) -> Call:
+    return Call(Tensor(shape, dtype, values=values), Tensor(shape, dtype, values=values), **options)
+
+
+def other_in(layout: str) -> Any:
+    return lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype, layout))
+
+
+def both_in(layout: str) -> Any:
+    return lambda shape, dtype: Call(Tensor(shape, dtype, layout), Tensor(shape, dtype, layout))
+
+
+def in_place(shape: Shape, dtype: str, **options: Any) -> Call:
+    x = Tensor(shape, dtype)
+    return Call(x, Tensor(shape, dtype), out=x, **options)
+
+
+def overlapping(source: Any, target: Any) -> Call:
+    x = Tensor((8, 8), "fp32")
+    return Call(x.view(source), 1, out=x.view(target))
+
+
+# The forms of call that are timed at every size, and that --shape runs.
+FORMS = {
+    "contiguous": pair,
+    "scalar": lambda shape, dtype: Call(Tensor(shape, dtype), 3),
+    "alpha": lambda shape, dtype: pair(shape, dtype, alpha=3),
+    "out": lambda shape, dtype: pair(shape, dtype, out=Tensor(shape, dtype)),
+    "per-row": lambda shape, dtype: Call(Tensor(shape, dtype), per_row(shape, dtype)),
+    "per-column": lambda shape, dtype: Call(Tensor(shape, dtype), per_column(shape, dtype)),
+    "transposed": other_in("transposed"),  # defeats coalescing unless the kernel tiles
+    "padded": both_in("padded"),
+    "stepped": other_in("stepped"),
+    "misaligned": both_in("misaligned"),
+}
+SHAPE_SENSITIVE = ("contiguous", "per-row", "per-column", "transposed")
+
+# fmt: off
+SPEED = [
+    *(sweep(name, shape=[(1024, 1024)], dtype=MAIN, call=call) for name, call in FORMS.items()),
+    # Several times a CPU's cache.
+    *(sweep(name, shape=[(4096, 4096)], dtype=MAIN, call=FORMS[name]) for name in (*SHAPE_SENSITIVE, "out")),
+    # Several times a GPU's cache.
+    *(sweep(name, shape=[(8192, 8192)], dtype=MAIN, call=call, suite=GPU_SIZED) for name, call in FORMS.items()),
+    # An odd length whose rows are never aligned; a Llama MLP's activations; GPT-2's logits.
+    *(sweep(name, shape=[(8191, 8193), (7000, 11008), (2048, 50257)], dtype=MAIN, call=FORMS[name], suite=GPU_SIZED)
+      for name in SHAPE_SENSITIVE),
+    *(sweep(name, shape=[shape], dtype=[dtype for dtype in DTYPES if dtype not in MAIN], call=FORMS[name], suite=suite)
+      for name in SHAPE_SENSITIVE for shape, suite in (((1024, 1024), "default"), ((8192, 8192), GPU_SIZED))),
+    # A ResNet's first feature maps, one in each memory format.
+    sweep("channels-last", shape=[(2, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last")),
+    sweep("channels-last", shape=[(96, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last"), suite=GPU_SIZED),
+]
+
+SHAPES = [
+    *(sweep(name, shape=[(33, 65)], dtype=DTYPES, call=call, suite="smoke", any_shape=True)
+      for name, call in FORMS.items()),
+    # Whole vectors in every row, and more than one tile each way.
+    *(sweep(name, shape=[(144, 160)], dtype=DTYPES, call=FORMS[name]) for name in (*SHAPE_SENSITIVE, "padded")),
+    sweep("contiguous", shape=[(), (0,), (2, 0, 3), (1,)], dtype=DTYPES, call=pair, suite="smoke"),
+    # Each side of a vector, of one GPU program, and of one CPU thread.
+    sweep("contiguous", shape=[(15,), (16,), (17,), (8191,), (8192,), (8193,), (32768,), (32769,)],
+          dtype=DTYPES, call=pair),
+    sweep("contiguous", shape=[(2**power + step,) for power in (5, 7, 10, 11, 12, 14) for step in (-1, 0, 1)],
+          dtype=DTYPES, call=pair, suite="full"),
+    # Each side of the narrowest matrix that is tiled.
+    sweep("transposed", shape=[(15, 200), (16, 200), (200, 15), (200, 16), (3, 32, 48)],
+          dtype=MAIN, call=FORMS["transposed"]),
+    # Rows of one value, rows too short for a vector, and rows longer than a block.
+    *(sweep(name, shape=[(300, 1), (1, 300), (3000, 3), (3, 20000), (2, 3, 64)], dtype=MAIN, call=FORMS[name])
+      for name in ("per-row", "per-column")),
+    sweep("per-row", shape=[(2, 0)], dtype=MAIN, call=FORMS["per-row"]),
+    # Offsets and element counts past 32 bits.
+    sweep("contiguous", shape=[(2**31 + 8,)], dtype=["int8"], call=pair, suite="full"),
+    *(sweep(name, shape=[(32771, 65552)], dtype=["int8"], call=FORMS[name], suite={"cuda": "full"})
+      for name in ("per-row", "transposed")),
+]
+
+LAYOUTS = [
+    sweep("channels-last", shape=[(2, 32, 6, 8), (2, 3, 17, 19)], dtype=DTYPES, call=other_in("channels-last"),
+          any_shape=True),
+    sweep("permuted", shape=[(17, 3, 2, 5, 18)], dtype=DTYPES, call=other_in("permuted"), any_shape=True),
+    sweep("expanded", shape=[(33, 64)], dtype=DTYPES, call=other_in("broadcast")),
+    sweep("outer", shape=[(33, 64), (33, 65)], dtype=MAIN,
+          call=lambda shape, dtype: Call(per_row(shape, dtype), per_column(shape, dtype))),
+    sweep("interleaved", shape=[(3, 4, 5, 2, 3, 8)], dtype=MAIN,
+          call=lambda shape, dtype: Call(Tensor(tuple(n if i % 2 else 1 for i, n in enumerate(shape)), dtype),
+                                         Tensor(tuple(1 if i % 2 else n for i, n in enumerate(shape)), dtype))),
+    # The result takes its layout from the inputs, the first one first.
+    sweep("both", shape=[(2, 16, 5, 24)], dtype=MAIN, layout=["transposed", "channels-last", "permuted", "stepped"],
+          call=lambda shape, dtype, layout: both_in(layout)(shape, dtype)),
+    sweep("first", shape=[(2, 16, 5, 24)], dtype=MAIN, layout=["transposed", "channels-last", "broadcast"],
+          call=lambda shape, dtype, layout: Call(Tensor(shape, dtype, layout), Tensor(shape, dtype))),
+    sweep("negative-bit", shape=[(33, 65)], dtype=MAIN,
+          call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(torch._neg_view))),
+]
+
+VALUES = [
+    sweep("values", shape=[(4099,)], dtype=DTYPES, values=["special"], call=pair, suite="smoke"),
+    sweep("values", shape=[(4099,)], dtype=FLOATS, values=["range", "subnormal"], call=pair),
+    sweep("alpha", shape=[(4099,)], dtype=FLOATS, values=["normal", "range", "special"], alpha=[-1, 0.3], call=pair),
+    # Zero times infinity is NaN, and the two zeros give results of different sign.
+    sweep("alpha", shape=[(4099,)], dtype=FLOATS, values=["special"], alpha=[0, 0.0, math.inf], call=pair),
+    sweep("alpha", shape=[(4099,)], dtype=INTEGERS, alpha=[-127, 0, 128], call=pair),
+    sweep("alpha", shape=[(4099,)], dtype=["int64"], alpha=[2**31, 2**53 + 1], call=pair),
+    # Only a GPU keeps alpha in fp32, where this one fits.
+    sweep("alpha", shape=[(4099,)], dtype=["fp16"], alpha=[1e5], call=pair, suite={"cuda": "default"}),
+]
+
+SCALARS = [
+    # 0.1 and 1.7 fit no dtype; the integers are each one past what a narrower type would hold.
+    sweep("scalar", shape=[(257,)], dtype=FLOATS, other=[0.1, 1.7, -0.0, 1e5, 1e300, math.nan, 2**60 + 2**36 + 1],
+          call=lambda shape, dtype, other: Call(Tensor(shape, dtype), other)),
+    sweep("scalar", shape=[(257,)], dtype=INTEGERS, other=[-1, 300, 2**24 + 1, 2**31, 2**53 + 1, 2**64 - 1, 0.5],
+          call=lambda shape, dtype, other: Call(Tensor(shape, dtype), other)),
+    sweep("scalar-alpha", shape=[(257,)], dtype=FLOATS,
+          call=lambda shape, dtype: Call(Tensor(shape, dtype), 1.7, alpha=0.3)),
+    sweep("scalar-alpha", shape=[(257,)], dtype=INTEGERS,
+          call=lambda shape, dtype: Call(Tensor(shape, dtype), 2**31, alpha=2)),
+    sweep("scalar-first", shape=[(33, 65)], dtype=DTYPES, alpha=[1, 2], suite="smoke",
+          call=lambda shape, dtype, alpha: Call(1.7 if dtype in FLOATS else 300, Tensor(shape, dtype), alpha=alpha)),
+    # With no tensor there is no device, and the result is on the CPU.
+    sweep("two-scalars", dtype=["int64", "fp32"], suite={"cpu": "smoke"},
+          call=lambda dtype: Call(2**40, 3, alpha=2) if dtype == "int64" else Call(0.1, 3)),
+    # A 0-dim tensor promotes only across kinds, and one on the CPU may join a GPU's call.
+    sweep("0d-other", shape=[(33, 65)], dtype=DTYPES, other=["fp64", "int64"],
+          call=lambda shape, dtype, other: Call(Tensor(shape, dtype), Tensor((), other))),
+    sweep("0d-first", shape=[(33, 65)], dtype=MAIN,
+          call=lambda shape, dtype: Call(Tensor((), "fp64"), Tensor(shape, dtype))),
+    sweep("0d-on-cpu", shape=[(33, 65)], dtype=DTYPES, suite={"cuda": "default"},
+          call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor((), "fp64", on_cpu=True))),
+]
+
+
+def mixed(shape: Shape, dtype: str, other: str) -> Call:
+    return Call(Tensor(shape, dtype), Tensor(shape, other))
+
+
+def into(shape: Shape, dtype: str, out: str) -> Call:
+    return pair(shape, dtype, out=Tensor(shape, out))
+
+
+PROMOTION = [
+    *(sweep("mixed", shape=[(1025,)], dtype=[dtype], other=[other], call=mixed,
+            suite="default" if other in ("fp16", "fp32", "int8") else "full")
+      for dtype in DTYPES for other in DTYPES if other != dtype),
+    sweep("mixed", shape=[(1025,)], dtype=FLOATS, other=["uint64"], call=mixed),
+    sweep("mixed-transposed", shape=[(48, 80)], dtype=MAIN, other=["fp64", "int8"],
+          call=lambda shape, dtype, other: Call(Tensor(shape, dtype), Tensor(shape, other, "transposed"))),
+]
+
+OUT = [
+    sweep("in-place", shape=[(33, 65)], dtype=DTYPES, call=in_place, suite="smoke"),
+    sweep("in-place", shape=[(33, 65)], dtype=MAIN, alpha=[0.3], call=in_place),
+    sweep("out", shape=[(33, 65), (48, 80)], dtype=MAIN, layout=["transposed", "stepped", "padded", "misaligned"],
+          call=lambda shape, dtype, layout: pair(shape, dtype, out=Tensor(shape, dtype, layout))),
+    sweep("out-resized", shape=[(33, 65)], dtype=MAIN,
+          call=lambda shape, dtype: Call(Tensor(shape, dtype, "transposed"), 1, out=Tensor((0,), dtype))),
+    # The result is rounded or wrapped in the promoted dtype before it is cast to out.
+    sweep("out-cast", shape=[(1025,)], dtype=FLOATS, out=["fp16", "fp64"], call=into),
+    sweep("out-cast", shape=[(1025,)], dtype=INTEGERS, out=["uint8", "int64", "bf16"], call=into),
+]
+
+REFUSED = [
+    sweep("refused-shapes", dtype=DTYPES, raises=RuntimeError, suite="smoke",
+          call=lambda dtype: Call(Tensor((2, 3), dtype), Tensor((4,), dtype))),
+    sweep("refused-bool-tensor", dtype=[*MAIN, "bool"], raises=RuntimeError,
+          call=lambda dtype: mixed((4,), dtype, "bool")),
+    sweep("refused-other", dtype=MAIN, other=[True], raises=RuntimeError,
+          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    sweep("refused-other", dtype=MAIN, other=[None, "text"], raises=TypeError,
+          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    sweep("refused-other", dtype=["int64"], other=[2**64], raises=OverflowError,
+          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    sweep("refused-alpha", shape=[(4,)], dtype=FLOATS, alpha=[True], raises=RuntimeError, call=pair),
+    sweep("refused-alpha", shape=[(4,)], dtype=MAIN, alpha=[1e39], raises=RuntimeError, call=pair),
+    sweep("refused-alpha", shape=[(4,), (0,)], dtype=INTEGERS, alpha=[1.0], raises=RuntimeError, call=pair),
+    sweep("refused-alpha", shape=[(4,)], dtype=["int8"], alpha=[-128, 129], raises=RuntimeError, call=pair),
+    sweep("refused-alpha", shape=[(4,)], dtype=["uint8"], alpha=[-256, 256], raises=RuntimeError, call=pair),
+    sweep("refused-unsigned", shape=[(4,)], dtype=["uint16"], raises=RuntimeError, call=pair),
+    sweep("refused-out", shape=[(4,)], dtype=MAIN, out=["int32", "bool"], raises=RuntimeError, call=into),
+    sweep("refused-expanded-out", dtype=MAIN, raises=RuntimeError,
+          call=lambda dtype: pair((4, 4), dtype, out=Tensor((4, 4), dtype, "broadcast"))),
+    sweep("refused-shifted-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x[1:], lambda x: x[:-1])),
+    sweep("refused-transposed-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x, torch.t)),
+    sweep("refused-devices", dtype=MAIN, raises=RuntimeError, suite={"cuda": "default"},
+          call=lambda dtype: Call(Tensor((4,), dtype), Tensor((4,), dtype, on_cpu=True))),
+]
+# fmt: on
+
+OP = Op(
+    reference=torch.sub,
+    kernel=sub,
+    backends=BACKENDS.names,
+    prepare=BACKENDS.load,
+    inexact=INEXACT,
+    sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *REFUSED, *SPEED],
+)

@@ -1,0 +1,53 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from ..errors import UsageError
+from ..text import one_line
+from .env import env
+from .listing import list_
+from .run import run
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing rich for the help would double its time
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("run")(run)
+app.command("list")(list_)
+app.command("env")(env)
+
+
+@app.callback(invoke_without_command=True, epilog="Start with: kbench run sub --dtype bf16")
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Check compute kernels against torch, and time the ones that are right."""
+    if version or context.invoked_subcommand is None:
+        print(f"kbench {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        status = app(prog_name="kbench", standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except Exception as error:
+        # typer's usage errors have no public base class in all of the versions that we support.
+        describe = error.__str__ if isinstance(error, UsageError) else getattr(error, "format_message", None)
+        if describe is None:
+            raise
+        print(f"kbench: {one_line(describe())}", file=sys.stderr)
+        status = 2
+    sys.exit(status)

@@ -1,0 +1,31 @@
+"""`kbench list`."""
+
+from . import options
+
+
+def list_(
+    ops: options.Ops = None,
+    dtype: options.Dtype = None,
+    shape: options.Shape = None,
+    layout: options.Layout = None,
+    keyword: options.Keyword = None,
+    suite: options.Suite = None,
+    device: options.Device = None,
+) -> None:
+    """List operators and backends, or an operator's cases."""
+    from ..selection import Selection, parse_selection
+
+    selection = parse_selection(
+        ops=ops, dtype=dtype, shape=shape, layout=layout, keyword=keyword, suite=suite, device=device
+    )
+
+    from .. import inventory
+    from ..render.console import make_console
+    from ..render.inventory import print_backends, print_cases, print_operators
+
+    console = make_console()
+    if selection == Selection(device=selection.device):
+        print_operators(console, inventory.operators(selection))
+        print_backends(console, inventory.backends())
+    else:
+        print_cases(console, inventory.cases(selection))

@@ -1,0 +1,122 @@
+"""`kbench run`."""
+
+import math
+import signal
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import UsageError
+from . import options
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from ..results.schema import Row
+    from ..results.writer import ResultWriter
+    from ..runner.plan import Plan
+    from ..runner.run import Settings
+
+DEFAULT_TIMEOUT_S = 120.0
+
+
+def run(
+    ops: options.Ops = None,
+    dtype: options.Dtype = None,
+    shape: options.Shape = None,
+    layout: options.Layout = None,
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(metavar="B", help="triton, cpu, interpret or torch; ours for the device by default."),
+    ] = None,
+    keyword: options.Keyword = None,
+    suite: options.Suite = None,
+    device: options.Device = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Inputs come from this and the case's id.")] = 0,
+    no_time: Annotated[bool, typer.Option("--no-time", help="Check only.")] = False,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The result file; a new one in results/runs by default."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="S", help="Seconds after which a case counts as hung.")
+    ] = DEFAULT_TIMEOUT_S,
+    all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
+) -> None:
+    """Check kernels against torch, then time them.
+
+    Filters repeat or take commas. Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage.
+    """
+    from ..results.writer import ResultWriter, check_destination
+    from ..selection import parse_selection
+
+    began = time.monotonic()
+    selection = parse_selection(
+        ops=ops,
+        dtype=dtype,
+        shape=shape,
+        layout=layout,
+        keyword=keyword,
+        backend=backend,
+        suite=suite,
+        device=device,
+    )
+    if not 0 < timeout < math.inf:
+        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout:g}")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"--seed takes a number from 0 to {2**32 - 1}")
+    destination = None if out is None else check_destination(out)
+
+    # Only now, with the arguments known to be good, is torch imported.
+    from ..render.console import make_console
+    from ..render.summary import print_problems, print_summary
+    from ..render.timings import print_timings
+    from ..runner.plan import make_plan
+    from ..runner.repeat import repeat_command
+    from ..runner.run import Settings
+
+    plan = make_plan(selection)
+    stdout, stderr = make_console(), make_console(stderr=True)
+    with closing(ResultWriter(destination, "-".join(selection.ops) or "all")) as writer:
+        for note in plan.notes:
+            stderr.print(note, style="yellow", soft_wrap=True)
+        rows = _collect(plan, Settings(seed, not no_time, timeout), writer, stderr)
+
+    print_timings(stdout, rows, all_rows)
+    chosen_timeout = None if timeout == DEFAULT_TIMEOUT_S else timeout
+    print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows)
+    print_summary(stdout, rows)
+    interrupted = len(rows) < plan.size
+    progress = f"Interrupted after {len(rows):,} of {plan.size:,} rows" if interrupted else "Finished"
+    stdout.print(f"{progress} in {time.monotonic() - began:.0f} s. Results: {writer.path}", soft_wrap=True)
+    if writer.backup:
+        stdout.print(f"The file that was there is now {writer.backup}", soft_wrap=True)
+
+    statuses = {row.status for row in rows}
+    if statuses == {"skip"} and not interrupted:
+        raise UsageError("nothing ran: every case was skipped")
+    raise typer.Exit(130 if interrupted else 1 if statuses & {"fail", "error"} else 0)
+
+
+def _collect(plan: "Plan", settings: "Settings", writer: "ResultWriter", console: "Console") -> list["Row"]:
+    """Saves each row as it comes. Ctrl-C and SIGTERM end the run early, with the rows so far."""
+    from ..render.progress import progress_bar
+    from ..runner.run import run_plan
+
+    rows: list[Row] = []
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            progress_bar(console, plan.size) as show,
+            closing(run_plan(plan, settings, lambda doing: show(len(rows), doing))) as results,
+        ):
+            for row in results:
+                writer.write(row)
+                rows.append(row)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return rows

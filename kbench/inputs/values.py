@@ -1,0 +1,51 @@
+"""The kinds of random data that a case can ask for, each as a flat tensor."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+Draw = Callable[[int, torch.dtype, torch.Generator], torch.Tensor]
+
+
+def _whole_range(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """Random bits: every integer, and floats of every exponent, NaN included."""
+    words = torch.empty(count * dtype.itemsize // 8 + 1, dtype=torch.int64, device=generator.device)
+    words.random_(-(2**63), None, generator=generator)
+    return words.view(torch.int8)[:count] < 0 if dtype is torch.bool else words.view(dtype)[:count]
+
+
+def _normal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """Standard normal floats. Integers have no such thing, and get their whole range."""
+    if not dtype.is_floating_point:
+        return _whole_range(count, dtype, generator)
+    drawn_as = torch.promote_types(dtype, torch.float32)
+    return torch.randn(count, dtype=drawn_as, device=generator.device, generator=generator).to(dtype)
+
+
+def _special(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """The values at which arithmetic changes its rules."""
+    pool: list[float]
+    if dtype.is_floating_point:
+        info = torch.finfo(dtype)
+        subnormals = [info.tiny * info.eps, info.tiny * (1 - info.eps)]
+        magnitudes = [0.0, *subnormals, info.tiny, info.eps / 2, 1.0, 1 + info.eps, info.max, math.inf]
+        pool = [*magnitudes, *(-each for each in magnitudes), math.nan]
+    else:
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        pool = [low, low + 1, max(low, -1), 0, 1, high // 2, high // 2 + 1, high - 1, high]
+    picks = torch.randint(len(pool), (count,), device=generator.device, generator=generator)
+    return torch.tensor(pool, dtype=dtype)[picks.cpu()].to(generator.device)
+
+
+def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """Floats on both sides of the smallest normal one, which flush-to-zero would lose."""
+    return (_normal(count, torch.float64, generator) * torch.finfo(dtype).tiny).to(dtype)
+
+
+DRAWS: dict[str, Draw] = {
+    "normal": _normal,
+    "range": _whole_range,
+    "special": _special,
+    "subnormal": _subnormal,
+}

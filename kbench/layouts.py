@@ -1,0 +1,110 @@
+"""Shapes as text, and how each named layout places a shape in memory."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .errors import UsageError, unknown
+
+Shape = tuple[int, ...]
+
+MAX_RANK = 25  # torch's own GPU kernels stop here
+MAX_ELEMENTS = 2**56
+
+
+class ShapeDoesNotFit(ValueError):
+    """A layout or a case needs more dimensions than it was given."""
+
+
+class Placement(NamedTuple):
+    strides: Shape
+    offset: int
+    buffer_elements: int
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "0d"
+
+
+def parse_shape(text: str) -> Shape:
+    spelled = text.strip().lower()
+    if spelled in ("0d", "()", "scalar"):
+        return ()
+    sizes = re.split(r"\s*[x*\N{MULTIPLICATION SIGN}]\s*", spelled)
+    if not all(re.fullmatch(r"[0-9]+", size) for size in sizes):
+        raise UsageError(f"bad shape {text[:40]!r}; write whole numbers like 4096x4096, or 0d")
+    if len(sizes) > MAX_RANK:
+        raise UsageError(f"a shape has at most {MAX_RANK} dimensions, not {len(sizes)}")
+    if max(map(len, sizes)) > 20 or math.prod(int(size) or 1 for size in sizes) > MAX_ELEMENTS:
+        raise UsageError(f"shape {text[:40]!r} is past the limit of 2^56 elements")
+    return tuple(map(int, sizes))
+
+
+def require_rank(shape: Shape, rank: int) -> None:
+    if len(shape) < rank:
+        raise ShapeDoesNotFit(f"{format_shape(shape)} has fewer than {rank} dimensions")
+
+
+def _pack(sizes: Sequence[int], slowest_first: Sequence[int] | None = None) -> Placement:
+    strides, step = [0] * len(sizes), 1
+    for dim in reversed(slowest_first or range(len(sizes))):
+        strides[dim] = step
+        step *= max(sizes[dim], 1)
+    return Placement(tuple(strides), 0, math.prod(sizes))
+
+
+def _transposed(shape: Shape) -> Placement:
+    require_rank(shape, 2)
+    last = len(shape) - 1
+    return _pack(shape, [*range(last - 1), last, last - 1])
+
+
+def _channels_last(shape: Shape) -> Placement:
+    require_rank(shape, 4)
+    return _pack(shape, [0, *range(2, len(shape)), 1])
+
+
+def _permuted(shape: Shape) -> Placement:
+    require_rank(shape, 3)
+    return _pack(shape, range(len(shape))[::-1])
+
+
+def _stepped(shape: Shape) -> Placement:
+    require_rank(shape, 1)
+    doubled = _pack((*shape, 2))
+    return doubled._replace(strides=doubled.strides[:-1])
+
+
+def _padded(shape: Shape) -> Placement:
+    require_rank(shape, 2)
+    return _pack((*shape[:-1], 2 * shape[-1]))
+
+
+def _misaligned(shape: Shape) -> Placement:
+    return _pack(shape)._replace(offset=1, buffer_elements=math.prod(shape) + 1)
+
+
+def _broadcast(shape: Shape) -> Placement:
+    require_rank(shape, 1)
+    one = _pack((1, *shape[1:]))
+    return one._replace(strides=(0, *one.strides[1:]))
+
+
+LAYOUTS: dict[str, Callable[[Shape], Placement]] = {
+    "contiguous": _pack,
+    "transposed": _transposed,
+    "channels-last": _channels_last,
+    "permuted": _permuted,
+    "stepped": _stepped,
+    "padded": _padded,
+    "misaligned": _misaligned,
+    "broadcast": _broadcast,
+}
+
+
+def parse_layout(text: str) -> str:
+    name = text.strip().lower().replace("_", "-")
+    if name not in LAYOUTS:
+        raise unknown("layout", text, LAYOUTS)
+    return name

@@ -1,0 +1,73 @@
+"""The hardware and software that a result was measured on."""
+
+import math
+import os
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+import torch
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return " ".join(line.partition(":")[2].split())
+    return platform.processor() or platform.machine()
+
+
+def version(package: str) -> str:
+    if package == "torch":
+        return str(torch.__version__)  # its metadata leaves out the build, such as +cu130
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def cpu_threads() -> int:
+    """torch's own count, held to a container's CPU quota: threads beyond it only get throttled."""
+    quota, _, period = _read(_CGROUP / "cpu.max").partition(" ")
+    if "OMP_NUM_THREADS" in os.environ or not (quota.isdigit() and period.isdigit()):
+        return torch.get_num_threads()
+    return min(torch.get_num_threads(), math.ceil(int(quota) / int(period)))
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = int(psutil.virtual_memory().available)
+    limit = _read(_CGROUP / "memory.max") or _read(_CGROUP / "memory/memory.limit_in_bytes")
+    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
+
+
+def commit(source: Path) -> str:
+    """The commit of the checkout that tracks `source`. KBENCH_COMMIT stands in where there is none."""
+    if stated := os.environ.get("KBENCH_COMMIT"):
+        return stated
+    source = source.resolve()
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(source.parent), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+
+    try:
+        git("ls-files", "--error-unmatch", source.name)
+        changed = git("status", "--porcelain", "--untracked-files=no", "--", ":/", ":(top,exclude)*.csv")
+        return git("rev-parse", "HEAD").strip() + ("-dirty" if changed else "")
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""Rows and listings as a person reads them. Nothing here imports torch."""

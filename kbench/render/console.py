@@ -1,0 +1,21 @@
+"""Consoles that print text as it is: no markup, emoji codes or highlighting are read into it."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def make_table(left: Iterable[str], right: Iterable[str] = ()) -> Table:
+    """Text columns fold when the terminal is narrow; figures are never cut."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for header in left:
+        table.add_column(header, overflow="fold")
+    for header in right:
+        table.add_column(header, justify="right", no_wrap=True)
+    return table

@@ -1,0 +1,60 @@
+"""What a worker and its parent say to each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..layouts import Shape
+from ..results.schema import Status
+from ..timing.rounds import Paired
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs to rebuild any of its cases from an id."""
+
+    backend: str
+    device: str
+    tables: tuple[Path, ...]
+    extra_shapes: tuple[Shape, ...] = ()
+    seed: int = 0
+    timed: bool = True
+
+
+@dataclass(frozen=True)
+class Ready:
+    hardware: str = ""
+    threads: int | None = None
+    broken: dict[Path, str] = field(default_factory=dict)  # operators whose backend did not build, and why
+
+
+@dataclass(frozen=True)
+class Job:
+    table: Path
+    case: str
+    may_capture: bool = True
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the worker is about to do, in case it is the last thing that it says."""
+
+    doing: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    timer: str
+    device: Paired
+    host: Paired
+    bytes: int
+    ceiling_gbps: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str = ""
+    max_error: float | None = None
+    timing: Timing | None = None
+    spoilt: bool = False  # the worker must not be used again
+    capture_failed: bool = False

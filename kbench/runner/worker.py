@@ -1,0 +1,143 @@
+"""The parent's handle on a worker process. Whatever happens to the process, a job gets an outcome."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing import Pipe
+from typing import Any
+
+from .. import machine
+from ..backends import BACKENDS
+from ..text import one_line
+from .messages import Job, Outcome, Ready, Setup, Stage
+
+_START_TIMEOUT_S = 900  # imports and builds
+_POLL_S = 0.5
+
+# The worker imports from where its parent does, and never from the current directory by accident.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; from kbench.runner.worker_main import main; main(int(sys.argv[1]))"
+)
+
+
+class _Lost(Exception):
+    """The process died or hung."""
+
+
+class _Process:
+    def __init__(self, setup: Setup) -> None:
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                env=_environment(setup),
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        self.send(setup)
+
+    def send(self, message: Setup | Job) -> None:
+        self._output.truncate(0)
+        with suppress(OSError):  # a dead worker is found out when its answer is due
+            self._connection.send(message)
+
+    def receive(self, timeout_s: float) -> Any:
+        deadline, doing = time.monotonic() + timeout_s, "starting"
+        while (left := deadline - time.monotonic()) > 0:
+            if self._connection.poll(min(left, _POLL_S)):
+                try:
+                    message = self._connection.recv()
+                except (EOFError, OSError):
+                    raise _Lost(self._cause_of_death(doing)) from None
+                if not isinstance(message, Stage):
+                    return message
+                doing = message.doing
+            elif self._process.poll() is not None:  # a child of its own holds the connection open
+                raise _Lost(self._cause_of_death(doing))
+        raise _Lost(f"timed out after {timeout_s:g} s while {doing}")
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._connection.close()
+        self._output.close()
+
+    def _cause_of_death(self, doing: str) -> str:
+        try:
+            code = self._process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            return f"the worker stopped answering while {doing}"
+        if code == -signal.SIGKILL:
+            cause = "the worker was killed (SIGKILL, often for lack of memory)"
+        elif code < 0:
+            name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+            cause = f"the worker crashed ({name}, {signal.strsignal(-code)})"
+        else:
+            cause = f"the worker exited with status {code}"
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - 4096, 0))
+        last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"{cause} while {doing}" + (f": {one_line(last_words, 300)}" if last_words else "")
+
+
+class Worker:
+    """Starts at once, so that its imports and builds overlap other work, and again after each loss."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._process: _Process | None = _Process(setup)
+        self._is_ready = False
+        self.ready = Ready()
+
+    def run(self, job: Job, timeout_s: float) -> Outcome:
+        if job.table not in self.ready.broken:
+            self.wait_until_ready()
+        if self._process is None or job.table in self.ready.broken:
+            return Outcome("error", self.ready.broken[job.table])
+        self._process.send(job)
+        try:
+            outcome: Outcome = self._process.receive(timeout_s)
+        except _Lost as loss:
+            outcome = Outcome("error", str(loss), spoilt=True)
+        if outcome.spoilt:
+            self.close()
+        if outcome.capture_failed:
+            return self.run(replace(job, may_capture=False), timeout_s)
+        return outcome
+
+    def wait_until_ready(self) -> None:
+        if self._is_ready or len(self.ready.broken) == len(self._setup.tables):
+            return
+        self._process = self._process or _Process(self._setup)
+        try:
+            self.ready, self._is_ready = self._process.receive(_START_TIMEOUT_S), True
+        except _Lost as loss:  # it would only fail again for each case
+            self.ready = replace(self.ready, broken=dict.fromkeys(self._setup.tables, str(loss)))
+            self.close()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+        self._process, self._is_ready = None, False
+
+
+def _environment(setup: Setup) -> dict[str, str]:
+    interpreted = BACKENDS[setup.backend].interpreted
+    environment = {**os.environ, "TRITON_INTERPRET": str(int(interpreted)), "PYTHONUNBUFFERED": "1"}
+    if interpreted:
+        environment["OMP_NUM_THREADS"] = "1"
+    elif setup.device == "cpu":
+        environment.setdefault("OMP_NUM_THREADS", str(machine.cpu_threads()))
+        if setup.timed:  # two OpenMP threads that land on one core stall every call for milliseconds
+            environment.setdefault("OMP_PROC_BIND", "spread")
+            environment.setdefault("OMP_PLACES", "cores")
+    return environment

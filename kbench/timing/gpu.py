@@ -1,0 +1,69 @@
+"""Timing on a GPU: `do_bench` over a captured call, so that launch cost is not charged to the kernel."""
+
+import warnings
+from functools import cache
+
+import torch
+from triton.testing import do_bench
+
+from .rounds import ROUND_MS, WARMUP_MS, CaptureFailed, Paired, Thunk, alternate, wall_clock_us, without_gc
+
+GRAPH_TIMER = "graph"
+PLAIN_TIMER = "do_bench"
+_HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
+
+
+def time_calls(kernel: Thunk, control: Thunk, may_capture: bool) -> tuple[Paired, str]:
+    """Both sides get the same timer, whose name comes back with the times."""
+    if not may_capture or _synchronises(kernel) or _synchronises(control):
+        return alternate(device_us, kernel, control), PLAIN_TIMER
+    graphs = _capture(kernel), _capture(control)
+    return alternate(device_us, graphs[0].replay, graphs[1].replay), GRAPH_TIMER
+
+
+def time_host(kernel: Thunk, control: Thunk) -> Paired:
+    """How long the caller waits for a call to be queued."""
+
+    def one_round(call: Thunk) -> float:
+        taken = wall_clock_us(call, ROUND_MS, _HOST_CALLS)
+        torch.cuda.synchronize()
+        return taken
+
+    return alternate(one_round, kernel, control)
+
+
+def device_us(call: Thunk, budget_ms: float = ROUND_MS) -> float:
+    return 1e3 * float(do_bench(call, warmup=WARMUP_MS, rep=budget_ms, return_mode="median"))
+
+
+def _synchronises(call: Thunk) -> bool:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            call()
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    return any("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _capture(call: Thunk) -> torch.cuda.CUDAGraph:
+    # Not `torch.cuda.graph`, which empties the allocator's cache each time.
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    try:
+        with without_gc(), torch.cuda.stream(_capture_stream()), warnings.catch_warnings():
+            # An empty graph means that the work went elsewhere, and replaying it would time nothing.
+            warnings.filterwarnings("error", message=".*Graph is empty")
+            graph.capture_begin()
+            call()
+            graph.capture_end()
+    except Exception as error:
+        raise CaptureFailed from error
+    return graph

@@ -1,0 +1,59 @@
+"""The protocol that every timer follows: short rounds, alternating between a kernel and its control."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+ROUNDS = 7
+WARMUP_MS = 0.2
+ROUND_MS = 3.0
+
+Thunk = Callable[[], object]
+
+
+class CaptureFailed(Exception):
+    """The process is spoilt: a failed capture leaves streams and the random generator in disorder."""
+
+
+class Paired(NamedTuple):
+    """Microseconds, one figure a round. Figures at the same position were taken back to back."""
+
+    kernel: tuple[float, ...] = ()
+    control: tuple[float, ...] = ()
+
+
+def alternate(measure: Callable[[Thunk], float], kernel: Thunk, control: Thunk) -> Paired:
+    """Drift in the machine hits both sides alike, and each goes first in every other round."""
+    sides: list[tuple[Thunk, list[float]]] = [(kernel, []), (control, [])]
+    with without_gc():
+        for round_ in range(ROUNDS):
+            for call, times in reversed(sides) if round_ % 2 else sides:
+                times.append(measure(call))
+    return Paired(*(tuple(times) for _, times in sides))
+
+
+def wall_clock_us(call: Thunk, budget_ms: float, at_most: int = 1000) -> float:
+    """The median of as many calls as fit in the budget, and of one at least."""
+    samples: list[int] = []
+    deadline = time.perf_counter_ns() + budget_ms * 1e6
+    while True:
+        start = time.perf_counter_ns()
+        call()
+        end = time.perf_counter_ns()
+        samples.append(end - start)
+        if end >= deadline or len(samples) >= at_most:
+            return statistics.median(samples) / 1e3
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
