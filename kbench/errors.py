@@ -9,8 +9,10 @@ class UsageError(Exception):
 
 
 def unknown(kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> UsageError:
-    names = {name: name for name in choices}
-    listed = ", ".join(names)
-    nearest = difflib.get_close_matches(given.lower(), [*names, *(aliases or {})], n=1)
-    hint = f"did you mean {({**names, **(aliases or {})})[nearest[0]]}?" if nearest else f"choose from {listed}"
+    """Names the nearest choice, or else all of them. One that `given` is the start of comes first."""
+    names = list(choices)
+    spellings = {**{name: name for name in names}, **(aliases or {})}
+    begun = [spelling for spelling in spellings if given and spelling.startswith(given.lower())]
+    nearest = begun or difflib.get_close_matches(given.lower(), spellings, n=1)
+    hint = f"did you mean {spellings[nearest[0]]}?" if nearest else f"choose from {', '.join(names)}"
     return UsageError(f"unknown {kind} {given[:40]!r}; {hint}")

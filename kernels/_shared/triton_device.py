@@ -9,7 +9,7 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 @triton.jit
 def reveal(hidden):
     """The 32-bit word that `triton_host.hide` packed."""
-    return (hidden >> 1).to(tl.int32)
+    return (hidden >> 8).to(tl.int32)
 
 
 @triton.jit

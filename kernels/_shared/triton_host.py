@@ -14,6 +14,7 @@ from .triton_device import INTERPRETED
 
 INDEX_LIMIT = 2**30  # kernels index in 32 bits, with room for a last block to overhang
 VECTOR_BYTES = 16
+_WARP = 64 if torch.version.hip else 32
 
 _interpreter = threading.Lock()  # it patches triton.language while a kernel runs
 
@@ -28,7 +29,8 @@ def hide(word: int) -> int:
     Triton compiles anew for an integer that is 1, a multiple of 16 or of another width, and inside a
     tuple `do_not_specialize` does not stop it. This is always odd and always 64 bits wide.
     """
-    return 1 << 40 | (word & 0xFFFFFFFF) << 1 | 1
+    # A shift of 1 would make `reveal_number` shift by 31, which the ptxas of CUDA 12.8 can miscompile.
+    return 1 << 48 | (word & 0xFFFFFFFF) << 8 | 1
 
 
 def hide_number(value: Number, dtype: torch.dtype) -> tuple[int, int]:
@@ -47,11 +49,11 @@ def hide_divisor(divisor: int) -> tuple[int, int, int]:
     return hide(divisor), hide(multiplier), hide(shift)
 
 
-def launch(kernel: Any, programs: int, device: torch.device, *args: Any, num_warps: int) -> None:
+def launch(kernel: Any, programs: int, device: torch.device, *args: Any, threads: int) -> None:
     """Run on `device` and its current stream. Only what the source writes as an fma is fused."""
     if INTERPRETED:
         with _interpreter, np.errstate(all="ignore"):
             kernel[(programs,)](*args)
     else:
         with nullcontext() if device.index == torch.cuda.current_device() else torch.cuda.device(device):
-            kernel[(programs,)](*args, num_warps=num_warps, enable_fp_fusion=False)
+            kernel[(programs,)](*args, num_warps=threads // _WARP, enable_fp_fusion=False)

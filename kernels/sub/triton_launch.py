@@ -28,7 +28,11 @@ NUMBER, SINGLE, DENSE, ALONG, ACROSS, STRIDED = (
     )
 )
 
-TUNE: dict[str, Any] = {}
+# Shapes of a program, chosen on an H200.
+ONE_PROGRAM_UP_TO = 8192  # the block of every flat launch, so that no length needs a kernel of its own
+_INDEXED_THREADS = 128
+_TILED_THREADS = 128
+_TILE, _HALF_TILE = (64, 64), (32, 64)
 
 
 class _Memory(NamedTuple):
@@ -41,7 +45,7 @@ class _Memory(NamedTuple):
 class _Launch(NamedTuple):
     kernel: Any
     programs: int
-    num_warps: int
+    threads: int
     arguments: tuple[Any, ...]
 
 
@@ -60,10 +64,8 @@ def add_scaled(
             else:
                 arguments.append(hide_number(operand, dtype))
                 memories.append(None)
-        kernel, programs, num_warps, rest = _configure(piece, tuple(memories), dtype)
-        triton_host.launch(
-            kernel, programs, out.device, *arguments, hide_number(factor, dtype), *rest, num_warps=num_warps
-        )
+        kernel, programs, threads, rest = _configure(piece, tuple(memories), dtype)
+        triton_host.launch(kernel, programs, out.device, *arguments, hide_number(factor, dtype), *rest, threads=threads)
 
 
 @lru_cache(maxsize=4096)
@@ -84,23 +86,23 @@ def _configure(loop: Loop, described: tuple[tuple[int, bool] | None, ...], dtype
     constants = (access, triton_dtype(dtype), vector)
 
     if loop.path is Path.FLAT:
-        block, num_warps = TUNE.get("flat", (8192, 16))
-        return _Launch(kernels.flat, triton.cdiv(loop.numel, block), num_warps, (hide(loop.numel), *constants, block))
+        block, threads = ONE_PROGRAM_UP_TO, 512 if vector >= 8 else 1024
+        return _Launch(kernels.flat, triton.cdiv(loop.numel, block), threads, (hide(loop.numel), *constants, block))
 
-    strides = tuple(_hide_strides(loop, *each, vector) for each in zip(loop.strides, access, strict=True))
+    strides = tuple(_hide_strides(*each, vector) for each in zip(loop.strides, access, strict=True))
     if loop.path is Path.TILED:
-        rows, columns, num_warps = TUNE.get("tiled", (64, 64, 4))
+        rows, columns = _TILE if vector >= 4 else _HALF_TILE  # narrow accesses take more registers
         counts = (triton.cdiv(loop.sizes[0], columns), triton.cdiv(loop.sizes[1], rows), *loop.sizes[2:])
         extent = (hide(loop.sizes[0] // vector), hide(loop.sizes[1] // vector))
         arguments = (extent, tuple(map(hide_divisor, counts)), strides, *constants, rows, columns)
-        return _Launch(kernels.tiled, math.prod(counts), num_warps, arguments)
+        return _Launch(kernels.tiled, math.prod(counts), _TILED_THREADS, arguments)
 
-    block, num_warps = TUNE.get("indexed", (2048, 4))
+    block = _INDEXED_THREADS * max(VECTOR_BYTES // itemsize, 4)
     sizes = tuple(map(hide_divisor, (loop.sizes[0] // vector, *loop.sizes[1:])))
     return _Launch(
         kernels.indexed,
         triton.cdiv(loop.numel, block),
-        num_warps,
+        _INDEXED_THREADS,
         (hide(loop.numel // vector), sizes, strides, *constants, block),
     )
 
@@ -128,7 +130,7 @@ def _vectorises(loop: Loop, access: Sequence[int], memories: Sequence[_Memory | 
     return True
 
 
-def _hide_strides(loop: Loop, strides: Dims, kind: int, vector: int) -> Dims:
+def _hide_strides(strides: Dims, kind: int, vector: int) -> Dims:
     """Strides of an operand that moves in vectors are counted in vectors; a unit stride stays 1."""
     unit = vector if kind in (ALONG, ACROSS) else 1
     return tuple(hide(-(-stride // unit)) for stride in strides)

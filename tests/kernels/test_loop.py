@@ -57,7 +57,7 @@ def test_multiplying_and_shifting_divides(divisor, index):
     pytest.importorskip("triton")
     from kbench.kernels._shared.triton_host import hide_divisor
 
-    _, multiplier, shift = (hidden >> 1 & 0xFFFFFFFF for hidden in hide_divisor(divisor))
+    _, multiplier, shift = (hidden >> 8 & 0xFFFFFFFF for hidden in hide_divisor(divisor))
     assert ((index * multiplier >> 32) + index) % 2**32 >> shift == index // divisor
 
 

@@ -93,8 +93,8 @@ def test_a_missing_or_unfit_compiler_is_named(monkeypatch, compiler, cause):
 
 
 def test_importing_the_kernels_builds_and_loads_nothing():
-    script = "import sys, kbench.kernels; print([name for name in ('triton', 'tvm_ffi', 'kbench.spec') if name in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    script = "import sys, kbench.kernels; print({'triton', 'tvm_ffi', 'kbench.spec'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 @pytest.mark.parametrize(

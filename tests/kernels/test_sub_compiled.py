@@ -26,8 +26,8 @@ def compile_for(monkeypatch):
 
     def compile_call(*operands, target=("cuda", 90, 32), **keywords):
         kernels.sub(*operands, **keywords)
-        (kernel, programs, _, *args), options = launches.pop()
-        options["enable_fp_fusion"] = False
+        (kernel, programs, _, *args), launch = launches.pop()
+        options = {"num_warps": launch["threads"] // target[2], "enable_fp_fusion": False}
         compiler = make_backend(GPUTarget(*target))
         bound = create_function_from_signature(kernel.signature, kernel.params, compiler)(*args, **options)
         parsed, *source = kernel._pack_args(compiler, options, *bound)

@@ -1,11 +1,28 @@
+import math
+
 import pytest
 import torch
 
 from kbench import kernels
 
-from .support import assert_identical, noise
+from .support import DTYPES, assert_identical, noise
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("side", [144, 145])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_scalars_arrive_whole_in_every_compiled_kernel(dtype, side):
+    """Each variant is compiled apart, and ptxas has got the unpacking of 64-bit scalars wrong in some."""
+    x = noise((side, side), dtype, "cuda")
+    scalar, alpha = (-math.pi, math.e) if dtype.is_floating_point else (-0x123456789ABCDEF1, -77)
+    for operand in (x, x[0], x[:, :1], x[:, 1:], x[:, ::2], x.t(), x.flatten()[1:]):
+        for operands in ((operand, scalar), (scalar, operand)):
+            expected = torch.sub(*operands, alpha=alpha)
+            for out in (None, torch.empty_like(expected, memory_format=torch.contiguous_format)):
+                assert torch.equal(kernels.sub(*operands, alpha=alpha, out=out), expected)
+    for other in (x[0], x[:, :1], x[0, 0], x.t()):
+        assert_identical(kernels.sub(x, other, alpha=alpha), torch.sub(x, other, alpha=alpha))
 
 
 def test_runs_on_the_current_stream():

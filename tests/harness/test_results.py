@@ -1,0 +1,79 @@
+import csv
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+
+from kbench.errors import UsageError
+from kbench.results.reader import read_results
+from kbench.results.schema import Row
+from kbench.results.writer import ResultWriter, check_destination
+
+from .support import ROOT
+
+ROW = Row(
+    op="sub", case="a/16/bf16", backend="cpu", dtype="bf16", shape="16", layout="contiguous", status="pass",
+    time_us=1.5, rounds_us=(1.25, 1.5, 2.0), torch="2.10", commit="1e5", detail="NA",
+)  # fmt: skip
+
+
+def write(path, *rows):
+    with closing(ResultWriter(path, "sub")) as writer:
+        for row in rows:
+            writer.write(row)
+    return writer
+
+
+def test_a_row_comes_back_as_it_went(tmp_path):
+    (back,) = read_results(write(tmp_path / "a.csv", ROW).path).to_dict("records")
+    assert {name: None if value != value else value for name, value in back.items()} == asdict(ROW)
+
+
+@pytest.mark.parametrize("text", ["=SUM(A1)", "+1", "-2+3", "@x", "'quoted", 'a,"b"', "\t=1", "µs"])
+def test_text_is_no_formula_and_survives(tmp_path, text):
+    path = write(tmp_path / "a.csv", replace(ROW, detail=text)).path
+    (cells,) = csv.DictReader(path.read_text("utf-8").splitlines())
+    assert cells["detail"][0] not in "=+-@\t"
+    assert read_results(path).detail[0] == text.strip()
+
+
+def test_an_earlier_result_is_kept_as_a_backup(tmp_path):
+    before = write(tmp_path / "a.csv", ROW).path.read_bytes()
+    assert write(check_destination(str(tmp_path / "a.csv"))).backup.read_bytes() == before
+
+
+def test_a_file_that_is_no_result_is_never_replaced(tmp_path):
+    (notes := tmp_path / "notes.csv").write_text("mine")
+    with pytest.raises(UsageError, match="not a kbench result file"):
+        check_destination(str(notes))
+    assert notes.read_text() == "mine"
+
+
+def test_runs_in_the_same_second_get_files_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({write(None, ROW).path for _ in range(3)}) == 3
+
+
+def test_a_directory_that_cannot_hold_the_results_does_not_stop_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    Path("results").write_text("a file, not a folder")
+    assert len(read_results(write(None, ROW).path)) == 1
+
+
+def test_a_full_disk_is_named_and_leaves_whole_rows(tmp_path):
+    script = (
+        "import pathlib, resource, sys; from tests.harness.test_results import ROW, write; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); write(pathlib.Path(sys.argv[1]), *[ROW] * 99)"
+    )
+    run = subprocess.run([sys.executable, "-c", script, tmp_path / "a.csv"], capture_output=True, text=True, cwd=ROOT)
+    assert "UsageError: cannot write" in run.stderr
+    assert set(read_results(tmp_path / "a.csv").commit) == {ROW.commit}
+
+
+def test_a_newer_format_is_named(tmp_path):
+    with pytest.raises(UsageError, match="has format 99"):
+        read_results(write(tmp_path / "a.csv", replace(ROW, format=99)).path)

@@ -1,0 +1,50 @@
+import gc
+import itertools
+
+import pytest
+import torch
+
+from kbench import catalog
+from kbench.inputs import make_inputs
+from kbench.timing import ceiling, rounds
+
+SUB = catalog.load(catalog.tables()["sub"])
+
+
+def test_sides_take_turns_to_go_first_and_keep_their_own_times():
+    clock = itertools.count()
+    paired = rounds.alternate(lambda call: next(clock) + call(), lambda: 0, lambda: 100)
+    assert paired == ((0, 3, 4, 7, 8, 11, 12), (101, 102, 105, 106, 109, 110, 113))
+    assert gc.isenabled()
+
+
+def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
+    now, durations = [0], iter([1000, 2000, 900_000, 3000, 200_000, 7])
+    monkeypatch.setattr("time.perf_counter_ns", lambda: now[0])
+
+    def call():
+        now[0] += next(durations)
+
+    assert rounds.wall_clock_us(call, budget_ms=1) == 3.0
+    assert list(durations) == [7]
+
+
+@pytest.mark.parametrize(
+    ("case", "elements"),
+    [
+        ("contiguous/33x65/fp32", 3 * 33 * 65),
+        ("scalar/33x65/fp32", 2 * 33 * 65),
+        ("out/33x65/fp32", 3 * 33 * 65),
+        ("in-place/33x65/fp32", 3 * 33 * 65),
+        ("padded/33x65/fp32", 3 * 33 * 65),
+        ("expanded/33x64/fp32", 2 * 33 * 64 + 64),
+    ],
+)
+def test_each_distinct_element_counts_once(case, elements):
+    inputs = make_inputs(SUB.cases()[case], torch.device("cpu"), 0)
+    assert ceiling.bytes_moved(inputs, inputs.apply(torch.sub)) == 4 * elements
+
+
+def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
+    monkeypatch.setattr(ceiling, "_cpu_stream_gbps", lambda: {2**17: 30.0, 2**20: 90.0, 2**24: 40.0, 2**28: 20.0})
+    assert [ceiling.ceiling_gbps(torch.device("cpu"), size) for size in (8, 2**24, 2**40)] == [90, 40, 20]
