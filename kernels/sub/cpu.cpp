@@ -19,9 +19,21 @@ inline T multiply_add(T a, T b, T factor) {
 
 template <typename T>
 void add_scaled_run(T* out, Run<T> a, Run<T> b, Wide<T> factor, int64_t count) {
+  int64_t done = 0;
+#ifdef KBENCH_HALF_LANES
+  if constexpr (std::is_same_v<T, Half>) {
+    using Lanes = HalfLanes;
+    const auto first_a = Lanes::repeat(widen(*a.data)), first_b = Lanes::repeat(widen(*b.data));
+    for (; done + Lanes::kCount <= count; done += Lanes::kCount) {
+      const auto x = a.repeated ? first_a : Lanes::load(a.data + done);
+      const auto y = b.repeated ? first_b : Lanes::load(b.data + done);
+      Lanes::store(out + done, Lanes::fma(y, Lanes::repeat(factor), x));
+    }
+  }
+#endif
   auto over = [=](auto read_a, auto read_b) {
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(multiply_add(read_a(i), read_b(i), factor));
+    for (int64_t i = done; i < count; ++i) out[i] = narrow<T>(multiply_add(read_a(i), read_b(i), factor));
   };
   auto each = [](const T* data) { return [=](int64_t i) { return widen(data[i]); }; };
   auto same = [](const T* data) { return [value = widen(*data)](int64_t) { return value; }; };
@@ -35,22 +47,6 @@ void add_scaled_run(T* out, Run<T> a, Run<T> b, Wide<T> factor, int64_t count) {
     over(each(a.data), each(b.data));
   }
 }
-
-#ifdef __F16C__
-// fp16 conversions vectorise only in `convert`, so they get passes of their own, short enough to overlap.
-template <>
-void add_scaled_run(Half* out, Run<Half> a, Run<Half> b, float factor, int64_t count) {
-  constexpr int64_t kPass = 128;
-  alignas(64) float wide_a[kPass], wide_b[kPass];
-  for (int64_t done = 0; done < count; done += kPass) {
-    const int64_t size = std::min(kPass, count - done);
-    convert<Half, float>(a.data + (a.repeated ? 0 : done), wide_a, a.repeated ? 1 : size);
-    convert<Half, float>(b.data + (b.repeated ? 0 : done), wide_b, b.repeated ? 1 : size);
-    add_scaled_run<float>(wide_a, {wide_a, a.repeated}, {wide_b, b.repeated}, factor, size);
-    convert<float, Half>(wide_a, out + done, size);
-  }
-}
-#endif
 
 void add_scaled(tvm::ffi::AnyView out, tvm::ffi::AnyView a, tvm::ffi::AnyView b, tvm::ffi::AnyView factor,
                 DLDataType dtype, tvm::ffi::Shape packed_loop, int threads, bool fresh) {

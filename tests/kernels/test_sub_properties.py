@@ -99,16 +99,15 @@ def as_tensor(value):
     )
 
 
-def where_torch_cpu_is_no_guide(call):
-    """torch fuses fp16 and bf16 only in its vector loop, and the interpreter cannot fuse fp64."""
+def fused_on_the_cpu(call):
+    """torch's CPU kernel is sure to fuse only in its vector loop, so the operands are laid out for that."""
     input, other, alpha = (x.make("cpu", []) if isinstance(x, Strided) else x for x in call[:3])
     dtype = torch.result_type(input, other)
-    input, other = as_tensor(input).to(dtype), as_tensor(other).to(dtype)
-    factor = torch.sub(torch.tensor(-0.0, dtype=dtype), 1, alpha=alpha)
-    if dtype in (torch.float16, torch.bfloat16):
-        return torch.add(input.float(), other.float(), alpha=factor.item()).to(dtype)
-    assert dtype is torch.float64 and INTERPRETING, "this call has only one right answer"
-    return input + other * factor
+    input, other = torch.broadcast_tensors(as_tensor(input).to(dtype), as_tensor(other).to(dtype))
+    if dtype is torch.float64 and INTERPRETING:  # the interpreter cannot fuse fp64
+        return input + torch.sub(torch.tensor(-0.0, dtype=dtype), other, alpha=alpha)
+    padded = (torch.cat([x.flatten(), x.new_zeros(-x.numel() % 256)]) for x in (input, other))
+    return torch.sub(*padded, alpha=alpha)[: input.numel()].view(input.shape)
 
 
 @settings(max_examples=EXAMPLES)
@@ -127,7 +126,7 @@ def test_any_call_matches_torch(backend, device, call):
         assert form(got) == form(expected)
         right = same_values(got, expected)
         if not right.all() and abs(call[2]) != 1 and device == "cpu":
-            right = same_values(got, where_torch_cpu_is_no_guide(call).to(got.dtype))
+            right = same_values(got, fused_on_the_cpu(call).to(got.dtype))
         assert right.all(), f"got {got}, expected {expected}"
         got.copy_(expected)
     for ours, theirs in zip(our_buffers, their_buffers, strict=True):

@@ -5,10 +5,11 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <stdexcept>
 #include <type_traits>
 
-#ifdef __F16C__
+#if defined(__F16C__) || defined(__AVX512F__)
 #include <immintrin.h>
 #endif
 
@@ -57,21 +58,53 @@ inline T narrow(Wide<T> value) {
   }
 }
 
+// A register of fp16 values, widened. On x86, compilers do not vectorise these conversions themselves.
+#if defined(__AVX512F__)
+#define KBENCH_HALF_LANES
+struct HalfLanes {
+  using Floats = __m512;
+  static constexpr int kCount = 16;
+  static Floats load(const Half* from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  }
+  static void store(Half* to, Floats lanes) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT));
+  }
+  static Floats repeat(float value) { return _mm512_set1_ps(value); }
+  static Floats fma(Floats x, Floats y, Floats addend) { return _mm512_fmadd_ps(x, y, addend); }
+};
+#elif defined(__F16C__) && defined(__FMA__)
+#define KBENCH_HALF_LANES
+struct HalfLanes {
+  using Floats = __m256;
+  static constexpr int kCount = 8;
+  static Floats load(const Half* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+  static void store(Half* to, Floats lanes) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT));
+  }
+  static Floats repeat(float value) { return _mm256_set1_ps(value); }
+  static Floats fma(Floats x, Floats y, Floats addend) { return _mm256_fmadd_ps(x, y, addend); }
+};
+#endif
+
 // As in torch, anything on its way to fp16 or bf16 is rounded to fp32 first.
 template <typename From, typename To>
 void convert(const void* source, void* target, int64_t count) {
   auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(target);
   int64_t done = 0;
-#ifdef __F16C__  // compilers do not vectorise these two on their own
+#ifdef KBENCH_HALF_LANES
   if constexpr (std::is_same_v<From, Half> && std::is_same_v<To, float>) {
-    for (; done + 8 <= count; done += 8) {
-      _mm256_storeu_ps(to + done, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done))));
+    for (; done + HalfLanes::kCount <= count; done += HalfLanes::kCount) {
+      const auto lanes = HalfLanes::load(from + done);
+      std::memcpy(to + done, &lanes, sizeof(lanes));
     }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
-    for (; done + 8 <= count; done += 8) {
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done),
-                       _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT));
+    for (HalfLanes::Floats lanes; done + HalfLanes::kCount <= count; done += HalfLanes::kCount) {
+      std::memcpy(&lanes, from + done, sizeof(lanes));
+      HalfLanes::store(to + done, lanes);
     }
   }
 #endif
