@@ -4,21 +4,17 @@ from typing import Any
 
 import torch
 
-from kbench.spec import FLOATS, INTEGERS, Inexact, Tensor, require_rank
+from kbench.spec import Inexact, Tensor, require_rank
 
-DTYPES = (*FLOATS, *INTEGERS)
-MAIN = ("bf16", "fp32")
-
-# Large enough for a GPU, and too slow for a small CPU's default run.
-GPU_SIZED = {"cuda": "default", "cpu": "full"}
+from ._common import Shape
 
 
-def per_row(shape: tuple[int, ...], dtype: str) -> Tensor:
+def per_row(shape: Shape, dtype: str) -> Tensor:
     require_rank(shape, 2)
     return Tensor((*shape[:-1], 1), dtype)
 
 
-def per_column(shape: tuple[int, ...], dtype: str) -> Tensor:
+def per_column(shape: Shape, dtype: str) -> Tensor:
     require_rank(shape, 2)
     return Tensor(shape[-1:], dtype)
 

@@ -8,9 +8,8 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
-from ._sub_common import DTYPES, GPU_SIZED, INEXACT, MAIN, per_column, per_row
-
-Shape = tuple[int, ...]
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape
+from ._sub_common import INEXACT, per_column, per_row
 
 
 def pair(shape: Shape, dtype: str, values: str = "normal", **options: Any) -> Call:
@@ -209,5 +208,6 @@ OP = Op(
     backends=BACKENDS.names,
     prepare=BACKENDS.load,
     inexact=INEXACT,
+    broadcasts=True,
     sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *REFUSED, *SPEED],
 )

@@ -7,7 +7,8 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
-from ._sub_common import DTYPES, GPU_SIZED, INEXACT, MAIN, per_column, per_row
+from ._common import DTYPES, GPU_SIZED, MAIN
+from ._sub_common import INEXACT, per_column, per_row
 
 FORMS = {
     "contiguous": lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype)),
@@ -63,5 +64,6 @@ OP = Op(
     backends=BACKENDS.names,
     prepare=BACKENDS.load,
     inexact=INEXACT,
+    broadcasts=True,
     sweeps=SWEEPS,
 )

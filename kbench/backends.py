@@ -23,7 +23,7 @@ class Backend:
         return self.name == REFERENCE or self.name in op.backends
 
     def kernel(self, op: Op) -> Callable[..., Any]:
-        return op.reference if self.name == REFERENCE else partial(op.kernel, backend=self.name)
+        return (op.control or op.reference) if self.name == REFERENCE else partial(op.kernel, backend=self.name)
 
     def missing_requirement(self) -> str | None:
         from .kernels._shared.backends import missing_requirement
@@ -35,6 +35,7 @@ BACKENDS = {
     backend.name: backend
     for backend in (
         Backend("triton", "Triton kernels on a GPU", "cuda"),
+        Backend("cuda", "CUDA C++", "cuda"),
         Backend("cpu", "vectorised C++ with OpenMP", "cpu"),
         Backend("interpret", "Triton's interpreter, checked only", "cpu", interpreted=True, max_elements=2**16),
         Backend(REFERENCE, "eager torch, against itself", None, default=False),

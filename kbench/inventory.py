@@ -50,6 +50,7 @@ def facts() -> dict[str, str]:
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: machine.version(name) or "not installed" for name in ("torch", "triton", "apache-tvm-ffi")},
         "compiler": toolchain.compiler_version() or "none",
+        "nvcc": toolchain.nvcc_version() or "none",
         "build cache": str(cache_dir()),
         "cpu": f"{machine.hardware(cpu)}, {count(machine.cpu_threads(), 'thread')}, "
         f"{torch.backends.cpu.get_cpu_capability()}",

@@ -14,7 +14,7 @@ MAX_ELEMENTS = 2**56
 
 
 class ShapeDoesNotFit(ValueError):
-    """A layout or a case needs more dimensions than it was given."""
+    """A layout or a case cannot be made with this many dimensions."""
 
 
 class Placement(NamedTuple):
@@ -41,9 +41,9 @@ def parse_shape(text: str) -> Shape:
     return tuple(map(int, sizes))
 
 
-def require_rank(shape: Shape, rank: int) -> None:
-    if len(shape) < rank:
-        raise ShapeDoesNotFit(f"{format_shape(shape)} has fewer than {rank} dimensions")
+def require_rank(shape: Shape, rank: int, *, exactly: bool = False) -> None:
+    if len(shape) < rank or (exactly and len(shape) > rank):
+        raise ShapeDoesNotFit(f"{format_shape(shape)} does not have {rank} dimensions")
 
 
 def _pack(sizes: Sequence[int], slowest_first: Sequence[int] | None = None) -> Placement:

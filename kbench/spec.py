@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import dtypes
@@ -19,7 +19,8 @@ SUITES = ("smoke", "default", "full")  # each holds the ones before it
 class Tensor:
     """A tensor to be made. Named twice in a call, it is the same tensor both times.
 
-    `values` is "normal", "range", "special" or "subnormal" (see inputs/values.py), or the elements themselves.
+    `values` names a kind of random data from inputs/values.py, or gives the elements themselves.
+    `arrange` takes the tensor so made and returns what it should hold instead, such as its values sorted.
     `on_cpu` keeps it there when the case runs on a GPU.
     """
 
@@ -27,6 +28,7 @@ class Tensor:
     dtype: str
     layout: str = "contiguous"
     values: str | Sequence[Any] = "normal"
+    arrange: Callable[[Any], Any] | None = None
     on_cpu: bool = False
     placement: Placement = field(init=False, repr=False)
 
@@ -35,7 +37,7 @@ class Tensor:
         object.__setattr__(self, "placement", LAYOUTS[self.layout](self.shape))
 
     def view(self, take: Callable[[Any], Any]) -> "View":
-        """A view of this tensor, such as `x.view(lambda t: t[1:])`."""
+        """An argument made from this tensor, such as `x.view(lambda t: t[1:])`."""
         return View(self, take)
 
     @property
@@ -69,6 +71,7 @@ class Case:
     dtype: str
     sweep: "Sweep"
     point: Mapping[str, Any]
+    broadcasts: bool = False
 
     @property
     def raises(self) -> type[Exception] | None:
@@ -78,7 +81,7 @@ class Case:
     def layouts(self) -> tuple[str, ...]:
         names = [tensor.layout for tensor in self.call.tensors if tensor.layout != "contiguous"]
         shapes = {each.shape for each in self.call.args if isinstance(each, Tensor) and each.shape}
-        if len(shapes) > 1 and not self.raises:
+        if self.broadcasts and len(shapes) > 1 and not self.raises:
             names.append("broadcast")
         return tuple(dict.fromkeys(names)) or ("contiguous",)
 
@@ -91,9 +94,9 @@ class Case:
 
     def miniature(self) -> "Case | None":
         """The same call with at most two elements along each dimension, if the case has a shape to cut."""
-        if "shape" not in self.point:
-            return None
-        return self.sweep.case({**self.point, "shape": tuple(min(size, 2) for size in self.shape)})
+        shapes = {axis: value for axis, value in self.point.items() if isinstance(value, tuple)}
+        cut = {axis: tuple(min(size, 2) for size in shape) for axis, shape in shapes.items()}
+        return self.sweep.case({**self.point, **cut}) if cut else None
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def sweep(
     any_shape: bool = False,
     **axes: Sequence[Any],
 ) -> Sweep:
-    """A case for every combination of `axes`, each passed to `call` by name.
+    """A case for every combination of `axes`, each passed to `call` by name. A tuple in an axis is a shape.
 
     `suite` may differ by device, as in `{"cuda": "default", "cpu": "full"}`; a device left out never runs it.
     `raises` marks calls that must be refused. `any_shape` lends the sweep to the shapes of `--shape`.
@@ -147,6 +150,8 @@ def _label(axis: str, value: Any) -> str:
         return format_shape(value)
     if axis == "dtype":
         return dtypes.parse(value)
+    if isinstance(value, tuple):
+        return f"{axis}={format_shape(value)}"
     return str(value) if axis in ("layout", "values") else f"{axis}={value}".replace("e+", "e")
 
 
@@ -160,14 +165,17 @@ class Inexact:
 
 @dataclass(frozen=True)
 class Op:
-    """An operator. `kernel` takes the reference's arguments and `backend=`; `prepare` builds a backend."""
+    """An operator. `kernel`, `control` and `bytes_moved` take the reference's arguments; `kernel` also `backend=`."""
 
     reference: Callable[..., Any]
     kernel: Callable[..., Any]
     backends: Sequence[str]
     sweeps: Sequence[Sweep]
-    prepare: Callable[[str], object] | None = None
+    prepare: Callable[[str], object] | None = None  # builds a backend
     inexact: Inexact | None = None
+    control: Callable[..., Any] | None = None  # the torch code to time, where the reference is no fair match
+    bytes_moved: Callable[..., int] | None = None  # where a call need not touch all of its tensors
+    broadcasts: bool = False  # operands of different shapes count as the layout "broadcast"
 
     def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
         """The table's cases by id, then those that only `extra_shapes` bring."""
@@ -183,4 +191,4 @@ class Op:
                 except ShapeDoesNotFit:
                     break
                 found.setdefault(case.id, case)
-        return found
+        return {name: replace(case, broadcasts=self.broadcasts) for name, case in found.items()}

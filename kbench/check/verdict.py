@@ -37,8 +37,8 @@ def check(
     announce("making the inputs")
     require_room(bytes_to_check(case), device)
     with on_our_account(device):
-        ours = make_inputs(case, device, seed)
-        theirs = ours.copy()
+        theirs = make_inputs(case, device, seed)
+        ours = theirs.copy()  # allocated to the byte, so that a memory checker sees any overrun
         announce("running the reference")
         # `expected` stays alive, so that the kernel cannot be handed its freed memory.
         expected = _attempt(op.reference, theirs, device, case.raises is not None)
@@ -128,6 +128,9 @@ def _compare_arguments(ours: Inputs, theirs: Inputs) -> None:
     for (name, our), their in zip(ours.tensors().items(), theirs.tensors().values(), strict=True):
         if any(read(our) != read(their) for read in _FORM.values()):
             raise Wrong(f"changed the shape or strides of {name}")
-    for (name, our), their in zip(ours.buffers().items(), theirs.buffers().values(), strict=True):
+    their_buffers = theirs.buffers()
+    for name, our in ours.buffers().items():
+        if name not in their_buffers or (their := their_buffers[name]).shape != our.shape:
+            raise Wrong(f"moved {name} to other memory")
         if (changed := elements.differing(our, their)) is not None:
             raise Wrong(f"wrote where it must not, in the memory of {name}: {elements.describe(changed, our, their)}")

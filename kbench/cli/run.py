@@ -29,7 +29,7 @@ def run(
     layout: options.Layout = None,
     backend: Annotated[
         list[str] | None,
-        typer.Option(metavar="B", help="triton, cpu, interpret or torch; ours for the device by default."),
+        typer.Option(metavar="B", help="triton, cuda, cpu, interpret or torch; ours for the device by default."),
     ] = None,
     keyword: options.Keyword = None,
     suite: options.Suite = None,

@@ -37,12 +37,13 @@ class Inputs:
         return {name: each for name, each in _named(self.args, self.kwargs) if isinstance(each, torch.Tensor)}
 
     def buffers(self) -> dict[str, torch.Tensor]:
-        """Each buffer once, under the name of the first argument that lies in it."""
-        names: dict[Tensor, str] = {}
-        for name, each in _named(self._call.args, self._call.kwargs):
-            if isinstance(each, Tensor | View):
-                names.setdefault(each.base if isinstance(each, View) else each, name)
-        return {name: self._buffers[spec] for spec, name in names.items()}
+        """All the memory behind the arguments, each part under the name of the first that lies in it."""
+        whole = {buffer.untyped_storage().data_ptr(): buffer for buffer in self._buffers.values()}
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for name, tensor in self.tensors().items():
+            address = tensor.untyped_storage().data_ptr()
+            found.setdefault(address, (name, whole.get(address, tensor)))
+        return dict(found.values())
 
 
 def make_inputs(case: Case, device: torch.device, seed: int) -> Inputs:
@@ -56,6 +57,9 @@ def make_inputs(case: Case, device: torch.device, seed: int) -> Inputs:
         buffers[spec] = draw(spec.placement.buffer_elements, dtype, generator)
         if not isinstance(spec.values, str):
             _place(spec, buffers[spec]).copy_(torch.tensor(spec.values, dtype=dtype).reshape(spec.shape))
+        if spec.arrange:
+            tensor = _place(spec, buffers[spec])
+            tensor.copy_(spec.arrange(tensor))
     return Inputs(case.call, buffers)
 
 

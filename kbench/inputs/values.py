@@ -43,8 +43,24 @@ def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> to
     return (_normal(count, torch.float64, generator) * torch.finfo(dtype).tiny).to(dtype)
 
 
+def _uniform(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    return torch.rand(count, device=generator.device, generator=generator).to(dtype)
+
+
+def _log_normal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    return (2 * _normal(count, torch.float32, generator)).exp().to(dtype)
+
+
+def _duplicates(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """A hundred distinct values, exact in every dtype."""
+    return torch.randint(100, (count,), dtype=torch.int8, device=generator.device, generator=generator).to(dtype)
+
+
 DRAWS: dict[str, Draw] = {
     "normal": _normal,
+    "uniform": _uniform,
+    "log-normal": _log_normal,
+    "duplicates": _duplicates,
     "range": _whole_range,
     "special": _special,
     "subnormal": _subnormal,

@@ -45,7 +45,7 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
         if timed:
             console.print(f"  geometric-mean speedup over torch: {_mean(timed, 'timed case')}")
         if 0 < len(large) < len(timed):
-            console.print(f"  of those, moving 1 MB or more:     {_mean(large, 'case')}")
+            console.print(f"  of those, 1 MB or more in size:    {_mean(large, 'case')}")
 
 
 def _mean(rows: Sequence[Row], noun: str) -> str:

@@ -1,5 +1,6 @@
 """The table of times."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from statistics import geometric_mean, median
@@ -7,11 +8,12 @@ from statistics import geometric_mean, median
 from rich.console import Console
 from rich.text import Text
 
+from ..layouts import parse_shape
 from ..results.schema import Row
 from ..text import count
 from .console import make_table
 
-LARGE_BYTES = 10**6  # below this, a time is mostly the fixed cost of a call
+_LARGE = 10**6  # bytes or elements; below this, a time is mostly the fixed cost of a call
 _FOLD_BEYOND_ROWS = 30
 _WIDE_COLUMNS = 100
 _NOTABLE = 1.05
@@ -19,7 +21,7 @@ _PLAIN_TIMER = "do_bench"
 
 
 def is_large(row: Row) -> bool:
-    return (row.bytes or 0) >= LARGE_BYTES
+    return max(row.bytes or 0, math.prod(parse_shape(row.shape))) >= _LARGE
 
 
 def mean_speedup(rows: Sequence[Row]) -> float:

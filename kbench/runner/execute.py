@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..backends import BACKENDS
+from ..backends import BACKENDS, REFERENCE
 from ..check.memory import TooLarge, is_out_of_memory
 from ..check.verdict import Checked, Wrong, check
 from ..spec import Case, Op
@@ -48,10 +48,11 @@ class Execution:
             return Outcome("pass", "refused, as torch does")
         if not self._setup.timed or self._backend.interpreted:
             return Outcome("pass", max_error=checked.max_error)
-        if checked.result.numel() == 0:
+        if checked.result.numel() == 0 or case.elements == 0:
             return Outcome("pass", "empty, so there is nothing to time", checked.max_error)
 
-        moved = bytes_moved(checked.inputs, checked.result)
+        declared = self._op.bytes_moved
+        moved = checked.inputs.apply(declared) if declared else bytes_moved(checked.inputs, checked.result)
         calls, max_error = self._calls(checked), checked.max_error
         del checked  # frees the result
         self._enter("timing")
@@ -83,7 +84,7 @@ class Execution:
     def _calls(self, checked: Checked) -> tuple[Callable[[], Any], Callable[[], Any]]:
         """The kernel and its control read the same memory."""
         args, kwargs = checked.inputs.args, checked.inputs.kwargs
-        return partial(self._kernel, *args, **kwargs), partial(self._op.reference, *args, **kwargs)
+        return partial(self._kernel, *args, **kwargs), partial(BACKENDS[REFERENCE].kernel(self._op), *args, **kwargs)
 
     def _enter(self, stage: str) -> None:
         self._stage = stage

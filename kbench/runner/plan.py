@@ -66,6 +66,11 @@ def choose_device(asked: str | None) -> str:
     return asked
 
 
+def _tables(selection: Selection) -> list[Path]:
+    tables = catalog.tables()
+    return [tables[name] for name in selection.ops or tables]
+
+
 def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], list[str]]:
     device = choose_device(selection.device)
     device_type = torch.device(device).type
@@ -74,7 +79,9 @@ def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], li
     else:
         # With no GPU, the GPU backends stay in only to be reported as missing.
         kinds = {device_type} if selection.device else {device_type, "cuda"}
-        candidates = [each for each in BACKENDS.values() if each.default and each.device_type in kinds]
+        ops = [catalog.load(table) for table in _tables(selection)]
+        defaults = [each for each in BACKENDS.values() if each.default and any(map(each.serves, ops))]
+        candidates = [each for each in defaults if each.device_type in kinds]
 
     placed, notes = [], []
     for backend in candidates:
@@ -89,21 +96,20 @@ def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], li
 
 
 def _make_batches(selection: Selection, placed: Sequence[tuple[Backend, str]]) -> tuple[list[Batch], list[str]]:
-    tables = catalog.tables()
     batches, notes = [], []
-    for name in selection.ops or tables:
-        op = catalog.load(tables[name])
+    for table in _tables(selection):
+        op = catalog.load(table)
         cases = op.cases(selection.shapes).values()
         for backend, device in placed:
             if not backend.serves(op):
                 if selection.backends:
-                    notes.append(f"{name} has no {backend.name} backend")
+                    notes.append(f"{table.stem} has no {backend.name} backend")
                 continue
             picked = selection.pick(cases, torch.device(device).type)
             limit = backend.max_elements
             small = [case for case in picked if limit is None or case.elements <= limit]
             if small:
-                batches.append(Batch(tables[name], backend, device, small))
+                batches.append(Batch(table, backend, device, small))
             elif picked:
                 notes.append(f"{backend.name} takes only cases of up to {limit:,} elements")
     return batches, list(dict.fromkeys(notes))

@@ -17,6 +17,7 @@ from ..text import one_line
 from .messages import Job, Outcome, Ready, Setup, Stage
 
 _START_TIMEOUT_S = 900  # imports and builds
+_EXIT_TIMEOUT_S = 5
 _POLL_S = 0.5
 
 # The worker imports from where its parent does, and never from the current directory by accident.
@@ -46,6 +47,7 @@ class _Process:
         self.send(setup)
 
     def send(self, message: Setup | Job) -> None:
+        self._idle = False
         self._output.truncate(0)
         with suppress(OSError):  # a dead worker is found out when its answer is due
             self._connection.send(message)
@@ -59,17 +61,21 @@ class _Process:
                 except (EOFError, OSError):
                     raise _Lost(self._cause_of_death(doing)) from None
                 if not isinstance(message, Stage):
+                    self._idle = True
                     return message
                 doing = message.doing
             elif self._process.poll() is not None:  # a child of its own holds the connection open
                 raise _Lost(self._cause_of_death(doing))
         raise _Lost(f"timed out after {timeout_s:g} s while {doing}")
 
-    def kill(self) -> None:
+    def stop(self) -> None:
+        """An idle worker leaves by itself, which lets a profiler or a sanitizer finish its report."""
+        self._connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=_EXIT_TIMEOUT_S if self._idle else 0)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        self._connection.close()
         self._output.close()
 
     def _cause_of_death(self, doing: str) -> str:
@@ -126,7 +132,7 @@ class Worker:
 
     def close(self) -> None:
         if self._process:
-            self._process.kill()
+            self._process.stop()
         self._process, self._is_ready = None, False
 
 

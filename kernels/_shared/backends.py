@@ -13,8 +13,8 @@ from . import toolchain
 from .operands import FLOATS, INTEGERS
 
 # Best first. The interpreter is chosen by default only in a process that was started for it.
-_BY_DEVICE = {"cuda": ("triton", "interpret"), "cpu": ("cpu", "interpret")}
-_MODULES = {"triton": "triton_launch", "interpret": "triton_launch", "cpu": "cpu"}
+_BY_DEVICE = {"cuda": ("triton", "cuda", "interpret"), "cpu": ("cpu", "interpret")}
+_MODULES = {"triton": "triton_launch", "interpret": "triton_launch", "cuda": "cuda", "cpu": "cpu"}
 
 Warmer = Callable[[torch.dtype, torch.device], None]
 _warmers: list[Warmer] = []
@@ -24,9 +24,11 @@ def missing_requirement(backend: str) -> str | None:
     """What this machine lacks to run `backend`, if anything."""
     if backend == "cpu":
         return toolchain.problem()
-    if backend == "triton" and not torch.cuda.is_available():
+    if backend != "interpret" and not torch.cuda.is_available():
         built_for_gpu = torch.version.cuda or torch.version.hip
         return "torch finds no GPU" if built_for_gpu else "no GPU: this build of torch is CPU-only"
+    if backend == "cuda":
+        return "the GPU is not NVIDIA's" if torch.version.hip else toolchain.cuda_problem()
     return None if importlib.util.find_spec("triton") else "triton is not installed"
 
 

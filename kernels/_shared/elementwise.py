@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import torch
+from torch.autograd.graph import increment_version
 
 from . import outputs
 from .loop import Loop, collapse
@@ -39,17 +40,20 @@ def plan_call(inputs: Sequence[Operand], out: torch.Tensor | None, dtype: torch.
     return plan
 
 
-def prepare_out(
-    plan: Plan, inputs: Sequence[Operand], out: torch.Tensor, dtype: torch.dtype
-) -> tuple[Sequence[Operand], Loop]:
-    """Resize `out`, and copy any input that writing it could change before it is read."""
+def bind_output(
+    plan: Plan, inputs: Sequence[Operand], out: torch.Tensor | None, dtype: torch.dtype
+) -> tuple[torch.Tensor, Sequence[Operand], Loop]:
+    """Allocate the output, or resize `out` and copy any input that writing it could change."""
+    if out is None:
+        return torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=plan.device), inputs, plan.loop
     if out.shape != plan.shape:
         outputs.resize(out, plan.shape, plan.strides)
+    increment_version(out)
     safe, copied = list(inputs), False
     for index, source in enumerate(inputs):
         if source is not out and isinstance(source, torch.Tensor) and outputs.may_clobber(out, source):
             safe[index], copied = source.clone(), True
-    return safe, plan_call(safe, out, dtype).loop if copied else plan.loop
+    return out, safe, plan_call(safe, out, dtype).loop if copied else plan.loop
 
 
 def _metadata(operand: Operand) -> _Metadata:

@@ -1,14 +1,16 @@
-"""C++ built on first use by apache-tvm-ffi, and cached safely across processes and machines."""
+"""C++ and CUDA built on first use by apache-tvm-ffi, and cached safely across processes and machines."""
 
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 from unittest import mock
 
 import ninja
@@ -18,8 +20,14 @@ from tvm_ffi.cpp import extension
 
 from . import toolchain
 
-_INCLUDE = Path(__file__).with_name("include")
+INCLUDE = Path(__file__).with_name("include")
 _one_build_at_a_time = threading.Lock()  # a build borrows the process's environment
+
+
+class _Recipe(NamedTuple):
+    options: Mapping[str, Any]  # for tvm-ffi's build
+    environment: Mapping[str, str]
+    identity: Sequence[str]  # whatever else decides the result
 
 
 def cache_dir() -> Path:
@@ -28,36 +36,54 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kbench").absolute()
 
 
-def load(name: str, source: Path) -> tvm_ffi.Module:
-    """The library built from `source`. A cache that cannot be written costs a build, nothing more."""
+def load_cpp(source: Path) -> tvm_ffi.Function:
+    """The function that `source` exports, built for this CPU."""
+    options = {"extra_cflags": list(toolchain.FLAGS), "extra_ldflags": ["-fopenmp"]}
+    # tvm-ffi's own key leaves out the CPU, so a shared home would serve AVX-512 to an older machine.
+    return _load(source, _Recipe(options, {}, [toolchain.cpu_identity()]))
+
+
+def load_cuda(source: Path, capability: tuple[int, int], **defines: object) -> tvm_ffi.Function:
+    """The function that `source` exports, built for one compute capability."""
+    home = toolchain.cuda_home()
+    if home is None:
+        raise RuntimeError(toolchain.cuda_problem())
+    options = {
+        "backend": "cuda",
+        "extra_cuda_cflags": ["-O3", *(f"-D{name}={value}" for name, value in defines.items())],
+        "extra_ldflags": [shlex.quote(f"-Wl,-rpath,{home / 'lib64'}")],
+    }
+    environment = {"CUDA_HOME": str(home), "TVM_FFI_CUDA_ARCH_LIST": "{}.{}".format(*capability)}
+    return _load(source, _Recipe(options, environment, [toolchain.nvcc_version(), *platform.libc_ver()]))
+
+
+def _load(source: Path, recipe: _Recipe) -> tvm_ffi.Function:
     with _one_build_at_a_time, ExitStack() as stack:
-        library = cache_dir() / f"{name}-{_fingerprint(source)}.so"
-        if _is_whole(library):
-            return tvm_ffi.load_module(library)
-        with suppress(OSError):
-            library.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(library.with_suffix(".lock")))
-        if _is_whole(library):  # another process built it while we waited
-            return tvm_ffi.load_module(library)
-        built = _build(name, source, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kbench-"))))
-        try:
-            _publish(built, library)
-        except OSError:
-            return tvm_ffi.load_module(built)
-        return tvm_ffi.load_module(library)
+        return tvm_ffi.load_module(_cached_or_built(source, recipe, stack)).get_function("run")
 
 
-def _fingerprint(source: Path) -> str:
-    """tvm-ffi's own key leaves out the CPU, so a shared home would serve AVX-512 to an older machine."""
-    parts = [
-        *(path.read_text() for path in [source, *sorted(_INCLUDE.glob("*.h"))]),
-        *(toolchain.compiler() or []),
-        toolchain.compiler_version(),
-        *toolchain.FLAGS,
-        toolchain.cpu_identity(),
-        tvm_ffi.__version__,
-    ]
-    return _digest("\0".join(parts).encode())[:20]
+def _cached_or_built(source: Path, recipe: _Recipe, stack: ExitStack) -> Path:
+    """A cache that cannot be written costs a build, nothing more."""
+    library = cache_dir() / f"{source.parent.name}-{_fingerprint(source, recipe)}.so"
+    if _is_whole(library):
+        return library
+    with suppress(OSError):
+        library.parent.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(library.with_suffix(".lock")))
+    if _is_whole(library):  # another process built it while we waited
+        return library
+    built = _build(source, recipe, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kbench-"))))
+    try:
+        _publish(built, library)
+    except OSError:
+        return built
+    return library
+
+
+def _fingerprint(source: Path, recipe: _Recipe) -> str:
+    texts = [path.read_bytes() for path in [source, *sorted(INCLUDE.glob("*.h"))]]
+    tools = [toolchain.compiler(), toolchain.compiler_version(), tvm_ffi.__version__]
+    return _digest(repr([texts, tools, recipe]).encode())[:20]
 
 
 def _digest(content: bytes) -> str:
@@ -79,27 +105,21 @@ def _publish(built: Path, library: Path) -> None:
     library.with_suffix(".sha256").write_text(_digest(built.read_bytes()))
 
 
-def _build(name: str, source: Path, scratch: Path) -> Path:
-    shutil.copytree(_INCLUDE, scratch, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    scratch.chmod(0o700)  # copytree also copied the mode of what may be a read-only install
-    with _build_environment(scratch):
-        return Path(
-            extension.build(
-                name,
-                sources=[str(shutil.copyfile(source, scratch / source.name))],
-                extra_cflags=list(toolchain.FLAGS),
-                extra_ldflags=["-fopenmp"],
-                build_directory=str(scratch),
-            )
-        )
+def _build(source: Path, recipe: _Recipe, scratch: Path) -> Path:
+    for path in [source, *INCLUDE.glob("*.h")]:
+        shutil.copyfile(path, scratch / path.name)
+    with _build_environment(recipe, scratch):
+        sources = [str(scratch / source.name)]
+        return Path(extension.build("kernel", sources=sources, build_directory=str(scratch), **recipe.options))
 
 
 @contextmanager
-def _build_environment(scratch: Path) -> Iterator[None]:
+def _build_environment(recipe: _Recipe, scratch: Path) -> Iterator[None]:
     environment = {
         # The ninja of a venv that is not activated is not on PATH.
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), ninja.BIN_DIR]),
         "CXX": shlex.join(toolchain.compiler() or ["c++"]),
+        **recipe.environment,
     }
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, environment))

@@ -15,9 +15,15 @@ _REAL = frozenset((*FLOATS, *INTEGERS, *WIDE_UNSIGNED, torch.bool))
 
 
 def as_operand(value: object, name: str) -> Operand:
-    """A tensor whose memory holds its values, or a plain number."""
     if not isinstance(value, torch.Tensor):
         return as_number(value, name, "a tensor or a number")
+    return as_tensor(value, name)
+
+
+def as_tensor(value: object, name: str) -> torch.Tensor:
+    """A tensor whose memory holds its values."""
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
     require_plain(value, name)
     return value.clone() if value.is_neg() or value._is_zerotensor() else value
 
@@ -27,6 +33,12 @@ def as_scalar(value: object, name: str) -> Number:
     if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.requires_grad:
         value = value.item()
     return as_number(value, name)
+
+
+def require_device(device: torch.device, **tensors: torch.Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.device != device:
+            raise RuntimeError(f"Expected all tensors to be on {device}, but {name} is on {tensor.device}")
 
 
 def require_plain(tensor: torch.Tensor, name: str) -> None:

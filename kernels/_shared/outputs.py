@@ -1,6 +1,10 @@
 """torch's rules for a tensor that is written: who may be, how it is resized, what it may overlap."""
 
+import inspect
+import traceback
 import warnings
+from collections.abc import Callable
+from itertools import takewhile
 
 import torch
 
@@ -23,7 +27,7 @@ def require_writable(out: object, name: str) -> None:
 
 def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
     """Like torch, judge only dense tensors; `may_clobber` covers the others."""
-    if not _spans_meet(out, source):
+    if not spans_meet(out, source):
         return
     dense = is_dense(out.shape, out.stride()) and is_dense(source.shape, source.stride())
     if dense and (_span(out), out.stride()) != (_span(source), source.stride()):
@@ -35,9 +39,16 @@ def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
 
 def may_clobber(out: torch.Tensor, source: torch.Tensor) -> bool:
     """Whether writing one element of `out` might change what another element reads from `source`."""
-    return _spans_meet(out, source) and (
+    return spans_meet(out, source) and (
         (_span(out), out.shape, out.stride()) != (_span(source), source.shape, source.stride())
     )
+
+
+def write_negated(out: torch.Tensor, write: Callable[[torch.Tensor], object]) -> torch.Tensor:
+    """A negative-bit view holds the opposite of its values, so `write` gets a plain copy of it."""
+    plain = out.clone()
+    write(plain)
+    return (out if out.shape == plain.shape else out.resize_(plain.shape)).copy_(plain)
 
 
 def resize(out: torch.Tensor, shape: Dims, strides: Dims) -> None:
@@ -45,9 +56,14 @@ def resize(out: torch.Tensor, shape: Dims, strides: Dims) -> None:
         warnings.warn(
             f"An output with one or more elements was resized since it had shape {list(out.shape)}, "
             f"which does not match the required output shape {list(shape)}. Resize it to zero elements first.",
-            stacklevel=5,
+            stacklevel=_first_caller_outside(),
         )
     out.resize_(shape).as_strided_(shape, strides)
+
+
+def _first_caller_outside() -> int:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return sum(1 for _ in takewhile(lambda name: name.startswith("kbench.kernels"), modules))
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
@@ -55,7 +71,7 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + reach(tensor.shape, tensor.stride()) * tensor.itemsize
 
 
-def _spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+def spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
     ours, theirs = left.untyped_storage(), right.untyped_storage()
     if not -theirs.nbytes() < theirs.data_ptr() - ours.data_ptr() < ours.nbytes():  # the usual case, cheaply
         return False

@@ -1,4 +1,4 @@
-"""The C++ compiler and the CPU that it builds for."""
+"""The C++ and CUDA compilers, and the CPU that they build for."""
 
 import os
 import platform
@@ -8,11 +8,10 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-_X86 = platform.machine() in ("x86_64", "AMD64")
-_NATIVE = ("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)
-
 # Contraction is off so that the source alone says what is fused. Staging buffers hold any element type.
-FLAGS = ("-O3", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", *_NATIVE)
+PORTABLE_FLAGS = ("-O3", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+_X86 = platform.machine() in ("x86_64", "AMD64")
+FLAGS = (*PORTABLE_FLAGS, *(("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)))
 
 _CPU_FIELDS = {"vendor_id", "model name", "model", "flags", "Features", "CPU implementer", "CPU part"}
 
@@ -38,10 +37,27 @@ def problem() -> str | None:
 
 def compiler_version() -> str:
     command = compiler()
-    if command is None:
-        return ""
-    answer = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace")
-    return answer.stdout.partition("\n")[0]
+    return _version(*command).partition("\n")[0] if command else ""
+
+
+def cuda_home() -> Path | None:
+    """The toolkit in $CUDA_HOME, or else the one whose nvcc is on PATH, or else the usual one."""
+    if chosen := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        homes = [Path(chosen)]
+    else:
+        on_path = shutil.which("nvcc")
+        homes = [*([Path(on_path).resolve().parents[1]] if on_path else []), Path("/usr/local/cuda")]
+    complete = (home for home in homes if (home / "bin/nvcc").exists() and (home / "include/cuda_runtime.h").exists())
+    return next(complete, None)
+
+
+def cuda_problem() -> str | None:
+    return problem() if cuda_home() else "no CUDA toolkit: put nvcc on PATH or set CUDA_HOME"
+
+
+def nvcc_version() -> str:
+    home = cuda_home()
+    return _version(str(home / "bin/nvcc")).strip().rpartition("\n")[2] if home else ""
 
 
 def cpu_identity() -> str:
@@ -53,6 +69,13 @@ def cpu_identity() -> str:
     else:
         lines = sorted({line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS})
     return "\n".join([platform.machine(), *platform.libc_ver(), *lines])
+
+
+def _version(*command: str) -> str:
+    try:
+        return subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace").stdout
+    except OSError:
+        return ""
 
 
 @cache

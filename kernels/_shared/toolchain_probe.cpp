@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#ifndef __F16C__
+#if !defined(__F16C__) && !defined(__aarch64__)
 _Float16 half;
 #endif
 

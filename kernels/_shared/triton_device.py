@@ -13,6 +13,12 @@ def reveal(hidden):
 
 
 @triton.jit
+def reveal_count(hidden):
+    """The int64 that `triton_host.hide_count` packed."""
+    return (hidden >> 8) - (1 << 54)
+
+
+@triton.jit
 def reveal_number(halves, DTYPE: tl.constexpr):
     """The number that `triton_host.hide_number` packed, in the type that DTYPE computes in."""
     low = reveal(halves[0])
@@ -32,6 +38,18 @@ def divide(index, divisor):
     high = tl.umulhi(unsigned, reveal(divisor[1]).to(tl.uint32, bitcast=True))
     quotient = ((high + unsigned) >> reveal(divisor[2]).to(tl.uint32)).to(tl.int32, bitcast=True)
     return quotient, index - quotient * reveal(divisor[0])
+
+
+@triton.jit
+def offset(index, sizes, strides, FIRST: tl.constexpr):
+    """Where a linear index over the dimensions from FIRST up lands in an operand."""
+    at = 0
+    for dim in tl.static_range(FIRST, len(sizes) - 1):
+        index, within = divide(index, sizes[dim])
+        at += within * reveal(strides[dim])
+    if FIRST < len(sizes):
+        at += index * reveal(strides[len(sizes) - 1])
+    return at
 
 
 @triton.jit

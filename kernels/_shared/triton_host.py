@@ -3,13 +3,16 @@
 import struct
 import threading
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 import triton.language as tl
 
+from .loop import Loop, split
 from .scalars import Number
+from .strides import Dims
 from .triton_device import INTERPRETED
 
 INDEX_LIMIT = 2**30  # kernels index in 32 bits, with room for a last block to overhang
@@ -33,6 +36,11 @@ def hide(word: int) -> int:
     return 1 << 48 | (word & 0xFFFFFFFF) << 8 | 1
 
 
+def hide_count(count: int) -> int:
+    """Like `hide`, for a length that may not fit in 32 bits."""
+    return 1 << 62 | count << 8 | 1
+
+
 def hide_number(value: Number, dtype: torch.dtype) -> tuple[int, int]:
     """A number's bits. Passed as a float it would be cut to fp32."""
     if dtype.is_floating_point:
@@ -47,6 +55,21 @@ def hide_divisor(divisor: int) -> tuple[int, int, int]:
     shift = (divisor - 1).bit_length()
     multiplier = (((1 << shift) - divisor) << 32) // divisor + 1
     return hide(divisor), hide(multiplier), hide(shift)
+
+
+def pieces(loop: Loop) -> tuple[tuple[Dims, Loop], ...]:
+    """`loop` as launches that each index in 32 bits."""
+    return _pieces(loop, INDEX_LIMIT)
+
+
+@lru_cache(maxsize=4096)
+def _pieces(loop: Loop, limit: int) -> tuple[tuple[Dims, Loop], ...]:
+    return tuple(split(loop, limit))
+
+
+def advance(tensor: torch.Tensor, elements: int) -> torch.Tensor:
+    """A kernel argument that points this far into `tensor`."""
+    return tensor.as_strided((), (), tensor.storage_offset() + elements) if elements else tensor
 
 
 def launch(kernel: Any, programs: int, device: torch.device, *args: Any, threads: int) -> None:

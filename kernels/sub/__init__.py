@@ -1,12 +1,11 @@
 """`input - alpha * other`, with torch's semantics on the tensors' device."""
 
 import torch
-from torch.autograd.graph import increment_version
 
 from .._shared.backends import Backends
-from .._shared.elementwise import plan_call, prepare_out
+from .._shared.elementwise import bind_output, plan_call
 from .._shared.operands import Operand, as_operand, as_scalar
-from .._shared.outputs import require_writable
+from .._shared.outputs import require_writable, write_negated
 from . import numerics
 
 
@@ -36,9 +35,9 @@ def _subtract(
     input: Operand, other: Operand, alpha: float, out: torch.Tensor | None, backend: str | None
 ) -> torch.Tensor:
     if out is not None and out.is_neg():
-        plain = out.clone()
-        _subtract(plain if input is out else input, plain if other is out else other, alpha, plain, backend)
-        return (out if out.shape == plain.shape else out.resize_(plain.shape)).copy_(plain)
+        return write_negated(
+            out, lambda plain: _subtract(plain if input is out else input, other, alpha, plain, backend)
+        )
 
     a, b = as_operand(input, "input"), as_operand(other, "other")
     alpha = as_scalar(alpha, "alpha")
@@ -48,19 +47,11 @@ def _subtract(
     factor = numerics.negated_alpha(alpha, scalar_dtype)
     module = BACKENDS.choose(backend, plan.device)
 
-    fresh, loop = out is None, plan.loop
-    if out is None:
-        out = torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=plan.device)
-    else:
-        (a, b), loop = prepare_out(plan, (a, b), out, dtype)
-        increment_version(out)
+    result, (a, b), loop = bind_output(plan, (a, b), out, dtype)
     if 0 not in plan.shape:
-        a, b = (
-            numerics.by_value(a, scalar_dtype, plan.device),
-            numerics.by_value(b, scalar_dtype, plan.device),
-        )
-        module.add_scaled(out, a, b, factor, dtype, loop, fresh)
-    return out
+        a, b = numerics.by_value(a, scalar_dtype, plan.device), numerics.by_value(b, scalar_dtype, plan.device)
+        module.add_scaled(result, a, b, factor, dtype, loop, out is None)
+    return result
 
 
 def _warm(dtype: torch.dtype, device: torch.device) -> None:
@@ -69,6 +60,7 @@ def _warm(dtype: torch.dtype, device: torch.device) -> None:
         for other in (square, 1, square[0, 0], square[0], square[:, :1].clone(), square.t()):
             sub(square, other)
         sub(1, square)
+        sub(square[:, :-16], 1)  # part of each row, as sub_tile has it
 
 
 BACKENDS = Backends(__name__, ["triton", "cpu", "interpret"], _warm)

@@ -1,9 +1,7 @@
 // out = fma(b, factor, a), the form in which torch subtracts.
-#include <tvm/ffi/function.h>
-
 #include <cmath>
 
-#include "loop.h"
+#include "binary.h"
 
 namespace kbench {
 namespace {
@@ -48,16 +46,16 @@ void add_scaled_run(T* out, Run<T> a, Run<T> b, Wide<T> factor, int64_t count) {
   }
 }
 
-void add_scaled(tvm::ffi::AnyView out, tvm::ffi::AnyView a, tvm::ffi::AnyView b, tvm::ffi::AnyView factor,
-                DLDataType dtype, tvm::ffi::Shape packed_loop, int threads, bool fresh) {
-  const Loop loop(packed_loop, 3);
+void add_scaled(Argument out, Argument a, Argument b, Argument factor, Argument arithmetic, Argument packed_loop,
+                Argument threads, Argument fresh) {
+  const DLDataType dtype = arithmetic.dtype();
+  const Loop loop(packed_loop.integers(), 3);
   const std::array<Operand, 3> operands{{{out, loop, 0, dtype}, {a, loop, 1, dtype}, {b, loop, 2, dtype}}};
-  const int64_t numel = out.cast<tvm::ffi::TensorView>().numel();
-  if (fresh) request_huge_pages(operands[0].data, numel * operands[0].bytes);
+  if (const Tensor result = out.tensor(); fresh.integer()) request_huge_pages(result);
 
   with_arithmetic_type(dtype, [&]<typename T>(T) {
-    const Wide<T> scale = factor.cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>();
-    run_binary<T>(loop, operands, threads,
+    const Wide<T> scale = std::is_integral_v<T> ? Wide<T>(factor.integer()) : Wide<T>(factor.real());
+    run_binary<T>(loop, operands, threads.integer(),
                   [scale](T* out, Run<T> a, Run<T> b, int64_t count) { add_scaled_run<T>(out, a, b, scale, count); });
   });
 }
@@ -65,4 +63,4 @@ void add_scaled(tvm::ffi::AnyView out, tvm::ffi::AnyView a, tvm::ffi::AnyView b,
 }  // namespace
 }  // namespace kbench
 
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_scaled, kbench::add_scaled);
+KBENCH_EXPORT(kbench::add_scaled)

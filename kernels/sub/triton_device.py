@@ -7,7 +7,7 @@ alignment comes in as VECTOR instead: sizes and strides are counted in runs of t
 import triton
 import triton.language as tl
 
-from .._shared.triton_device import cast, divide, multiply_add, reveal, reveal_number, widen
+from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
 
 # How a kernel reaches an operand. ACCESS holds one of these each for out, a and b.
 NUMBER = tl.constexpr(0)  # passed by value
@@ -54,27 +54,15 @@ def flat(
 
 
 @triton.jit
-def _offset(index, sizes, strides, FIRST: tl.constexpr):
-    """Where a linear index over the dimensions from FIRST up lands in an operand."""
-    at = 0
-    for dim in tl.static_range(FIRST, len(sizes) - 1):
-        index, within = divide(index, sizes[dim])
-        at += within * reveal(strides[dim])
-    if FIRST < len(sizes):
-        at += index * reveal(strides[len(sizes) - 1])
-    return at
-
-
-@triton.jit
 def _indexed_at(run, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
     if VECTOR == 1:
-        return run if ACCESS == DENSE else _offset(run, sizes, strides, 0)
+        return run if ACCESS == DENSE else offset(run, sizes, strides, 0)
     elif ACCESS == DENSE:
         return run * VECTOR + tl.arange(0, VECTOR)[None, :]
     elif ACCESS == ALONG:
-        return _offset(run, sizes, strides, 0) * VECTOR + tl.arange(0, VECTOR)[None, :]
+        return offset(run, sizes, strides, 0) * VECTOR + tl.arange(0, VECTOR)[None, :]
     else:
-        return _offset(run, sizes, strides, 0)
+        return offset(run, sizes, strides, 0)
 
 
 @triton.jit
@@ -99,7 +87,7 @@ def indexed(
 
 @triton.jit
 def _tiled_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
-    start = _offset(batch, sizes, strides, 2)
+    start = offset(batch, sizes, strides, 2)
     if ACCESS == ALONG:
         return (start + row * reveal(strides[1])) * VECTOR + column
     elif ACCESS == ACROSS:

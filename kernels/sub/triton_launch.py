@@ -9,7 +9,7 @@ import torch
 import triton
 
 from .._shared import triton_host
-from .._shared.loop import Loop, Path, split
+from .._shared.loop import Loop, Path
 from .._shared.operands import Operand
 from .._shared.scalars import Number
 from .._shared.strides import Dims
@@ -53,12 +53,12 @@ def add_scaled(
     out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
 ) -> None:
     """`out = a + factor * b` in `dtype`."""
-    for offsets, piece in _pieces(loop, triton_host.INDEX_LIMIT):
+    for offsets, piece in triton_host.pieces(loop):
         arguments: list[Any] = []
         memories: list[tuple[int, bool] | None] = []
         for operand, offset in zip((out, a, b), offsets, strict=True):
             if isinstance(operand, torch.Tensor):
-                start = operand.as_strided((), (), operand.storage_offset() + offset) if offset else operand
+                start = triton_host.advance(operand, offset)
                 arguments.append(start)
                 memories.append((start.itemsize, start.data_ptr() % VECTOR_BYTES == 0))
             else:
@@ -66,11 +66,6 @@ def add_scaled(
                 memories.append(None)
         kernel, programs, threads, rest = _configure(piece, tuple(memories), dtype)
         triton_host.launch(kernel, programs, out.device, *arguments, hide_number(factor, dtype), *rest, threads=threads)
-
-
-@lru_cache(maxsize=4096)
-def _pieces(loop: Loop, limit: int) -> tuple[tuple[Dims, Loop], ...]:
-    return tuple(split(loop, limit))
 
 
 @lru_cache(maxsize=4096)

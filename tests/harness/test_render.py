@@ -39,7 +39,7 @@ def test_the_summary_gives_losses_beside_wins(capsys):
     rows = [LARGE, SMALL, replace(ROW, status="fail"), replace(ROW, backend="interpret")]
     text = " ".join(shown(capsys, 80, lambda console: print_summary(console, rows)).split())
     assert "cpu: 2 passed, 1 failed geometric-mean speedup over torch: 1.00x on 2 timed cases" in text
-    assert "1 MB or more: 4.00x on 1 case interpret: 1 passed (not timed)" in text
+    assert "1 MB or more in size: 4.00x on 1 case interpret: 1 passed (not timed)" in text
 
 
 def test_a_flood_of_failures_is_cut_short_and_counted(capsys):

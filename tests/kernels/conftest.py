@@ -1,4 +1,7 @@
+from functools import partial
+
 import pytest
+import torch
 
 from kbench.kernels._shared.backends import missing_requirement
 
@@ -17,4 +20,9 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def device(backend):
-    return "cuda" if backend == "triton" else "cpu"
+    return "cuda" if backend in ("triton", "cuda") else "cpu"
+
+
+@pytest.fixture
+def tensor(device):
+    return partial(torch.tensor, device=device)

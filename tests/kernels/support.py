@@ -2,12 +2,22 @@
 
 import os
 
+import psutil
+import pytest
 import torch
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = FLOATS + INTEGERS
+
+
+def needs_memory(gigabytes, backend, device):
+    if backend == "interpret":
+        pytest.skip("too large for the interpreter")
+    free = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+    if free < gigabytes * 1e9:
+        pytest.skip(f"needs {gigabytes} GB of free memory")
 
 
 def same_values(got, expected):
@@ -32,3 +42,21 @@ def noise(shape, dtype, device="cpu", seed=0):
         return (3 * torch.randn(shape, dtype=torch.float64, generator=generator)).to(dtype).to(device)
     words = torch.empty(shape, dtype=torch.int64).random_(-(2**63), None, generator=generator)
     return words.to(dtype).to(device)
+
+
+def as_tensor(value):
+    if isinstance(value, torch.Tensor):
+        return value
+    return torch.tensor(
+        value, dtype=torch.float64 if isinstance(value, float) else None if value < 2**63 else torch.uint64
+    )
+
+
+def fused_on_the_cpu(input, other, alpha):
+    """torch's CPU kernel is sure to fuse only in its vector loop, so the operands are laid out for that."""
+    dtype = torch.result_type(input, other)
+    input, other = torch.broadcast_tensors(as_tensor(input).to(dtype), as_tensor(other).to(dtype))
+    if dtype is torch.float64 and INTERPRETING:  # the interpreter cannot fuse fp64
+        return input + torch.sub(torch.tensor(-0.0, dtype=dtype), other, alpha=alpha)
+    padded = (torch.cat([x.flatten(), x.new_zeros(-x.numel() % 256)]) for x in (input, other))
+    return torch.sub(*padded, alpha=alpha)[: input.numel()].view(input.shape)

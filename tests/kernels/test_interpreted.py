@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+OPERATORS = ["sub", "sub_properties", "sub_tile", "searchsorted", "is_all_true", "add_constant", "every_kernel"]
 
-@pytest.mark.parametrize("file", ["test_sub.py", "test_sub_properties.py"])
+
+@pytest.mark.parametrize("file", [f"test_{name}.py" for name in OPERATORS])
 def test_under_the_interpreter(file):
     pytest.importorskip("triton")
     run = subprocess.run(

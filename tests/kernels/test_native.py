@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(toolchain.problem() is not None, reason=str(tool
 
 SOURCE = """
 #include <tvm/ffi/c_api.h>
-extern "C" int __tvm_ffi_answer(void*, const TVMFFIAny*, int, TVMFFIAny* result) {
+extern "C" int __tvm_ffi_run(void*, const TVMFFIAny*, int, TVMFFIAny* result) {
   result->type_index = kTVMFFIInt;
   result->v_int64 = 42;
   return 0;
@@ -35,7 +35,7 @@ def source(tmp_path, monkeypatch):
 def start_loader(source, **environment):
     script = (
         "import sys, pathlib; from kbench.kernels._shared import native; "
-        "print(native.load('answer', pathlib.Path(sys.argv[1])).answer())"
+        "print(native.load_cpp(pathlib.Path(sys.argv[1]))())"
     )
     command = [sys.executable, "-c", script, source]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, **environment})
@@ -56,17 +56,17 @@ def test_racing_processes_build_once_and_a_cut_off_library_is_built_again(source
 
 
 def test_another_cpu_or_source_gets_another_library(source, monkeypatch):
-    assert native.load("answer", source).answer() == 42
+    assert native.load_cpp(source)() == 42
     monkeypatch.setattr(toolchain, "cpu_identity", lambda: "an older CPU")
-    assert native.load("answer", source).answer() == 42
+    assert native.load_cpp(source)() == 42
     source.write_text(SOURCE.replace("42", "43"))
-    assert native.load("answer", source).answer() == 43
+    assert native.load_cpp(source)() == 43
     assert len(list(native.cache_dir().glob("*.so"))) == 3
 
 
 def test_an_unusable_cache_only_costs_a_build(source, monkeypatch):
     monkeypatch.setenv("KBENCH_CACHE_DIR", str(source / "below a file"))
-    assert native.load("answer", source).answer() == 42
+    assert native.load_cpp(source)() == 42
 
 
 def test_builds_with_no_ninja_on_path_and_leaves_the_environment_alone(source, tmp_path, monkeypatch):
@@ -76,14 +76,14 @@ def test_builds_with_no_ninja_on_path_and_leaves_the_environment_alone(source, t
     monkeypatch.setenv("CXX", toolchain.compiler()[0])
     monkeypatch.setenv("PATH", str(tools))
     before = dict(os.environ)
-    assert native.load("answer", source).answer() == 42
+    assert native.load_cpp(source)() == 42
     assert dict(os.environ) == before
 
 
 def test_builds_when_tvm_ffi_lives_under_a_path_with_spaces(source, tmp_path, monkeypatch):
     (spaced := tmp_path / "My Project").symlink_to(Path(native.extension.find_include_path()).parent)
     monkeypatch.setattr(native.extension, "find_include_path", lambda: str(spaced / "include"))
-    assert native.load("answer", source).answer() == 42
+    assert native.load_cpp(source)() == 42
 
 
 @pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "not found"), ("false", "cannot build C++20")])
@@ -112,4 +112,26 @@ def test_the_cpp_refuses_a_loop_that_does_not_fit_its_tensors(loop, cause):
     out, x = torch.zeros(8), torch.ones(8)
     with pytest.raises(RuntimeError, match=cause):
         cpu.library()(out, x, x, 1.0, torch.float32, tvm_ffi.Shape(loop), 1, False)
+    assert not out.any()
+
+
+def test_the_other_libraries_check_their_arguments_too():
+    from kbench.kernels.is_all_true import cpu as is_all_true
+    from kbench.kernels.searchsorted import cpu as searchsorted
+
+    x, out, data = torch.ones(8), torch.zeros(8, dtype=torch.int64), torch.ones(8, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="leaves a tensor"):
+        is_all_true.library()(data[0], data, tvm_ffi.Shape((8, 1, 9, 1, 1, 0)), 1)
+    for arguments, cause in [
+        ((out[:7], x, x, None, 8), "sizes do not agree"),
+        ((out, x, x, None, 9), "does not divide"),
+        ((out, x, x.double(), None, 8), "differ in dtype"),
+        ((out, x[::2], x, None, 4), "not contiguous"),
+        ((x, x, x, None, 8), "int32 or int64"),
+        ((out, x, x, out[:7], 8), "sorter does not fit"),
+        ((out, x, 1.0, None, 8), "expected a tensor"),
+        ((out, x, x, None), "wrong number"),
+    ]:
+        with pytest.raises(RuntimeError, match=cause):
+            searchsorted.library()(*arguments, False, 1, False)
     assert not out.any()

@@ -1,7 +1,6 @@
 """What sub promises beyond the case tables."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.autograd import forward_ad
 
 from kbench import kernels
 
-from .support import DTYPES, INTERPRETING, assert_identical, noise
+from .support import DTYPES, INTERPRETING, assert_identical, needs_memory, noise
 
 
 @pytest.fixture
@@ -22,11 +21,6 @@ def sub(backend):
 @pytest.fixture
 def sub_(backend):
     return partial(kernels.sub_, backend=backend)
-
-
-@pytest.fixture
-def tensor(device):
-    return partial(torch.tensor, device=device)
 
 
 def test_a_float64_scalar_keeps_its_precision(sub, tensor):
@@ -88,6 +82,14 @@ def test_transposes_of_several_tiles_with_ragged_edges(sub, device, dtype):
     x, y = noise((2, 131, 261), dtype, device), noise((2, 261, 131), dtype, device, seed=1).mT
     assert_identical(sub(x, y), x - y)
     assert_identical(sub(y, y, alpha=2, out=torch.empty_like(x)), (-y).contiguous())
+
+
+def test_the_last_of_more_than_2_to_the_31_elements_counts(sub_, backend, device):
+    needs_memory(3, backend, device)
+    x = torch.zeros(2**31 + 8, dtype=torch.uint8, device=device)
+    x[-1] = 9
+    sub_(x, 2)
+    assert (x[-1].item(), x[:-1].min().item(), x[:-1].max().item()) == (7, 254, 254)
 
 
 def test_many_dimensions_that_do_not_collapse(sub, device):
@@ -200,27 +202,6 @@ def test_a_backend_never_moves_tensors_or_stands_in_for_another():
     if not INTERPRETING:
         with pytest.raises(RuntimeError, match="TRITON_INTERPRET=1"):
             kernels.sub(torch.ones(1), 1, backend="interpret")
-
-
-def test_torch_does_none_of_the_arithmetic(sub, device):
-    x, y = noise((40, 48), torch.bfloat16, device), noise((48, 40), torch.float32, device).t()
-    sub(x, y)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        sub(x, y, alpha=2)
-    called = {event.name for event in profile.events()}
-    assert "aten::empty_strided" in called
-    assert not called & {"aten::sub", "aten::add", "aten::mul", "aten::neg", "aten::rsub"}
-
-
-def test_threads_do_not_disturb_each_other(sub, device):
-    size = 300 if INTERPRETING else 70_000
-
-    def work(seed):
-        x = noise(size + seed, DTYPES[seed % 3], device, seed)
-        return all(torch.equal(sub(x, seed), x - seed) for _ in range(3))
-
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(work, range(8)))
 
 
 @pytest.mark.parametrize("other", [lambda x: x.flip(0), lambda x: x[0], lambda x: x.t(), lambda x: math.pi])

@@ -18,6 +18,12 @@ namespace kbench {
 enum class Half : uint16_t {};
 enum class BFloat16 : uint16_t {};
 
+#if defined(__aarch64__)
+using NativeHalf = __fp16;
+#elif !defined(__F16C__)
+using NativeHalf = _Float16;
+#endif
+
 template <typename T>
 constexpr bool is_narrow_float = std::is_enum_v<T>;
 
@@ -33,7 +39,7 @@ inline Wide<T> widen(T value) {
 #ifdef __F16C__
     return _cvtsh_ss(static_cast<uint16_t>(value));
 #else
-    return static_cast<float>(std::bit_cast<_Float16>(value));
+    return static_cast<float>(std::bit_cast<NativeHalf>(value));
 #endif
   } else {
     return value;
@@ -51,7 +57,7 @@ inline T narrow(Wide<T> value) {
 #ifdef __F16C__
     return static_cast<T>(_cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT));
 #else
-    return std::bit_cast<T>(static_cast<_Float16>(value));
+    return std::bit_cast<T>(static_cast<NativeHalf>(value));
 #endif
   } else {
     return value;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "arguments.h"
 #include "elements.h"
 
 namespace kbench {
@@ -80,11 +81,12 @@ inline void transpose(int bytes, const void* source, int64_t source_pitch, void*
 }
 
 // Faulting in a large new output 4 KiB at a time costs more than computing it.
-inline void request_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+inline void request_huge_pages([[maybe_unused]] const Tensor& dense) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t first = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t last = (reinterpret_cast<uintptr_t>(data) + bytes) / kHugePage * kHugePage;
+  const auto start = reinterpret_cast<uintptr_t>(dense.data);
+  const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t last = (start + dense.numel * (dense.dtype.bits / 8)) / kHugePage * kHugePage;
   if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
 }

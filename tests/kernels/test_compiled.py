@@ -1,12 +1,13 @@
 """The Triton kernels, compiled for real targets with no GPU."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
 
 from kbench import kernels
-from kbench.kernels.sub import BACKENDS
+from kbench.kernels._shared.backends import Backends
 
 triton = pytest.importorskip("triton")
 
@@ -19,13 +20,13 @@ def compile_for(monkeypatch):
     from triton.runtime.jit import create_function_from_signature
 
     launches = []
-    monkeypatch.setattr(BACKENDS, "choose", lambda name, device: BACKENDS.load("triton"))
+    monkeypatch.setattr(Backends, "choose", lambda self, name, device: self.load("triton"))
     monkeypatch.setattr(
         "kbench.kernels._shared.triton_host.launch", lambda *args, **options: launches.append((args, options))
     )
 
-    def compile_call(*operands, target=("cuda", 90, 32), **keywords):
-        kernels.sub(*operands, **keywords)
+    def compile_call(*operands, target=("cuda", 90, 32), function=kernels.sub, **keywords):
+        function(*operands, **keywords)
         (kernel, programs, _, *args), launch = launches.pop()
         options = {"num_warps": launch["threads"] // target[2], "enable_fp_fusion": False}
         compiler = make_backend(GPUTarget(*target))
@@ -54,11 +55,40 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("target", [("cuda", 90, 32), ("hip", "gfx942", 64)], ids=["sm_90", "gfx942"])
+EACH_TARGET = pytest.mark.parametrize("target", [("cuda", 90, 32), ("hip", "gfx942", 64)], ids=["sm_90", "gfx942"])
+
+
+@EACH_TARGET
+def test_every_triton_kernel_compiles(compile_for, monkeypatch, target):
+    def name(function, *operands, **keywords):
+        return compile_for(*operands, function=function, target=target, **keywords)[0].name
+
+    mask, order = torch.ones(64, dtype=torch.bool), torch.arange(64)
+    compiled = {
+        *(name(kernels.sub, *operands()) for _, operands in CALLS.values()),
+        name(kernels.sub_tile, torch.empty(8, 8, dtype=torch.uint64), 1, valid=(4, 4)),
+        name(kernels.add_constant, order.int(), 1),
+        name(kernels.is_all_true, mask),
+        name(kernels.is_all_true, mask[::2]),
+        name(kernels.searchsorted, empty(64), empty(64)),
+        name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True),
+    }
+    monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 1)
+    compiled.add(name(kernels.searchsorted, empty(64), empty(64)))
+
+    sources = [path.read_text() for path in Path(kernels.__file__).parent.glob("[!_]*/triton_device.py")]
+    assert compiled == set(re.findall(r"@triton.jit\ndef ([^_]\w+)", "".join(sources)))
+
+
+def test_is_all_true_reads_16_byte_vectors(compile_for):
+    compiled, _ = compile_for(torch.ones(9999, dtype=torch.bool)[1:], function=kernels.is_all_true)
+    assert ".v4.b32" in global_accesses(compiled)
+
+
 @pytest.mark.parametrize("name", CALLS)
-def test_each_path_compiles(compile_for, name, target):
+def test_each_layout_takes_its_path(compile_for, name):
     kernel, operands = CALLS[name]
-    compiled, _ = compile_for(*operands(), target=target)
+    compiled, _ = compile_for(*operands())
     assert compiled.name == kernel
 
 

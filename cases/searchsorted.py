@@ -1,0 +1,132 @@
+"""searchsorted. A case's shape is that of the values; `seq` is that of the sequence."""
+
+import math
+from typing import Any
+
+import torch
+
+from kbench.kernels.searchsorted import BACKENDS, searchsorted
+from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
+
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape
+
+SIDES = ("left", "right")
+DATA = ("uniform", "normal", "log-normal", "duplicates")
+
+
+def ascending(shape: Shape, dtype: str, values: str = "normal", layout: str = "contiguous") -> Tensor:
+    return Tensor(shape, dtype, layout, values, arrange=lambda x: x.sort().values)
+
+
+def search(shape: Shape, dtype: str, seq: Shape, values: str = "normal", **options: Any) -> Call:
+    return Call(ascending(seq, dtype, values), Tensor(shape, dtype, values=values), **options)
+
+
+def through_sorter(shape: Shape, dtype: str, seq: Shape, **options: Any) -> Call:
+    sequence = Tensor(seq, dtype)
+    return Call(sequence, Tensor(shape, dtype), sorter=sequence.view(lambda x: x.argsort(stable=True)), **options)
+
+
+def scalar(dtype: str, value: float, side: str = "left") -> Call:
+    sequence = [0.1, 0.2, 0.3, 1.7, 6, 7, 2048, math.inf] if dtype in FLOATS else [0, 1, 5, 6, 7, 44, 44, 127]
+    return Call(Tensor((8,), dtype, values=sequence), value, side=side)
+
+
+def with_sorter(order: list[int], dtype: str = "int64") -> Call:
+    return Call(Tensor((3,), "int64", values=[5, 6, 7]), 6.5, sorter=Tensor((len(order),), dtype, values=order))
+
+
+def steps(x: torch.Tensor) -> torch.Tensor:
+    """Every uint8 in turn, with the last ones past 2^31; sorting that many would take too long."""
+    for value, run in enumerate(x.tensor_split(250)):
+        run.fill_(value)
+    x[-5:] = torch.arange(250, 255)[-len(x) :]
+    return x
+
+
+# fmt: off
+RIGHT = [
+    sweep("plain", shape=[(1025,)], dtype=DTYPES, seq=[(100,)], call=search, suite="smoke", any_shape=True),
+    sweep("plain", shape=[(1025,)], dtype=MAIN, seq=[(50257,)], call=search, any_shape=True),
+    # Equal values, where the sides differ; NaNs at the end, where the order of the probes decides.
+    sweep("ties", shape=[(257,)], dtype=DTYPES, seq=[(300,)], values=["duplicates", "special"], side=SIDES,
+          call=search),
+    sweep("ties", shape=[(257,)], dtype=FLOATS, seq=[(300,)], values=["range", "subnormal"], call=search),
+    sweep("ties", shape=[(257,)], dtype=MAIN, seq=[(300,)], values=["duplicates"], right=[True], call=search),
+    sweep("mostly-nan", shape=[(257,)], dtype=MAIN, seq=[(7,), (300,)], side=SIDES,
+          call=lambda shape, dtype, seq, side: Call(
+              Tensor(seq, dtype, arrange=lambda x: x.sub(0.3).sqrt().sort().values), Tensor(shape, dtype), side=side)),
+    sweep("plain", shape=[(130,)], dtype=MAIN, seq=[(0,), (1,), (2,), (3,), (255,), (256,), (257,)], call=search),
+    # Each side of a group of lanes, of a GPU program, and of one CPU thread.
+    sweep("plain", shape=[(), (0,), (1,), (64,), (65,), (512,), (513,), (2048,), (2049,), (3, 4, 5)], dtype=MAIN,
+          seq=[(100,)], call=search),
+    sweep("batched", shape=[(7, 33)], dtype=DTYPES, seq=[(7, 50)], call=search, suite="smoke"),
+    sweep("batched", shape=[(2, 50, 1), (2, 50, 0), (2, 50, 65)], dtype=MAIN, seq=[(2, 50, 9), (2, 50, 0)],
+          call=search),
+    # With many values the sequence is gathered once; with few it is read through the sorter.
+    sweep("sorter", shape=[(3,), (257,)], dtype=DTYPES, seq=[(500,)], call=through_sorter, suite="smoke"),
+    sweep("sorter", shape=[(7, 2), (7, 99)], dtype=MAIN, seq=[(7, 500)], side=SIDES, call=through_sorter),
+    sweep("int32", shape=[(257,)], dtype=MAIN, seq=[(100,)], out_int32=[True], call=search),
+    sweep("seq", shape=[(6, 33)], dtype=MAIN, layout=["transposed", "stepped", "padded", "misaligned"],
+          call=lambda shape, dtype, layout: Call(ascending((shape[0], 50), dtype, layout=layout),
+                                                 Tensor(shape, dtype))),
+    sweep("input", shape=[(6, 33)], dtype=MAIN, layout=["transposed", "stepped", "misaligned", "broadcast"],
+          call=lambda shape, dtype, layout: Call(ascending((50,), dtype), Tensor(shape, dtype, layout))),
+    sweep("out", shape=[(6, 33)], dtype=MAIN, layout=["contiguous", "transposed", "stepped", "misaligned"],
+          call=lambda shape, dtype, layout: search(shape, dtype, (50,), out=Tensor(shape, "int64", layout))),
+    sweep("out-resized", shape=[(6, 33)], dtype=MAIN,
+          call=lambda shape, dtype: search(shape, dtype, (50,), out=Tensor((0,), "int32"), out_int32=True)),
+    # Both are cast to the promoted dtype, where distinct values may become equal.
+    *(sweep("mixed", shape=[(257,)], dtype=[dtype], input=[other],
+            suite="default" if other in ("fp16", "uint8", "int32") else "full",
+            call=lambda shape, dtype, input: Call(ascending((300,), dtype), Tensor(shape, input), right=True))
+      for dtype in DTYPES for other in DTYPES if other != dtype),
+    sweep("scalar", dtype=FLOATS, value=[0.2, 1.7, 2049, math.nan], side=SIDES, call=scalar),
+    sweep("scalar", dtype=INTEGERS, value=[6.5, -1, 300], call=scalar),
+
+    sweep("plain", shape=[(2**31 + 8,)], dtype=["int8"], seq=[(100,)], out_int32=[True], call=search,
+          suite={"cuda": "full"}),
+    sweep("long", shape=[(4096,)], seq=[(2**31 + 8,)], side=SIDES, suite="full",
+          call=lambda shape, seq, side: Call(Tensor(seq, "uint8", arrange=steps), Tensor(shape, "uint8"), side=side)),
+]
+
+REFUSED = [
+    sweep("refused", shape=[(4,)], dtype=MAIN, seq=[(), (2, 4)], call=search, raises=RuntimeError),
+    sweep("refused", shape=[(), (3, 4)], dtype=MAIN, seq=[(2, 4)], call=search, raises=RuntimeError),
+    sweep("refused", shape=[(4,)], dtype=["bool"], seq=[(4,)], call=search, raises=RuntimeError),
+    sweep("refused", shape=[(4,)], dtype=MAIN, seq=[(4,)], side=["left", "up"], right=[True], call=search,
+          raises=RuntimeError),
+    sweep("refused-sorter-high", call=lambda: with_sorter([0, 1, 3]), raises=RuntimeError, suite="smoke"),
+    sweep("refused-sorter-low", call=lambda: with_sorter([0, -1, 2]), raises=RuntimeError),
+    sweep("refused-sorter-shape", call=lambda: with_sorter([0, 1]), raises=RuntimeError),
+    sweep("refused-sorter-dtype", call=lambda: with_sorter([0, 1, 2], "int32"), raises=RuntimeError),
+    sweep("refused-out", dtype=MAIN, out=["int32", "fp64"], raises=RuntimeError,
+          call=lambda dtype, out: search((4,), dtype, (4,), out=Tensor((4,), out))),
+    sweep("refused-devices", raises=RuntimeError, suite={"cuda": "default"},
+          call=lambda: Call(ascending((4,), "fp32"), Tensor((), "fp32", on_cpu=True))),
+]
+
+SPEED = [
+    sweep("plain", shape=[(2**20,)], dtype=["fp32"], seq=[(256,), (2**16,), (2**20,)], call=search),
+    sweep("plain", shape=[(2**20,)], dtype=["bf16", "int64"], seq=[(4096,)], call=search),
+    sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(50257,)], values=DATA, call=search),
+    sweep("batched", shape=[(1024, 1024)], dtype=["fp32"], seq=[(1024, 1000)], call=search),
+    sweep("sorter", shape=[(2**20,)], dtype=["fp32"], seq=[(2**16,)], call=through_sorter),
+
+    sweep("plain", shape=[(2**24,)], dtype=["fp32"], seq=[(256,), (4096,), (2**16,), (2**20,), (2**26,)], call=search,
+          suite=GPU_SIZED),
+    # Lengths that are powers of two send torch's probes to the same cache sets, which flatters a rival.
+    sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(5000,), (50257,), (50 * 10**6,)], values=DATA,
+          call=search, suite={"cuda": "default"}),
+    sweep("batched", shape=[(4096, 4096)], dtype=["fp32"], seq=[(4096, 1000)], call=search, suite=GPU_SIZED),
+    sweep("sorter", shape=[(2**24,)], dtype=["fp32"], seq=[(2**20,)], call=through_sorter, suite=GPU_SIZED),
+]
+# fmt: on
+
+OP = Op(
+    reference=torch.searchsorted,
+    kernel=searchsorted,
+    backends=BACKENDS.names,
+    prepare=BACKENDS.load,
+    sweeps=[*RIGHT, *REFUSED, *SPEED],
+)

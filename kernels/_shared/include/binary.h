@@ -1,0 +1,133 @@
+// Runs a function of two inputs over a loop, tile by tile, on any strides and dtypes.
+#pragma once
+
+#include <array>
+
+#include "elements.h"
+#include "loop.h"
+#include "movement.h"
+#include "parallel.h"
+
+namespace kbench {
+
+constexpr int64_t kChunk = 1024;  // elements staged at a time; stays in L1
+constexpr int64_t kMaxTile = 16384;
+constexpr int64_t kMinTransposedRows = 16;
+
+// A tensor or a number, checked against the loop that will walk it. Operand 0 is the one written.
+class Operand {
+ public:
+  char* data;
+  int bytes;  // per element
+  const int64_t* strides;
+  Converter converter;  // to or from the dtype of the arithmetic
+
+  Operand(Argument value, const Loop& loop, int index, DLDataType arithmetic) {
+    DLDataType dtype{kDLInt, 64, 1};
+    int64_t last = 0;
+    data = reinterpret_cast<char*>(&number_);
+    if (value.is_integer()) {
+      number_.integer = value.integer();
+    } else if (value.is_real()) {
+      number_.real = value.real(), dtype.code = kDLFloat;
+    } else {
+      const Tensor tensor = value.tensor();
+      data = tensor.data, dtype = tensor.dtype, last = tensor.last;
+    }
+    bytes = dtype.bits / 8;
+    strides = loop.strides(index, last);
+    converter = index == 0 ? find_converter(arithmetic, dtype) : find_converter(dtype, arithmetic);
+  }
+  Operand(const Operand&) = delete;  // `data` may point into this object
+
+ private:
+  union {
+    int64_t integer;
+    double real;
+  } number_;
+};
+
+// A run of input elements as the arithmetic sees it: contiguous, or one value repeated.
+template <typename T>
+struct Run {
+  const T* data;
+  bool repeated;
+};
+
+// One operand's part of a tile. Steps are in elements.
+struct Window {
+  const Operand* operand;
+  char* data;
+  int64_t column_step, row_step;
+
+  char* at(int64_t row, int64_t column) const {
+    return data + (row * row_step + column * column_step) * operand->bytes;
+  }
+
+  template <typename T>
+  Run<T> read(int64_t row, int64_t column, int64_t count, T* converted, void* gathered) const {
+    const void* source = at(row, column);
+    if (column_step > 1) {
+      void* target = operand->converter ? gathered : converted;
+      copy_strided(operand->bytes, source, column_step, target, 1, count);
+      source = target;
+    }
+    if (operand->converter) {
+      operand->converter(source, converted, column_step ? count : 1);
+      source = converted;
+    }
+    return {static_cast<const T*>(source), column_step == 0};
+  }
+
+  bool writable_in_place() const { return column_step == 1 && !operand->converter; }
+
+  void write(int64_t row, int64_t column, int64_t count, const void* values, void* converted) const {
+    if (operand->converter) {
+      operand->converter(values, converted, count);
+      values = converted;
+    }
+    copy_strided(operand->bytes, values, 1, at(row, column), column_step, count);
+  }
+};
+
+// `apply(out, a, b, count)` gets at most kChunk elements; `out` may be the same memory as an input.
+template <typename T, typename Apply>
+void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
+  constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
+  alignas(64) uint64_t turned[2][kMaxTile + kMaxTile / 4], scratch[kChunk];
+  alignas(64) T staged[3][kChunk];
+  auto& [out, a, b] = windows;
+
+  for (int input = 0; input < 2; ++input) {
+    Window& window = windows[input + 1];
+    if (window.row_step == 1 && window.column_step > 1 && rows >= kMinTransposedRows) {
+      const int64_t pitch = columns + std::min(kPadding, columns / 4);
+      transpose(window.operand->bytes, window.data, window.column_step, turned[input], pitch, rows, columns);
+      window = {window.operand, reinterpret_cast<char*>(turned[input]), 1, pitch};
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kChunk) {
+      const int64_t count = std::min(kChunk, columns - column);
+      T* target = out.writable_in_place() ? reinterpret_cast<T*>(out.at(row, column)) : staged[0];
+      apply(target, a.read(row, column, count, staged[1], scratch), b.read(row, column, count, staged[2], scratch),
+            count);
+      if (!out.writable_in_place()) out.write(row, column, count, target, scratch);
+    }
+  }
+}
+
+template <typename T, typename Apply>
+void run_binary(const Loop& loop, const std::array<Operand, 3>& operands, int threads, Apply apply) {
+  require(loop.tile_rows <= kMaxTile / loop.tile_columns, "tile too large");
+  parallel_for(loop.tiles(), threads, [&](int64_t index) {
+    const Tile tile = loop.tile(index);
+    auto window = [&](const Operand& operand) {
+      char* start = operand.data + loop.offset(tile, operand.strides) * operand.bytes;
+      return Window{&operand, start, operand.strides[0], operand.strides[1]};
+    };
+    run_tile<T>({window(operands[0]), window(operands[1]), window(operands[2])}, tile.rows, tile.columns, apply);
+  });
+}
+
+}  // namespace kbench

@@ -1,0 +1,41 @@
+"""`src + constant` for int32, wrapping."""
+
+import torch
+
+from .._shared import scalars
+from .._shared.backends import Backends
+from .._shared.elementwise import bind_output, plan_call
+from .._shared.operands import as_scalar, as_tensor, require_device
+from .._shared.outputs import require_writable, write_negated
+
+
+def add_constant(
+    src: torch.Tensor, constant: int, *, out: torch.Tensor | None = None, backend: str | None = None
+) -> torch.Tensor:
+    """`torch.add(src, constant)` for int32. The "cuda" backend builds once for each constant."""
+    source, number = as_tensor(src, "src"), as_scalar(constant, "constant")
+    if not isinstance(number, int):
+        raise TypeError(f"constant must be an integer, not {constant!r}")
+    if out is not None:
+        require_writable(out, "out")
+        require_device(source.device, out=out)
+    for name, tensor in (("src", source), ("out", out)):
+        if tensor is not None and tensor.dtype is not torch.int32:
+            raise RuntimeError(f"{name} must be an int32 tensor, not {tensor.dtype}")
+    if out is not None and out.is_neg():
+        return write_negated(out, lambda plain: add_constant(source, number, out=plain, backend=backend))
+
+    plan = plan_call((source, number), out, torch.int32)
+    module = BACKENDS.choose(backend, plan.device)
+    result, (read, _), loop = bind_output(plan, (source, number), out, torch.int32)
+    if 0 not in plan.shape:
+        module.add_constant(result, read, scalars.wrap(number, 32), loop, out is None)
+    return result
+
+
+def _warm(dtype: torch.dtype, device: torch.device) -> None:
+    if dtype is torch.int32:
+        add_constant(torch.zeros(16, dtype=dtype, device=device), 1)
+
+
+BACKENDS = Backends(__name__, ["triton", "cuda", "cpu", "interpret"], _warm)

@@ -1,0 +1,29 @@
+"""The `cpu` backend: hands contiguous tensors to cpu.cpp."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+import tvm_ffi
+
+from .._shared import native
+from .._shared.native_loop import threads_for
+
+ONE_THREAD_UP_TO = 2048
+
+
+@cache
+def library() -> tvm_ffi.Function:
+    return native.load_cpp(Path(__file__).with_suffix(".cpp"))
+
+
+def search(
+    out: torch.Tensor,
+    sequence: torch.Tensor,
+    values: torch.Tensor,
+    sorter: torch.Tensor | None,
+    right: bool,
+    fresh: bool,
+) -> None:
+    threads = threads_for(values.numel(), ONE_THREAD_UP_TO)
+    library()(out, sequence, values, sorter, sequence.shape[-1], right, threads, fresh)
