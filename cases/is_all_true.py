@@ -33,10 +33,8 @@ def any_byte(shape: Shape, dtype: str, false: str) -> Call:
 
 
 def bytes_moved(input: torch.Tensor) -> int:
-    """Up to the first False, or all of it, and the answer."""
-    flat = input.reshape(-1)
-    first_false = int((~flat).view(torch.uint8).argmax())
-    return 1 + (len(flat) if flat[first_false] else first_false + 1)
+    """The answer, and all of the input; but one False is enough, and a kernel may come upon it at once."""
+    return 1 + (input.numel() if input.all() else 1)
 
 
 # fmt: off

@@ -40,16 +40,20 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
     for backend in dict.fromkeys(row.backend for row in rows):
         own = [row for row in rows if row.backend == backend]
         timed = [row for row in own if row.speedup]
-        large = list(filter(is_large, timed))
-        console.print(Text.assemble((backend, "bold"), ": ", _tally(own), "" if timed else " (not timed)"))
-        if timed:
-            console.print(f"  geometric-mean speedup over torch: {_mean(timed, 'timed case')}")
-        if 0 < len(large) < len(timed):
-            console.print(f"  of those, 1 MB or more in size:    {_mean(large, 'case')}")
+        note = "; geometric-mean speedup over torch:" if timed else " (not timed)"
+        console.print(Text.assemble((backend, "bold"), ": ", _tally(own), note))
+        ops = dict.fromkeys(row.op for row in timed)
+        for op in ops:
+            console.print(f"  {op:{max(map(len, ops))}}  {_means([row for row in timed if row.op == op])}")
 
 
-def _mean(rows: Sequence[Row], noun: str) -> str:
-    return f"{mean_speedup(rows):.2f}x on {count(len(rows), noun)}"
+def _means(rows: Sequence[Row]) -> str:
+    """Small cases outnumber large ones and measure something else, so the large get a mean of their own."""
+    large = list(filter(is_large, rows))
+    overall = f"{mean_speedup(rows):.2f}x on {count(len(rows), 'case')}"
+    if not 0 < len(large) < len(rows):
+        return overall
+    return f"{overall}, {mean_speedup(large):.2f}x on the {len(large):,} of 1 MB or more"
 
 
 def _tally(rows: Sequence[Row]) -> Text:

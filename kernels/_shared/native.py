@@ -122,7 +122,9 @@ def _build_environment(recipe: _Recipe, scratch: Path) -> Iterator[None]:
         **recipe.environment,
     }
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, environment))
+        for name, value in environment.items():
+            stack.callback(_set_variable, name, os.environ.get(name))
+            _set_variable(name, value)
         # tvm-ffi does not quote its own paths, so an install under "My Project" is reached through links.
         for finder in ("find_include_path", "find_dlpack_include_path", "find_libtvm_ffi"):
             found = Path(getattr(extension, finder)())
@@ -131,3 +133,10 @@ def _build_environment(recipe: _Recipe, scratch: Path) -> Iterator[None]:
                 linked = str(scratch / finder / found.name)
                 stack.enter_context(mock.patch.object(extension, finder, return_value=linked))
         yield
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value

@@ -137,7 +137,7 @@ def test_a_shape_in_no_table_is_checked_timed_and_saved(tmp_path):
         assert row.speedup == pytest.approx(row.ref_us / row.time_us, rel=1e-4)
         assert row.ceiling_share == pytest.approx(row.bytes / row.time_us / 1e3 / row.ceiling_gbps, rel=1e-4)
         assert row.hardware
-    shown = float(re.search(r"geometric-mean speedup over torch: (\S+)x", run.stdout)[1])
+    shown = float(re.search(r"geometric-mean speedup over torch:\s+sub +(\S+)x", run.stdout)[1])
     assert shown == pytest.approx(geometric_mean(timed.speedup), abs=0.006)
 
 

@@ -1,0 +1,1 @@
+"""Speed targets, judged on result files. They are never part of the tests."""
