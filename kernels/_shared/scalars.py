@@ -7,6 +7,8 @@ import struct
 import numpy as np
 import torch
 
+from .torch_version import ROUNDS_FP64_ONCE
+
 Number = int | float
 
 _FLOAT16_OVERFLOW = 65520.0  # halfway between the largest fp16 and the next power of two
@@ -34,7 +36,7 @@ def wrap(value: int, bits: int) -> int:
 
 
 def cast(value: Number, dtype: torch.dtype) -> Number:
-    """`value` in `dtype`. Integers wrap and come back signed; fp16 and bf16 round through fp32."""
+    """`value` in `dtype`. Integers wrap and come back signed."""
     if not dtype.is_floating_point:
         return wrap(int(value), 8 * dtype.itemsize)
     if dtype is torch.float64:
@@ -42,6 +44,8 @@ def cast(value: Number, dtype: torch.dtype) -> Number:
     single = ctypes.c_float(_round_to_odd(value) if isinstance(value, int) else value).value
     if dtype is torch.float32 or not math.isfinite(single):
         return single
+    if ROUNDS_FP64_ONCE and isinstance(value, float) and single != value:
+        single = _odd_neighbour(single, value)
     return _to_float16(single) if dtype is torch.float16 else _to_bfloat16(single)
 
 
@@ -60,6 +64,11 @@ def _round_to_odd(value: int) -> float:
     return math.copysign((kept | bool(dropped)) << excess, value)
 
 
+def _odd_neighbour(single: float, value: float) -> float:
+    """Of the two fp32 values around `value`, the one that a second rounding cannot take for a tie."""
+    return _from_bits(_to_bits(single) - (abs(single) > abs(value)) | 1)
+
+
 def _to_float16(single: float) -> float:
     if abs(single) >= _FLOAT16_OVERFLOW:
         return math.copysign(math.inf, single)
@@ -67,6 +76,13 @@ def _to_float16(single: float) -> float:
 
 
 def _to_bfloat16(single: float) -> float:
-    (bits,) = struct.unpack("I", struct.pack("f", single))
-    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
-    return float(struct.unpack("f", struct.pack("I", rounded))[0])
+    bits = _to_bits(single)
+    return _from_bits((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000)
+
+
+def _to_bits(single: float) -> int:
+    return int(struct.unpack("I", struct.pack("f", single))[0])
+
+
+def _from_bits(bits: int) -> float:
+    return float(struct.unpack("f", struct.pack("I", bits))[0])

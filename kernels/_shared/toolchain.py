@@ -8,8 +8,17 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+from .torch_version import ROUNDS_FP64_ONCE
+
 # Contraction is off so that the source alone says what is fused. Staging buffers hold any element type.
-PORTABLE_FLAGS = ("-O3", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+PORTABLE_FLAGS = (
+    "-O3",
+    "-fopenmp",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    f"-DKBENCH_ROUNDS_FP64_ONCE={ROUNDS_FP64_ONCE:d}",
+)
 _X86 = platform.machine() in ("x86_64", "AMD64")
 FLAGS = (*PORTABLE_FLAGS, *(("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)))
 

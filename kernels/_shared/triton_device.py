@@ -3,7 +3,10 @@
 import triton
 import triton.language as tl
 
+from .torch_version import ROUNDS_FP64_ONCE
+
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+_ROUNDS_FP64_ONCE = tl.constexpr(ROUNDS_FP64_ONCE)
 
 
 @triton.jit
@@ -64,17 +67,28 @@ def widen(value):
 
 
 @triton.jit
+def _single_for_narrowing(value):
+    """The fp32 through which torch casts to fp16 and bf16. Rounded to odd, it spoils no second rounding."""
+    single = widen(value).to(tl.float32)
+    if value.dtype.is_fp64() and _ROUNDS_FP64_ONCE:
+        back = single.to(tl.float64)
+        truncated = single.to(tl.int32, bitcast=True) - (tl.abs(back) > tl.abs(value)).to(tl.int32)
+        single = (truncated | (back != value).to(tl.int32)).to(tl.float32, bitcast=True)
+    return single
+
+
+@triton.jit
 def cast(value, DTYPE: tl.constexpr):
-    """torch's cast: anything on its way to fp16 or bf16 is rounded to fp32 first."""
+    """torch's cast."""
     if value.dtype == DTYPE:
         return value
     elif DTYPE.is_bf16() and INTERPRETED:  # the interpreter's own conversion truncates
-        single = widen(value).to(tl.float32)
+        single = _single_for_narrowing(value)
         bits = single.to(tl.uint32, bitcast=True)
         rounded = tl.where(single != single, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         return rounded.to(tl.uint16).to(DTYPE, bitcast=True)
     elif DTYPE.is_bf16() or DTYPE.is_fp16():
-        return widen(value).to(tl.float32).to(DTYPE)
+        return _single_for_narrowing(value).to(DTYPE)
     else:
         return widen(value).to(DTYPE)
 

@@ -5,12 +5,13 @@ import torch
 from .._shared import scalars
 from .._shared.operands import WIDE_UNSIGNED, Operand
 from .._shared.scalars import Number
+from .._shared.torch_version import BOOL_SUBTRACTION_ERROR, NEGATES_ALPHA_AS_FLOAT
 
 
 def promote(input: Operand, other: Operand) -> torch.dtype:
     for operand in (input, other):
         if operand.dtype is torch.bool if isinstance(operand, torch.Tensor) else isinstance(operand, bool):
-            raise RuntimeError("Subtraction with a bool operand is not supported; use `^` or `~` on masks")
+            raise BOOL_SUBTRACTION_ERROR("Subtraction with a bool operand is not supported; use `^` or `~` on masks")
     return torch.result_type(input, other)
 
 
@@ -29,7 +30,10 @@ def negated_alpha(alpha: Number, dtype: torch.dtype) -> Number:
         raise NotImplementedError(f"sub is not implemented for {dtype}")
     if alpha == 1:
         return -1.0 if dtype.is_floating_point else -1
-    factor = scalars.wrap(-alpha, 64) if isinstance(alpha, int) else -alpha
+    if isinstance(alpha, int) and not (dtype.is_floating_point and NEGATES_ALPHA_AS_FLOAT):
+        factor: Number = scalars.wrap(-alpha, 64)
+    else:
+        factor = -(alpha or float(alpha))  # an integer zero has no sign to change
     if not scalars.fits(factor, dtype):
         raise RuntimeError(f"alpha={alpha} cannot be converted to {dtype} without overflow")
     return scalars.cast(factor, dtype)

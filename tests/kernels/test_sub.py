@@ -92,6 +92,26 @@ def test_the_last_of_more_than_2_to_the_31_elements_counts(sub_, backend, device
     assert (x[-1].item(), x[:-1].min().item(), x[:-1].max().item()) == (7, 254, 254)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_float64_near_a_tie_is_narrowed_as_this_torch_does(sub, device, dtype):
+    """Rounding by way of fp32 makes these ties, and torch stopped doing so in 2.16."""
+    steps = torch.arange(-(2**15), 2**15, 37, device=device).short()
+    ties = (steps.view(dtype).double() + (steps + 1).view(dtype).double()) / 2
+    near = torch.cat([ties * (1 - 2**-40), ties, ties * (1 + 2**-40), ties * 1e300, ties * 1e-300])
+    assert_identical(sub(near, 0, out=torch.empty_like(near, dtype=dtype)), (near - 0).to(dtype))
+    x = torch.tensor([0, 1], dtype=dtype, device=device)
+    for value in (257.000000001, 258.999999999, 2049.0000001, -2050.9999999):
+        for other in (value, torch.tensor(value, dtype=torch.float64, device=device)):
+            assert_identical(sub(x, other), torch.sub(x, other))
+        assert_identical(sub(x, x.flip(0), alpha=value), torch.sub(x, x.flip(0), alpha=value))
+
+
+@pytest.mark.parametrize("alpha", [0, 0.0, -0.0, -(2**63), 2**63, 2**63 + 5, 2**64 - 1, 2**60 + 2**36 + 1])
+def test_alpha_is_negated_as_this_torch_does(sub, tensor, alpha):
+    x = tensor([-0.0, 0.0])
+    assert_identical(sub(x, 1, alpha=alpha), torch.sub(x, 1, alpha=alpha))
+
+
 def test_many_dimensions_that_do_not_collapse(sub, device):
     x = noise((2,) * 11, torch.int32, device)
     y = x.permute(*reversed(range(11)))

@@ -95,7 +95,17 @@ struct HalfLanes {
 };
 #endif
 
-// As in torch, anything on its way to fp16 or bf16 is rounded to fp32 first.
+// As in torch, anything on its way to fp16 or bf16 goes through fp32. Rounded to odd, that step does no harm.
+template <typename To, typename From>
+inline To cast(From value) {
+  auto wide = static_cast<Wide<To>>(widen(value));
+  if constexpr (KBENCH_ROUNDS_FP64_ONCE && std::is_same_v<From, double> && is_narrow_float<To>) {
+    const uint32_t truncated = std::bit_cast<uint32_t>(wide) - (__builtin_fabs(wide) > __builtin_fabs(value));
+    wide = std::bit_cast<float>(truncated | (wide != value));
+  }
+  return narrow<To>(wide);
+}
+
 template <typename From, typename To>
 void convert(const void* source, void* target, int64_t count) {
   auto* from = static_cast<const From*>(source);
@@ -115,7 +125,7 @@ void convert(const void* source, void* target, int64_t count) {
   }
 #endif
 #pragma omp simd
-  for (int64_t i = done; i < count; ++i) to[i] = narrow<To>(static_cast<Wide<To>>(widen(from[i])));
+  for (int64_t i = done; i < count; ++i) to[i] = cast<To>(from[i]);
 }
 
 // Calls `visit(T{})` with the unsigned integer that is `bytes` wide.
