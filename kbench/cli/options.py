@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-Ops = Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="Operators; all by default.")]
+Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators; all by default.")]
 Dtype = Annotated[list[str] | None, typer.Option("--dtype", metavar="D", help="Such as bf16, fp32 or int8.")]
 Shape = Annotated[
     list[str] | None,

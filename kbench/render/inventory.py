@@ -30,7 +30,7 @@ class BackendEntry(NamedTuple):
 
 
 def print_operators(console: Console, operators: Sequence[OperatorEntry]) -> None:
-    table = make_table(["operator", "backends"], [f"{suite} cases" for suite in operators[0].suite_sizes])
+    table = make_table(["operator", "backends"], [f"{suite}\ncases" for suite in operators[0].suite_sizes])
     for each in operators:
         table.add_row(each.name, ", ".join(each.backends), *(f"{size:,}" for size in each.suite_sizes.values()))
     console.print(table, "", sep="\n")

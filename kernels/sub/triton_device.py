@@ -8,14 +8,14 @@ import triton
 import triton.language as tl
 
 from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
+from . import access
 
-# How a kernel reaches an operand. ACCESS holds one of these each for out, a and b.
-NUMBER = tl.constexpr(0)  # passed by value
-SINGLE = tl.constexpr(1)  # one element in memory
-DENSE = tl.constexpr(2)  # contiguous over the whole loop
-ALONG = tl.constexpr(3)  # contiguous in the inner loop
-ACROSS = tl.constexpr(4)  # contiguous in the second loop
-STRIDED = tl.constexpr(5)  # anything else; with VECTOR > 1, constant in the inner loop
+# ACCESS holds one kind of access each for out, a and b.
+NUMBER = tl.constexpr(access.NUMBER)
+SINGLE = tl.constexpr(access.SINGLE)
+DENSE = tl.constexpr(access.DENSE)
+ALONG = tl.constexpr(access.ALONG)
+ACROSS = tl.constexpr(access.ACROSS)
 
 
 @triton.jit

@@ -15,18 +15,7 @@ from .._shared.scalars import Number
 from .._shared.strides import Dims
 from .._shared.triton_host import VECTOR_BYTES, hide, hide_divisor, hide_number, triton_dtype
 from . import triton_device as kernels
-
-NUMBER, SINGLE, DENSE, ALONG, ACROSS, STRIDED = (
-    kind.value
-    for kind in (
-        kernels.NUMBER,
-        kernels.SINGLE,
-        kernels.DENSE,
-        kernels.ALONG,
-        kernels.ACROSS,
-        kernels.STRIDED,
-    )
-)
+from .access import ACROSS, ALONG, DENSE, NUMBER, SINGLE, STRIDED
 
 # Shapes of a program, chosen on an H200.
 ONE_PROGRAM_UP_TO = 8192  # the block of every flat launch, so that no length needs a kernel of its own
@@ -55,12 +44,12 @@ def add_scaled(
     """`out = a + factor * b` in `dtype`."""
     for offsets, piece in triton_host.pieces(loop):
         arguments: list[Any] = []
-        memories: list[tuple[int, bool] | None] = []
+        memories: list[_Memory | None] = []
         for operand, offset in zip((out, a, b), offsets, strict=True):
             if isinstance(operand, torch.Tensor):
                 start = triton_host.advance(operand, offset)
                 arguments.append(start)
-                memories.append((start.itemsize, start.data_ptr() % VECTOR_BYTES == 0))
+                memories.append(_Memory(start.itemsize, start.data_ptr() % VECTOR_BYTES == 0))
             else:
                 arguments.append(hide_number(operand, dtype))
                 memories.append(None)
@@ -69,8 +58,7 @@ def add_scaled(
 
 
 @lru_cache(maxsize=4096)
-def _configure(loop: Loop, described: tuple[tuple[int, bool] | None, ...], dtype: torch.dtype) -> _Launch:
-    memories = [_Memory(*memory) if memory else None for memory in described]
+def _configure(loop: Loop, memories: tuple[_Memory | None, ...], dtype: torch.dtype) -> _Launch:
     access = tuple(
         _access(loop, strides) if memory else NUMBER for memory, strides in zip(memories, loop.strides, strict=True)
     )
@@ -104,12 +92,12 @@ def _configure(loop: Loop, described: tuple[tuple[int, bool] | None, ...], dtype
 
 def _access(loop: Loop, strides: Dims) -> int:
     if not any(strides):
-        return int(SINGLE)
+        return SINGLE
     if loop.path is Path.TILED:
-        return int(ALONG if strides[0] == 1 else ACROSS if strides[1] == 1 else STRIDED)
+        return ALONG if strides[0] == 1 else ACROSS if strides[1] == 1 else STRIDED
     if all(stride == math.prod(loop.sizes[:dim]) for dim, stride in enumerate(strides)):
-        return int(DENSE)
-    return int(ALONG if strides[0] == 1 else STRIDED)
+        return DENSE
+    return ALONG if strides[0] == 1 else STRIDED
 
 
 def _vectorises(loop: Loop, access: Sequence[int], memories: Sequence[_Memory | None], vector: int) -> bool:
