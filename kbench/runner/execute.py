@@ -14,7 +14,7 @@ from ..text import one_line
 from ..timing import cpu
 from ..timing.ceiling import bytes_moved, ceiling_gbps
 from ..timing.rounds import CaptureFailed, Paired
-from .messages import Outcome, Setup, Timing
+from .messages import MEASURING_CEILING, Outcome, Setup, Timing
 
 DETAIL_LIMIT = 600
 
@@ -63,7 +63,7 @@ class Execution:
         else:
             times, timer, host = cpu.time_calls(*calls), cpu.TIMER, self._cpu_overhead(case)
         del calls
-        self._enter("measuring the machine's ceiling")
+        self._enter(MEASURING_CEILING)
         return Outcome("pass", "", max_error, Timing(timer, times, host, moved, ceiling_gbps(self._device, moved)))
 
     def _cpu_overhead(self, case: Case) -> Paired:

@@ -34,6 +34,10 @@ class Job:
     may_capture: bool = True
 
 
+# A case's last stage. It is done once for each worker, and is no part of the case's time limit.
+MEASURING_CEILING = "measuring the machine's ceiling"
+
+
 @dataclass(frozen=True)
 class Stage:
     """What the worker is about to do, in case it is the last thing that it says."""

@@ -14,7 +14,7 @@ from typing import Any
 from .. import machine
 from ..backends import BACKENDS
 from ..text import one_line
-from .messages import Job, Outcome, Ready, Setup, Stage
+from .messages import MEASURING_CEILING, Job, Outcome, Ready, Setup, Stage
 
 _START_TIMEOUT_S = 900  # imports and builds
 _EXIT_TIMEOUT_S = 5
@@ -64,6 +64,8 @@ class _Process:
                     self._idle = True
                     return message
                 doing = message.doing
+                if doing == MEASURING_CEILING:
+                    deadline += _START_TIMEOUT_S
             elif self._process.poll() is not None:  # a child of its own holds the connection open
                 raise _Lost(self._cause_of_death(doing))
         raise _Lost(f"timed out after {timeout_s:g} s while {doing}")
