@@ -74,6 +74,15 @@ def test_a_full_disk_is_named_and_leaves_whole_rows(tmp_path):
     assert set(read_results(tmp_path / "a.csv").commit) == {ROW.commit}
 
 
+def test_a_file_of_format_1_opens_whole():
+    """released/ holds rows that a release wrote. Never edit them."""
+    rows = read_results(Path(__file__).with_name("released") / "format-1.csv")
+    assert list(rows.backend) == ["triton", "triton", "interpret", "cpu"]
+    timed = rows.iloc[1]
+    assert (timed.case, timed.time_us, timed.hardware) == ("transposed/8192x8192/bf16", 102.496, "NVIDIA H200")
+    assert sorted(timed.rounds_us)[3] == timed.time_us
+
+
 def test_a_newer_format_is_named(tmp_path):
     with pytest.raises(UsageError, match="has format 99"):
         read_results(write(tmp_path / "a.csv", replace(ROW, format=99)).path)
