@@ -43,7 +43,7 @@ def facts() -> dict[str, str]:
     gpus = {
         f"cuda:{index}": f"{(gpu := torch.cuda.get_device_properties(index)).name}, "
         f"{gpu.total_memory / 2**30:.0f} GiB, compute capability {gpu.major}.{gpu.minor}"
-        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        for index in range(machine.gpu_count())
     }
     return {
         "kbench": __version__,
@@ -60,11 +60,11 @@ def facts() -> dict[str, str]:
 
 
 def _matching(selection: Selection) -> list[CaseEntry]:
-    tables, device_type = catalog.tables(), _device_type(selection)
+    device_type = _device_type(selection)
     return [
-        CaseEntry(name, case.id, "+".join(case.layouts), case.sweep.suites[device_type])
-        for name in selection.ops or tables
-        for case in selection.pick(catalog.load(tables[name]).cases(selection.shapes).values(), device_type)
+        CaseEntry(table.stem, case.id, case.layout, case.sweep.suites[device_type])
+        for table in selection.tables()
+        for case in selection.pick(catalog.load(table).cases(selection.shapes).values(), device_type)
     ]
 
 

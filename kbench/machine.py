@@ -22,6 +22,10 @@ def hardware(device: torch.device) -> str:
     return platform.processor() or platform.machine()
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def version(package: str) -> str:
     if package == "torch":
         return str(torch.__version__)  # its metadata leaves out the build, such as +cu130

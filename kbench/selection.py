@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from . import catalog, dtypes
@@ -27,6 +28,10 @@ class Selection:
     backends: tuple[str, ...] = ()
     suite: str | None = None
     device: str | None = None
+
+    def tables(self) -> list[Path]:
+        known = catalog.tables()
+        return [known[name] for name in self.ops or known]
 
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
         """A case named by its whole id or its shape is taken from any suite, unless one was asked for."""

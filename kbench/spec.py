@@ -86,6 +86,10 @@ class Case:
         return tuple(dict.fromkeys(names)) or ("contiguous",)
 
     @property
+    def layout(self) -> str:
+        return "+".join(self.layouts)
+
+    @property
     def elements(self) -> int:
         return max(map(math.prod, [self.shape, *(tensor.shape for tensor in self.call.tensors)]))
 

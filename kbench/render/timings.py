@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..layouts import parse_shape
-from ..results.schema import Row
+from ..results.schema import PLAIN_TIMER, Row
 from ..text import count
 from .console import make_table
 
@@ -17,7 +17,6 @@ _LARGE = 10**6  # bytes or elements; below this, a time is mostly the fixed cost
 _FOLD_BEYOND_ROWS = 30
 _WIDE_COLUMNS = 100
 _NOTABLE = 1.05
-_PLAIN_TIMER = "do_bench"
 
 
 def is_large(row: Row) -> bool:
@@ -52,7 +51,7 @@ def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None
 
     if small:
         console.print("Cases under 1 MB share the last line; --all-rows shows each.", style="dim")
-    if any(row.timer == _PLAIN_TIMER for row in rows):
+    if any(row.timer == PLAIN_TIMER for row in rows):
         console.print("* Not capturable in a graph, so both times may include launch cost.", style="dim")
     console.print()
 
@@ -60,7 +59,7 @@ def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None
 def _cells(row: Row) -> list[str | Text]:
     assert row.time_us and row.speedup
     return [
-        row.case + ("*" if row.timer == _PLAIN_TIMER else ""),
+        row.case + ("*" if row.timer == PLAIN_TIMER else ""),
         _figure(row.time_us),
         _figure(row.ref_us),
         _speedup(row.speedup),

@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 FORMAT = 1
+DETAIL_LIMIT = 600  # characters
+PLAIN_TIMER = "do_bench"  # the one timer whose times may include launch cost
 
 Status = Literal["pass", "fail", "error", "skip"]
 Rounds = tuple[float, ...]

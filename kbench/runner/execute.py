@@ -9,14 +9,13 @@ import torch
 from ..backends import BACKENDS, REFERENCE
 from ..check.memory import TooLarge, is_out_of_memory
 from ..check.verdict import Checked, Wrong, check
+from ..results.schema import DETAIL_LIMIT
 from ..spec import Case, Op
 from ..text import one_line
 from ..timing import cpu
 from ..timing.ceiling import bytes_moved, ceiling_gbps
 from ..timing.rounds import CaptureFailed, Paired
 from .messages import MEASURING_CEILING, Outcome, Setup, Timing
-
-DETAIL_LIMIT = 600
 
 
 class Execution:

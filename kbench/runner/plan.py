@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from .. import catalog
+from .. import catalog, machine
 from ..backends import BACKENDS, Backend
 from ..errors import UsageError
 from ..selection import Selection
@@ -58,17 +58,12 @@ def no_match(in_full_suite: int) -> UsageError:
 
 
 def choose_device(asked: str | None) -> str:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = machine.gpu_count()
     if asked is None:
         return "cuda:0" if gpus else "cpu"
     if asked != "cpu" and int(asked.partition(":")[2]) >= gpus:
         raise UsageError(f"there is no device {asked}: torch finds {count(gpus, 'GPU') if gpus else 'no GPU'}")
     return asked
-
-
-def _tables(selection: Selection) -> list[Path]:
-    tables = catalog.tables()
-    return [tables[name] for name in selection.ops or tables]
 
 
 def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], list[str]]:
@@ -79,7 +74,7 @@ def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], li
     else:
         # With no GPU, the GPU backends stay in only to be reported as missing.
         kinds = {device_type} if selection.device else {device_type, "cuda"}
-        ops = [catalog.load(table) for table in _tables(selection)]
+        ops = [catalog.load(table) for table in selection.tables()]
         defaults = [each for each in BACKENDS.values() if each.default and any(map(each.serves, ops))]
         candidates = [each for each in defaults if each.device_type in kinds]
 
@@ -97,7 +92,7 @@ def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], li
 
 def _make_batches(selection: Selection, placed: Sequence[tuple[Backend, str]]) -> tuple[list[Batch], list[str]]:
     batches, notes = [], []
-    for table in _tables(selection):
+    for table in selection.tables():
         op = catalog.load(table)
         cases = op.cases(selection.shapes).values()
         for backend, device in placed:

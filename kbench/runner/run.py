@@ -26,6 +26,7 @@ def run_plan(plan: Plan, settings: Settings, announce: Callable[[str], None]) ->
     """Closing the generator stops every worker. `announce` hears what is being waited for."""
     started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     torch_version, triton_version = machine.version("torch"), machine.version("triton")
+    selection = plan.selection.to_json()
     with ExitStack() as stack:
         workers = {setup.backend: stack.enter_context(closing(Worker(setup))) for setup in _setups(plan, settings)}
         # Untimed backends go first, while the others build. Nothing is timed until every build is over.
@@ -43,12 +44,12 @@ def run_plan(plan: Plan, settings: Settings, announce: Callable[[str], None]) ->
                     backend=batch.backend.name,
                     dtype=case.dtype,
                     shape=format_shape(case.shape),
-                    layout="+".join(case.layouts),
+                    layout=case.layout,
                     status=outcome.status,
                     max_error=outcome.max_error,
                     detail=outcome.detail,
                     seed=settings.seed,
-                    selection=plan.selection.to_json(),
+                    selection=selection,
                     planned=plan.size,
                     device=batch.device,
                     hardware=worker.ready.hardware,

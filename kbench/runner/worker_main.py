@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .. import catalog
 from ..backends import REFERENCE
+from ..results.schema import DETAIL_LIMIT
 from ..text import one_line
 from .messages import Job, Ready, Setup, Stage
 
@@ -59,5 +60,5 @@ def _prepare(table: Path, backend: str) -> str | None:
             prepare(backend)
     except Exception as error:
         compiler_errors = [line for line in str(error).splitlines() if "error:" in line]
-        return one_line(f"the {backend} backend did not build: {' '.join(compiler_errors) or error}", 600)
+        return one_line(f"the {backend} backend did not build: {' '.join(compiler_errors) or error}", DETAIL_LIMIT)
     return None

@@ -6,10 +6,10 @@ from functools import cache
 import torch
 from triton.testing import do_bench
 
+from ..results.schema import PLAIN_TIMER
 from .rounds import ROUND_MS, WARMUP_MS, CaptureFailed, Paired, Thunk, alternate, wall_clock_us, without_gc
 
 GRAPH_TIMER = "graph"
-PLAIN_TIMER = "do_bench"
 _HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
 
 

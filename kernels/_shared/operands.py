@@ -22,10 +22,8 @@ def as_operand(value: object, name: str) -> Operand:
 
 def as_tensor(value: object, name: str) -> torch.Tensor:
     """A tensor whose memory holds its values."""
-    if not isinstance(value, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
-    require_plain(value, name)
-    return value.clone() if value.is_neg() or value._is_zerotensor() else value
+    tensor = require_plain(value, name)
+    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
 
 
 def as_scalar(value: object, name: str) -> Number:
@@ -41,8 +39,10 @@ def require_device(device: torch.device, **tensors: torch.Tensor | None) -> None
             raise RuntimeError(f"Expected all tensors to be on {device}, but {name} is on {tensor.device}")
 
 
-def require_plain(tensor: torch.Tensor, name: str) -> None:
-    """Refuse a tensor that a kernel could not treat as a pointer and strides."""
+def require_plain(tensor: object, name: str) -> torch.Tensor:
+    """Refuse whatever a kernel could not treat as a pointer and strides."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in _REAL:
         raise NotImplementedError(f"{name} has dtype {tensor.dtype}, which kbench kernels do not support")
     if tensor.layout is not torch.strided or tensor.is_nested:
@@ -59,3 +59,4 @@ def require_plain(tensor: torch.Tensor, name: str) -> None:
     elements = reach(tensor.shape, tensor.stride())
     if elements and (tensor.storage_offset() + elements) * tensor.itemsize > tensor.untyped_storage().nbytes():
         raise RuntimeError(f"{name} reaches past the end of its storage, which was freed or shrunk")
+    return tensor

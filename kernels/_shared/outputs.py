@@ -12,10 +12,8 @@ from .operands import require_plain
 from .strides import Dims, is_dense, reach
 
 
-def require_writable(out: object, name: str) -> None:
-    if not isinstance(out, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(out).__name__}")
-    require_plain(out, name)
+def require_writable(value: object, name: str) -> None:
+    out = require_plain(value, name)
     if out._is_zerotensor():
         raise RuntimeError(f"{name} is a ZeroTensor, which cannot be written")
     if out.is_inference() and not torch.is_inference_mode_enabled():
