@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -9,9 +10,9 @@ from . import cases
 from .spec import Op
 
 
-def tables() -> dict[str, Path]:
+def tables(folders: Iterable[str | Path] = cases.__path__) -> dict[str, Path]:
     """Each operator's name and the file that declares it as `OP`."""
-    files = (path for folder in cases.__path__ for path in Path(folder).glob("[!_.]*.py"))
+    files = (path for folder in folders for path in Path(folder).glob("[!_.]*.py"))
     return dict(sorted((path.stem, path) for path in files))
 
 

@@ -3,7 +3,6 @@
 import math
 import os
 import platform
-import subprocess
 from importlib import metadata
 from pathlib import Path
 
@@ -50,24 +49,6 @@ def free_memory(device: torch.device) -> int:
     free = int(psutil.virtual_memory().available)
     limit = _read(_CGROUP / "memory.max") or _read(_CGROUP / "memory/memory.limit_in_bytes")
     return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
-
-
-def commit(source: Path) -> str:
-    """The commit of the checkout that tracks `source`. KBENCH_COMMIT stands in where there is none."""
-    if stated := os.environ.get("KBENCH_COMMIT"):
-        return stated
-    source = source.resolve()
-
-    def git(*arguments: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(source.parent), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
-
-    try:
-        git("ls-files", "--error-unmatch", source.name)
-        changed = git("status", "--porcelain", "--untracked-files=no", "--", ":/", ":(top,exclude)*.csv")
-        return git("rev-parse", "HEAD").strip() + ("-dirty" if changed else "")
-    except (OSError, subprocess.CalledProcessError):
-        return ""
 
 
 def _read(path: Path) -> str:

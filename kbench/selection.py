@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -34,26 +34,47 @@ class Selection:
         return [known[name] for name in self.ops or known]
 
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
-        """A case named by its whole id or its shape is taken from any suite, unless one was asked for."""
         by_id = {case.id: case for case in cases}
-        fragments = [keyword.lower() for keyword in self.keywords if keyword not in by_id]
+        return [
+            case
+            for case in by_id.values()
+            if self.admits(case.id, case.dtype, case.shape, case.layouts, by_id)
+            and case.in_suite(self.suite_for(case.id), device_type)
+        ]
 
-        def wanted(case: Case) -> bool:
-            named = case.id in self.keywords
-            suite = self.suite or ("full" if named or self.shapes else "default")
-            return (
-                (named or not self.keywords or any(fragment in case.id.lower() for fragment in fragments))
-                and (not self.dtypes or case.dtype in self.dtypes)
-                and (not self.shapes or case.shape in self.shapes)
-                and (not self.layouts or any(layout in self.layouts for layout in case.layouts))
-                and case.in_suite(suite, device_type)
-            )
+    def admits(
+        self, case_id: str, dtype: str, shape: Shape | None, layouts: Iterable[str], ids: Container[str]
+    ) -> bool:
+        """Whether a case passes the filters. A keyword among its operator's `ids` selects that case alone."""
+        fragments = (keyword.lower() for keyword in self.keywords if keyword not in ids)
+        return (
+            (not self.keywords or case_id in self.keywords or any(each in case_id.lower() for each in fragments))
+            and (not self.dtypes or dtype in self.dtypes)
+            and (not self.shapes or shape in self.shapes)
+            and (not self.layouts or any(layout in self.layouts for layout in layouts))
+        )
 
-        return list(filter(wanted, by_id.values()))
+    def suite_for(self, case_id: str) -> str:
+        """A case named by its whole id or its shape is taken from any suite, unless one was asked for."""
+        return self.suite or ("full" if case_id in self.keywords or self.shapes else "default")
 
     def to_json(self) -> str:
         fields = {**asdict(self), "shapes": list(map(format_shape, self.shapes))}
         return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Selection | None":
+        """None if it has a filter from a later kbench. Raises ValueError or UsageError on anything but a selection."""
+        given = json.loads(text)
+        if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
+            raise ValueError(text)
+        if not given.keys() <= asdict(cls()).keys():
+            return None
+        suite, device = given.pop("suite", None), given.pop("device", None)
+        if not all(isinstance(each, list) and all(isinstance(word, str) for word in each) for each in given.values()):
+            raise ValueError(text)
+        shapes = tuple(map(parse_shape, given.pop("shapes", ())))
+        return cls(**{name: tuple(words) for name, words in given.items()}, shapes=shapes, suite=suite, device=device)
 
 
 def parse_selection(
@@ -66,9 +87,10 @@ def parse_selection(
     backend: Sequence[str] | None = None,
     suite: str | None = None,
     device: str | None = None,
+    known_ops: Iterable[str] | None = None,
 ) -> Selection:
     return Selection(
-        ops=_parse_each("the operator", ops, _one_of("operator", catalog.tables())),
+        ops=_parse_each("the operator", ops, _one_of("operator", known_ops or catalog.tables())),
         dtypes=_parse_each("--dtype", dtype, dtypes.parse),
         shapes=_parse_each("--shape", shape, parse_shape),
         layouts=_parse_each("--layout", layout, parse_layout),

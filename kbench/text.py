@@ -3,6 +3,8 @@
 
 def one_line(text: str, limit: int | None = None) -> str:
     """Line breaks become spaces, and control characters are spelt out so that no terminal obeys them."""
+    if text.isprintable() and (limit is None or len(text) <= limit):
+        return text.strip()
     joined = " ".join(line.strip() for line in text.splitlines() if line.strip())
     if limit is not None and len(joined) > limit:
         joined = joined[: limit - 3] + "..."

@@ -9,8 +9,11 @@ import typer
 from .. import __version__
 from ..errors import UsageError
 from ..text import one_line
+from .compare import compare
 from .env import env
+from .gate import gate
 from .listing import list_
+from .report import report
 from .run import run
 
 app = typer.Typer(
@@ -20,6 +23,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run)
+app.command("compare")(compare)
+app.command("gate")(gate)
+app.command("report")(report)
 app.command("list")(list_)
 app.command("env")(env)
 

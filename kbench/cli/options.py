@@ -1,8 +1,13 @@
-"""The filters that `run` and `list` share."""
+"""The options that several commands share."""
 
+import math
 from typing import Annotated
 
 import typer
+
+from ..errors import UsageError
+
+DEFAULT_TIMEOUT_S = 120.0
 
 Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators; all by default.")]
 Dtype = Annotated[list[str] | None, typer.Option("--dtype", metavar="D", help="Such as bf16, fp32 or int8.")]
@@ -24,3 +29,25 @@ Device = Annotated[
     str | None,
     typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; the first GPU if there is one."),
 ]
+Backend = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--backend", metavar="B", help="triton, cuda, cpu, interpret or torch; ours for the device by default."
+    ),
+]
+Timeout = Annotated[float, typer.Option("--timeout", metavar="S", help="Seconds after which a case counts as hung.")]
+
+Threshold = Annotated[str, typer.Option("--threshold", metavar="N%", help="The least change that counts.")]
+Format = Annotated[str, typer.Option("--format", metavar="NAME", help="table, markdown, json or junit.")]
+AllRows = Annotated[bool, typer.Option("--all-rows", help="Show every case.")]
+AllowHardware = Annotated[
+    bool, typer.Option("--allow-different-hardware", help="Compare runs from different devices or thread counts.")
+]
+AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Do not fail on cases that are gone or skipped.")]
+
+
+def check_settings(seed: int, timeout_s: float) -> None:
+    if not 0 < timeout_s < math.inf:
+        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout_s:g}")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"--seed takes a number from 0 to {2**32 - 1}")

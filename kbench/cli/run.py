@@ -1,15 +1,14 @@
 """`kbench run`."""
 
-import math
-import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import UsageError
 from . import options
+from .process import sigterm_interrupts
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -19,18 +18,13 @@ if TYPE_CHECKING:
     from ..runner.plan import Plan
     from ..runner.run import Settings
 
-DEFAULT_TIMEOUT_S = 120.0
-
 
 def run(
     ops: options.Ops = None,
     dtype: options.Dtype = None,
     shape: options.Shape = None,
     layout: options.Layout = None,
-    backend: Annotated[
-        list[str] | None,
-        typer.Option(metavar="B", help="triton, cuda, cpu, interpret or torch; ours for the device by default."),
-    ] = None,
+    backend: options.Backend = None,
     keyword: options.Keyword = None,
     suite: options.Suite = None,
     device: options.Device = None,
@@ -40,9 +34,7 @@ def run(
         str | None,
         typer.Option(metavar="FILE", help="The result file; a new one in results/runs by default."),
     ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="S", help="Seconds after which a case counts as hung.")
-    ] = DEFAULT_TIMEOUT_S,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
 ) -> None:
     """Check kernels against torch, then time them.
@@ -63,10 +55,7 @@ def run(
         suite=suite,
         device=device,
     )
-    if not 0 < timeout < math.inf:
-        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout:g}")
-    if not 0 <= seed < 2**32:
-        raise UsageError(f"--seed takes a number from 0 to {2**32 - 1}")
+    options.check_settings(seed, timeout)
     destination = None if out is None else check_destination(out)
 
     # Only now, with the arguments known to be good, is torch imported.
@@ -85,7 +74,7 @@ def run(
         rows = _collect(plan, Settings(seed, not no_time, timeout), writer, stderr)
 
     print_timings(stdout, rows, all_rows)
-    chosen_timeout = None if timeout == DEFAULT_TIMEOUT_S else timeout
+    chosen_timeout = None if timeout == options.DEFAULT_TIMEOUT_S else timeout
     print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows)
     print_summary(stdout, rows)
     interrupted = len(rows) < plan.size
@@ -106,17 +95,13 @@ def _collect(plan: "Plan", settings: "Settings", writer: "ResultWriter", console
     from ..runner.run import run_plan
 
     rows: list[Row] = []
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with (
-            progress_bar(console, plan.size) as show,
-            closing(run_plan(plan, settings, lambda doing: show(len(rows), doing))) as results,
-        ):
-            for row in results:
-                writer.write(row)
-                rows.append(row)
-    except KeyboardInterrupt:
-        pass
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    with (
+        suppress(KeyboardInterrupt),
+        sigterm_interrupts(),
+        progress_bar(console, plan.size) as show,
+        closing(run_plan(plan, settings, lambda doing: show(len(rows), doing))) as results,
+    ):
+        for row in results:
+            writer.write(row)
+            rows.append(row)
     return rows

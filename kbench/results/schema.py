@@ -1,17 +1,26 @@
 """One row of a result file. Released files must stay readable: add columns, never redefine one."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal
+
+from ..text import count
 
 FORMAT = 1
 DETAIL_LIMIT = 600  # characters
+GRAPH_TIMER = "graph"
 PLAIN_TIMER = "do_bench"  # the one timer whose times may include launch cost
 
+# Limits on a file that is read.
+MAX_BYTES = 128 * 2**20  # after any decompression
+MAX_ROWS = 250_000
+MAX_ROUNDS = 100
+
+Key = tuple[str, str, str]
 Status = Literal["pass", "fail", "error", "skip"]
 Rounds = tuple[float, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Row:
     format: int = FORMAT
     op: str
@@ -49,11 +58,44 @@ class Row:
     kbench: str = ""
     commit: str = ""
     started: str = ""
+    suite: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.op, self.case, self.backend
+
+    @property
+    def machine(self) -> str:
+        return ", ".join(filter(None, [self.hardware, self.threads and count(self.threads, "thread")]))
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status in ("fail", "error")
+
+
+def with_rates(row: Row) -> Row:
+    """Fills in the figures that follow from a row's times."""
+    assert row.time_us
+    gbps = None if row.bytes is None else row.bytes / row.time_us / 1e3
+    return replace(
+        row,
+        speedup=row.ref_us / row.time_us if row.ref_us else None,
+        gbps=gbps,
+        ceiling_share=gbps / row.ceiling_gbps if gbps is not None and row.ceiling_gbps else None,
+    )
 
 
 COLUMNS = tuple(column.name for column in fields(Row))
 TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
 ROUND_COLUMNS = tuple(column.name for column in fields(Row) if column.type == Rounds)
+INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
+KEY_COLUMNS = ("op", "case", "backend")
+ROUNDS_OF = {
+    "time_us": "rounds_us",
+    "ref_us": "ref_rounds_us",
+    "host_us": "host_rounds_us",
+    "ref_host_us": "ref_host_rounds_us",
+}
 
 # A spreadsheet runs a cell that starts like a formula, so such text is written behind an apostrophe.
 TEXT_MARK = "'"

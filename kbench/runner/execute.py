@@ -14,13 +14,13 @@ from ..spec import Case, Op
 from ..text import one_line
 from ..timing import cpu
 from ..timing.ceiling import bytes_moved, ceiling_gbps
-from ..timing.rounds import CaptureFailed, Paired
-from .messages import MEASURING_CEILING, Outcome, Setup, Timing
+from ..timing.rounds import CaptureFailed, Paired, Thunk
+from .messages import MEASURING_CEILING, OUT_OF_MEMORY, Outcome, Setup, Timing
 
 
 class Execution:
-    def __init__(self, op: Op, setup: Setup, announce: Callable[[str], None]) -> None:
-        self._op, self._setup, self._announce = op, setup, announce
+    def __init__(self, op: Op, setup: Setup, announce: Callable[[str], None], pace: Thunk) -> None:
+        self._op, self._setup, self._announce, self._pace = op, setup, announce, pace
         self._backend = BACKENDS[setup.backend]
         self._kernel = self._backend.kernel(op)
         self._device = torch.device(setup.device)
@@ -37,7 +37,7 @@ class Execution:
             return Outcome("error", "capture failed", spoilt=True, capture_failed=True)
         except Exception as error:
             out_of_memory = is_out_of_memory(error)
-            what = "out of memory" if out_of_memory else type(error).__name__
+            what = OUT_OF_MEMORY if out_of_memory else type(error).__name__
             detail = one_line(f"{what} while {self._stage}: {error}", DETAIL_LIMIT)
             return Outcome("error", detail, spoilt=out_of_memory or not self._device_answers())
 
@@ -58,9 +58,9 @@ class Execution:
         if self._device.type == "cuda":
             from ..timing import gpu
 
-            (times, timer), host = gpu.time_calls(*calls, may_capture), gpu.time_host(*calls)
+            (times, timer), host = gpu.time_calls(*calls, may_capture, self._pace), gpu.time_host(*calls, self._pace)
         else:
-            times, timer, host = cpu.time_calls(*calls), cpu.TIMER, self._cpu_overhead(case)
+            times, timer, host = cpu.time_calls(*calls, self._pace), cpu.TIMER, self._cpu_overhead(case)
         del calls
         self._enter(MEASURING_CEILING)
         return Outcome("pass", "", max_error, Timing(timer, times, host, moved, ceiling_gbps(self._device, moved)))
@@ -75,7 +75,7 @@ class Execution:
             checked = self._check(miniature, lambda stage: None)
         except Exception:  # a sweep need not hold at a shape that it never listed
             return Paired()
-        return cpu.time_host(*self._calls(checked))
+        return cpu.time_host(*self._calls(checked), self._pace)
 
     def _check(self, case: Case, announce: Callable[[str], None]) -> Checked:
         return check(self._op, case, self._kernel, self._device, self._setup.seed, announce)

@@ -18,6 +18,7 @@ class Setup:
     extra_shapes: tuple[Shape, ...] = ()
     seed: int = 0
     timed: bool = True
+    tree: Path | None = None  # holds the kernels/ and cases/ to use instead of the installed ones
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Job:
     table: Path
     case: str
     may_capture: bool = True
+    paced: bool = False
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A paced worker sends this around each round, and goes on when it is sent back."""
 
 
 # A case's last stage. It is done once for each worker, and is no part of the case's time limit.
@@ -52,6 +59,12 @@ class Timing:
     host: Paired
     bytes: int
     ceiling_gbps: float
+
+
+# How the details of errors begin that a busy machine can cause in a kernel that is right.
+TIMED_OUT = "timed out"
+OUT_OF_MEMORY = "out of memory"
+KILLED = "the worker was killed"
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,30 @@
 """Which case runs on which backend and device."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from .. import catalog, machine
 from ..backends import BACKENDS, Backend
 from ..errors import UsageError
+from ..layouts import format_shape
+from ..results.schema import Key, Row, Status
 from ..selection import Selection
-from ..spec import Case
 from ..text import count
+from .child import Tree
+
+
+class PlannedCase(NamedTuple):
+    """What a row says of its case. Unlike the case itself, it can pass between processes."""
+
+    id: str
+    dtype: str
+    shape: str
+    layout: str
+    suite: str
 
 
 @dataclass(frozen=True)
@@ -21,11 +34,27 @@ class Batch:
     table: Path
     backend: Backend
     device: str
-    cases: Sequence[Case]
+    cases: Sequence[PlannedCase]
 
     @property
     def op(self) -> str:
         return self.table.stem
+
+    def key(self, case: PlannedCase) -> Key:
+        return self.op, case.id, self.backend.name
+
+    def row(self, case: PlannedCase, status: Status) -> Row:
+        return Row(
+            op=self.op,
+            case=case.id,
+            backend=self.backend.name,
+            dtype=case.dtype,
+            shape=case.shape,
+            layout=case.layout,
+            status=status,
+            device=self.device,
+            suite=case.suite,
+        )
 
 
 @dataclass(frozen=True)
@@ -33,10 +62,21 @@ class Plan:
     selection: Selection
     batches: Sequence[Batch]
     notes: Sequence[str]  # what was left out, and why
+    tree: Tree | None = None  # where the tables and kernels are, if not in the installed kbench
 
     @property
     def size(self) -> int:
         return sum(len(batch.cases) for batch in self.batches)
+
+    @property
+    def work(self) -> dict[Key, tuple[Batch, PlannedCase]]:
+        """In running order. Untimed backends go first, while the others build."""
+        batches = sorted(self.batches, key=lambda batch: not batch.backend.interpreted)
+        return {batch.key(case): (batch, case) for batch in batches for case in batch.cases}
+
+    def only(self, keys: Container[Key]) -> "Plan":
+        cut = (replace(each, cases=[case for case in each.cases if each.key(case) in keys]) for each in self.batches)
+        return replace(self, batches=[batch for batch in cut if batch.cases])
 
 
 def make_plan(selection: Selection) -> Plan:
@@ -100,9 +140,13 @@ def _make_batches(selection: Selection, placed: Sequence[tuple[Backend, str]]) -
                 if selection.backends:
                     notes.append(f"{table.stem} has no {backend.name} backend")
                 continue
-            picked = selection.pick(cases, torch.device(device).type)
-            limit = backend.max_elements
-            small = [case for case in picked if limit is None or case.elements <= limit]
+            device_type, limit = torch.device(device).type, backend.max_elements
+            picked = selection.pick(cases, device_type)
+            small = [
+                PlannedCase(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
+                for case in picked
+                if limit is None or case.elements <= limit
+            ]
             if small:
                 batches.append(Batch(table, backend, device, small))
             elif picked:

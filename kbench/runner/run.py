@@ -8,11 +8,14 @@ from datetime import datetime, timezone
 from statistics import median
 
 from .. import __version__, machine
-from ..layouts import format_shape
-from ..results.schema import Row
+from ..commit import commit_of
+from ..results.schema import Key, Row, with_rates
 from .messages import Job, Setup, Timing
 from .plan import Plan
+from .turns import take_turns
 from .worker import Worker
+
+Announce = Callable[[str], None]  # hears what is being waited for
 
 
 @dataclass(frozen=True)
@@ -22,46 +25,65 @@ class Settings:
     timeout_s: float
 
 
-def run_plan(plan: Plan, settings: Settings, announce: Callable[[str], None]) -> Generator[Row, None, None]:
-    """Closing the generator stops every worker. `announce` hears what is being waited for."""
-    started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-    torch_version, triton_version = machine.version("torch"), machine.version("triton")
-    selection = plan.selection.to_json()
-    with ExitStack() as stack:
-        workers = {setup.backend: stack.enter_context(closing(Worker(setup))) for setup in _setups(plan, settings)}
-        # Untimed backends go first, while the others build. Nothing is timed until every build is over.
-        for batch in sorted(plan.batches, key=lambda batch: not batch.backend.interpreted):
-            worker, commit = workers[batch.backend.name], machine.commit(batch.table)
-            for name in [batch.backend.name] if batch.backend.interpreted else workers:
-                announce(f"preparing the {name} backend")
-                workers[name].wait_until_ready()
-            for case in batch.cases:
-                announce(f"{batch.op} {batch.backend.name} {case.id}")
-                outcome = worker.run(Job(batch.table, case.id), settings.timeout_s)
-                row = Row(
-                    op=batch.op,
-                    case=case.id,
-                    backend=batch.backend.name,
-                    dtype=case.dtype,
-                    shape=format_shape(case.shape),
-                    layout=case.layout,
-                    status=outcome.status,
-                    max_error=outcome.max_error,
-                    detail=outcome.detail,
-                    seed=settings.seed,
-                    selection=selection,
-                    planned=plan.size,
-                    device=batch.device,
-                    hardware=worker.ready.hardware,
-                    threads=worker.ready.threads,
-                    torch=torch_version,
-                    triton=triton_version,
-                    python=platform.python_version(),
-                    kbench=__version__,
-                    commit=commit,
-                    started=started,
-                )
-                yield _with_timing(row, outcome.timing) if outcome.timing else row
+def run_plan(plan: Plan, settings: Settings, announce: Announce) -> Generator[Row, None, None]:
+    """Closing the generator stops every worker."""
+    with closing(Run(plan, settings, announce)) as run:
+        for key in run.work:
+            run.prepare(key)
+            yield run.row(key)
+
+
+class Run:
+    """A plan's workers, started at once."""
+
+    def __init__(self, plan: Plan, settings: Settings, announce: Announce) -> None:
+        self.work = plan.work
+        self._settings, self._announce = settings, announce
+        self._commits = {
+            batch.table: plan.tree.commit if plan.tree else commit_of(batch.table) for batch in plan.batches
+        }
+        self._selection = plan.selection.to_json()
+        self._started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._versions = machine.version("torch"), machine.version("triton")
+        with ExitStack() as stack:
+            self._workers = {
+                setup.backend: stack.enter_context(closing(Worker(setup))) for setup in _setups(plan, settings)
+            }
+            self.close = stack.pop_all().close
+
+    def prepare(self, key: Key) -> None:
+        """Nothing is timed until every build is over."""
+        backend = self.work[key][0].backend
+        for name in [backend.name] if backend.interpreted else self._workers:
+            if not self._workers[name].is_ready:
+                self._announce(f"preparing the {name} backend")
+                self._workers[name].wait_until_ready()
+
+    def row(self, key: Key) -> Row:
+        return take_turns([self.turns(key, paced=False)])[0]
+
+    def turns(self, key: Key, paced: bool) -> Generator[None, None, Row]:
+        batch, case = self.work[key]
+        worker = self._workers[batch.backend.name]
+        self._announce(f"{batch.op} {batch.backend.name} {case.id}")
+        outcome = yield from worker.turns(Job(batch.table, case.id, paced=paced), self._settings.timeout_s)
+        row = replace(
+            batch.row(case, outcome.status),
+            max_error=outcome.max_error,
+            detail=outcome.detail,
+            seed=self._settings.seed,
+            selection=self._selection,
+            planned=len(self.work),
+            hardware=worker.ready.hardware,
+            threads=worker.ready.threads,
+            torch=self._versions[0],
+            triton=self._versions[1],
+            python=platform.python_version(),
+            kbench=__version__,
+            commit=self._commits[batch.table],
+            started=self._started,
+        )
+        return _with_timing(row, outcome.timing) if outcome.timing else row
 
 
 def _setups(plan: Plan, settings: Settings) -> list[Setup]:
@@ -74,28 +96,25 @@ def _setups(plan: Plan, settings: Settings) -> list[Setup]:
             extra_shapes=plan.selection.shapes,
             seed=settings.seed,
             timed=settings.timed,
+            tree=plan.tree.folder if plan.tree else None,
         )
         for name, device in devices.items()
     ]
 
 
 def _with_timing(row: Row, timing: Timing) -> Row:
-    time_us, ref_us = median(timing.device.kernel), median(timing.device.control)
-    gbps = timing.bytes / time_us / 1e3
-    return replace(
+    timed = replace(
         row,
         timer=timing.timer,
-        time_us=time_us,
-        ref_us=ref_us,
-        speedup=ref_us / time_us,
+        time_us=median(timing.device.kernel),
+        ref_us=median(timing.device.control),
         host_us=median(timing.host.kernel) if timing.host.kernel else None,
         ref_host_us=median(timing.host.control) if timing.host.control else None,
         bytes=timing.bytes,
-        gbps=gbps,
         ceiling_gbps=timing.ceiling_gbps,
-        ceiling_share=gbps / timing.ceiling_gbps,
         rounds_us=timing.device.kernel,
         ref_rounds_us=timing.device.control,
         host_rounds_us=timing.host.kernel,
         ref_host_rounds_us=timing.host.control,
     )
+    return with_rates(timed)

@@ -3,9 +3,9 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing import Pipe
@@ -14,16 +14,13 @@ from typing import Any
 from .. import machine
 from ..backends import BACKENDS
 from ..text import one_line
-from .messages import MEASURING_CEILING, Job, Outcome, Ready, Setup, Stage
+from .child import python_command
+from .messages import KILLED, MEASURING_CEILING, TIMED_OUT, Job, Outcome, Ready, Setup, Stage, Turn
+from .turns import take_turns
 
 _START_TIMEOUT_S = 900  # imports and builds
 _EXIT_TIMEOUT_S = 5
 _POLL_S = 0.5
-
-# The worker imports from where its parent does, and never from the current directory by accident.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; from kbench.runner.worker_main import main; main(int(sys.argv[1]))"
-)
 
 
 class _Lost(Exception):
@@ -36,7 +33,7 @@ class _Process:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],
+                python_command("kbench.runner.worker_main", str(theirs.fileno()), setup.tree),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -46,29 +43,34 @@ class _Process:
             )
         self.send(setup)
 
-    def send(self, message: Setup | Job) -> None:
+    def send(self, message: Setup | Job | Turn) -> None:
         self._idle = False
-        self._output.truncate(0)
+        if not isinstance(message, Turn):
+            self._doing = "starting"
+            self._output.truncate(0)
         with suppress(OSError):  # a dead worker is found out when its answer is due
             self._connection.send(message)
 
     def receive(self, timeout_s: float) -> Any:
-        deadline, doing = time.monotonic() + timeout_s, "starting"
+        deadline = time.monotonic() + timeout_s
         while (left := deadline - time.monotonic()) > 0:
             if self._connection.poll(min(left, _POLL_S)):
                 try:
                     message = self._connection.recv()
                 except (EOFError, OSError):
-                    raise _Lost(self._cause_of_death(doing)) from None
+                    raise _Lost(self._cause_of_death(self._doing)) from None
                 if not isinstance(message, Stage):
-                    self._idle = True
+                    self._idle = not isinstance(message, Turn)
                     return message
-                doing = message.doing
-                if doing == MEASURING_CEILING:
+                self._doing = message.doing
+                if self._doing == MEASURING_CEILING:
                     deadline += _START_TIMEOUT_S
             elif self._process.poll() is not None:  # a child of its own holds the connection open
-                raise _Lost(self._cause_of_death(doing))
-        raise _Lost(f"timed out after {timeout_s:g} s while {doing}")
+                raise _Lost(self._cause_of_death(self._doing))
+        raise _Lost(f"{TIMED_OUT} after {timeout_s:g} s while {self._doing}")
+
+    def set_frozen(self, frozen: bool) -> None:
+        self._process.send_signal(signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def stop(self) -> None:
         """An idle worker leaves by itself, which lets a profiler or a sanitizer finish its report."""
@@ -86,7 +88,7 @@ class _Process:
         except subprocess.TimeoutExpired:
             return f"the worker stopped answering while {doing}"
         if code == -signal.SIGKILL:
-            cause = "the worker was killed (SIGKILL, often for lack of memory)"
+            cause = f"{KILLED} (SIGKILL, often for lack of memory)"
         elif code < 0:
             name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
             cause = f"the worker crashed ({name}, {signal.strsignal(-code)})"
@@ -103,31 +105,41 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._process: _Process | None = _Process(setup)
-        self._is_ready = False
+        self.is_ready = False
         self.ready = Ready()
 
     def run(self, job: Job, timeout_s: float) -> Outcome:
+        return take_turns([self.turns(job, timeout_s)])[0]
+
+    def turns(self, job: Job, timeout_s: float) -> Generator[None, None, Outcome]:
+        """Yields whenever a paced job waits for its turn."""
         if job.table not in self.ready.broken:
             self.wait_until_ready()
         if self._process is None or job.table in self.ready.broken:
             return Outcome("error", self.ready.broken[job.table])
         self._process.send(job)
         try:
-            outcome: Outcome = self._process.receive(timeout_s)
+            while isinstance(answer := self._process.receive(timeout_s), Turn):
+                # Idle OpenMP threads spin for milliseconds, on the very cores that the other side is bound to.
+                self._process.set_frozen(self._setup.device == "cpu")
+                yield
+                self._process.set_frozen(False)
+                self._process.send(answer)
+            outcome: Outcome = answer
         except _Lost as loss:
             outcome = Outcome("error", str(loss), spoilt=True)
         if outcome.spoilt:
             self.close()
         if outcome.capture_failed:
-            return self.run(replace(job, may_capture=False), timeout_s)
+            return (yield from self.turns(replace(job, may_capture=False), timeout_s))
         return outcome
 
     def wait_until_ready(self) -> None:
-        if self._is_ready or len(self.ready.broken) == len(self._setup.tables):
+        if self.is_ready or len(self.ready.broken) == len(self._setup.tables):
             return
         self._process = self._process or _Process(self._setup)
         try:
-            self.ready, self._is_ready = self._process.receive(_START_TIMEOUT_S), True
+            self.ready, self.is_ready = self._process.receive(_START_TIMEOUT_S), True
         except _Lost as loss:  # it would only fail again for each case
             self.ready = replace(self.ready, broken=dict.fromkeys(self._setup.tables, str(loss)))
             self.close()
@@ -135,7 +147,7 @@ class Worker:
     def close(self) -> None:
         if self._process:
             self._process.stop()
-        self._process, self._is_ready = None, False
+        self._process, self.is_ready = None, False
 
 
 def _environment(setup: Setup) -> dict[str, str]:

@@ -13,12 +13,14 @@ from .. import catalog
 from ..backends import REFERENCE
 from ..results.schema import DETAIL_LIMIT
 from ..text import one_line
-from .messages import Job, Ready, Setup, Stage
+from ..timing.rounds import unpaced
+from .messages import Job, Ready, Setup, Stage, Turn
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main(descriptor: int) -> None:
+def main(connection: str) -> None:
+    descriptor = int(connection)
     if sys.platform == "linux":  # a hung kernel would never notice that its parent was killed
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.set_inheritable(descriptor, False)
@@ -43,9 +45,14 @@ def _serve(parent: Connection) -> None:
     threads = torch.get_num_threads() if device.type == "cpu" else None
     parent.send(Ready(machine.hardware(device), threads, broken))
 
+    def await_turn() -> None:
+        parent.send(Turn())
+        parent.recv()
+
     while True:
         job: Job = parent.recv()
-        execution = Execution(catalog.load(job.table), setup, lambda stage: parent.send(Stage(stage)))
+        pace = await_turn if job.paced else unpaced
+        execution = Execution(catalog.load(job.table), setup, lambda stage: parent.send(Stage(stage)), pace)
         outcome = execution.run(cases[job.table][job.case], job.may_capture)
         if device.type == "cuda" and not outcome.spoilt:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case

@@ -1,27 +1,40 @@
 """Timing on a GPU: `do_bench` over a captured call, so that launch cost is not charged to the kernel."""
 
 import warnings
+from collections.abc import Iterator
 from functools import cache
+from itertools import cycle
 
 import torch
 from triton.testing import do_bench
 
-from ..results.schema import PLAIN_TIMER
-from .rounds import ROUND_MS, WARMUP_MS, CaptureFailed, Paired, Thunk, alternate, wall_clock_us, without_gc
+from ..results.schema import GRAPH_TIMER, PLAIN_TIMER
+from .rounds import (
+    ROUND_MS,
+    ROUNDS,
+    WARMUP_MS,
+    CaptureFailed,
+    Paired,
+    Thunk,
+    alternate,
+    unpaced,
+    wall_clock_us,
+    without_gc,
+)
 
-GRAPH_TIMER = "graph"
+_SPREAD_OUT_BYTES = 16 * 2**20  # results this large lie all over the memory, wherever they start
 _HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
 
 
-def time_calls(kernel: Thunk, control: Thunk, may_capture: bool) -> tuple[Paired, str]:
+def time_calls(kernel: Thunk, control: Thunk, may_capture: bool, pace: Thunk = unpaced) -> tuple[Paired, str]:
     """Both sides get the same timer, whose name comes back with the times."""
     if not may_capture or _synchronises(kernel) or _synchronises(control):
-        return alternate(device_us, kernel, control), PLAIN_TIMER
-    graphs = _capture(kernel), _capture(control)
-    return alternate(device_us, graphs[0].replay, graphs[1].replay), GRAPH_TIMER
+        return alternate(device_us, kernel, control, pace), PLAIN_TIMER
+    times = alternate(lambda graphs: device_us(next(graphs).replay), _graphs(kernel), _graphs(control), pace)
+    return times, GRAPH_TIMER
 
 
-def time_host(kernel: Thunk, control: Thunk) -> Paired:
+def time_host(kernel: Thunk, control: Thunk, pace: Thunk = unpaced) -> Paired:
     """How long the caller waits for a call to be queued."""
 
     def one_round(call: Thunk) -> float:
@@ -29,7 +42,7 @@ def time_host(kernel: Thunk, control: Thunk) -> Paired:
         torch.cuda.synchronize()
         return taken
 
-    return alternate(one_round, kernel, control)
+    return alternate(one_round, kernel, control, pace)
 
 
 def device_us(call: Thunk, budget_ms: float = ROUND_MS) -> float:
@@ -46,6 +59,19 @@ def _synchronises(call: Thunk) -> bool:
         finally:
             torch.cuda.set_sync_debug_mode(before)
     return any("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def _graphs(call: Thunk) -> Iterator[torch.cuda.CUDAGraph]:
+    """A graph for each round, each with its result at another address.
+
+    The address of a flag that every block polls is worth 10% of a kernel's time. With one graph that
+    luck would hold for all the rounds, and look like a change in the code.
+    """
+    graphs: list[torch.cuda.CUDAGraph] = []
+    before = torch.cuda.memory_reserved()
+    while len(graphs) < ROUNDS and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
+        graphs.append(_capture(call))
+    return cycle(graphs)
 
 
 @cache

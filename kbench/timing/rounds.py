@@ -5,13 +5,18 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 ROUNDS = 7
 WARMUP_MS = 0.2
 ROUND_MS = 3.0
 
 Thunk = Callable[[], object]
+Side = TypeVar("Side")
+
+
+def unpaced() -> None:
+    """The `pace` of a process that shares the machine with no other."""
 
 
 class CaptureFailed(Exception):
@@ -25,13 +30,18 @@ class Paired(NamedTuple):
     control: tuple[float, ...] = ()
 
 
-def alternate(measure: Callable[[Thunk], float], kernel: Thunk, control: Thunk) -> Paired:
-    """Drift in the machine hits both sides alike, and each goes first in every other round."""
-    sides: list[tuple[Thunk, list[float]]] = [(kernel, []), (control, [])]
+def alternate(measure: Callable[[Side], float], kernel: Side, control: Side, pace: Thunk = unpaced) -> Paired:
+    """Drift in the machine hits both sides alike, and each goes first in every other round.
+
+    `pace` is called around every round, and may hold this process back while another takes its own.
+    """
+    sides: list[tuple[Side, list[float]]] = [(kernel, []), (control, [])]
     with without_gc():
+        pace()
         for round_ in range(ROUNDS):
             for call, times in reversed(sides) if round_ % 2 else sides:
                 times.append(measure(call))
+            pace()
     return Paired(*(tuple(times) for _, times in sides))
 
 

@@ -1,0 +1,54 @@
+"""A scratch copy of this project in a git repository of its own, in which sub can be made slower."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+# On a GPU, every launch gets a tenth more programs, which do the first tenth of the work again.
+_REPEATED_PROGRAM = """
+@triton.jit
+def _program():
+    needed = tl.num_programs(0) - tl.num_programs(0) // 11
+    return tl.where(tl.program_id(0) < needed, tl.program_id(0), tl.program_id(0) - needed)
+
+
+@triton.jit
+def _load("""
+
+# On a CPU, the C++ takes 30% longer. Small cases, which are all Python, hardly notice.
+_DAWDLE = """    import time
+
+    began = time.perf_counter()
+    library()(out, a, b, factor, dtype, pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO), fresh)
+    until = began + 1.3 * (time.perf_counter() - began)
+    while time.perf_counter() < until:
+        pass
+"""
+
+_EDITS = [
+    ("kernels/sub/triton_device.py", "tl.program_id(0)", "_program()"),
+    ("kernels/sub/triton_device.py", "\n@triton.jit\ndef _load(", _REPEATED_PROGRAM),
+    ("kernels/sub/triton_launch.py", "launch(kernel, programs,", "launch(kernel, programs + programs // 10,"),
+    ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[3], _DAWDLE),
+]
+
+
+def copy_project(destination: Path) -> Path:
+    for name in ("kbench", "kernels", "cases"):
+        shutil.copytree(ROOT / name, destination / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    identity = ["-c", "user.name=kbench", "-c", "user.email=kbench@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in (["init", "--quiet"], ["add", "."], [*identity, "commit", "--quiet", "--message", "Unchanged"]):
+        subprocess.run(["git", *command], cwd=destination, check=True)
+    return destination
+
+
+def plant_slowdown(project: Path) -> Path:
+    """Leaves the edits uncommitted, so that HEAD is the base to compare with."""
+    for name, old, new in _EDITS:
+        source = (project / name).read_text()
+        if old not in source:
+            raise RuntimeError(f"{name} no longer holds {old!r}; bring benchmarks/planted.py up to date")
+        (project / name).write_text(source.replace(old, new))
+    return project

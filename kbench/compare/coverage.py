@@ -1,0 +1,65 @@
+"""Whether a run should have held a row of the baseline, worked out from the two files alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+from ..backends import BACKENDS
+from ..errors import UsageError
+from ..layouts import parse_shape
+from ..results.reader import Results
+from ..results.schema import Key, Row
+from ..selection import Selection
+from ..spec import SUITES
+
+
+class Coverage:
+    def __init__(self, run: Results, known: Sequence[Key]) -> None:
+        """`known` has the keys of both files."""
+        self._ids: dict[str, set[str]] = defaultdict(set)
+        for op, case, _ in known:
+            self._ids[op].add(case)
+        self._backends = {row.backend for row in run.rows}
+        self._device_types = {row.device.partition(":")[0] for row in run.rows}
+        self._cut_short = run.is_cut_short
+        selections = [_parse(text, run.name) for text in {row.selection for row in run.rows}]
+        self._selections = [each for each in selections if each is not None]
+        self.is_known = bool(self._selections)
+
+    def was_due(self, row: Row, file: str) -> bool:
+        earlier = _parse(row.selection, file)
+        return any(self._admits(selection, row, earlier) for selection in self._selections)
+
+    def _admits(self, selection: Selection, row: Row, earlier: Selection | None) -> bool:
+        if selection.ops and row.op not in selection.ops:
+            return False
+        if not (row.backend in selection.backends if selection.backends else self._is_default(row.backend)):
+            return False
+        if earlier and earlier.shapes and not selection.shapes:
+            return False  # it may be a shape that no table holds
+        shape = _shape(row.shape) if selection.shapes else None
+        if not selection.admits(row.case, row.dtype, shape, row.layout.split("+"), self._ids[row.op]):
+            return False
+        # Older files do not name a case's suite, but it is no larger than the one that was run.
+        suite = row.suite if row.suite in SUITES else earlier.suite_for(row.case) if earlier else SUITES[0]
+        reaches = SUITES.index(suite) <= SUITES.index(selection.suite_for(row.case))
+        return reaches or (self._cut_short and not row.suite)
+
+    def _is_default(self, name: str) -> bool:
+        backend = BACKENDS.get(name)
+        return name in self._backends or bool(backend and backend.default and backend.device_type in self._device_types)
+
+
+def _shape(text: str) -> tuple[int, ...] | None:
+    try:
+        return parse_shape(text)
+    except UsageError:
+        return None
+
+
+@cache
+def _parse(text: str, file: str) -> Selection | None:
+    try:
+        return Selection.from_json(text) if text else None
+    except (ValueError, UsageError, RecursionError):
+        raise UsageError(f"cannot read {file}: the selection {text[:40]!r} is not as kbench wrote it") from None

@@ -1,0 +1,70 @@
+"""Pairs the rows of two files, and refuses files that cannot be compared."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from ..errors import UsageError
+from ..results.reader import Results
+from ..results.schema import Key, Row
+from .coverage import Coverage
+from .criteria import Criteria
+
+Pair = tuple[Row, Row]  # base, new
+
+
+@dataclass(frozen=True)
+class Matched:
+    base: Results
+    new: Results
+    pairs: Sequence[Pair]
+    added: Sequence[Row]
+    vanished: Sequence[Row]  # from the selection that was run; every absent row, if that is not known
+    selection_known: bool
+
+    @property
+    def not_selected(self) -> int:
+        return len(self.base.rows) - len(self.pairs) - len(self.vanished)
+
+
+def match(base: Results, new: Results) -> Matched:
+    absent = {row.key: row for row in base.rows}
+    known = [*absent, *(row.key for row in new.rows)]
+    pairs, added = [], []
+    for row in new.rows:
+        if earlier := absent.pop(row.key, None):
+            pairs.append((earlier, row))
+        else:
+            added.append(row)
+    coverage = Coverage(new, known)
+    vanished = [row for row in absent.values() if not coverage.is_known or coverage.was_due(row, base.name)]
+    return Matched(base, new, pairs, added, vanished, coverage.is_known)
+
+
+def require_common_rows(base: Results, new_name: str, new_keys: Collection[Key]) -> None:
+    base_keys = {row.key for row in base.rows}
+    if not base_keys.isdisjoint(new_keys):
+        return
+    cause = "they hold different cases"
+    for place, what in ((0, "operators"), (2, "backends")):
+        before, after = ({key[place] for key in keys} for keys in (base_keys, new_keys))
+        if before.isdisjoint(after):
+            cause = f"their {what} differ ({_some(before)} against {_some(after)})"
+    raise UsageError(f"{base.name} and {new_name} have no row in common: {cause}")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4]) + (", ..." if len(names) > 4 else "")
+
+
+def hardware_difference(pairs: Iterable[Pair]) -> str | None:
+    for base, new in pairs:
+        if (base.hardware and new.hardware and base.hardware != new.hardware) or (
+            base.threads and new.threads and base.threads != new.threads
+        ):
+            return f"{base.machine} against {new.machine}"
+    return None
+
+
+def require_same_hardware(pairs: Iterable[Pair], criteria: Criteria) -> None:
+    if not criteria.allow_different_hardware and (difference := hardware_difference(pairs)):
+        raise UsageError(f"the runs are from different hardware: {difference}; --allow-different-hardware overrides")

@@ -1,0 +1,16 @@
+"""The two times of a row that are judged."""
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    name: str
+    noun: str
+    column: str
+    control_column: str
+    floor_us: float  # a smaller change is none, whatever share of the time it is
+
+
+TIME = Metric("time", "time", "time_us", "ref_us", floor_us=0.5)
+HOST = Metric("host", "host cost", "host_us", "ref_host_us", floor_us=1.0)
+METRICS = (TIME, HOST)

@@ -1,0 +1,61 @@
+"""What a reader must know about how two files were compared."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from ..text import count
+from .estimates import Estimates
+from .matching import Matched, Pair, hardware_difference
+from .verdicts import Basis
+
+_NOTABLE_DRIFT = 0.03
+
+
+def explain(matched: Matched, estimates: Sequence[Estimates]) -> list[str]:
+    warnings = dict.fromkeys([*matched.base.warnings, *matched.new.warnings])
+    return [*warnings, *_on_coverage(matched), *_on_conditions(matched.pairs), *_on_method(estimates)]
+
+
+def _on_coverage(matched: Matched) -> Iterator[str]:
+    if matched.not_selected:
+        yield f"Left out: {count(matched.not_selected, 'row')} of the baseline, outside the selection that was run."
+    if matched.vanished and not matched.selection_known:
+        yield f"{matched.new.name} does not say what was selected, so rows that it lacks are no failure."
+
+
+def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
+    if difference := hardware_difference(pairs):
+        yield f"The hardware differs ({difference}), so a change need not come from the code."
+    for column, what, effect in (
+        ("torch", "torch's version", ", so it is no control: raw times are compared"),
+        ("triton", "Triton's version", ""),
+        ("python", "Python's version", ""),
+        ("seed", "The seed", ", and with it the inputs"),
+    ):
+        value = attrgetter(column)
+        for before, after in dict.fromkeys((value(base), value(new)) for base, new in pairs):
+            if before != after and "" not in (before, after):
+                yield f"{what} differs ({before} against {after}){effect}."
+                break
+
+
+def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
+    for each in estimates:
+        noun, bases = each.metric.noun, Counter(each.basis.tolist())
+        if unrepeated := int(np.isnan(each.variance).sum()):
+            yield f"Judged by the threshold alone, for lack of rounds: {count(unrepeated, noun)}."
+        for basis, cause in (
+            (Basis.NO_CONTROL, "a file has no torch time to cancel drift with"),
+            (Basis.OTHER_TIMER, "the timer differs, as when a kernel starts to synchronise"),
+            (Basis.CONTROL_MOVED, "the torch control moved implausibly"),
+        ):
+            if bases[basis]:
+                yield f"Compared raw, because {cause}: {count(bases[basis], noun)}."
+        controlled = {kind for kind, basis in zip(each.classes, each.basis, strict=True) if basis is Basis.CONTROL}
+        for kind, noise in each.noise.items():
+            if kind in controlled and abs(noise.drift) > _NOTABLE_DRIFT:
+                yield f"torch's {kind.label} moved {math.expm1(noise.drift):+.0%}, taken as the machine's drift."

@@ -1,0 +1,95 @@
+"""What a comparison says."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+
+class Verdict(Enum):
+    """Worst first."""
+
+    BROKEN = "broken"
+    REGRESSED = "regressed"
+    MISSING = "missing"
+    INCONCLUSIVE = "inconclusive"
+    IMPROVED = "improved"
+    FIXED = "fixed"
+    ADDED = "added"
+    SAME = "same"
+
+    __hash__ = object.__hash__  # Enum's own is slow, and there is a lookup for each row
+
+
+class Basis(Enum):
+    """What a change was read from. All but the first are raw times."""
+
+    CONTROL = "control"
+    INTERLEAVED = "interleaved"
+    NO_CONTROL = "no-control"
+    OTHER_TORCH = "other-torch"
+    OTHER_TIMER = "other-timer"
+    CONTROL_MOVED = "control-moved"
+
+    @property
+    def is_fallback(self) -> bool:
+        return self not in (Basis.CONTROL, Basis.INTERLEAVED)
+
+
+class Change(NamedTuple):
+    """Of one metric. Changes are shares of the baseline: 0.1 is 10% slower."""
+
+    metric: str
+    verdict: Verdict
+    base_us: float
+    new_us: float
+    change: float
+    interval: tuple[float, float] | None  # None where there are no rounds, and the threshold alone decides
+    basis: Basis
+    with_group: bool
+    repeats: int  # fresh processes that measured it again
+
+    @property
+    def raw_change(self) -> float:
+        return self.new_us / self.base_us - 1
+
+
+class Entry(NamedTuple):
+    op: str
+    case: str
+    backend: str
+    verdict: Verdict
+    fails: bool
+    reason: str = ""
+    changes: tuple[Change, ...] = ()  # the one that gave the verdict comes first
+
+
+class Mean(NamedTuple):
+    """Geometric means of an operator's changes on one backend."""
+
+    op: str
+    backend: str
+    cases: int
+    change: float
+    raw_change: float
+    host_change: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: str
+    new: str
+    threshold: float
+    entries: Sequence[Entry]  # worst first
+    means: Sequence[Mean]
+    notes: Sequence[str]
+
+    @property
+    def fails(self) -> bool:
+        return any(entry.fails for entry in self.entries)
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        found = Counter(entry.verdict for entry in self.entries)
+        return {verdict: found[verdict] for verdict in Verdict}

@@ -1,0 +1,84 @@
+"""Copies of kernels/ and cases/: as they are now, and as a git revision has them. The checkout is only read."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from ..commit import commit_of
+from ..errors import UsageError
+from ..runner.child import Tree
+from ..text import one_line
+
+_FOLDERS = ("kernels", "cases")
+_MARKERS = ("kernels/__init__.py", "kernels/_shared/backends.py", "cases/__init__.py")
+_INSTALLED = Path(__file__).parents[1]
+
+
+def find_checkout() -> Path | None:
+    """The nearest folder at or above the current one that holds kbench's kernels and tables, or a vendored one."""
+    here = Path.cwd()
+    vendored = (_INSTALLED / "kernels").resolve().parent
+    candidates = [here, *here.parents]
+    if vendored != _INSTALLED.resolve() and _repository_of(vendored) == _repository_of(here) is not None:
+        candidates.append(vendored)
+    return next(filter(_is_tree, candidates), None)
+
+
+def _is_tree(folder: Path) -> bool:
+    return all(os.path.isfile(folder / marker) for marker in _MARKERS)  # noqa: PTH113 - never raises
+
+
+def _repository_of(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+def copy_working_tree(checkout: Path, destination: Path) -> Tree:
+    """Uncommitted and untracked files included."""
+    try:
+        for name in _FOLDERS:
+            junk = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(checkout / name, destination / name, ignore=junk, ignore_dangling_symlinks=True)
+    except OSError as error:
+        raise UsageError(f"cannot copy the working tree: {error}") from None
+    return Tree(destination, "the working tree", commit_of(checkout / _MARKERS[-1]))
+
+
+def copy_revision(checkout: Path, revision: str, destination: Path) -> Tree:
+    commit = _resolve(checkout, revision)
+    name = one_line(revision, 60)
+    label = commit[:10] if commit.startswith(revision) else f"{name} ({commit[:10]})"
+    prefix = _git(checkout, "rev-parse", "--show-prefix")
+    top = Path(_git(checkout, "rev-parse", "--show-toplevel"))
+    destination.mkdir()
+    index = {"GIT_INDEX_FILE": str(destination.with_suffix(".index"))}  # never the user's own
+    try:
+        for folder in _FOLDERS:
+            _git(top, "read-tree", f"{commit}:{prefix}{folder}", **index)
+            _git(top, "checkout-index", "--all", f"--prefix={destination / folder}/", **index)
+    except UsageError:
+        if _git(checkout, "ls-tree", "--name-only", commit, "--", *_MARKERS).count("\n") + 1 == len(_MARKERS):
+            raise
+    if not _is_tree(destination):
+        raise UsageError(f"{label} does not have kbench's kernels/ and cases/, so there is nothing to compare with")
+    return Tree(destination, label, commit)
+
+
+def _resolve(checkout: Path, revision: str) -> str:
+    shallow = _git(checkout, "rev-parse", "--is-shallow-repository") == "true"
+    try:
+        return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except UsageError:
+        hint = "; this clone is shallow, so fetch it first (fetch-depth: 0)" if shallow else ""
+        raise UsageError(f"--base {revision[:60]!r} is neither a file nor a git revision{hint}") from None
+
+
+def _git(folder: Path, *arguments: str, **environment: str) -> str:
+    command = ["git", "--no-optional-locks", "-c", "core.splitIndex=false", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True)
+    except OSError as error:
+        raise UsageError(f"a revision as --base needs git, which cannot run: {error.strerror}") from None
+    if done.returncode:
+        raise UsageError(f"a revision as --base needs a git checkout, and git says: {os.fsdecode(done.stderr)}")
+    return os.fsdecode(done.stdout).removesuffix("\n")

@@ -1,0 +1,97 @@
+"""The words and figures that the formats for people share."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from ...compare.metrics import HOST
+from ...compare.verdicts import Change, Comparison, Entry, Mean, Verdict
+from ...text import count
+from ..figures import figure, percent
+
+CHANGE_HEADERS = ("base µs", "new µs", "raw", "change", "95% interval")
+MEAN_HEADERS = ("cases", "raw", "change", "host cost")
+RAW_MARK, GROUP_MARK = "*", "^"
+
+_EVERYTHING_UP_TO = 20
+_SHOWN = {Verdict.INCONCLUSIVE: 5, Verdict.ADDED: 5, Verdict.SAME: 0}
+_SHOWN_OTHERWISE = 40
+_MEANS_SHOWN = 40
+
+
+class Section(NamedTuple):
+    verdict: Verdict
+    title: str
+    entries: Sequence[Entry]  # those to show
+
+
+def sections(comparison: Comparison, every_row: bool) -> Iterator[Section]:
+    everything = every_row or len(comparison.entries) <= _EVERYTHING_UP_TO
+    for verdict, group in groupby(comparison.entries, lambda entry: entry.verdict):
+        entries = list(group)
+        shown = entries if everything else entries[: _SHOWN.get(verdict, _SHOWN_OTHERWISE)]
+        title = f"{verdict.value.capitalize()}: {count(len(entries), 'case')}"
+        if len(shown) < len(entries):
+            title += f" (the first {len(shown)}; --all-rows shows all)"
+        if shown:
+            yield Section(verdict, title, shown)
+
+
+def shown_means(comparison: Comparison, every_row: bool) -> Sequence[Mean]:
+    return comparison.means if every_row else comparison.means[:_MEANS_SHOWN]
+
+
+def shown_changes(entry: Entry, every_row: bool) -> list[Change]:
+    """The one behind the verdict, and the other if it has the same news."""
+    lead = entry.changes[0]
+    news = entry.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    return [each for each in entry.changes if every_row or each is lead or (news and each.verdict is entry.verdict)]
+
+
+def metric_label(change: Change) -> str:
+    return " (host)" if change.metric == HOST.name else ""
+
+
+def change_cells(change: Change) -> list[str]:
+    marks = RAW_MARK * change.basis.is_fallback + GROUP_MARK * change.with_group
+    return [
+        figure(change.base_us),
+        figure(change.new_us),
+        percent(change.raw_change),
+        marks + percent(change.change),
+        interval(change),
+    ]
+
+
+def interval(change: Change) -> str:
+    if change.interval is None:
+        return "-"
+    low, high = change.interval
+    precise = high - low < 0.04
+    return f"{percent(low, precise).removesuffix('%')} to {percent(high, precise)}"
+
+
+def mean_cells(mean: Mean) -> list[str]:
+    host = "-" if mean.host_change is None else percent(mean.host_change)
+    return [f"{mean.cases:,}", percent(mean.raw_change), percent(mean.change), host]
+
+
+def legend(shown: Sequence[Section], every_row: bool) -> Iterator[str]:
+    entries = [entry for section in shown for entry in section.entries if entry.changes]
+    changes = [change for entry in entries for change in shown_changes(entry, every_row)]
+    if any(change.basis.is_fallback for change in changes):
+        yield f"{RAW_MARK} From raw times, with no drift cancelled."
+    if any(change.with_group for change in changes):
+        yield f"{GROUP_MARK} Significant together with the operator's other cases, not by itself."
+
+
+def tally(comparison: Comparison) -> list[tuple[Verdict, str]]:
+    return [(verdict, f"{number:,} {verdict.value}") for verdict, number in comparison.counts.items() if number]
+
+
+def outcome(comparison: Comparison) -> str:
+    return "FAIL" if comparison.fails else "PASS"
+
+
+def subject(comparison: Comparison) -> str:
+    return f"{comparison.new} against {comparison.base}, threshold {100 * comparison.threshold:g}%"

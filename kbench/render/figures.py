@@ -1,0 +1,15 @@
+"""Numbers, as short as they can be read."""
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}"
+
+
+def percent(change: float, precise: bool = True) -> str:
+    """Of a change: 0.1 is +10.0%. From ten times as much, the factor."""
+    if change >= 9:
+        return f"{1 + change:.3g}x"
+    text = f"{change:+.{int(precise and change < 0.9995)}%}"
+    return text if text.strip("+-0.%") else text[1:]
