@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -34,7 +33,7 @@ def write_file(path: Path, size: int, seed: int) -> Path:
             for column, rounds in ROUNDS_OF.items():
                 times[rounds] = tuple(each * jitter.uniform(0.97, 1.03) for each in getattr(row, rounds))
                 times[column] = median(times[rounds])
-            writer.write(with_rates(replace(row, case=f"{row.case}/{number}", planned=size, **times)))
+            writer.write(with_rates(row._replace(case=f"{row.case}/{number}", planned=size, **times)))
     return path
 
 
@@ -57,7 +56,9 @@ def main() -> int:
             for format_ in FORMATS:
                 seconds, peak = map(median, zip(*(measure(files, format_) for _ in range(TRIES)), strict=True))
                 met.append(seconds < target_s and peak < TARGET_BYTES)
-                print(f"{size:7,} rows, {format_:8} {seconds:5.1f} s {peak / 1e6:4.0f} MB, {'met' if met[-1] else 'MISSED'}")
+                print(
+                    f"{size:7,} rows, {format_:8} {seconds:5.1f} s {peak / 1e6:4.0f} MB, {'met' if met[-1] else 'MISSED'}"
+                )
     return int(not all(met))
 
 

@@ -102,7 +102,9 @@ def _gate(project: Path, backend: str, base: str, name: str) -> bool:
     if project.name == "slowed" and not all(each.startswith("regressed") for each in failing):
         sys.exit(f"the slowdown broke something: {failing}")
     took = time.monotonic() - began
-    print(f"{project.name}: {len(failing)} of {len(cases)} cases fail, {took:.0f} s", *failing[:2], sep="; ", flush=True)
+    print(
+        f"{project.name}: {len(failing)} of {len(cases)} cases fail, {took:.0f} s", *failing[:2], sep="; ", flush=True
+    )
     return done.returncode == 1
 
 

@@ -1,5 +1,6 @@
 """`kbench compare`."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -22,16 +23,17 @@ def compare(
     """
     from ..compare.criteria import Criteria, parse_threshold
     from ..render.comparison import parse_format, publish
-    from ..results.reader import read_results
+    from ..results.reader import read_both
     from ..timing.rounds import without_gc
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
-    with without_gc():  # large files make millions of objects, none of them garbage
-        files = read_results(baseline), read_results(new)
+    with without_gc():  # large files make millions of objects, and none is garbage before the end
+        files = read_both(baseline, new)
 
         from ..compare.comparison import compare
 
         comparison = compare(*files, criteria)
         publish(comparison, format_, all_rows)
+        gc.freeze()
     raise typer.Exit(int(comparison.fails))

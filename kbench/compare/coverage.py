@@ -8,19 +8,19 @@ from ..backends import BACKENDS
 from ..errors import UsageError
 from ..layouts import parse_shape
 from ..results.reader import Results
-from ..results.schema import Key, Row
+from ..results.schema import Row
 from ..selection import Selection
 from ..spec import SUITES
 
 
 class Coverage:
-    def __init__(self, run: Results, known: Sequence[Key]) -> None:
-        """`known` has the keys of both files."""
+    def __init__(self, run: Results, known: Sequence[Row]) -> None:
+        """`known` has the rows of both files."""
         self._ids: dict[str, set[str]] = defaultdict(set)
-        for op, case, _ in known:
-            self._ids[op].add(case)
+        for row in known:
+            self._ids[row.op].add(row.case)
         self._backends = {row.backend for row in run.rows}
-        self._device_types = {row.device.partition(":")[0] for row in run.rows}
+        self._device_types = {device.partition(":")[0] for device in {row.device for row in run.rows}}
         self._cut_short = run.is_cut_short
         selections = [_parse(text, run.name) for text in {row.selection for row in run.rows}]
         self._selections = [each for each in selections if each is not None]

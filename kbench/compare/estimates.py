@@ -1,6 +1,5 @@
 """How much each time changed, and how far that figure can be trusted. Changes are logarithms of new over base."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,11 +7,12 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..results.schema import ROUNDS_OF, Rounds, Row
+from ..results.arrays import Flags, Floats, Integers, lengths, rounds_matrix
+from ..results.schema import ROUNDS_OF, Row
 from .matching import Pair
 from .metrics import Metric
 from .noise import Noise, NoiseClass, classify, measure_noise
-from .rounds import Floats, Means, difference, log_means
+from .rounds import Means, difference, means
 from .verdicts import Basis
 
 
@@ -22,7 +22,8 @@ class Estimates:
 
     metric: Metric
     pairs: Sequence[Pair]
-    classes: Sequence[NoiseClass]
+    kernels: Integers  # the same number for rows of one operator and backend
+    classes: NDArray[np.object_]
     noise: dict[NoiseClass, Noise]
     basis: NDArray[np.object_]
     base_us: Floats
@@ -31,75 +32,77 @@ class Estimates:
     cancelled: Floats  # the control's move, which was taken out of `change`
     variance: Floats
     freedom: Floats
-    repeats: NDArray[np.int64]
+    repeats: Integers
 
 
 def estimate(
     pairs: Sequence[Pair], metric: Metric, *, interleaved: bool, noise: dict[NoiseClass, Noise] | None = None
 ) -> Estimates:
     """`interleaved` says that the two sides took their rounds in turn. `noise` comes from a larger, earlier run."""
-    time, control = attrgetter(metric.column), attrgetter(metric.control_column)
+    time = attrgetter(metric.column)
     pairs = [pair for pair in pairs if time(pair[0]) and time(pair[1])]
-    base, new = ([pair[side] for pair in pairs] for side in (0, 1))
-    base_us, new_us = (np.array([time(row) for row in rows], dtype=float) for rows in (base, new))
-    classes = [classify(row, metric) for row in base]
-    basis = np.array([_basis(*pair, bool(control(pair[0]) and control(pair[1]))) for pair in pairs], dtype=object)
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    (base_us, new_us), (base, new) = _times_and_log_rounds(sides, metric.column)
+    stated_controls, control_rounds = _times_and_log_rounds(sides, metric.control_column, base.shape[1])
+    base_control, new_control = map(_beside, (base, new), control_rounds, stated_controls)
+    classes = classify(np.array([row.timer for row in sides[0]], dtype=object), base_us, metric)
+    basis = np.full(len(pairs), Basis.CONTROL, dtype=object)
+    basis[_differs(sides, "timer")] = Basis.OTHER_TIMER
+    basis[_differs(sides, "torch")] = Basis.OTHER_TORCH
+    basis[np.isnan(stated_controls).any(axis=0)] = Basis.NO_CONTROL
 
-    base_rounds, new_rounds = _comparable_rounds(base, new, metric.column)
-    base_control, new_control = _control_rounds(base, base_rounds, metric), _control_rounds(new, new_rounds, metric)
     if interleaved:
-        raw = adjusted = log_means(new_rounds, base_rounds)
-        move = log_means(new_control, base_control).mean
+        raw = adjusted = means(new - base)
+        move = means(new_control - base_control).mean
     else:
-        raw = difference(log_means(new_rounds), log_means(base_rounds))
-        adjusted = difference(log_means(new_rounds, new_control), log_means(base_rounds, base_control))
-        move = np.where(basis == Basis.NO_CONTROL, np.nan, raw.mean - adjusted.mean)
+        raw = difference(means(new), means(base))
+        adjusted = difference(means(new - new_control), means(base - base_control))
+        move = raw.mean - adjusted.mean
 
     noise = {**measure_noise(classes, move, adjusted.mean), **(noise or {})}
+    spread = np.zeros(len(pairs))
+    for kind, level in noise.items():
+        alike = classes == kind
+        basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move)] = Basis.CONTROL_MOVED
+        seen = np.where(basis[alike] == Basis.CONTROL, level.adjusted_spread, level.spread)
+        spread[alike] = np.maximum(level.spread if interleaved else seen, kind.jitter_us / base_us[alike])
     if interleaved:
         basis[:] = Basis.INTERLEAVED
-    else:
-        plausible = [noise[kind].is_plausible(each) for kind, each in zip(classes, move.tolist(), strict=True)]
-        basis[(basis == Basis.CONTROL) & ~np.array(plausible, dtype=bool)] = Basis.CONTROL_MOVED
 
     controlled = basis == Basis.CONTROL
     chosen = Means(*np.where(controlled, adjusted, raw))
-    spreads = np.array([(noise[kind].adjusted_spread, noise[kind].spread) for kind in classes]).reshape(-1, 2)
-    jitter = np.array([kind.jitter_us for kind in classes]) / base_us
-    between_runs = np.maximum(np.where(controlled, *spreads.T), jitter) ** 2
-    variance = chosen.variance + between_runs
+    variance = chosen.variance + spread**2
     # The part between runs is known from many cases, but its tails are heavy: claim no more than the rounds could.
-    rounds = np.array([len(one) + len(other) for one, other in zip(base_rounds, new_rounds, strict=True)])
-    freedom = np.minimum(chosen.freedom * (variance / np.maximum(chosen.variance, 1e-12)) ** 2, rounds - 2)
-    cancelled = np.where(controlled, move, 0.0)
-    figures = base_us, new_us, chosen.mean, cancelled, variance, freedom
-    return Estimates(metric, pairs, classes, noise, basis, *figures, repeats=np.zeros(len(pairs), dtype=np.int64))
+    freedom = chosen.freedom * (variance / np.maximum(chosen.variance, 1e-12)) ** 2
+    freedom = np.minimum(freedom, lengths(base) + lengths(new) - 2)
+    figures = base_us, new_us, chosen.mean, np.where(controlled, move, 0.0), variance, freedom
+    repeats = np.zeros(len(pairs), dtype=np.int64)
+    return Estimates(metric, pairs, _number_kernels(sides[1]), classes, noise, basis, *figures, repeats)
 
 
-def _basis(base: Row, new: Row, has_control: bool) -> Basis:
-    if not has_control:
-        return Basis.NO_CONTROL
-    if base.torch and new.torch and base.torch != new.torch:
-        return Basis.OTHER_TORCH
-    if base.timer and new.timer and base.timer != new.timer:
-        return Basis.OTHER_TIMER
-    return Basis.CONTROL
+def _number_kernels(rows: Sequence[Row]) -> Integers:
+    numbers: dict[tuple[str, str], int] = {}
+    return np.array([numbers.setdefault((row.op, row.backend), len(numbers)) for row in rows], dtype=np.int64)
 
 
-def _comparable_rounds(base: Sequence[Row], new: Sequence[Row], column: str) -> tuple[list[Rounds], list[Rounds]]:
-    """Where either side has no rounds, both are represented by their stated time."""
-    time, rounds = attrgetter(column), attrgetter(ROUNDS_OF[column])
-    both = [bool(rounds(one) and rounds(other)) for one, other in zip(base, new, strict=True)]
-
-    def side(rows: Sequence[Row]) -> list[Rounds]:
-        return [rounds(row) if usable else (time(row),) for row, usable in zip(rows, both, strict=True)]
-
-    return side(base), side(new)
+def _differs(sides: Sequence[Sequence[Row]], column: str) -> Flags:
+    base, new = (np.array(list(map(attrgetter(column), rows)), dtype=object) for rows in sides)
+    return np.asarray((base != new) & (base != "") & (new != ""))
 
 
-def _control_rounds(rows: Sequence[Row], kernel_rounds: Sequence[Rounds], metric: Metric) -> list[Rounds]:
-    time, rounds = attrgetter(metric.control_column), attrgetter(ROUNDS_OF[metric.control_column])
-    return [
-        rounds(row) if len(rounds(row)) == len(kernel) else (time(row) or math.nan,)
-        for row, kernel in zip(rows, kernel_rounds, strict=True)
-    ]
+def _times_and_log_rounds(sides: Sequence[Sequence[Row]], column: str, width: int = 1) -> tuple[Floats, Floats]:
+    """For base and new. Where either has no rounds, both have their stated time as their only one."""
+    rows = [*sides[0], *sides[1]]
+    times = np.array(list(map(attrgetter(column), rows)), dtype=float).reshape(2, -1)
+    matrix = rounds_matrix(list(map(attrgetter(ROUNDS_OF[column]), rows)), width)
+    rounds = matrix.reshape(2, -1, matrix.shape[1])
+    lacking = np.isnan(rounds[:, :, 0]).any(axis=0)
+    rounds[:, lacking] = np.nan
+    rounds[:, lacking, 0] = times[:, lacking]
+    return times, np.log(rounds)
+
+
+def _beside(kernel: Floats, control: Floats, stated: Floats) -> Floats:
+    """The control's round for each of the kernel's. Rounds that do not pair up give way to the stated time."""
+    paired = lengths(kernel) == lengths(control)
+    return np.where(paired[:, None], control[:, : kernel.shape[1]], np.log(stated)[:, None])

@@ -28,14 +28,13 @@ class Matched:
 
 def match(base: Results, new: Results) -> Matched:
     absent = {row.key: row for row in base.rows}
-    known = [*absent, *(row.key for row in new.rows)]
     pairs, added = [], []
     for row in new.rows:
         if earlier := absent.pop(row.key, None):
             pairs.append((earlier, row))
         else:
             added.append(row)
-    coverage = Coverage(new, known)
+    coverage = Coverage(new, [*base.rows, *added] if absent else [])
     vanished = [row for row in absent.values() if not coverage.is_known or coverage.was_due(row, base.name)]
     return Matched(base, new, pairs, added, vanished, coverage.is_known)
 

@@ -4,17 +4,16 @@ torch is the same code in both runs, so the moves of its times are a sample of j
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ..results.schema import GRAPH_TIMER, PLAIN_TIMER, Row
+from ..results.arrays import Flags, Floats
+from ..results.schema import GRAPH_TIMER, PLAIN_TIMER
 from .metrics import HOST, Metric
-from .rounds import Floats
 
 _SHORT_KERNEL_US = 10
 _TYPICAL_COUNTS_AS_CASES = 1
@@ -39,8 +38,6 @@ class NoiseClass(Enum):
         self.jitter_us = jitter_us  # the least spread, however steady the controls were
         self.most_drift = math.log(most_drift)  # beyond this, the machine is not the same machine
 
-    __hash__ = object.__hash__  # Enum's own is slow, and there is a lookup for each row
-
 
 class Noise(NamedTuple):
     drift: float  # the control's median move
@@ -48,30 +45,27 @@ class Noise(NamedTuple):
     adjusted_spread: float  # of the move of a time relative to its control
     most_drift: float
 
-    def is_plausible(self, move: float) -> bool:
+    def is_plausible(self, moves: Floats) -> Flags:
         """Whether a control that moved so can be said to have moved with the machine."""
-        in_step = abs(move - self.drift) <= max(_OUTLIER_SPREADS * self.spread, _ALWAYS_PLAUSIBLE)
-        return in_step and abs(self.drift) <= self.most_drift
+        in_step = np.abs(moves - self.drift) <= max(_OUTLIER_SPREADS * self.spread, _ALWAYS_PLAUSIBLE)
+        return in_step & (abs(self.drift) <= self.most_drift)
 
 
-def classify(row: Row, metric: Metric) -> NoiseClass:
-    if metric is HOST:
-        return NoiseClass.HOST
-    if row.timer == GRAPH_TIMER:
-        return NoiseClass.SHORT_KERNEL if (row.time_us or 0) < _SHORT_KERNEL_US else NoiseClass.LONG_KERNEL
-    if row.timer == PLAIN_TIMER:
-        return NoiseClass.UNCAPTURED
-    return NoiseClass.CPU if row.timer else NoiseClass.UNKNOWN
+def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> NDArray[np.object_]:
+    classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else NoiseClass.CPU, dtype=object)
+    if metric is not HOST:
+        classes[timers == ""] = NoiseClass.UNKNOWN
+        classes[timers == PLAIN_TIMER] = NoiseClass.UNCAPTURED
+        classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL
+        classes[(timers == GRAPH_TIMER) & (times_us < _SHORT_KERNEL_US)] = NoiseClass.SHORT_KERNEL
+    return classes
 
 
-def measure_noise(classes: Sequence[NoiseClass], moves: Floats, changes: Floats) -> dict[NoiseClass, Noise]:
+def measure_noise(classes: NDArray[np.object_], moves: Floats, changes: Floats) -> dict[NoiseClass, Noise]:
     """`moves` are the controls', NaN where there is none, and `changes` the kernels' relative to them."""
-    members: dict[NoiseClass, list[int]] = defaultdict(list)
-    for index, kind in enumerate(classes):
-        members[kind].append(index)
     noise = {}
-    for kind, indices in members.items():
-        known = np.array(indices)[~np.isnan(moves[indices])]
+    for kind in filter(classes.__contains__, NoiseClass):
+        known = np.flatnonzero((classes == kind) & ~np.isnan(moves))
         spread = _spread(moves[known], kind)
         # Real changes widen the kernels' own spread, so it may only lower the estimate.
         adjusted_spread = min(spread, _spread(changes[known], kind))

@@ -28,6 +28,8 @@ def _on_coverage(matched: Matched) -> Iterator[str]:
 
 
 def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
+    conditions = attrgetter("hardware", "threads", "torch", "triton", "python", "seed")
+    pairs = list({(conditions(base), conditions(new)): (base, new) for base, new in pairs}.values())
     if difference := hardware_difference(pairs):
         yield f"The hardware differs ({difference}), so a change need not come from the code."
     for column, what, effect in (
@@ -37,7 +39,7 @@ def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
         ("seed", "The seed", ", and with it the inputs"),
     ):
         value = attrgetter(column)
-        for before, after in dict.fromkeys((value(base), value(new)) for base, new in pairs):
+        for before, after in (map(value, pair) for pair in pairs):
             if before != after and "" not in (before, after):
                 yield f"{what} differs ({before} against {after}){effect}."
                 break
@@ -55,7 +57,7 @@ def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
         ):
             if bases[basis]:
                 yield f"Compared raw, because {cause}: {count(bases[basis], noun)}."
-        controlled = {kind for kind, basis in zip(each.classes, each.basis, strict=True) if basis is Basis.CONTROL}
+        controlled = each.classes[each.basis == Basis.CONTROL]
         for kind, noise in each.noise.items():
             if kind in controlled and abs(noise.drift) > _NOTABLE_DRIFT:
                 yield f"torch's {kind.label} moved {math.expm1(noise.drift):+.0%}, taken as the machine's drift."

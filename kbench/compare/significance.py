@@ -1,7 +1,6 @@
 """Which changes are real: large enough, and unlikely to be noise given how many cases were looked at."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit  # scipy.stats takes longer to import than a comparison may
 
+from ..results.arrays import Flags, Floats, Integers, split_by
 from .estimates import Estimates
-from .rounds import Floats
 from .verdicts import Verdict
-
-Flags = NDArray[np.bool_]
 
 FALSE_ALARM_RATE = 0.01
 CONFIDENCE = 0.95
@@ -30,11 +27,12 @@ class Judged(NamedTuple):
     low: Floats
     high: Floats
     looks_slower: Flags  # past the threshold and the floor, significant or not
+    leans_slower: Flags  # and its whole interval lies above no change
     with_group: Flags  # significant only together with the operator's other cases
 
 
 class _Groups(NamedTuple):
-    members: list[list[int]]
+    members: list[Integers]
     change: Floats
     cancelled: Floats
     variance: Floats
@@ -56,7 +54,8 @@ def judge(metrics: Sequence[Estimates], threshold: float) -> list[Judged]:
         verdicts[(small & ~may_be_large) | unmoved] = Verdict.SAME
         verdicts[up], verdicts[down] = Verdict.REGRESSED, Verdict.IMPROVED
         with_group = (up & ~up_alone) | (down & ~down_alone)
-        judged.append(Judged(verdicts, each.change - margin, each.change + margin, looks_slower, with_group))
+        low, high = each.change - margin, each.change + margin
+        judged.append(Judged(verdicts, low, high, looks_slower, looks_slower & ~(low <= 0), with_group))
     return judged
 
 
@@ -108,13 +107,12 @@ def _discoveries(families: Sequence[Floats]) -> list[Flags]:
 
 def _group(estimates: Estimates) -> _Groups:
     """An operator's like cases. A change in the code that they share shows in their median long before in any one."""
-    found = defaultdict(list)
-    for index in np.flatnonzero(~np.isnan(estimates.variance)).tolist():
-        row = estimates.pairs[index][1]
-        found[row.op, row.backend, estimates.classes[index]].append(index)
-    members = [indices for indices in found.values() if len(indices) >= _SMALLEST_GROUP]
+    members = []
+    for kind in estimates.noise:
+        alike = np.flatnonzero((estimates.classes == kind) & ~np.isnan(estimates.variance))
+        members += [alike[group] for group in split_by(estimates.kernels[alike]) if len(group) >= _SMALLEST_GROUP]
 
-    def medians(values: Floats | NDArray[np.int64]) -> Floats:
+    def medians(values: Floats | Integers) -> Floats:
         return np.array([np.median(values[indices]) for indices in members])
 
     cases = np.where(medians(estimates.repeats) > 1, _REPEATED_GROUP_COUNTS_AS, _GROUP_COUNTS_AS)

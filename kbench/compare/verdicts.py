@@ -32,6 +32,8 @@ class Basis(Enum):
     OTHER_TIMER = "other-timer"
     CONTROL_MOVED = "control-moved"
 
+    __hash__ = object.__hash__
+
     @property
     def is_fallback(self) -> bool:
         return self not in (Basis.CONTROL, Basis.INTERLEAVED)

@@ -1,7 +1,7 @@
 """Numbers as spreadsheets write them: with decimal commas, thousands separators or a percent sign."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 BLANKS = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"])
 
@@ -13,18 +13,18 @@ _NUMBER = {
 }
 
 
-def number_parser(cells: Iterable[str], delimiter: str) -> Callable[[str], float | None]:
-    """Reads any one of a file's `cells`. A cell such as 1,234 is read as the others show, and never by a guess."""
-    distinct = set(cells)
-    if not any("," in cell for cell in distinct):
-        return _parse_plain
+def number_parser(columns: Sequence[Sequence[str]], delimiter: str) -> Callable[[str], float | None]:
+    """Reads any cell of a file's numeric columns. A cell such as 1,234 is read as the others show, and never by a guess."""
+    if not any("," in "".join(cells) for cells in columns):
+        return parse_plain
+    distinct = set().union(*columns)
     shown = {marks[0] for cell in distinct if len(marks := _possible_marks(_bare(cell))) == 1}
     if not shown and delimiter == ";":
         shown = {","}
     return lambda cell: _parse(cell, shown)
 
 
-def _parse_plain(cell: str) -> float | None:
+def parse_plain(cell: str) -> float | None:
     try:
         number = float(cell)
     except ValueError:

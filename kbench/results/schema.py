@@ -1,7 +1,7 @@
 """One row of a result file. Released files must stay readable: add columns, never redefine one."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from ..text import count
 
@@ -17,19 +17,17 @@ MAX_ROUNDS = 100
 
 Key = tuple[str, str, str]
 Status = Literal["pass", "fail", "error", "skip"]
-Rounds = tuple[float, ...]
+Rounds = Sequence[float]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Row:
-    format: int = FORMAT
+class Row(NamedTuple):
     op: str
     case: str
     backend: str
-    dtype: str
-    shape: str
-    layout: str
-    status: Status
+    dtype: str = ""
+    shape: str = ""
+    layout: str = ""
+    status: Status = "pass"
     time_us: float | None = None
     host_us: float | None = None
     ref_us: float | None = None
@@ -62,7 +60,7 @@ class Row:
 
     @property
     def key(self) -> Key:
-        return self.op, self.case, self.backend
+        return self[:3]
 
     @property
     def machine(self) -> str:
@@ -77,18 +75,16 @@ def with_rates(row: Row) -> Row:
     """Fills in the figures that follow from a row's times."""
     assert row.time_us
     gbps = None if row.bytes is None else row.bytes / row.time_us / 1e3
-    return replace(
-        row,
+    return row._replace(
         speedup=row.ref_us / row.time_us if row.ref_us else None,
         gbps=gbps,
         ceiling_share=gbps / row.ceiling_gbps if gbps is not None and row.ceiling_gbps else None,
     )
 
 
-COLUMNS = tuple(column.name for column in fields(Row))
-TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
-ROUND_COLUMNS = tuple(column.name for column in fields(Row) if column.type == Rounds)
-INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
+COLUMNS = ("format", *Row._fields)
+TEXT_COLUMNS = tuple(name for name, kind in Row.__annotations__.items() if kind in (str, Status))
+INTEGER_COLUMNS = tuple(name for name, kind in Row.__annotations__.items() if kind in (int, int | None))
 KEY_COLUMNS = ("op", "case", "backend")
 ROUNDS_OF = {
     "time_us": "rounds_us",

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import re
-import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -17,7 +16,7 @@ from .schema import COLUMNS, KEY_COLUMNS, MAX_BYTES, MAX_ROWS
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _LONGEST_HEADER = 2**16
-_ROWS_AT_A_TIME = 5000
+_ROWS_AT_A_TIME = 200  # few enough to stay in the cache
 _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -47,8 +46,14 @@ def read_sheet(path: Path) -> Sheet:
             raise BadFile(f"it has more than {MAX_ROWS:,} rows, which is the limit")
         cells = list(zip(*(record for _, record in chunk), strict=False))
         for name, place in places.items():
-            sheet.columns[name].extend(map(sys.intern, cells[place]))  # most columns repeat a few values
+            column = cells[place]
+            # Most columns describe the run, and one copy of that is enough.
+            sheet.columns[name] += column[:1] * len(column) if is_constant(column) else column
     return sheet
+
+
+def is_constant(cells: Sequence[str]) -> bool:
+    return cells[0] == cells[-1] and cells.count(cells[0]) == len(cells)
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..text import one_line
-from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .schema import COLUMNS, FORMAT, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
 RUNS = Path("results", "runs")
 _SIGNATURE = ",".join(COLUMNS[:4]).encode()
@@ -65,7 +65,7 @@ class ResultWriter:
         self._append(COLUMNS)
 
     def write(self, row: Row) -> None:
-        self._append(_cell(getattr(row, column)) for column in COLUMNS)
+        self._append(map(_cell, (FORMAT, *row)))
 
     def close(self) -> None:
         self._file.close()
@@ -107,9 +107,7 @@ def _cell(value: object) -> str:
         return ""
     if isinstance(value, float):
         return f"{value:.6g}"
-    if isinstance(value, tuple):
-        return " ".join(map(_cell, value))
     if isinstance(value, str):
         text = one_line(value)
         return TEXT_MARK + text if text.startswith(NEEDS_TEXT_MARK) else text
-    return str(value)
+    return " ".join(map(_cell, value)) if isinstance(value, Iterable) else str(value)

@@ -1,0 +1,164 @@
+"""Turns a sheet's text into values, column by column, and names the first cell that is no such value."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import compress
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from ..text import one_line
+from .arrays import Floats, rounds_matrix
+from .numbers import BLANKS, number_parser, parse_plain
+from .schema import FORMAT, INTEGER_COLUMNS, KEY_COLUMNS, MAX_ROUNDS, ROUNDS_OF, TEXT_COLUMNS, TEXT_MARK, Rounds, Status
+from .sheet import BadFile, Sheet, is_constant
+
+_SHORTEST_US, _LONGEST_US = 1e-6, 1e12
+_RATES = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
+
+
+class Columns(NamedTuple):
+    values: dict[str, list[Any]]
+    rounds: dict[str, Floats]  # a matrix for each column of rounds
+    lines: list[int]
+
+
+def parse_columns(sheet: Sheet) -> Columns:
+    if not sheet.lines:
+        raise BadFile("it has a header and no rows")
+    if "format" in sheet.columns:  # first, since a newer format may spell anything else differently
+        number = number_parser([sheet.columns["format"]], sheet.delimiter)
+        newest = max(each or FORMAT for each in _parse_column(sheet, "format", number))
+        if newest > FORMAT:
+            raise BadFile(f"it has format {newest:g}, and this kbench reads up to {FORMAT}; upgrade kbench")
+    if "time_us" not in sheet.columns:
+        raise BadFile("it is not a result file: it has no column time_us")
+
+    rounds = {name: _parse_rounds(sheet, name) for name in ROUNDS_OF.values() if name in sheet.columns}
+    names = [name for name in sheet.columns if name not in ("format", *rounds)]
+    numeric = [name for name in names if name not in TEXT_COLUMNS]
+    number = number_parser([sheet.columns[name] for name in numeric], sheet.delimiter)
+    parsers: dict[str, Callable[[str], object]] = {
+        **dict.fromkeys(numeric, number),
+        **dict.fromkeys(TEXT_COLUMNS, _text),
+        **dict.fromkeys(KEY_COLUMNS, _name),
+        **dict.fromkeys(INTEGER_COLUMNS, lambda cell: _integer(number(cell))),
+        **dict.fromkeys(ROUNDS_OF, lambda cell: None if (time := number(cell)) is None else _time(time)),
+        **dict.fromkeys(_RATES, lambda cell: _rate(number(cell))),
+        **dict.fromkeys(("seed", "planned"), lambda cell: _integer(number(cell)) or 0),
+        "status": _status,
+    }
+    plain = (*ROUNDS_OF, *_RATES) if number is parse_plain else ()
+    values = {
+        name: (name in plain and _clean_figures(sheet.columns[name])) or _parse_column(sheet, name, parsers[name])
+        for name in names
+    }
+    _require_times(values, rounds, sheet)
+    return Columns(values, rounds, sheet.lines)
+
+
+def _require_times(values: dict[str, list[Any]], rounds: dict[str, Floats], sheet: Sheet) -> None:
+    """A passing row may lack a time, but only if the rest of the row agrees that it was not timed."""
+    for index, time in enumerate(values["time_us"]):
+        if time is not None or ("status" in values and values["status"][index] != "pass"):
+            continue
+        cell = sheet.columns["time_us"][index].strip()
+        signs_of_timing = [bool(values["ref_us"][index])] if "ref_us" in values else []
+        if "rounds_us" in rounds:
+            signs_of_timing.append(not math.isnan(rounds["rounds_us"][index, 0]))
+        if any(signs_of_timing) or not (signs_of_timing or ("status" in values and not cell)):
+            what = "NaN" if cell.lower() == "nan" else f"{cell!r}, not a time" if cell else "empty (NaN)"
+            raise BadFile(f"line {sheet.lines[index]}: time_us is {what}; restore it, or delete the row")
+
+
+def _clean_figures(cells: list[str]) -> list[float | None] | None:
+    """The bulk of a large file is read with no care for each cell, and checked all at once. None if that fails."""
+    with suppress(ValueError):
+        figures = [float(cell) if cell else None for cell in cells]
+        if _could_be_times(np.array([figure for figure in figures if figure is not None])):
+            return figures
+    return None
+
+
+def _parse_rounds(sheet: Sheet, name: str) -> Floats:
+    """Likewise at first, for a file in which every row has as many rounds, or none."""
+    cells = sheet.columns[name]
+    filled = np.fromiter(map(bool, map(str.strip, cells)), bool)
+    if filled.any():
+        with suppress(ValueError):
+            found = np.loadtxt(list(compress(cells, filled.tolist())), ndmin=2, comments=None)
+            if found.shape[1] <= MAX_ROUNDS and _could_be_times(found):
+                matrix = np.full((len(cells), found.shape[1]), np.nan)
+                matrix[filled] = found
+                return matrix
+    return rounds_matrix(_parse_column(sheet, name, _rounds))
+
+
+def _could_be_times(figures: Floats) -> bool:
+    return bool(((figures >= _SHORTEST_US) & (figures <= _LONGEST_US)).all())
+
+
+def _parse_column(sheet: Sheet, name: str, parse: Callable[[str], object]) -> list[Any]:
+    cells = sheet.columns[name]
+    constant = is_constant(cells)
+    values: dict[str, object] = dict.fromkeys(cells[:1] if constant else cells)
+    for cell in values:
+        try:
+            values[cell] = parse(cell)
+        except ValueError as problem:
+            shown = f" {one_line(cell, 40)!r}" if cell.strip() else ""
+            raise BadFile(f"line {sheet.lines[cells.index(cell)]}: {name}{shown} {problem}") from None
+    return [values[cells[0]]] * len(cells) if constant else list(map(values.__getitem__, cells))
+
+
+def _text(cell: str) -> str:
+    return one_line(cell.strip().removeprefix(TEXT_MARK))
+
+
+def _name(cell: str) -> str:
+    if not (name := _text(cell)):
+        raise ValueError("is empty")
+    return name
+
+
+def _status(cell: str) -> str:
+    status = cell.strip().lower()
+    if status not in get_args(Status):
+        raise ValueError(f"is not one of {', '.join(get_args(Status))}")
+    return status
+
+
+def _integer(number: float | None) -> int | None:
+    if number is not None and not 0 <= number < 2**63:
+        raise ValueError("is out of range")
+    return None if number is None else round(number)
+
+
+def _rate(number: float | None) -> float | None:
+    if number is not None and not 0 <= number < math.inf:
+        raise ValueError("is out of range")
+    return number
+
+
+def _time(time: float) -> float:
+    if not _SHORTEST_US <= time <= _LONGEST_US:
+        kind = "negative" if time < 0 else "zero" if time == 0 else "NaN" if math.isnan(time) else "out of range"
+        raise ValueError(f"is {kind}, which no time can be")
+    return time
+
+
+def _rounds(cell: str) -> Rounds:
+    words = cell.replace(",", ".").split()  # never grouped: to a spreadsheet the cell is text
+    if len(words) > MAX_ROUNDS:
+        raise ValueError(f"has more than {MAX_ROUNDS} rounds, which is the limit")
+    if len(words) <= 1 and cell.strip().lower() in BLANKS:
+        return ()
+    try:
+        rounds = tuple(map(float, words))
+    except ValueError:
+        raise ValueError("is not a list of numbers separated by spaces") from None
+    try:
+        return tuple(map(_time, rounds))
+    except ValueError as problem:
+        raise ValueError(f"has a round that {problem}") from None
