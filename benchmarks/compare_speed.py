@@ -56,9 +56,8 @@ def main() -> int:
             for format_ in FORMATS:
                 seconds, peak = map(median, zip(*(measure(files, format_) for _ in range(TRIES)), strict=True))
                 met.append(seconds < target_s and peak < TARGET_BYTES)
-                print(
-                    f"{size:7,} rows, {format_:8} {seconds:5.1f} s {peak / 1e6:4.0f} MB, {'met' if met[-1] else 'MISSED'}"
-                )
+                verdict = "met" if met[-1] else "MISSED"
+                print(f"{size:7,} rows, {format_:8} {seconds:5.1f} s {peak / 1e6:4.0f} MB, {verdict}")
     return int(not all(met))
 
 

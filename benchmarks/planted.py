@@ -17,7 +17,7 @@ def _program():
 @triton.jit
 def _load("""
 
-# On a CPU, the C++ takes 30% longer. Small cases, which are all Python, hardly notice.
+# On a CPU, the call into C++ takes 30% longer. Small cases, which are mostly Python, slow by less.
 _DAWDLE = """    import time
 
     began = time.perf_counter()

@@ -60,10 +60,10 @@ def run(
 
     # Only now, with the arguments known to be good, is torch imported.
     from ..render.console import make_console
+    from ..render.repeat import repeat_command
     from ..render.summary import print_problems, print_summary
     from ..render.timings import print_timings
     from ..runner.plan import make_plan
-    from ..runner.repeat import repeat_command
     from ..runner.run import Settings
 
     plan = make_plan(selection)

@@ -14,7 +14,7 @@ _NUMBER = {
 
 
 def number_parser(columns: Sequence[Sequence[str]], delimiter: str) -> Callable[[str], float | None]:
-    """Reads any cell of a file's numeric columns. A cell such as 1,234 is read as the others show, and never by a guess."""
+    """Reads any cell of a file's numeric columns. A cell such as 1,234 is read as the others show."""
     if not any("," in "".join(cells) for cells in columns):
         return parse_plain
     distinct = set().union(*columns)

@@ -1,5 +1,6 @@
 """One row of a result file. Released files must stay readable: add columns, never redefine one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -69,6 +70,13 @@ class Row(NamedTuple):
     @property
     def is_broken(self) -> bool:
         return self.status in ("fail", "error")
+
+
+def by_kernel(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.op, row.backend].append(row)
+    return groups
 
 
 def with_rates(row: Row) -> Row:

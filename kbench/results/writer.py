@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from ..destination import check_path
 from ..errors import UsageError
 from ..text import one_line
 from .schema import COLUMNS, FORMAT, NEEDS_TEXT_MARK, TEXT_MARK, Row
@@ -19,33 +19,12 @@ _SIGNATURE = ",".join(COLUMNS[:4]).encode()
 
 
 def check_destination(text: str) -> Path:
-    """Refuse a path that cannot or should not be written, without touching it."""
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    try:
-        problem = _problem(text, path)
-    except (OSError, ValueError) as error:
-        problem = getattr(error, "strerror", None) or str(error)
-    if problem:
-        raise UsageError(f"cannot write {text or repr(text)}: {problem}")
-    return path
+    return check_path(text, "--out", "a kbench result file", _is_result_file)
 
 
-def _problem(text: str, path: Path) -> str | None:
-    if text.strip() in ("", "-"):
-        return "--out takes a file name"
-    if path.is_dir() or text.endswith(os.sep):
-        return "it is a directory; give a file name"
-    if not path.parent.is_dir():
-        return f"there is no directory {path.parent}"
-    if path.exists() and not os.access(path, os.W_OK):
-        return "permission denied"
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as existing:
-            if existing.read(len(_SIGNATURE)) != _SIGNATURE:
-                return "it exists and is not a kbench result file"
-    if path.is_file() or not path.exists():
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    return None
+def _is_result_file(path: Path) -> bool:
+    with path.open("rb") as existing:
+        return existing.read(len(_SIGNATURE)) == _SIGNATURE
 
 
 class ResultWriter:

@@ -1,0 +1,1 @@
+"""Saved runs, in the terminal or as a page."""
