@@ -7,13 +7,14 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from kbench.render.comparison import FORMATS
-from kbench.results.reader import read_results
+from kbench.results.reader import load_results
 from kbench.results.schema import ROUNDS_OF, with_rates
 from kbench.results.writer import ResultWriter
 
@@ -26,14 +27,14 @@ TRIES = 3
 def write_file(path: Path, size: int, seed: int) -> Path:
     """Real timed rows under new ids, with every round jittered so that no two cells are alike."""
     jitter = random.Random(seed)
-    timed = [row for row in read_results(SAMPLE).rows if row.time_us]
+    timed = [row for row in load_results(SAMPLE).rows if row.time_us]
     with closing(ResultWriter(path, "")) as writer:
         for number, row in enumerate(islice(cycle(timed), size)):
             times: dict[str, Any] = {}
             for column, rounds in ROUNDS_OF.items():
                 times[rounds] = tuple(each * jitter.uniform(0.97, 1.03) for each in getattr(row, rounds))
                 times[column] = median(times[rounds])
-            writer.write(with_rates(row._replace(case=f"{row.case}/{number}", planned=size, **times)))
+            writer.write(with_rates(replace(row, case=f"{row.case}/{number}", planned=size, **times)))
     return path
 
 

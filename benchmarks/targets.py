@@ -3,7 +3,6 @@
 import math
 from pathlib import Path
 
-import pandas as pd
 import typer
 
 from kbench.errors import UsageError
@@ -18,7 +17,7 @@ TARGETS = {"contiguous": 1 / 1.03, "per-row": 2.0, "per-column": 2.0, "transpose
 
 def main(file: Path) -> None:
     try:
-        rows = pd.DataFrame(read_results(file).rows).query("op == 'sub' and backend == 'triton' and dtype == 'bf16'")
+        rows = read_results(file).query("op == 'sub' and backend == 'triton' and dtype == 'bf16'")
     except UsageError as error:
         raise typer.BadParameter(str(error)) from None
     large = rows[[2 * math.prod(parse_shape(shape)) >= SMALLEST_OUTPUT_BYTES for shape in rows["shape"]]]

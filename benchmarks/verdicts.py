@@ -17,7 +17,7 @@ import typer
 from kbench.compare.comparison import compare as compare_results
 from kbench.compare.criteria import Criteria
 from kbench.compare.verdicts import Comparison, Verdict
-from kbench.results.reader import Results, read_results
+from kbench.results.reader import Results, load_results
 
 from .planted import copy_project, plant_slowdown
 
@@ -90,7 +90,7 @@ def _kbench(project: Path, command: str, backend: str, *arguments: str) -> "subp
 
 def _run(project: Path, backend: str, name: str) -> Results:
     _kbench(project, "run", backend, "--out", name)
-    return read_results(project / name)
+    return load_results(project / name)
 
 
 def _gate(project: Path, backend: str, base: str, name: str) -> bool:

@@ -23,12 +23,12 @@ def report(
     from ..render.console import make_console
     from ..render.report.terminal import print_history
     from ..results.history import histories
-    from ..results.reader import read_results
+    from ..results.reader import load_results
 
     destination = None if html is None else check_page_destination(html)
     if destination and not importlib.util.find_spec("matplotlib"):
         raise UsageError("--html needs matplotlib, which is kbench's extra `html`: pip install matplotlib")
-    runs = [read_results(file) for file in dict.fromkeys(files)]
+    runs = [load_results(file) for file in dict.fromkeys(files)]
     stdout, stderr = make_console(), make_console(stderr=True)
     if destination:
         from ..render.report.page import render_page

@@ -108,5 +108,5 @@ def _means(estimates: Sequence[Estimates]) -> list[Mean]:
             change, raw = each.change[rows].mean(), np.log(each.new_us[rows] / each.base_us[rows]).mean()
             found[each.metric.name][row.op, row.backend] = len(rows), math.expm1(change), math.expm1(raw)
     hosts = {kernel: change for kernel, (_, change, _) in found[HOST.name].items()}
-    means = [Mean(*kernel, *figures, hosts.get(kernel)) for kernel, figures in found[TIME.name].items()]
+    means = [Mean(op, backend, *each, hosts.get((op, backend))) for (op, backend), each in found[TIME.name].items()]
     return sorted(means, key=lambda mean: -mean.change)

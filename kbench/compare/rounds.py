@@ -23,14 +23,17 @@ def means(logs: Floats) -> Means:
     """Of each row of a matrix that is padded with NaN."""
     sizes = lengths(logs)
     enough = np.where(sizes >= _FEWEST_ROUNDS, sizes, np.nan)
-    middle = medians(logs)
-    deviations = logs - middle[:, None]
-    (second_wildest,) = ranked(np.abs(deviations), sizes - 2)
-    reach = np.maximum(second_wildest, _DISTURBED)[:, None]
-    tamed = np.nan_to_num(np.clip(deviations, -reach, reach))
-    shift = tamed.sum(axis=1) / np.maximum(sizes, 1)
-    squares = np.maximum((tamed**2).sum(axis=1) - sizes * shift**2, 0)
-    return Means(middle + shift, squares / (enough - 1) / enough, enough - 1)
+    tamed = tame(logs)
+    mean = np.nansum(tamed, axis=1) / np.where(sizes, sizes, np.nan)
+    squares = np.nansum((tamed - mean[:, None]) ** 2, axis=1)
+    return Means(mean, squares / (enough - 1) / enough, enough - 1)
+
+
+def tame(logs: Floats) -> Floats:
+    """Pulls in each row's wildest value, if it stands alone."""
+    middle = medians(logs)[:, None]
+    reach = np.maximum(ranked(np.abs(logs - middle), lengths(logs) - 2).T, _DISTURBED)
+    return np.asarray(np.clip(logs, middle - reach, middle + reach))
 
 
 def difference(new: Means, base: Means) -> Means:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .. import catalog
 from ..errors import UsageError
-from ..results.reader import Results, read_results
+from ..results.reader import Results, load_results
 from ..runner.child import Tree
 from .trees import copy_revision, copy_working_tree, find_checkout
 
@@ -35,7 +35,7 @@ def gather_sources(base: str, scratch: Path) -> Sources:
     path = os.path.expanduser(base)  # noqa: PTH111 - these never raise
     is_file = os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
     if is_file or base.lower().endswith(_FILE_ENDINGS):
-        return Sources(read_results(base), checkout and copy_working_tree(checkout, scratch / "new"))
+        return Sources(load_results(base), copy_working_tree(checkout, scratch / "new") if checkout else None)
     if checkout is None:
         raise UsageError(
             f"--base {base[:60]!r} is no file, and a git revision needs a checkout with kbench's kernels/ and cases/"

@@ -39,7 +39,7 @@ def settle(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria
         repeats.append([(before, row) for before, row in remeasure(suspects) if before])
         for _, row in repeats[-1]:
             if row.is_broken and not _may_be_the_machine(row):
-                new_rows[row.key] = row._replace(detail=f"passed once, then: {row.detail}")
+                new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
         suspects, regressed = _suspects(current, criteria)
         if regressed and len(repeats) >= REPEATS_TO_FAIL:

@@ -12,7 +12,7 @@ from ..text import one_line
 from .arrays import Floats, rounds_matrix
 from .numbers import BLANKS, number_parser, parse_plain
 from .schema import FORMAT, INTEGER_COLUMNS, KEY_COLUMNS, MAX_ROUNDS, ROUNDS_OF, TEXT_COLUMNS, TEXT_MARK, Rounds, Status
-from .sheet import BadFile, Sheet, is_constant
+from .sheet import BadFile, Sheet, is_constant, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
 _RATES = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
@@ -32,8 +32,8 @@ def parse_columns(sheet: Sheet) -> Columns:
         newest = max(each or FORMAT for each in _parse_column(sheet, "format", number))
         if newest > FORMAT:
             raise BadFile(f"it has format {newest:g}, and this kbench reads up to {FORMAT}; upgrade kbench")
-    if "time_us" not in sheet.columns:
-        raise BadFile("it is not a result file: it has no column time_us")
+    if lacking := [name for name in (*KEY_COLUMNS, "time_us") if name not in sheet.columns]:
+        raise no_such_columns(lacking)
 
     rounds = {name: _parse_rounds(sheet, name) for name in ROUNDS_OF.values() if name in sheet.columns}
     names = [name for name in sheet.columns if name not in ("format", *rounds)]

@@ -2,11 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import repeat
 from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +16,16 @@ from ..errors import UsageError
 from ..text import count, one_line
 from .arrays import medians, rounds_of
 from .columns import Columns, parse_columns
-from .schema import ROUNDS_OF, Key, Row, with_rates
+from .schema import ROUNDS_OF, TEXT_COLUMNS, Key, Row, with_rates
 from .sheet import BadFile, read_sheet
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A time may differ this much from the median of its rounds, as when a spreadsheet saved what it showed.
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
 _WORTH_A_PROCESS_BYTES = 8 * 2**20
+_ROWS_IN_CACHE = 500
 
 
 @dataclass(frozen=True)
@@ -33,21 +39,34 @@ class Results:
         return len(self.rows) < _planned(self.rows)
 
 
-def read_results(file: str | Path) -> Results:
+def load_results(file: str | Path) -> Results:
     return _make_results(file, lambda: _read_columns(file))
 
 
-def read_both(first: str, second: str) -> tuple[Results, Results]:
+def read_results(path: Path) -> "pd.DataFrame":
+    """As a table: text stays text, a missing number is NaN, and each list of rounds is a tuple."""
+    import pandas as pd  # too slow to import for a comparison
+
+    table = pd.DataFrame(map(asdict, load_results(path).rows))
+    for column in table:
+        if column in ROUNDS_OF.values():
+            table[column] = table[column].map(tuple)
+        elif column not in TEXT_COLUMNS:
+            table[column] = pd.to_numeric(table[column])
+    return table
+
+
+def load_both(first: str, second: str) -> tuple[Results, Results]:
     """A large first file is parsed by another process meanwhile."""
     if not (os.path.isfile(first) and os.path.getsize(first) > _WORTH_A_PROCESS_BYTES):  # noqa: PTH113, PTH202
-        return read_results(first), read_results(second)
+        return load_results(first), load_results(second)
 
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     with ProcessPoolExecutor(1, get_context("fork")) as helper:
         columns = helper.submit(_read_columns, first)
-        later = read_results(second)
+        later = load_results(second)
         return _make_results(first, columns.result), later
 
 
@@ -81,12 +100,10 @@ def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
                 f"{name} does not agree with {ROUNDS_OF[name]} in {where}. "
                 f"It is taken as edited, and those rounds are ignored."
             )
-    values = {**columns.values, **{name: rounds_of(matrix) for name, matrix in columns.rounds.items()}}
-    cells = (values.get(name) or repeat(Row._field_defaults[name]) for name in Row._fields)
-    rows = list(map(Row._make, zip(*cells, strict=False)))
+    rows = _assemble({**columns.values, **{name: rounds_of(matrix) for name, matrix in columns.rounds.items()}})
     for index, row in enumerate(rows):
         if row.status != "pass" and row.time_us:
-            rows[index] = row._replace(time_us=None, host_us=None, speedup=None)  # a wrong kernel gets no time
+            rows[index] = replace(row, time_us=None, host_us=None, speedup=None)  # a wrong kernel gets no time
         elif row.time_us and (index in edited or (row.ref_us and not row.speedup)):
             rows[index] = with_rates(row)
 
@@ -96,6 +113,17 @@ def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
         warnings.append(f"ignored an exact duplicate of an earlier row in {where}.")
         rows = [row for index, row in enumerate(rows) if index not in repeats]
     return rows, warnings
+
+
+def _assemble(values: Mapping[str, Sequence[object]]) -> list[Row]:
+    """Fills the rows' slots a column at a time, which is ten times as fast as calling Row for each."""
+    rows = [object.__new__(Row) for _ in values["op"]]
+    for start in range(0, len(rows), _ROWS_IN_CACHE):
+        part = slice(start, start + _ROWS_IN_CACHE)
+        for column in fields(Row):
+            cells = values[column.name][part] if column.name in values else repeat(column.default)
+            deque(map(getattr(Row, column.name).__set__, rows[part], cells), maxlen=0)
+    return rows
 
 
 def _find_repeats(rows: Sequence[Row], lines: Sequence[int]) -> set[int]:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Literal
 
 from ..text import count
 
@@ -21,7 +22,9 @@ Status = Literal["pass", "fail", "error", "skip"]
 Rounds = Sequence[float]
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Row:
+    format: int = FORMAT
     op: str
     case: str
     backend: str
@@ -61,11 +64,11 @@ class Row(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self[:3]
+        return self.op, self.case, self.backend
 
     @property
     def machine(self) -> str:
-        return ", ".join(filter(None, [self.hardware, self.threads and count(self.threads, "thread")]))
+        return ", ".join(filter(None, [self.hardware, count(self.threads, "thread") if self.threads else ""]))
 
     @property
     def is_broken(self) -> bool:
@@ -83,16 +86,17 @@ def with_rates(row: Row) -> Row:
     """Fills in the figures that follow from a row's times."""
     assert row.time_us
     gbps = None if row.bytes is None else row.bytes / row.time_us / 1e3
-    return row._replace(
+    return replace(
+        row,
         speedup=row.ref_us / row.time_us if row.ref_us else None,
         gbps=gbps,
         ceiling_share=gbps / row.ceiling_gbps if gbps is not None and row.ceiling_gbps else None,
     )
 
 
-COLUMNS = ("format", *Row._fields)
-TEXT_COLUMNS = tuple(name for name, kind in Row.__annotations__.items() if kind in (str, Status))
-INTEGER_COLUMNS = tuple(name for name, kind in Row.__annotations__.items() if kind in (int, int | None))
+COLUMNS = tuple(column.name for column in fields(Row))
+TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
+INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
 KEY_COLUMNS = ("op", "case", "backend")
 ROUNDS_OF = {
     "time_us": "rounds_us",

@@ -85,7 +85,7 @@ def _too_large() -> BadFile:
 
 
 def _decode(data: bytes) -> TextIO:
-    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a BOM
+    encoding: str = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a BOM
     if encoding == "utf-8":
         try:
             data.decode(encoding)
@@ -102,10 +102,14 @@ def _find_header(text: TextIO) -> tuple[str, list[str], int]:
         for delimiter in _DELIMITERS:
             names = _column_names(next(csv.reader([line], delimiter=delimiter), []))
             absent = [column for column in KEY_COLUMNS if column not in names]
-            if not absent:
+            if not absent or line.startswith("format,"):  # a later format may have other columns
                 return delimiter, names, number
             lacking = min(lacking, absent, key=len)
-    raise BadFile(f"it is not a result file: it has no column {' or '.join(lacking)}")
+    raise no_such_columns(lacking)
+
+
+def no_such_columns(names: Sequence[str]) -> BadFile:
+    return BadFile(f"it is not a result file: it has no column {' or '.join(names)}")
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:
@@ -116,7 +120,7 @@ def _column_names(cells: Sequence[str]) -> list[str]:
 def _records(text: TextIO, delimiter: str, header: list[str], header_line: int) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something, with a cell for every named column."""
     width = max(place for place, name in enumerate(header) if name) + 1
-    op = header.index("op")
+    op = header.index("op") if "op" in header else 0
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line
     try:

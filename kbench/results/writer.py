@@ -12,7 +12,7 @@ from pathlib import Path
 from ..destination import check_path
 from ..errors import UsageError
 from ..text import one_line
-from .schema import COLUMNS, FORMAT, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
 RUNS = Path("results", "runs")
 _SIGNATURE = ",".join(COLUMNS[:4]).encode()
@@ -44,7 +44,7 @@ class ResultWriter:
         self._append(COLUMNS)
 
     def write(self, row: Row) -> None:
-        self._append(map(_cell, (FORMAT, *row)))
+        self._append(_cell(getattr(row, column)) for column in COLUMNS)
 
     def close(self) -> None:
         self._file.close()

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from statistics import median
 
@@ -67,7 +67,8 @@ class Run:
         worker = self._workers[batch.backend.name]
         self._announce(f"{batch.op} {batch.backend.name} {case.id}")
         outcome = yield from worker.turns(Job(batch.table, case.id, paced=paced), self._settings.timeout_s)
-        row = batch.row(case, outcome.status)._replace(
+        row = replace(
+            batch.row(case, outcome.status),
             max_error=outcome.max_error,
             detail=outcome.detail,
             seed=self._settings.seed,
@@ -102,7 +103,8 @@ def _setups(plan: Plan, settings: Settings) -> list[Setup]:
 
 
 def _with_timing(row: Row, timing: Timing) -> Row:
-    timed = row._replace(
+    timed = replace(
+        row,
         timer=timing.timer,
         time_us=median(timing.device.kernel),
         ref_us=median(timing.device.control),

@@ -40,7 +40,7 @@ def main(answer: str) -> None:
 
 
 def _plan_or_problem(selection: "Selection") -> "Plan | str":
-    from .. import catalog
+    from .. import cases, catalog
     from .plan import Plan, make_plan
 
     tables = catalog.tables()
@@ -52,7 +52,7 @@ def _plan_or_problem(selection: "Selection") -> "Plan | str":
     except UsageError as nothing:
         return Plan(selection, [], [str(nothing)])
     except Exception as error:
-        tree = str(Path(catalog.cases.__path__[0]).parent)
+        tree = str(Path(cases.__path__[0]).parent)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(tree)]
         where = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
         return f"{where}{type(error).__name__}: {one_line(str(error), 300)}"

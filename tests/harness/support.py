@@ -19,7 +19,7 @@ def start_kbench(*arguments, cwd, **environment):
     return subprocess.Popen(
         [sys.executable, "-c", _LAUNCHER, *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "COLUMNS": "80", **environment},
+        env={**os.environ, "COLUMNS": "80", "GITHUB_STEP_SUMMARY": "", **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

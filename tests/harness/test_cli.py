@@ -7,23 +7,8 @@ import pytest
 import torch
 
 from kbench import __version__
-from kbench.cli import main
 
 from .support import ROOT
-
-
-@pytest.fixture
-def kbench(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["kbench", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -75,7 +60,8 @@ def test_asking_only_for_a_backend_that_cannot_run_names_the_reason(kbench):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["run", "--help"], ["run", "sbu"], ["run", "sub", "--out", "no/such/file.csv"]]
+    "arguments",
+    [["--help"], ["run", "--help"], ["gate", "--help"], ["run", "sbu"], ["run", "sub", "--out", "no/such/file.csv"]],
 )
 def test_help_and_bad_arguments_import_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "kbench", *arguments]
@@ -85,11 +71,11 @@ def test_help_and_bad_arguments_import_nothing_heavy(arguments):
     assert not imported & {"torch", "triton", "pandas", "numpy"}
 
 
-def test_results_and_rendering_never_import_torch():
+def test_results_comparing_and_rendering_never_import_torch():
     modules = ", ".join(
-        f"kbench.{path.parent.name}.{path.stem}"
-        for package in ("results", "render")
-        for path in (ROOT / "kbench" / package).glob("[!_]*.py")
+        ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for package in ("results", "compare", "render")
+        for path in (ROOT / "kbench" / package).rglob("[!_]*.py")
     )
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT) == "False\n"

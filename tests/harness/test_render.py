@@ -36,7 +36,7 @@ def test_many_small_cases_share_a_line_unless_all_are_asked_for(capsys):
 
 
 def test_the_summary_gives_losses_beside_wins(capsys):
-    rows = [LARGE, SMALL, replace(ROW, status="fail"), replace(ROW, backend="interpret")]
+    rows = [LARGE, SMALL, replace(ROW, status="fail"), replace(ROW, backend="interpret", time_us=None)]
     text = " ".join(shown(capsys, 80, lambda console: print_summary(console, rows)).split())
     assert "cpu: 2 passed, 1 failed; geometric-mean speedup over torch: sub 1.00x on 2 cases" in text
     assert "4.00x on the 1 of 1 MB or more interpret: 1 passed (not timed)" in text
