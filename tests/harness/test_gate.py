@@ -62,7 +62,7 @@ def gated(repository, tmp_path_factory):
 @needs_compiler
 def test_a_revision_is_measured_beside_the_working_tree(gated, repository):
     report, outside, _ = gated
-    cases = {case["case"].removeprefix("nap/name="): case for case in report["cases"]}
+    cases = {case["case"].removeprefix("nap/role="): case for case in report["cases"]}
     verdicts = {name: case["verdict"] for name, case in cases.items()}
     assert verdicts == {"spoilt": "broken", "slowed": "regressed", "dropped": "missing", "new": "added"}
     assert cases["slowed"]["time"]["basis"] == "interleaved"
@@ -85,7 +85,7 @@ def test_the_trees_alternate_round_by_round_in_fresh_processes(gated):
 def test_nothing_in_the_repository_is_touched_or_left_behind(gated, repository):
     _, outside, before = gated
     after = snapshot(repository.parent)
-    assert [path for path in {*before, *after} if before.get(path) != after.get(path) and path.name != "index"] == []
+    assert [path for path in {*before, *after} if before.get(path) != after.get(path)] == []
     assert not list((outside / "tmp").glob("kbench-*"))
 
 

@@ -48,3 +48,19 @@ def test_each_distinct_element_counts_once(case, elements):
 def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
     monkeypatch.setattr(ceiling, "_cpu_stream_gbps", lambda: {2**17: 30.0, 2**20: 90.0, 2**24: 40.0, 2**28: 20.0})
     assert [ceiling.ceiling_gbps(torch.device("cpu"), size) for size in (8, 2**24, 2**40)] == [90, 40, 20]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("size", "addresses"), [(1, rounds.ROUNDS), (2**26, 1)])
+def test_each_round_finds_a_small_result_at_another_address(size, addresses):
+    from kbench.timing import gpu
+
+    seen = set()
+
+    def kernel():
+        result = torch.ones(size, dtype=torch.int8, device="cuda")
+        if torch.cuda.is_current_stream_capturing():
+            seen.add(result.data_ptr())
+
+    times, timer = gpu.time_calls(kernel, lambda: torch.ones(1, device="cuda"), may_capture=True)
+    assert (timer, len(times.kernel), len(seen)) == ("graph", rounds.ROUNDS, addresses)

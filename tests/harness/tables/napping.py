@@ -9,17 +9,17 @@ NAPS_S = {"slowed": 0.0001, "spoilt": 0, "dropped": 0}
 WRONG = None
 
 
-def kernel(x, name, backend):
-    if name == "slowed" and (log := os.environ.get("NAP_LOG")):
+def kernel(x, role, backend):
+    if role == "slowed" and (log := os.environ.get("NAP_LOG")):
         with open(log, "a") as file:  # noqa: PTH123
             print(os.getpid(), file=file)
-    time.sleep(NAPS_S[name])
-    return x + 1 + (name == WRONG)
+    time.sleep(NAPS_S[role])
+    return x + 1 + (role == WRONG)
 
 
 OP = Op(
-    reference=lambda x, name: x + 1,
+    reference=lambda x, role: x + 1,
     kernel=kernel,
     backends=["cpu"],
-    sweeps=[sweep("nap", name=list(NAPS_S), call=lambda name: Call(Tensor((4,), "fp32"), name))],
+    sweeps=[sweep("nap", role=list(NAPS_S), call=lambda role: Call(Tensor((4,), "fp32"), role))],
 )
