@@ -19,6 +19,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p kbench -p benchmarks
+	@if command -v actionlint >/dev/null; then actionlint .github/workflows/*.yml; else echo "no actionlint: workflows not checked"; fi
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -23,15 +23,14 @@ _WIDEST = 20.0  # the logarithm at which an interval is cut, so that it stays a 
 
 
 def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
-    require_common_rows(base, new.name, [row.key for row in new.rows])
     matched = match(base, new)
+    if not matched.pairs:
+        require_common_rows(base, new.name, [row.key for row in new.rows])
     require_same_hardware(matched.pairs, criteria)
     return conclude(matched, [estimate(matched.pairs, metric, interleaved=False) for metric in METRICS], criteria)
 
 
-def conclude(
-    matched: Matched, estimates: Sequence[Estimates], criteria: Criteria, notes: Sequence[str] = ()
-) -> Comparison:
+def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteria) -> Comparison:
     changes: dict[Key, tuple[Change, ...]] = {}
     precedences: dict[Key, int] = {}
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
@@ -53,7 +52,7 @@ def conclude(
     ]
     entries.sort(key=_worst_first)
     names = matched.base.name, matched.new.name
-    return Comparison(*names, criteria.threshold, entries, _means(estimates), [*explain(matched, estimates), *notes])
+    return Comparison(*names, criteria.threshold, entries, geometric_means(estimates), explain(matched, estimates))
 
 
 def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
@@ -100,7 +99,7 @@ def _worst_first(entry: Entry) -> tuple[int, bool, float]:
     return _RANKS[entry.verdict], not entry.fails, change if entry.verdict is Verdict.IMPROVED else -change
 
 
-def _means(estimates: Sequence[Estimates]) -> list[Mean]:
+def geometric_means(estimates: Sequence[Estimates]) -> list[Mean]:
     found: dict[str, dict[tuple[str, str], tuple[int, float, float]]] = defaultdict(dict)
     for each in estimates:
         for rows in split_by(each.kernels):

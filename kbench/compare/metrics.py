@@ -11,6 +11,6 @@ class Metric(NamedTuple):
     floor_us: float  # a smaller change is none, whatever share of the time it is
 
 
-TIME = Metric("time", "time", "time_us", "ref_us", floor_us=0.5)
+TIME = Metric("time", "timing", "time_us", "ref_us", floor_us=0.5)
 HOST = Metric("host", "host cost", "host_us", "ref_host_us", floor_us=1.0)
 METRICS = (TIME, HOST)

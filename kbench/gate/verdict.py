@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from ..compare.comparison import conclude
+from ..compare.comparison import conclude, geometric_means
 from ..compare.criteria import Criteria
 from ..compare.estimates import Estimates, estimate
 from ..compare.matching import Pair, match
@@ -50,9 +50,14 @@ def settle(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria
 
     if repeats:
         times = "once" if len(repeats) == 1 else f"up to {len(repeats)} times"
-        notes.append(f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower.")
+        notes.append(
+            f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower. "
+            f"The means are of the first pass."
+        )
     matched = match(replace(base, rows=list(base_rows.values())), replace(new, rows=list(new_rows.values())))
-    return conclude(matched, current, criteria, notes)
+    comparison = conclude(matched, current, criteria)
+    # Only the slow side of the noise was measured again, which would pull the means down.
+    return replace(comparison, means=geometric_means(first), notes=[*comparison.notes, *notes])
 
 
 def _retry_mishaps(base_rows: dict[Key, Row], new_rows: dict[Key, Row], remeasure: Remeasure) -> list[str]:

@@ -1,6 +1,7 @@
 """Turns a sheet's text into values, column by column, and names the first cell that is no such value."""
 
 import math
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
@@ -10,12 +11,24 @@ import numpy as np
 
 from ..text import one_line
 from .arrays import Floats, rounds_matrix
-from .numbers import BLANKS, number_parser, parse_plain
-from .schema import FORMAT, INTEGER_COLUMNS, KEY_COLUMNS, MAX_ROUNDS, ROUNDS_OF, TEXT_COLUMNS, TEXT_MARK, Rounds, Status
+from .numbers import BLANKS, Parser, number_parsers, parse_plain
+from .schema import (
+    FORMAT,
+    INTEGER_COLUMNS,
+    KEY_COLUMNS,
+    MAX_ROUNDS,
+    ROUNDS_OF,
+    TEXT_COLUMNS,
+    TEXT_MARK,
+    Rounds,
+    Row,
+    Status,
+)
 from .sheet import BadFile, Sheet, is_constant, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
 _RATES = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
+_BLANK_ROW = Row(op="", case="", backend="")
 
 
 class Columns(NamedTuple):
@@ -28,7 +41,7 @@ def parse_columns(sheet: Sheet) -> Columns:
     if not sheet.lines:
         raise BadFile("it has a header and no rows")
     if "format" in sheet.columns:  # first, since a newer format may spell anything else differently
-        number = number_parser([sheet.columns["format"]], sheet.delimiter)
+        number = number_parsers({"format": sheet.columns["format"]}, sheet.delimiter)["format"]
         newest = max(each or FORMAT for each in _parse_column(sheet, "format", number))
         if newest > FORMAT:
             raise BadFile(f"it has format {newest:g}, and this kbench reads up to {FORMAT}; upgrade kbench")
@@ -37,21 +50,12 @@ def parse_columns(sheet: Sheet) -> Columns:
 
     rounds = {name: _parse_rounds(sheet, name) for name in ROUNDS_OF.values() if name in sheet.columns}
     names = [name for name in sheet.columns if name not in ("format", *rounds)]
-    numeric = [name for name in names if name not in TEXT_COLUMNS]
-    number = number_parser([sheet.columns[name] for name in numeric], sheet.delimiter)
-    parsers: dict[str, Callable[[str], object]] = {
-        **dict.fromkeys(numeric, number),
-        **dict.fromkeys(TEXT_COLUMNS, _text),
-        **dict.fromkeys(KEY_COLUMNS, _name),
-        **dict.fromkeys(INTEGER_COLUMNS, lambda cell: _integer(number(cell))),
-        **dict.fromkeys(ROUNDS_OF, lambda cell: None if (time := number(cell)) is None else _time(time)),
-        **dict.fromkeys(_RATES, lambda cell: _rate(number(cell))),
-        **dict.fromkeys(("seed", "planned"), lambda cell: _integer(number(cell)) or 0),
-        "status": _status,
-    }
-    plain = (*ROUNDS_OF, *_RATES) if number is parse_plain else ()
+    numeric = {name: sheet.columns[name] for name in names if name not in TEXT_COLUMNS}
+    numbers = number_parsers(numeric, sheet.delimiter)
     values = {
-        name: (name in plain and _clean_figures(sheet.columns[name])) or _parse_column(sheet, name, parsers[name])
+        name: _parse_numbers(sheet, name, numbers[name])
+        if name in numbers
+        else _parse_column(sheet, name, _name if name in KEY_COLUMNS else _status if name == "status" else _text)
         for name in names
     }
     _require_times(values, rounds, sheet)
@@ -72,21 +76,22 @@ def _require_times(values: dict[str, list[Any]], rounds: dict[str, Floats], shee
             raise BadFile(f"line {sheet.lines[index]}: time_us is {what}; restore it, or delete the row")
 
 
-def _clean_figures(cells: list[str]) -> list[float | None] | None:
-    """The bulk of a large file is read with no care for each cell, and checked all at once. None if that fails."""
-    with suppress(ValueError):
-        figures = [float(cell) if cell else None for cell in cells]
-        if _could_be_times(np.array([figure for figure in figures if figure is not None])):
-            return figures
-    return None
+def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
+    if number is parse_plain and name in (*ROUNDS_OF, *_RATES):
+        with suppress(ValueError):  # the bulk of a large file: read with no care for each cell, and checked at once
+            figures = [float(cell) if cell else None for cell in sheet.columns[name]]
+            if _could_be_times(np.array([figure for figure in figures if figure is not None])):
+                return figures
+    check = _time if name in ROUNDS_OF else _rate if name in _RATES else _integer if name in INTEGER_COLUMNS else float
+    blank = getattr(_BLANK_ROW, name)
+    return _parse_column(sheet, name, lambda cell: blank if (figure := number(cell)) is None else check(figure))
 
 
 def _parse_rounds(sheet: Sheet, name: str) -> Floats:
-    """Likewise at first, for a file in which every row has as many rounds, or none."""
     cells = sheet.columns[name]
     filled = np.fromiter(map(bool, map(str.strip, cells)), bool)
     if filled.any():
-        with suppress(ValueError):
+        with suppress(ValueError):  # likewise, if the rows that have rounds all have as many
             found = np.loadtxt(list(compress(cells, filled.tolist())), ndmin=2, comments=None)
             if found.shape[1] <= MAX_ROUNDS and _could_be_times(found):
                 matrix = np.full((len(cells), found.shape[1]), np.nan)
@@ -119,7 +124,7 @@ def _text(cell: str) -> str:
 def _name(cell: str) -> str:
     if not (name := _text(cell)):
         raise ValueError("is empty")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def _status(cell: str) -> str:
@@ -129,14 +134,14 @@ def _status(cell: str) -> str:
     return status
 
 
-def _integer(number: float | None) -> int | None:
-    if number is not None and not 0 <= number < 2**63:
+def _integer(number: float) -> int:
+    if not 0 <= number < 2**63:
         raise ValueError("is out of range")
-    return None if number is None else round(number)
+    return round(number)
 
 
-def _rate(number: float | None) -> float | None:
-    if number is not None and not 0 <= number < math.inf:
+def _rate(number: float) -> float:
+    if not 0 <= number < math.inf:
         raise ValueError("is out of range")
     return number
 

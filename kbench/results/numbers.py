@@ -1,7 +1,9 @@
 """Numbers as spreadsheets write them: with decimal commas, thousands separators or a percent sign."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
 
 BLANKS = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"])
 
@@ -13,15 +15,23 @@ _NUMBER = {
 }
 
 
-def number_parser(columns: Sequence[Sequence[str]], delimiter: str) -> Callable[[str], float | None]:
-    """Reads any cell of a file's numeric columns. A cell such as 1,234 is read as the others show."""
-    if not any("," in "".join(cells) for cells in columns):
-        return parse_plain
-    distinct = set().union(*columns)
-    shown = {marks[0] for cell in distinct if len(marks := _possible_marks(_bare(cell))) == 1}
-    if not shown and delimiter == ";":
-        shown = {","}
-    return lambda cell: _parse(cell, shown)
+Parser = Callable[[str], float | None]
+
+
+def number_parsers(columns: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, Parser]:
+    """One for each numeric column. A cell such as 1,234 is read as its column shows, or else the whole file."""
+    if not any("," in "".join(cells) for cells in columns.values()):
+        return dict.fromkeys(columns, parse_plain)
+    shown = {name: _decimal_marks(cells) for name, cells in columns.items()}
+    in_file = set().union(*shown.values()) or ({","} if delimiter == ";" else set())
+    return {name: partial(_parse, known_marks=marks or in_file) for name, marks in shown.items()}
+
+
+def _decimal_marks(cells: Sequence[str]) -> set[str]:
+    marked = (cell for cell in cells if "," in cell or "." in cell)
+    shown = (marks[0] for cell in marked if len(marks := _possible_marks(_bare(cell))) == 1)
+    text = "".join(cells)
+    return set(shown if "," in text and "." in text else islice(shown, 1))
 
 
 def parse_plain(cell: str) -> float | None:
@@ -32,15 +42,17 @@ def parse_plain(cell: str) -> float | None:
     return number if number == number else None
 
 
-def _parse(cell: str, file_marks: set[str]) -> float | None:
+def _parse(cell: str, known_marks: set[str]) -> float | None:
+    if known_marks == {","} and cell.replace(",", "", 1).isdecimal():
+        return float(cell.replace(",", "."))
     if cell.strip().lower() in BLANKS:
         return None
     text = _bare(cell)
     marks = _possible_marks(text)
     if _EITHER_WAY.fullmatch(text):
-        if len(file_marks) != 1:
+        if len(known_marks) != 1:
             raise ValueError("could have a decimal mark or a thousands separator; save numbers without the latter")
-        marks = list(file_marks)
+        marks = list(known_marks)
     if marks:
         text = text.replace("," if marks[0] == "." else ".", "").replace(",", ".")
     try:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kbench.errors import UsageError
 from kbench.results import reader
-from kbench.results.numbers import number_parser
+from kbench.results.numbers import number_parsers
 from kbench.results.reader import load_results
 from kbench.results.schema import MAX_BYTES, MAX_ROWS
 
@@ -101,7 +101,16 @@ def test_a_saved_file_reads_like_the_clean_one(clean, load, how):
     ],
 )
 def test_numbers(cells, delimiter, first):
-    assert number_parser([cells], delimiter)(cells[0]) == first
+    assert number_parsers({"a": cells}, delimiter)["a"](cells[0]) == first
+    assert number_parsers({"a": cells[:1], "b": cells[1:]}, delimiter)["a"](cells[0]) == first
+
+
+def test_a_column_that_was_left_as_text_does_not_confuse_the_others():
+    assert number_parsers({"a": ["1,234", "4,5"], "b": ["4.5"]}, ";")["a"]("1,234") == 1.234
+
+
+def test_a_name_is_the_same_however_its_accents_are_composed(load):
+    assert load("op,case,backend,time_us\na,o\u0308,c,1").rows[0].case == "\u00f6"
 
 
 @pytest.mark.parametrize(
