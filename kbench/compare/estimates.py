@@ -57,9 +57,9 @@ def estimate(
     else:
         raw = difference(means(new), means(base))
         adjusted = difference(means(new - new_control), means(base - base_control))
-        move = raw.mean - adjusted.mean
+        move = np.where(basis == Basis.CONTROL, raw.mean - adjusted.mean, np.nan)
 
-    noise = {**measure_noise(classes, move, adjusted.mean), **(noise or {})}
+    noise = {**measure_noise(classes, move, adjusted.mean, raw.mean), **(noise or {})}
     spread = np.zeros(len(pairs))
     for kind, level in noise.items():
         alike = classes == kind

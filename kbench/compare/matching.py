@@ -1,6 +1,6 @@
 """Pairs the rows of two files, and refuses files that cannot be compared."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ..errors import UsageError
@@ -55,8 +55,9 @@ def _some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:4]) + (", ..." if len(names) > 4 else "")
 
 
-def hardware_difference(pairs: Iterable[Pair]) -> str | None:
-    for base, new in pairs:
+def hardware_difference(pairs: Sequence[Pair]) -> str | None:
+    """Beside timed rows, it does not matter which CPU ran the interpreter."""
+    for base, new in [pair for pair in pairs if pair[0].time_us and pair[1].time_us] or pairs:
         if (base.hardware and new.hardware and base.hardware != new.hardware) or (
             base.threads and new.threads and base.threads != new.threads
         ):
@@ -64,6 +65,6 @@ def hardware_difference(pairs: Iterable[Pair]) -> str | None:
     return None
 
 
-def require_same_hardware(pairs: Iterable[Pair], criteria: Criteria) -> None:
+def require_same_hardware(pairs: Sequence[Pair], criteria: Criteria) -> None:
     if not criteria.allow_different_hardware and (difference := hardware_difference(pairs)):
         raise UsageError(f"the runs are from different hardware: {difference}; --allow-different-hardware overrides")

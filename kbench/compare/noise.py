@@ -18,6 +18,7 @@ from .metrics import HOST, Metric
 _SHORT_KERNEL_US = 10
 _TYPICAL_COUNTS_AS_CASES = 1
 _BULK = 0.8  # the share of the moves that a spread is read from
+_WIDEST = 4  # times the typical spread, and times that of the calmer half
 _OUTLIER_SPREADS = 6
 _ALWAYS_PLAUSIBLE = math.log(1.05)
 
@@ -61,23 +62,30 @@ def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> N
     return classes
 
 
-def measure_noise(classes: NDArray[np.object_], moves: Floats, changes: Floats) -> dict[NoiseClass, Noise]:
-    """`moves` are the controls', NaN where there is none, and `changes` the kernels' relative to them."""
+def measure_noise(
+    classes: NDArray[np.object_], moves: Floats, adjusted: Floats, raw: Floats
+) -> dict[NoiseClass, Noise]:
+    """`moves` are the controls', NaN where there is none; the kernels' changes come with and without them."""
     noise = {}
     for kind in filter(classes.__contains__, NoiseClass):
-        known = np.flatnonzero((classes == kind) & ~np.isnan(moves))
-        spread = _spread(moves[known], kind)
-        # Real changes widen the kernels' own spread, so it may only lower the estimate.
-        adjusted_spread = min(spread, _spread(changes[known], kind))
-        noise[kind] = Noise(
-            float(np.median(moves[known])) if len(known) else 0, spread, adjusted_spread, kind.most_drift
-        )
+        alike = classes == kind
+        known = alike & ~np.isnan(moves)
+        if known.any():
+            drift, spread = float(np.median(moves[known])), _spread(moves[known], kind)
+            # Real changes widen the kernels' own spread, so it may only lower the estimate.
+            noise[kind] = Noise(drift, spread, min(spread, _spread(adjusted[known], kind)), kind.most_drift)
+        else:
+            spread = _spread(raw[alike], kind)
+            noise[kind] = Noise(0, spread, spread, kind.most_drift)
     return noise
 
 
 def _spread(moves: Floats, kind: NoiseClass) -> float:
+    """Noise has heavy tails, so this looks well past the median; but a block of real changes is not noise."""
     if len(moves) < 2:
         return kind.typical_spread
-    seen = np.quantile(np.abs(moves - np.median(moves)), _BULK, method="lower") / ndtri((1 + _BULK) / 2)
+    shares = np.array([_BULK, 0.5])
+    bulk, core = np.quantile(np.abs(moves - np.median(moves)), shares, method="lower") / ndtri((1 + shares) / 2)
+    seen = min(bulk, _WIDEST * core, _WIDEST * kind.typical_spread)
     weights = [len(moves) - 1, _TYPICAL_COUNTS_AS_CASES]
     return math.sqrt(np.average([seen**2, kind.typical_spread**2], weights=weights))

@@ -28,10 +28,10 @@ def _on_coverage(matched: Matched) -> Iterator[str]:
 
 
 def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
-    conditions = attrgetter("hardware", "threads", "torch", "triton", "python", "seed")
-    pairs = list({(conditions(base), conditions(new)): (base, new) for base, new in pairs}.values())
     if difference := hardware_difference(pairs):
         yield f"The hardware differs ({difference}), so a change need not come from the code."
+    software = attrgetter("torch", "triton", "python", "seed")
+    unlike = [(base, new) for base, new in pairs if software(base) != software(new)]
     for column, what, effect in (
         ("torch", "torch's version", ", so it is no control: raw times are compared"),
         ("triton", "Triton's version", ""),
@@ -39,13 +39,15 @@ def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
         ("seed", "The seed", ", and with it the inputs"),
     ):
         value = attrgetter(column)
-        for before, after in (map(value, pair) for pair in pairs):
+        for before, after in (map(value, pair) for pair in unlike):
             if before != after and "" not in (before, after):
                 yield f"{what} differs ({before} against {after}){effect}."
                 break
 
 
 def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
+    if not any(each.pairs for each in estimates):
+        yield "No case has a time in both runs, so speed was not judged."
     for each in estimates:
         noun, bases = each.metric.noun, Counter(each.basis.tolist())
         if unrepeated := int(np.isnan(each.variance).sum()):

@@ -26,7 +26,8 @@ class SavedBaseline:
     def measure(self, plan: Plan, settings: Settings, announce: Announce) -> Measured:
         with closing(run_plan(plan, settings, announce)) as rows:
             for row in rows:
-                if base := self._rows.get(row.key):
+                base = self._rows.get(row.key)
+                if base and base.time_us and row.time_us:
                     require_same_hardware([(base, row)], self._criteria)  # now, not after the whole run
                 yield base, row
 
@@ -69,7 +70,8 @@ class RevisionBaseline:
         """A case that only the revision has is not run: it is missing whatever it would have done."""
         assert self._plan.tree
         rows = [measured.get(key) or batch.row(case, "pass") for key, (batch, case) in self._plan.work.items()]
-        return Results(self._plan.tree.label, rows)
+        label = self._plan.tree.label
+        return Results(label, rows, [] if rows else [f"In {label}, {self._plan.notes[0]}."])
 
 
 Baseline = SavedBaseline | RevisionBaseline

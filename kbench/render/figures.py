@@ -10,6 +10,6 @@ def figure(value: float | None) -> str:
 def percent(change: float, precise: bool = True) -> str:
     """Of a change: 0.1 is +10.0%. From ten times as much, the factor."""
     if change >= 9:
-        return f"{1 + change:.3g}x"
+        return f"{1 + change:,.0f}x"
     text = f"{change:+.{int(precise and change < 0.9995)}%}"
     return text if text.strip("+-0.%") else text[1:]

@@ -68,7 +68,7 @@ def test_one_disturbed_round_neither_makes_nor_masks_a_regression():
 
 
 def test_what_is_significant_alone_is_not_among_many():
-    base, new = run(1, 1000, jitter=0.03), scaled(run(2, 1000, jitter=0.03), ["c1"], time_us=1.1, ref_us=1)
+    base, new = run(1, 1000, jitter=0.03), run(2, 1000, jitter=0.03)
     alone = [index for index in range(40) if judged([base[index]], scaled([new[index]], time_us=1.09)).fails]
     among_many = [index for index in alone[:10] if judged(base, scaled(new, [f"c{index}"], time_us=1.09)).fails]
     assert len(alone) >= 10
@@ -108,7 +108,7 @@ def test_a_control_that_moves_alone_invents_no_change(only, factor):
     assert not {"regressed", "improved"} & set(news(judged(BASE, scaled(NEW, only, ref_us=factor))).values())
 
 
-@pytest.mark.parametrize(("only", "factor"), [(["c0"], 1.2), (None, 2)])
+@pytest.mark.parametrize(("only", "factor"), [(["c0"], 1.2), (EVERY[:12], 1.2), (EVERY[:15], 2), (None, 2)])
 def test_an_implausible_control_hides_no_change(only, factor):
     comparison = judged(BASE, scaled(NEW, only, time_us=factor, ref_us=factor))
     assert news(comparison) == dict.fromkeys(only or EVERY, "regressed")
@@ -123,6 +123,17 @@ def test_another_torch_or_timer_means_raw_times(columns, note):
     comparison = judged(BASE, changed(scaled(NEW, time_us=1.1, ref_us=1.1), **columns))
     assert news(comparison) == dict.fromkeys(EVERY, "regressed")
     assert note in comparison.notes[0]
+
+
+@pytest.mark.parametrize("slowed", [["c0"], EVERY[:15]])
+def test_what_another_torch_does_to_its_own_times_hides_nothing(slowed):
+    new = changed(scaled(scaled(NEW, EVERY[::2], ref_us=0.5), slowed, time_us=1.2), torch="2.12.0")
+    assert news(judged(BASE, new)) == dict.fromkeys(slowed, "regressed")
+
+
+def test_raw_times_of_a_noisy_machine_raise_few_alarms():
+    runs = [run(seed, 60, luck=0.2, timer="cpu", torch=str(seed)) for seed in range(11)]
+    assert sum(judged(runs[index], runs[index + 1]).fails for index in range(10)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -155,7 +166,9 @@ def test_statuses(before, after, verdict, fails):
 
 
 def test_a_run_with_no_times_is_not_called_the_same():
-    assert news(judged(BASE, list(map(untimed, NEW)))) == dict.fromkeys(EVERY, "inconclusive")
+    comparison = judged(BASE, list(map(untimed, NEW)))
+    assert news(comparison) == dict.fromkeys(EVERY, "inconclusive")
+    assert "speed was not judged" in comparison.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -217,6 +230,13 @@ def test_a_damaged_selection_is_named(selection):
 def test_files_that_cannot_be_compared(columns, cause):
     with pytest.raises(UsageError, match=cause):
         judged(changed(BASE, threads=2), changed(NEW, **{"threads": 2, **columns}))
+
+
+def test_the_cpu_under_the_interpreter_may_differ():
+    base, new = (
+        [*rows, replace(untimed(rows[0]), backend="interpret", hardware=cpu)] for rows, cpu in ((BASE, "a"), (NEW, "b"))
+    )
+    assert judged(base, new).notes == []
 
 
 def test_different_hardware_can_be_allowed_and_is_still_named():
