@@ -23,13 +23,13 @@ def compare(
     """
     from ..compare.criteria import Criteria, parse_threshold
     from ..render.comparison import parse_format, publish
-    from ..results.reader import load_both
+    from ..results.reader import load_to_compare
     from ..timing.rounds import without_gc
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
     with without_gc():  # large files make millions of objects, and none is garbage before the end
-        files = load_both(baseline, new)
+        files = load_to_compare(baseline, new)
 
         from ..compare.comparison import compare
 

@@ -7,9 +7,9 @@ from itertools import repeat
 
 import numpy as np
 
-from ..results.arrays import split_by
+from ..results.arrays import Integers, split_by
 from ..results.reader import Results
-from ..results.schema import Key, Row
+from ..results.schema import Row
 from .criteria import Criteria
 from .estimates import Estimates, estimate
 from .matching import Matched, match, require_common_rows, require_same_hardware
@@ -31,19 +31,19 @@ def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
 
 
 def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteria) -> Comparison:
-    changes: dict[Key, tuple[Change, ...]] = {}
-    precedences: dict[Key, int] = {}
+    """`estimates` are of the matched pairs."""
+    changes: list[tuple[Change, ...]] = [()] * len(matched.pairs)
+    leading = np.zeros(len(matched.pairs), dtype=int)
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
-        for (row, _), change, rank in zip(each.pairs, _changes(each, judged), _precedence(each, judged), strict=True):
-            key = row.key
-            if key not in changes:
-                changes[key], precedences[key] = (change,), rank
-            else:
-                changes[key] = (change, *changes[key]) if rank < precedences[key] else (*changes[key], change)
+        ranks = _precedence(judged)
+        leads = (ranks < leading[each.places]).tolist()
+        leading[each.places] = ranks
+        for place, change, first in zip(each.places, _changes(each, judged), leads, strict=True):
+            changes[place] = (change, *changes[place]) if first else (*changes[place], change)
 
     may_vanish = criteria.allow_missing or not matched.selection_known
     entries = [
-        *(_judge_row(base, new, changes.get(new.key, ()), criteria) for base, new in matched.pairs),
+        *(_judge_row(base, new, own, criteria) for (base, new), own in zip(matched.pairs, changes, strict=True)),
         *(_judge_row(None, new, (), criteria) for new in matched.added),
         *(
             Entry(*row.key, Verdict.MISSING, not may_vanish and row.status != "skip", "not in the new run")
@@ -64,17 +64,16 @@ def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
     return map(Change._make, zip(repeat(estimates.metric.name), *columns, strict=False))
 
 
-def _precedence(estimates: Estimates, judged: Judged) -> list[int]:
+def _precedence(judged: Judged) -> Integers:
     """Which metric speaks for a row. Host cost is nearly always too noisy to call the same, so it must have news."""
     news = [judged.verdicts == Verdict.REGRESSED, judged.leans_slower, judged.verdicts == Verdict.IMPROVED]
-    ranks: list[int] = np.select(news, [0, 1, 2], default=3).tolist()
-    return ranks
+    return np.select(news, [0, 1, 2], default=3)
 
 
 def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria: Criteria) -> Entry:
     if base and changes and new.status == base.status == "pass":
         verdict = changes[0].verdict
-        return Entry(*new.key, verdict, verdict is Verdict.REGRESSED, "", changes)
+        return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, "", changes)
     if new.is_broken:
         what = new.detail or ("a wrong result" if new.status == "fail" else "an error")
         return Entry(*new.key, Verdict.BROKEN, True, what + (" (in the baseline too)" * bool(base and base.is_broken)))
@@ -88,9 +87,8 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
     if base.is_broken:
         return Entry(*new.key, Verdict.FIXED, False, f"was: {base.detail or base.status}")
     if base.time_us or new.time_us:
-        return Entry(
-            *new.key, Verdict.INCONCLUSIVE, False, f"not timed in the {'new run' if base.time_us else 'baseline'}"
-        )
+        side = "new run" if base.time_us else "baseline"
+        return Entry(*new.key, Verdict.INCONCLUSIVE, False, f"not timed in the {side}")
     return Entry(*new.key, Verdict.SAME, False, "passes, not timed")
 
 

@@ -21,7 +21,8 @@ class Estimates:
     """One metric of many pairs of rows. Where a side has no rounds, `variance` is NaN."""
 
     metric: Metric
-    pairs: Sequence[Pair]
+    pairs: Sequence[Pair]  # those that have the metric on both sides
+    places: list[int]  # where they are among all the pairs
     kernels: Integers  # the same number for rows of one operator and backend
     classes: NDArray[np.object_]
     noise: dict[NoiseClass, Noise]
@@ -40,7 +41,8 @@ def estimate(
 ) -> Estimates:
     """`interleaved` says that the two sides took their rounds in turn. `noise` comes from a larger, earlier run."""
     time = attrgetter(metric.column)
-    pairs = [pair for pair in pairs if time(pair[0]) and time(pair[1])]
+    places = [place for place, (base_row, new_row) in enumerate(pairs) if time(base_row) and time(new_row)]
+    pairs = [pairs[place] for place in places]
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     (base_us, new_us), (base, new) = _times_and_log_rounds(sides, metric.column)
     stated_controls, control_rounds = _times_and_log_rounds(sides, metric.control_column, base.shape[1])
@@ -77,7 +79,7 @@ def estimate(
     freedom = np.minimum(freedom, lengths(base) + lengths(new) - 2)
     figures = base_us, new_us, chosen.mean, np.where(controlled, move, 0.0), variance, freedom
     repeats = np.zeros(len(pairs), dtype=np.int64)
-    return Estimates(metric, pairs, _number_kernels(sides[1]), classes, noise, basis, *figures, repeats)
+    return Estimates(metric, pairs, places, _number_kernels(sides[1]), classes, noise, basis, *figures, repeats)
 
 
 def _number_kernels(rows: Sequence[Row]) -> Integers:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..compare.comparison import conclude, geometric_means
 from ..compare.criteria import Criteria
 from ..compare.estimates import Estimates, estimate
-from ..compare.matching import Pair, match
+from ..compare.matching import Matched, Pair, match
 from ..compare.metrics import METRICS
 from ..compare.pooling import pool
 from ..compare.significance import judge
@@ -28,10 +28,10 @@ def settle(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria
     base_rows, new_rows = ({row.key: row for row in each.rows} for each in (base, new))
     notes = _retry_mishaps(base_rows, new_rows, remeasure)
 
-    def pairs() -> list[Pair]:
-        return [(base_rows[key], row) for key, row in new_rows.items() if key in base_rows]
+    def matched() -> Matched:
+        return match(replace(base, rows=list(base_rows.values())), replace(new, rows=list(new_rows.values())))
 
-    first = [estimate(pairs(), metric, interleaved=interleaved) for metric in METRICS]
+    first = [estimate(matched().pairs, metric, interleaved=interleaved) for metric in METRICS]
     suspects, accused = _suspects(first, criteria)
     suspected, current = len(suspects), first
     repeats: list[list[Pair]] = []
@@ -54,8 +54,7 @@ def settle(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria
             f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower. "
             f"The means are of the first pass."
         )
-    matched = match(replace(base, rows=list(base_rows.values())), replace(new, rows=list(new_rows.values())))
-    comparison = conclude(matched, current, criteria)
+    comparison = conclude(matched(), current, criteria)
     # Only the slow side of the noise was measured again, which would pull the means down.
     return replace(comparison, means=geometric_means(first), notes=[*comparison.notes, *notes])
 

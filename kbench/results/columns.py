@@ -17,6 +17,7 @@ from .schema import (
     INTEGER_COLUMNS,
     KEY_COLUMNS,
     MAX_ROUNDS,
+    RATE_COLUMNS,
     ROUNDS_OF,
     TEXT_COLUMNS,
     TEXT_MARK,
@@ -27,7 +28,6 @@ from .schema import (
 from .sheet import BadFile, Sheet, is_constant, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
-_RATES = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
 _BLANK_ROW = Row(op="", case="", backend="")
 
 
@@ -77,12 +77,21 @@ def _require_times(values: dict[str, list[Any]], rounds: dict[str, Floats], shee
 
 
 def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
-    if number is parse_plain and name in (*ROUNDS_OF, *_RATES):
+    if number is parse_plain and name in (*ROUNDS_OF, *RATE_COLUMNS):
         with suppress(ValueError):  # the bulk of a large file: read with no care for each cell, and checked at once
             figures = [float(cell) if cell else None for cell in sheet.columns[name]]
-            if _could_be_times(np.array([figure for figure in figures if figure is not None])):
+            least = _SHORTEST_US if name in ROUNDS_OF else 0
+            if _in_range(np.array([figure for figure in figures if figure is not None]), least):
                 return figures
-    check = _time if name in ROUNDS_OF else _rate if name in _RATES else _integer if name in INTEGER_COLUMNS else float
+    check = (
+        _time
+        if name in ROUNDS_OF
+        else _rate
+        if name in RATE_COLUMNS
+        else _integer
+        if name in INTEGER_COLUMNS
+        else float
+    )
     blank = getattr(_BLANK_ROW, name)
     return _parse_column(sheet, name, lambda cell: blank if (figure := number(cell)) is None else check(figure))
 
@@ -93,15 +102,15 @@ def _parse_rounds(sheet: Sheet, name: str) -> Floats:
     if filled.any():
         with suppress(ValueError):  # likewise, if the rows that have rounds all have as many
             found = np.loadtxt(list(compress(cells, filled.tolist())), ndmin=2, comments=None)
-            if found.shape[1] <= MAX_ROUNDS and _could_be_times(found):
+            if found.shape[1] <= MAX_ROUNDS and _in_range(found, _SHORTEST_US):
                 matrix = np.full((len(cells), found.shape[1]), np.nan)
                 matrix[filled] = found
                 return matrix
     return rounds_matrix(_parse_column(sheet, name, _rounds))
 
 
-def _could_be_times(figures: Floats) -> bool:
-    return bool(((figures >= _SHORTEST_US) & (figures <= _LONGEST_US)).all())
+def _in_range(figures: Floats, least: float) -> bool:
+    return bool(((figures >= least) & (figures <= _LONGEST_US)).all())
 
 
 def _parse_column(sheet: Sheet, name: str, parse: Callable[[str], object]) -> list[Any]:

@@ -3,8 +3,9 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from itertools import repeat
 from operator import attrgetter
 from pathlib import Path
@@ -16,7 +17,7 @@ from ..errors import UsageError
 from ..text import count, one_line
 from .arrays import medians, rounds_of
 from .columns import Columns, parse_columns
-from .schema import ROUNDS_OF, TEXT_COLUMNS, Key, Row, with_rates
+from .schema import COLUMNS, RATE_COLUMNS, ROUNDS_OF, TEXT_COLUMNS, Key, Row, with_rates
 from .sheet import BadFile, read_sheet
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
 _WORTH_A_PROCESS_BYTES = 8 * 2**20
 _ROWS_IN_CACHE = 500
+_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, "bytes", "max_error", "kbench", "commit", "started"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,13 @@ class Results:
 
 
 def load_results(file: str | Path) -> Results:
-    return _make_results(file, lambda: _read_columns(file))
+    results = _make_results(file, partial(_read_columns, file, COLUMNS))
+    return replace(results, rows=[with_rates(row) if _has_stale_rates(row) else row for row in results.rows])
+
+
+def _has_stale_rates(row: Row) -> bool:
+    """As in a row that was edited, or made by hand."""
+    return bool(row.time_us) and not (row.rounds_us and row.ref_rounds_us and row.speedup)
 
 
 def read_results(path: Path) -> "pd.DataFrame":
@@ -56,22 +64,24 @@ def read_results(path: Path) -> "pd.DataFrame":
     return table
 
 
-def load_both(first: str, second: str) -> tuple[Results, Results]:
-    """A large first file is parsed by another process meanwhile."""
+def load_to_compare(first: str, second: str) -> tuple[Results, Results]:
+    """Without the columns that no verdict needs. A large first file is parsed by another process meanwhile."""
+    read_first, read_second = (partial(_read_columns, file, _COMPARED) for file in (first, second))
     if not (os.path.isfile(first) and os.path.getsize(first) > _WORTH_A_PROCESS_BYTES):  # noqa: PTH113, PTH202
-        return load_results(first), load_results(second)
+        return _make_results(first, read_first), _make_results(second, read_second)
 
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     with ProcessPoolExecutor(1, get_context("fork")) as helper:
-        columns = helper.submit(_read_columns, first)
-        later = load_results(second)
+        columns = helper.submit(read_first)
+        later = _make_results(second, read_second)
         return _make_results(first, columns.result), later
 
 
-def _read_columns(file: str | Path) -> Columns:
-    return parse_columns(read_sheet(Path(os.path.expanduser(file))))  # noqa: PTH111 - Path's raises on an unknown user
+def _read_columns(file: str | Path, wanted: Container[str]) -> Columns:
+    path = Path(os.path.expanduser(file))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    return parse_columns(read_sheet(path, wanted))
 
 
 def _make_results(file: str | Path, get_columns: Callable[[], Columns]) -> Results:
@@ -91,10 +101,8 @@ def _planned(rows: Sequence[Row]) -> int:
 
 def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
     warnings: list[str] = []
-    edited: set[int] = set()
     for name in ROUNDS_OF:
         if indices := _drop_stale_rounds(columns, name):
-            edited.update(indices)
             where = _rows_at([columns.lines[index] for index in indices])
             warnings.append(
                 f"{name} does not agree with {ROUNDS_OF[name]} in {where}. "
@@ -104,8 +112,6 @@ def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
     for index, row in enumerate(rows):
         if row.status != "pass" and row.time_us:
             rows[index] = replace(row, time_us=None, host_us=None, speedup=None)  # a wrong kernel gets no time
-        elif row.time_us and (index in edited or (row.ref_us and not row.speedup)):
-            rows[index] = with_rates(row)
 
     repeats = _find_repeats(rows, columns.lines)
     if repeats:

@@ -97,6 +97,7 @@ def with_rates(row: Row) -> Row:
 COLUMNS = tuple(column.name for column in fields(Row))
 TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
 INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
+RATE_COLUMNS = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
 KEY_COLUMNS = ("op", "case", "backend")
 ROUNDS_OF = {
     "time_us": "rounds_us",

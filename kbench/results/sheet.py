@@ -6,12 +6,12 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from .schema import COLUMNS, KEY_COLUMNS, MAX_BYTES, MAX_ROWS
+from .schema import KEY_COLUMNS, MAX_BYTES, MAX_ROWS
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
@@ -26,15 +26,15 @@ class BadFile(Exception):
 
 
 class Sheet(NamedTuple):
-    columns: dict[str, list[str]]  # those that kbench knows
+    columns: dict[str, list[str]]  # those that were wanted
     lines: list[int]  # where each row ends in the file
     delimiter: str
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, wanted: Container[str]) -> Sheet:
     text = _decode(_read_bytes(path))
     delimiter, header, header_line = _find_header(text)
-    places = {name: place for place, name in enumerate(header) if name in COLUMNS}
+    places = {name: place for place, name in enumerate(header) if name in wanted}
     if twice := [name for name in places if header.count(name) > 1]:
         raise BadFile(f"line {header_line}: there are two columns named {twice[0]}")
 
@@ -86,12 +86,12 @@ def _too_large() -> BadFile:
 
 def _decode(data: bytes) -> TextIO:
     encoding: str = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a BOM
-    if encoding == "utf-8":
+    if encoding == "utf-8" and not data.isascii():
         try:
             data.decode(encoding)
         except UnicodeDecodeError:
             encoding = "cp1252"  # Excel's plain "CSV"
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace", newline="")
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
 
 
 def _find_header(text: TextIO) -> tuple[str, list[str], int]:

@@ -192,11 +192,12 @@ def test_a_hand_made_file_is_compared_by_threshold(load):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_second_process_reads_the_same_and_reports_the_same(clean, tmp_path, monkeypatch):
+    alone = reader.load_to_compare(str(clean), str(clean))
     monkeypatch.setattr(reader, "_WORTH_A_PROCESS_BYTES", 0)
-    assert reader.load_both(str(clean), str(clean)) == (load_results(clean),) * 2
+    assert reader.load_to_compare(str(clean), str(clean)) == alone
     (tmp_path / "bad.csv").write_text("x")
     with pytest.raises(UsageError, match=r"bad\.csv: it is not a result file"):
-        reader.load_both(str(tmp_path / "bad.csv"), str(clean))
+        reader.load_to_compare(str(tmp_path / "bad.csv"), str(clean))
 
 
 @settings(max_examples=150)

@@ -1,14 +1,20 @@
 """A comparison as JSON, with a line for each case. Scripts read it: add keys, never redefine one."""
 
 import json
+from json.encoder import encode_basestring_ascii as _quote
 from typing import TextIO
 
 from ...compare.metrics import HOST, TIME
 from ...compare.verdicts import Basis, Change, Comparison, Entry, Verdict
 
-_quote = json.JSONEncoder().encode
-_NAMES = {each: _quote(each.value) for each in (*Verdict, *Basis)}
-_BOOLEANS = {each: _quote(each) for each in (False, True)}
+# Templates, because 100,000 cases take json.dumps several seconds longer.
+_CASE = '{"op": %s, "case": %s, "backend": %s, "verdict": %s, "fails": %s, "reason": %s, "time": %s, "host": %s}'
+_CHANGE = (
+    '{"verdict": %s, "base_us": %g, "new_us": %g, "raw_change": %g, "change": %g, "interval": %s, '
+    '"basis": %s, "with_group": %s, "repeats": %d}'
+)
+_INTERVAL = "[%g, %g]"
+_WORDS = {False: "false", True: "true", **{each: json.dumps(each.value) for each in (*Verdict, *Basis)}}
 
 
 def write(comparison: Comparison, stream: TextIO, every_row: bool) -> None:
@@ -27,20 +33,24 @@ def write(comparison: Comparison, stream: TextIO, every_row: bool) -> None:
     stream.write("\n  ]\n}\n")
 
 
-# Spelt out, because 100,000 cases take json.dumps several seconds longer.
 def _case(entry: Entry) -> str:
-    changes = {change.metric: _change(change) for change in entry.changes}
-    return (
-        f'{{"op": {_quote(entry.op)}, "case": {_quote(entry.case)}, "backend": {_quote(entry.backend)}, '
-        f'"verdict": {_NAMES[entry.verdict]}, "fails": {_BOOLEANS[entry.fails]}, "reason": {_quote(entry.reason)}, '
-        f'"time": {changes.get(TIME.name, "null")}, "host": {changes.get(HOST.name, "null")}}}'
+    op, case, backend, verdict, fails, reason, changes = entry
+    by_metric = {change.metric: _change(change) for change in changes}
+    time, host = by_metric.get(TIME.name, "null"), by_metric.get(HOST.name, "null")
+    return _CASE % (
+        _quote(op),
+        _quote(case),
+        _quote(backend),
+        _WORDS[verdict],
+        _WORDS[fails],
+        _quote(reason),
+        time,
+        host,
     )
 
 
 def _change(change: Change) -> str:
-    interval = "[{:.6g}, {:.6g}]".format(*change.interval) if change.interval else "null"
-    return (
-        f'{{"verdict": {_NAMES[change.verdict]}, "base_us": {change.base_us:.6g}, "new_us": {change.new_us:.6g}, '
-        f'"raw_change": {change.raw_change:.6g}, "change": {change.change:.6g}, "interval": {interval}, '
-        f'"basis": {_NAMES[change.basis]}, "with_group": {_BOOLEANS[change.with_group]}, "repeats": {change.repeats}}}'
-    )
+    _, verdict, base_us, new_us, size, interval, basis, with_group, repeats = change
+    ends = _INTERVAL % interval if interval else "null"
+    figures = base_us, new_us, change.raw_change, size
+    return _CHANGE % (_WORDS[verdict], *figures, ends, _WORDS[basis], _WORDS[with_group], repeats)
