@@ -1,17 +1,18 @@
 """Times `kbench compare` on files of 1,000 and 100,000 rows, in each format. Exits 1 on a miss."""
 
-import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import psutil
 
 from kbench.render.comparison import FORMATS
 from kbench.results.reader import load_results
@@ -39,14 +40,17 @@ def write_file(path: Path, size: int, seed: int) -> Path:
 
 
 def measure(files: list[Path], format_: str) -> tuple[float, int]:
-    """Seconds from the start of the process to its end, and its peak memory."""
-    began = time.monotonic()
+    """Seconds from the start of the process to its end, and the peak memory of it and its helper together."""
+    began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "kbench", "compare", *map(str, files), "--format", format_]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
+            time.sleep(0.05)
+    if process.returncode not in (0, 1):
         sys.exit("kbench compare failed")
-    return time.monotonic() - began, usage.ru_maxrss * 1024
+    return time.monotonic() - began, peak
 
 
 def main() -> int:
