@@ -83,15 +83,8 @@ def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
             least = _SHORTEST_US if name in ROUNDS_OF else 0
             if _in_range(np.array([figure for figure in figures if figure is not None]), least):
                 return figures
-    check = (
-        _time
-        if name in ROUNDS_OF
-        else _rate
-        if name in RATE_COLUMNS
-        else _integer
-        if name in INTEGER_COLUMNS
-        else float
-    )
+    checks = ((ROUNDS_OF, _time), (RATE_COLUMNS, _rate), (INTEGER_COLUMNS, _integer))
+    check = next((check for names, check in checks if name in names), float)
     blank = getattr(_BLANK_ROW, name)
     return _parse_column(sheet, name, lambda cell: blank if (figure := number(cell)) is None else check(figure))
 

@@ -32,7 +32,8 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(path: Path, wanted: Container[str]) -> Sheet:
-    text = _decode(_read_bytes(path))
+    data = _read_bytes(path)
+    text = _decode(data)
     delimiter, header, header_line = _find_header(text)
     places = {name: place for place, name in enumerate(header) if name in wanted}
     if twice := [name for name in places if header.count(name) > 1]:
@@ -40,15 +41,21 @@ def read_sheet(path: Path, wanted: Container[str]) -> Sheet:
 
     sheet = Sheet({name: [] for name in places}, [], delimiter)
     records = _records(text, delimiter, header, header_line)
+    last_cells: Sequence[str] = ()
     while chunk := list(islice(records, _ROWS_AT_A_TIME)):
         sheet.lines.extend(line for line, _ in chunk)
         if len(sheet.lines) > MAX_ROWS:
             raise BadFile(f"it has more than {MAX_ROWS:,} rows, which is the limit")
         cells = list(zip(*(record for _, record in chunk), strict=False))
+        last_cells = [*last_cells[-_ROWS_AT_A_TIME:], *cells[-1]]
         for name, place in places.items():
             column = cells[place]
             # Most columns describe the run, and one copy of that is enough.
             sheet.columns[name] += column[:1] * len(column) if is_constant(column) else column
+    # A cut in the very last cell leaves a whole row, but kbench's last columns repeat their values.
+    unended = header[-1] in ("started", "suite") and not data.rstrip(b"\0").endswith((b"\n", b"\r"))
+    if unended and any(cell != last_cells[-1] and cell.startswith(last_cells[-1]) for cell in last_cells):
+        raise BadFile(f"line {sheet.lines[-1]} is cut off in its last cell; complete or delete it")
     return sheet
 
 
