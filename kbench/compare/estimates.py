@@ -15,6 +15,9 @@ from .noise import Noise, NoiseClass, classify, measure_noise
 from .rounds import Means, difference, means
 from .verdicts import Basis
 
+# Of the controls' spread. On a noisy host, every time of a run can be off by 10% relative to torch.
+_SHARED_LUCK = 0.25
+
 
 @dataclass(frozen=True)
 class Estimates:
@@ -33,6 +36,7 @@ class Estimates:
     cancelled: Floats  # the control's move, which was taken out of `change`
     variance: Floats
     freedom: Floats
+    shared_variance: Floats  # of the luck that all the cases of a run have alike
     repeats: Integers
 
 
@@ -62,12 +66,13 @@ def estimate(
         move = np.where(basis == Basis.CONTROL, raw.mean - adjusted.mean, np.nan)
 
     noise = {**measure_noise(classes, move, adjusted.mean, raw.mean), **(noise or {})}
-    spread = np.zeros(len(pairs))
+    spread, shared = np.zeros((2, len(pairs)))
     for kind, level in noise.items():
         alike = classes == kind
         basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move)] = Basis.CONTROL_MOVED
         seen = np.where(basis[alike] == Basis.CONTROL, level.adjusted_spread, level.spread)
         spread[alike] = np.maximum(level.spread if interleaved else seen, kind.jitter_us / base_us[alike])
+        shared[alike] = 0 if interleaved else _SHARED_LUCK * level.spread
     if interleaved:
         basis[:] = Basis.INTERLEAVED
 
@@ -77,7 +82,7 @@ def estimate(
     # The part between runs is known from many cases, but its tails are heavy: claim no more than the rounds could.
     freedom = chosen.freedom * (variance / np.maximum(chosen.variance, 1e-12)) ** 2
     freedom = np.minimum(freedom, lengths(base) + lengths(new) - 2)
-    figures = base_us, new_us, chosen.mean, np.where(controlled, move, 0.0), variance, freedom
+    figures = base_us, new_us, chosen.mean, np.where(controlled, move, 0.0), variance, freedom, shared**2
     repeats = np.zeros(len(pairs), dtype=np.int64)
     return Estimates(metric, pairs, places, _number_kernels(sides[1]), classes, noise, basis, *figures, repeats)
 

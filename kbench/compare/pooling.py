@@ -25,7 +25,9 @@ def pool(first: Estimates, repeats: Sequence[Estimates], *, one_baseline: bool) 
         for index, (row, _) in enumerate(repeat.pairs):
             samples[row.key].append([getattr(repeat, name)[index] for name in _POOLED])
 
-    pooled = replace(first, **{name: getattr(first, name).copy() for name in (*_POOLED, "freedom", "repeats")})
+    pooled = replace(
+        first, **{name: getattr(first, name).copy() for name in (*_POOLED, "freedom", "shared_variance", "repeats")}
+    )
     for index, (row, _) in enumerate(first.pairs):
         if row.key not in samples:
             continue
@@ -39,5 +41,6 @@ def pool(first: Estimates, repeats: Sequence[Estimates], *, one_baseline: bool) 
         pooled.variance[index] = per_process / count + (np.maximum(predicted, per_process) if one_baseline else 0)
         pooled.base_us[index], pooled.new_us[index] = np.exp(np.log([base_us, new_us]).mean(axis=1))
         pooled.change[index], pooled.cancelled[index] = changes.mean(), cancelled.mean()
+        pooled.shared_variance[index] *= (1 + 1 / count) / 2
         pooled.freedom[index], pooled.repeats[index] = freedom, count
     return pooled

@@ -116,5 +116,5 @@ def _group(estimates: Estimates) -> _Groups:
         return np.array([np.median(values[indices]) for indices in members])
 
     cases = np.where(medians(estimates.repeats) > 1, _REPEATED_GROUP_COUNTS_AS, _GROUP_COUNTS_AS)
-    variance = medians(estimates.variance) / cases
+    variance = np.maximum(medians(estimates.variance) / cases, medians(estimates.shared_variance))
     return _Groups(members, medians(estimates.change), medians(estimates.cancelled), variance)

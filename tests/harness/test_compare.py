@@ -87,6 +87,18 @@ def test_a_slowdown_of_a_whole_operator_shows_through_that_luck():
     assert any(entry.changes[0].with_group for entry in failing)
 
 
+def test_on_a_noisy_host_a_small_shift_of_every_case_is_the_runs_luck():
+    def on_a_noisy_host(seed):
+        speeds = np.random.default_rng(seed).lognormal(0, 0.2, 60)
+        return [
+            scaled([row], time_us=by, ref_us=by)[0] for row, by in zip(run(seed, 60, timer="cpu"), speeds, strict=True)
+        ]
+
+    base, new = on_a_noisy_host(1), on_a_noisy_host(2)
+    entries = judged(base, scaled(new, time_us=1.12)).entries
+    assert not any(entry.fails and entry.changes[0].with_group for entry in entries)
+
+
 def test_host_cost_is_judged_too():
     (worst, *_) = judged(BASE, scaled(NEW, ["c4"], host_us=1.5)).entries
     assert (worst.case, worst.fails) == ("c4", True)
