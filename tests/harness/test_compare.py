@@ -88,15 +88,11 @@ def test_a_slowdown_of_a_whole_operator_shows_through_that_luck():
 
 
 def test_on_a_noisy_host_a_small_shift_of_every_case_is_the_runs_luck():
-    def on_a_noisy_host(seed):
-        speeds = np.random.default_rng(seed).lognormal(0, 0.2, 60)
-        return [
-            scaled([row], time_us=by, ref_us=by)[0] for row, by in zip(run(seed, 60, timer="cpu"), speeds, strict=True)
-        ]
-
-    base, new = on_a_noisy_host(1), on_a_noisy_host(2)
-    entries = judged(base, scaled(new, time_us=1.12)).entries
-    assert not any(entry.fails and entry.changes[0].with_group for entry in entries)
+    base, new = (run(seed, 60, luck=0.012, timer="cpu") for seed in (1, 2))
+    speeds = np.exp(np.linspace(-0.3, 0.3, 60))
+    noisy = [scaled([row], time_us=by, ref_us=by)[0] for row, by in zip(new, speeds, strict=True)]
+    assert judged(base, scaled(new, time_us=1.07)).fails
+    assert not judged(base, scaled(noisy, time_us=1.07)).fails
 
 
 def test_host_cost_is_judged_too():
