@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -17,7 +18,8 @@ def kbench(capsys, monkeypatch, tmp_path):
             main()
         return stop.value.code or 0, *capsys.readouterr()
 
-    return call
+    yield call
+    gc.unfreeze()  # compare freezes what it loaded, expecting the process to end
 
 
 @pytest.fixture(autouse=True)
