@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from .errors import UsageError, unknown
@@ -39,6 +40,15 @@ def parse_shape(text: str) -> Shape:
     if max(map(len, sizes)) > 20 or math.prod(int(size) or 1 for size in sizes) > MAX_ELEMENTS:
         raise UsageError(f"shape {text[:40]!r} is past the limit of 2^56 elements")
     return tuple(map(int, sizes))
+
+
+@cache
+def known_shape(text: str) -> Shape | None:
+    """For a result file, whose hand-made rows may have no shape."""
+    try:
+        return parse_shape(text)
+    except UsageError:
+        return None
 
 
 def require_rank(shape: Shape, rank: int, *, exactly: bool = False) -> None:

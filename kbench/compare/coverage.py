@@ -6,7 +6,7 @@ from functools import cache
 
 from ..backends import BACKENDS
 from ..errors import UsageError
-from ..layouts import parse_shape
+from ..layouts import known_shape
 from ..results.reader import Results
 from ..results.schema import Row
 from ..selection import Selection
@@ -37,8 +37,7 @@ class Coverage:
             return False
         if earlier and earlier.shapes and not selection.shapes:
             return False  # it may be a shape that no table holds
-        shape = _shape(row.shape) if selection.shapes else None
-        if not selection.admits(row.case, row.dtype, shape, row.layout.split("+"), self._ids[row.op]):
+        if not selection.admits(row.case, row.dtype, known_shape(row.shape), row.layout.split("+"), self._ids[row.op]):
             return False
         # Older files do not name a case's suite, but it is no larger than the one that was run.
         suite = row.suite if row.suite in SUITES else earlier.suite_for(row.case) if earlier else SUITES[0]
@@ -48,13 +47,6 @@ class Coverage:
     def _is_default(self, name: str) -> bool:
         backend = BACKENDS.get(name)
         return name in self._backends or bool(backend and backend.default and backend.device_type in self._device_types)
-
-
-def _shape(text: str) -> tuple[int, ...] | None:
-    try:
-        return parse_shape(text)
-    except UsageError:
-        return None
 
 
 @cache

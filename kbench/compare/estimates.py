@@ -69,7 +69,7 @@ def estimate(
     spread, shared = np.zeros((2, len(pairs)))
     for kind, level in noise.items():
         alike = classes == kind
-        basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move)] = Basis.CONTROL_MOVED
+        basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move, kind)] = Basis.CONTROL_MOVED
         seen = np.where(basis[alike] == Basis.CONTROL, level.adjusted_spread, level.spread)
         spread[alike] = np.maximum(level.spread if interleaved else seen, kind.jitter_us / base_us[alike])
         shared[alike] = 0 if interleaved else _SHARED_LUCK * level.spread

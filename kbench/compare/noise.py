@@ -44,12 +44,11 @@ class Noise(NamedTuple):
     drift: float  # the control's median move
     spread: float  # of a raw time's move, as a standard deviation
     adjusted_spread: float  # of the move of a time relative to its control
-    most_drift: float
 
-    def is_plausible(self, moves: Floats) -> Flags:
+    def is_plausible(self, moves: Floats, kind: NoiseClass) -> Flags:
         """Whether a control that moved so can be said to have moved with the machine."""
         in_step = np.abs(moves - self.drift) <= max(_OUTLIER_SPREADS * self.spread, _ALWAYS_PLAUSIBLE)
-        return in_step & (abs(self.drift) <= self.most_drift)
+        return in_step & (abs(self.drift) <= kind.most_drift)
 
 
 def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> NDArray[np.object_]:
@@ -73,10 +72,10 @@ def measure_noise(
         if known.any():
             drift, spread = float(np.median(moves[known])), _spread(moves[known], kind)
             # Real changes widen the kernels' own spread, so it may only lower the estimate.
-            noise[kind] = Noise(drift, spread, min(spread, _spread(adjusted[known], kind)), kind.most_drift)
+            noise[kind] = Noise(drift, spread, min(spread, _spread(adjusted[known], kind)))
         else:
             spread = _spread(raw[alike], kind)
-            noise[kind] = Noise(0, spread, spread, kind.most_drift)
+            noise[kind] = Noise(0, spread, spread)
     return noise
 
 

@@ -31,7 +31,8 @@ def settle(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria
     def matched() -> Matched:
         return match(replace(base, rows=list(base_rows.values())), replace(new, rows=list(new_rows.values())))
 
-    first = [estimate(matched().pairs, metric, interleaved=interleaved) for metric in METRICS]
+    first_pairs = matched().pairs
+    first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
     suspects, accused = _suspects(first, criteria)
     suspected, current = len(suspects), first
     repeats: list[list[Pair]] = []

@@ -44,9 +44,10 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
     for backend in dict.fromkeys(row.backend for row in rows):
         own = [row for row in rows if row.backend == backend]
         timed = [row for row in own if row.speedup]
-        note = (
-            "; geometric-mean speedup over torch:" if timed else " (not timed)" * (not any(row.time_us for row in own))
-        )
+        if timed:
+            note = "; geometric-mean speedup over torch:"
+        else:
+            note = "" if any(row.time_us for row in own) else " (not timed)"
         counts = Text(", ").join(Text(phrase, _STYLES[status]) for status, phrase in tally(own).items())
         console.print(Text.assemble((backend, "bold"), ": ", counts, note))
         kernels = by_kernel(timed)

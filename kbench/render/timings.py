@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from statistics import geometric_mean, median
 
 from rich.console import Console
 from rich.text import Text
 
-from ..errors import UsageError
-from ..layouts import parse_shape
+from ..layouts import known_shape
 from ..results.schema import PLAIN_TIMER, Row, by_kernel
 from ..text import count
 from .console import make_table
@@ -27,15 +25,8 @@ _NOTABLE = 1.05
 
 def is_large(row: Row) -> bool:
     """So is a row of unknown size, which should not be folded away."""
-    return (row.bytes or 0) >= _LARGE or _elements(row.shape) >= _LARGE
-
-
-@cache
-def _elements(shape: str) -> float:
-    try:
-        return math.prod(parse_shape(shape))
-    except UsageError:
-        return math.inf
+    shape = known_shape(row.shape)
+    return shape is None or max(row.bytes or 0, math.prod(shape)) >= _LARGE
 
 
 def mean_speedup(rows: Sequence[Row]) -> float | None:

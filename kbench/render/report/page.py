@@ -75,7 +75,8 @@ def _kernels(rows: Sequence[Row]) -> list[Kernel]:
         table = _table(timed)
         room = sum(bool(each.charts) for each in kernels) < MOST_CHARTED
         drawn = charts.size_charts(table, colours) if room else []
-        legend = {layout: colour for layout, colour in colours.items() if layout in set(table["layout"])}
+        present = set(table["layout"])
+        legend = {layout: colour for layout, colour in colours.items() if layout in present}
         kernels.append(Kernel(f"{op} on {backend}", own, timed, drawn, legend, _speedup_maps(table, layouts)))
     return kernels
 
