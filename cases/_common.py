@@ -1,6 +1,8 @@
 """What every table shares."""
 
-from kbench.spec import FLOATS, INTEGERS
+from functools import partial
+
+from kbench.spec import FLOATS, INTEGERS, sweep
 
 Shape = tuple[int, ...]
 
@@ -9,3 +11,6 @@ MAIN = ("bf16", "fp32")
 
 # Large enough for a GPU, and too slow for a small CPU's default run.
 GPU_SIZED = {"cuda": "default", "cpu": "full"}
+
+# Habits of torch that our kernels copy, and that a kernel can lack and still be right.
+drop_in = partial(sweep, drop_in=True)

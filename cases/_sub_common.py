@@ -25,9 +25,17 @@ def _working_dtype(input: Any, other: Any, *, alpha: float = 1, out: Any = None)
     return dtype if dtype.is_floating_point and abs(alpha) != 1 else None
 
 
+def _working_dtype_of_any_kernel(input: Any, other: Any, *, alpha: float = 1, out: Any = None) -> torch.dtype | None:
+    """Another kernel may also skip a cast to the promoted dtype, as torch does with scalars on a GPU."""
+    dtype = torch.result_type(input, other)
+    casts = any(getattr(each, "dtype", None) != dtype for each in (input, other, input if out is None else out))
+    return dtype if dtype.is_floating_point and (casts or abs(alpha) != 1) else None
+
+
 def _intermediates(input: Any, other: Any, *, alpha: float = 1, out: Any = None) -> list[Any]:
     product = alpha * other
     return [input, product, product, product]  # casting input, other and alpha, then multiplying
 
 
 INEXACT = Inexact(_working_dtype, _intermediates)
+IMPL_INEXACT = Inexact(_working_dtype_of_any_kernel, _intermediates)

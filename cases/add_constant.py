@@ -7,7 +7,7 @@ import torch
 from kbench.kernels.add_constant import BACKENDS, add_constant
 from kbench.spec import Call, Op, Tensor, sweep
 
-from ._common import GPU_SIZED, Shape
+from ._common import GPU_SIZED, Shape, drop_in
 
 USUAL = 7
 
@@ -46,18 +46,18 @@ SWEEPS = [
     sweep("src", shape=[(2, 16, 5, 24)], layout=["transposed", "channels-last", "stepped", "padded", "broadcast"],
           call=plain, suite="smoke"),
     sweep("out", shape=[(48, 80)], layout=["transposed", "padded"], call=into),
-    sweep("out-resized", shape=[(33, 65)],
-          call=lambda shape: Call(Tensor(shape, "int32"), USUAL, out=Tensor((0,), "int32"))),
+    drop_in("out-resized", shape=[(33, 65)],
+            call=lambda shape: Call(Tensor(shape, "int32"), USUAL, out=Tensor((0,), "int32"))),
     sweep("in-place", shape=[(4097,), (2**20 + 3,)], call=lambda shape: views(shape, lambda x: x, lambda x: x)),
     # Values span all of int32, so any constant but zero overflows some. The last two wrap to others here.
     sweep("constant", shape=[(4097,)], constant=[0, -5, 2**31 - 1, -(2**31), 2**31, 2**32 + USUAL], call=plain),
 
-    sweep("refused", shape=[(4,)], dtype=["int64", "fp32"], call=plain, raises=RuntimeError),
-    sweep("refused", shape=[(4,)], constant=[1.5], call=plain, raises=TypeError),
-    sweep("refused", shape=[(4,)], constant=[2**64], call=plain, raises=OverflowError),
-    sweep("refused-out", shape=[(4, 4)], layout=["broadcast"], call=into, raises=RuntimeError),
-    sweep("refused-shifted", shape=[(8,)], raises=RuntimeError,
-          call=lambda shape: views(shape, lambda x: x[1:], lambda x: x[:-1])),
+    drop_in("refused", shape=[(4,)], dtype=["int64", "fp32"], call=plain, raises=RuntimeError),
+    drop_in("refused", shape=[(4,)], constant=[1.5], call=plain, raises=TypeError),
+    drop_in("refused", shape=[(4,)], constant=[2**64], call=plain, raises=OverflowError),
+    drop_in("refused-out", shape=[(4, 4)], layout=["broadcast"], call=into, raises=RuntimeError),
+    drop_in("refused-shifted", shape=[(8,)], raises=RuntimeError,
+            call=lambda shape: views(shape, lambda x: x[1:], lambda x: x[:-1])),
 
     sweep("contiguous", shape=[(2**24,)], call=plain),
     sweep("contiguous", shape=[(2**26,)], call=plain, suite=GPU_SIZED),

@@ -5,7 +5,7 @@ import torch
 from kbench.kernels.is_all_true import BACKENDS, is_all_true
 from kbench.spec import Call, Op, Tensor, sweep
 
-from ._common import GPU_SIZED, Shape
+from ._common import GPU_SIZED, Shape, drop_in
 
 WHERE = ("none", "first", "middle", "last")
 
@@ -55,9 +55,9 @@ SWEEPS = [
     sweep("view", shape=[(3000, 3)], layout=["padded"], false=["none", "last"], call=call),
     sweep("expanded", shape=[(33, 65)], false=["none", "last"],
           call=lambda shape, false: Call(mask(shape[1:], false).view(lambda x: x.expand(shape)))),
-    sweep("any-byte", shape=[(40001,)], dtype=["bool"], false=["none", "middle"], call=any_byte),
-    sweep("refused", shape=[(4,)], dtype=["uint8", "fp32"], raises=RuntimeError,
-          call=lambda shape, dtype: Call(Tensor(shape, dtype))),
+    drop_in("any-byte", shape=[(40001,)], dtype=["bool"], false=["none", "middle"], call=any_byte),
+    drop_in("refused", shape=[(4,)], dtype=["uint8", "fp32"], raises=RuntimeError,
+            call=lambda shape, dtype: Call(Tensor(shape, dtype))),
 
     sweep("contiguous", shape=[(2**20,), (2**26,)], false=WHERE, call=call),
     sweep("contiguous", shape=[(2**30,)], false=WHERE, call=call, suite=GPU_SIZED),

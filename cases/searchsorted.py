@@ -8,7 +8,7 @@ import torch
 from kbench.kernels.searchsorted import BACKENDS, searchsorted
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
 
 SIDES = ("left", "right")
 DATA = ("uniform", "normal", "log-normal", "duplicates")
@@ -74,8 +74,8 @@ RIGHT = [
           call=lambda shape, dtype, layout: Call(ascending((50,), dtype), Tensor(shape, dtype, layout))),
     sweep("out", shape=[(6, 33)], dtype=MAIN, layout=["contiguous", "transposed", "stepped", "misaligned"],
           call=lambda shape, dtype, layout: search(shape, dtype, (50,), out=Tensor(shape, "int64", layout))),
-    sweep("out-resized", shape=[(6, 33)], dtype=MAIN,
-          call=lambda shape, dtype: search(shape, dtype, (50,), out=Tensor((0,), "int32"), out_int32=True)),
+    drop_in("out-resized", shape=[(6, 33)], dtype=MAIN,
+            call=lambda shape, dtype: search(shape, dtype, (50,), out=Tensor((0,), "int32"), out_int32=True)),
     # Both are cast to the promoted dtype, where distinct values may become equal.
     *(sweep("mixed", shape=[(257,)], dtype=[dtype], input=[other],
             suite="default" if other in ("fp16", "uint8", "int32") else "full",
@@ -91,19 +91,19 @@ RIGHT = [
 ]
 
 REFUSED = [
-    sweep("refused", shape=[(4,)], dtype=MAIN, seq=[(), (2, 4)], call=search, raises=RuntimeError),
+    drop_in("refused", shape=[(4,)], dtype=MAIN, seq=[(), (2, 4)], call=search, raises=RuntimeError),
     sweep("refused", shape=[(), (3, 4)], dtype=MAIN, seq=[(2, 4)], call=search, raises=RuntimeError),
-    sweep("refused", shape=[(4,)], dtype=["bool"], seq=[(4,)], call=search, raises=RuntimeError),
-    sweep("refused", shape=[(4,)], dtype=MAIN, seq=[(4,)], side=["left", "up"], right=[True], call=search,
-          raises=RuntimeError),
-    sweep("refused-sorter-high", call=lambda: with_sorter([0, 1, 3]), raises=RuntimeError, suite="smoke"),
-    sweep("refused-sorter-low", call=lambda: with_sorter([0, -1, 2]), raises=RuntimeError),
-    sweep("refused-sorter-shape", call=lambda: with_sorter([0, 1]), raises=RuntimeError),
-    sweep("refused-sorter-dtype", call=lambda: with_sorter([0, 1, 2], "int32"), raises=RuntimeError),
-    sweep("refused-out", dtype=MAIN, out=["int32", "fp64"], raises=RuntimeError,
-          call=lambda dtype, out: search((4,), dtype, (4,), out=Tensor((4,), out))),
-    sweep("refused-devices", raises=RuntimeError, suite={"cuda": "default"},
-          call=lambda: Call(ascending((4,), "fp32"), Tensor((), "fp32", on_cpu=True))),
+    drop_in("refused", shape=[(4,)], dtype=["bool"], seq=[(4,)], call=search, raises=RuntimeError),
+    drop_in("refused", shape=[(4,)], dtype=MAIN, seq=[(4,)], side=["left", "up"], right=[True], call=search,
+            raises=RuntimeError),
+    drop_in("refused-sorter-high", call=lambda: with_sorter([0, 1, 3]), raises=RuntimeError, suite="smoke"),
+    drop_in("refused-sorter-low", call=lambda: with_sorter([0, -1, 2]), raises=RuntimeError),
+    drop_in("refused-sorter-shape", call=lambda: with_sorter([0, 1]), raises=RuntimeError),
+    drop_in("refused-sorter-dtype", call=lambda: with_sorter([0, 1, 2], "int32"), raises=RuntimeError),
+    drop_in("refused-out", dtype=MAIN, out=["int32", "fp64"], raises=RuntimeError,
+            call=lambda dtype, out: search((4,), dtype, (4,), out=Tensor((4,), out))),
+    drop_in("refused-devices", raises=RuntimeError, suite={"cuda": "default"},
+            call=lambda: Call(ascending((4,), "fp32"), Tensor((), "fp32", on_cpu=True))),
 ]
 
 SPEED = [

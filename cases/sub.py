@@ -8,8 +8,8 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape
-from ._sub_common import INEXACT, per_column, per_row
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
+from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
 
 
 def pair(shape: Shape, dtype: str, values: str = "normal", **options: Any) -> Call:
@@ -105,8 +105,8 @@ LAYOUTS = [
           call=lambda shape, dtype, layout: both_in(layout)(shape, dtype)),
     sweep("first", shape=[(2, 16, 5, 24)], dtype=MAIN, layout=["transposed", "channels-last", "broadcast"],
           call=lambda shape, dtype, layout: Call(Tensor(shape, dtype, layout), Tensor(shape, dtype))),
-    sweep("negative-bit", shape=[(33, 65)], dtype=MAIN,
-          call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(torch._neg_view))),
+    drop_in("negative-bit", shape=[(33, 65)], dtype=MAIN,
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(torch._neg_view))),
 ]
 
 VALUES = [
@@ -134,15 +134,15 @@ SCALARS = [
     sweep("scalar-first", shape=[(33, 65)], dtype=DTYPES, alpha=[1, 2], suite="smoke",
           call=lambda shape, dtype, alpha: Call(1.7 if dtype in FLOATS else 300, Tensor(shape, dtype), alpha=alpha)),
     # With no tensor there is no device, and the result is on the CPU.
-    sweep("two-scalars", dtype=["int64", "fp32"], suite={"cpu": "smoke"},
-          call=lambda dtype: Call(2**40, 3, alpha=2) if dtype == "int64" else Call(0.1, 3)),
+    drop_in("two-scalars", dtype=["int64", "fp32"], suite={"cpu": "smoke"},
+            call=lambda dtype: Call(2**40, 3, alpha=2) if dtype == "int64" else Call(0.1, 3)),
     # A 0-dim tensor promotes only across kinds, and one on the CPU may join a GPU's call.
     sweep("0d-other", shape=[(33, 65)], dtype=DTYPES, other=["fp64", "int64"],
           call=lambda shape, dtype, other: Call(Tensor(shape, dtype), Tensor((), other))),
     sweep("0d-first", shape=[(33, 65)], dtype=MAIN,
           call=lambda shape, dtype: Call(Tensor((), "fp64"), Tensor(shape, dtype))),
-    sweep("0d-on-cpu", shape=[(33, 65)], dtype=DTYPES, suite={"cuda": "default"},
-          call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor((), "fp64", on_cpu=True))),
+    drop_in("0d-on-cpu", shape=[(33, 65)], dtype=DTYPES, suite={"cuda": "default"},
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor((), "fp64", on_cpu=True))),
 ]
 
 
@@ -168,8 +168,8 @@ OUT = [
     sweep("in-place", shape=[(33, 65)], dtype=MAIN, alpha=[0.3], call=in_place),
     sweep("out", shape=[(33, 65), (48, 80)], dtype=MAIN, layout=["transposed", "stepped", "padded", "misaligned"],
           call=lambda shape, dtype, layout: pair(shape, dtype, out=Tensor(shape, dtype, layout))),
-    sweep("out-resized", shape=[(33, 65)], dtype=MAIN,
-          call=lambda shape, dtype: Call(Tensor(shape, dtype, "transposed"), 1, out=Tensor((0,), dtype))),
+    drop_in("out-resized", shape=[(33, 65)], dtype=MAIN,
+            call=lambda shape, dtype: Call(Tensor(shape, dtype, "transposed"), 1, out=Tensor((0,), dtype))),
     # The result is rounded or wrapped in the promoted dtype before it is cast to out.
     sweep("out-cast", shape=[(1025,)], dtype=FLOATS, out=["fp16", "fp64"], call=into),
     sweep("out-cast", shape=[(1025,)], dtype=INTEGERS, out=["uint8", "int64", "bf16"], call=into),
@@ -178,27 +178,27 @@ OUT = [
 REFUSED = [
     sweep("refused-shapes", dtype=DTYPES, raises=RuntimeError, suite="smoke",
           call=lambda dtype: Call(Tensor((2, 3), dtype), Tensor((4,), dtype))),
-    sweep("refused-bool-tensor", dtype=[*MAIN, "bool"], raises=RuntimeError,
-          call=lambda dtype: mixed((4,), dtype, "bool")),
-    sweep("refused-other", dtype=MAIN, other=[True], raises=RuntimeError,
-          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
-    sweep("refused-other", dtype=MAIN, other=[None, "text"], raises=TypeError,
-          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
-    sweep("refused-other", dtype=["int64"], other=[2**64], raises=OverflowError,
-          call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
-    sweep("refused-alpha", shape=[(4,)], dtype=FLOATS, alpha=[True], raises=RuntimeError, call=pair),
-    sweep("refused-alpha", shape=[(4,)], dtype=MAIN, alpha=[1e39], raises=RuntimeError, call=pair),
-    sweep("refused-alpha", shape=[(4,), (0,)], dtype=INTEGERS, alpha=[1.0], raises=RuntimeError, call=pair),
-    sweep("refused-alpha", shape=[(4,)], dtype=["int8"], alpha=[-128, 129], raises=RuntimeError, call=pair),
-    sweep("refused-alpha", shape=[(4,)], dtype=["uint8"], alpha=[-256, 256], raises=RuntimeError, call=pair),
-    sweep("refused-unsigned", shape=[(4,)], dtype=["uint16"], raises=RuntimeError, call=pair),
-    sweep("refused-out", shape=[(4,)], dtype=MAIN, out=["int32", "bool"], raises=RuntimeError, call=into),
-    sweep("refused-expanded-out", dtype=MAIN, raises=RuntimeError,
-          call=lambda dtype: pair((4, 4), dtype, out=Tensor((4, 4), dtype, "broadcast"))),
-    sweep("refused-shifted-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x[1:], lambda x: x[:-1])),
-    sweep("refused-transposed-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x, torch.t)),
-    sweep("refused-devices", dtype=MAIN, raises=RuntimeError, suite={"cuda": "default"},
-          call=lambda dtype: Call(Tensor((4,), dtype), Tensor((4,), dtype, on_cpu=True))),
+    drop_in("refused-bool-tensor", dtype=[*MAIN, "bool"], raises=RuntimeError,
+            call=lambda dtype: mixed((4,), dtype, "bool")),
+    drop_in("refused-other", dtype=MAIN, other=[True], raises=RuntimeError,
+            call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    drop_in("refused-other", dtype=MAIN, other=[None, "text"], raises=TypeError,
+            call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    drop_in("refused-other", dtype=["int64"], other=[2**64], raises=OverflowError,
+            call=lambda dtype, other: Call(Tensor((4,), dtype), other)),
+    drop_in("refused-alpha", shape=[(4,)], dtype=FLOATS, alpha=[True], raises=RuntimeError, call=pair),
+    drop_in("refused-alpha", shape=[(4,)], dtype=MAIN, alpha=[1e39], raises=RuntimeError, call=pair),
+    drop_in("refused-alpha", shape=[(4,), (0,)], dtype=INTEGERS, alpha=[1.0], raises=RuntimeError, call=pair),
+    drop_in("refused-alpha", shape=[(4,)], dtype=["int8"], alpha=[-128, 129], raises=RuntimeError, call=pair),
+    drop_in("refused-alpha", shape=[(4,)], dtype=["uint8"], alpha=[-256, 256], raises=RuntimeError, call=pair),
+    drop_in("refused-unsigned", shape=[(4,)], dtype=["uint16"], raises=RuntimeError, call=pair),
+    drop_in("refused-out", shape=[(4,)], dtype=MAIN, out=["int32", "bool"], raises=RuntimeError, call=into),
+    drop_in("refused-expanded-out", dtype=MAIN, raises=RuntimeError,
+            call=lambda dtype: pair((4, 4), dtype, out=Tensor((4, 4), dtype, "broadcast"))),
+    drop_in("refused-shifted-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x[1:], lambda x: x[:-1])),
+    drop_in("refused-transposed-out", raises=RuntimeError, call=lambda: overlapping(lambda x: x, torch.t)),
+    drop_in("refused-devices", dtype=MAIN, raises=RuntimeError, suite={"cuda": "default"},
+            call=lambda dtype: Call(Tensor((4,), dtype), Tensor((4,), dtype, on_cpu=True))),
 ]
 # fmt: on
 
@@ -208,6 +208,7 @@ OP = Op(
     backends=BACKENDS.names,
     prepare=BACKENDS.load,
     inexact=INEXACT,
+    impl_inexact=IMPL_INEXACT,
     broadcasts=True,
     sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *REFUSED, *SPEED],
 )

@@ -7,8 +7,8 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN
-from ._sub_common import INEXACT, per_column, per_row
+from ._common import DTYPES, GPU_SIZED, MAIN, drop_in
+from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
 
 FORMS = {
     "contiguous": lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype)),
@@ -41,16 +41,16 @@ SWEEPS = [
     # The two share a buffer, and no element.
     sweep("interleaved", dtype=MAIN, call=lambda dtype: views(lambda x: x[:, ::2], lambda x: x[:, 1::2], dtype)),
 
-    sweep("refused-shifted", dtype=MAIN, raises=RuntimeError, suite="smoke",
-          call=lambda dtype: views(lambda x: x[1:], lambda x: x[:-1], dtype)),
-    sweep("refused-own-row", dtype=MAIN, raises=RuntimeError,
-          call=lambda dtype: views(lambda x: x, lambda x: x[0], dtype)),
-    sweep("refused-float", dtype=["int32"], raises=RuntimeError,
-          call=lambda dtype: Call(Tensor((1,), dtype, values=[5]), Tensor((1,), "fp32", values=[1.5]))),
+    drop_in("refused-shifted", dtype=MAIN, raises=RuntimeError, suite="smoke",
+            call=lambda dtype: views(lambda x: x[1:], lambda x: x[:-1], dtype)),
+    drop_in("refused-own-row", dtype=MAIN, raises=RuntimeError,
+            call=lambda dtype: views(lambda x: x, lambda x: x[0], dtype)),
+    drop_in("refused-float", dtype=["int32"], raises=RuntimeError,
+            call=lambda dtype: Call(Tensor((1,), dtype, values=[5]), Tensor((1,), "fp32", values=[1.5]))),
     sweep("refused-growth", dtype=MAIN, raises=RuntimeError,
           call=lambda dtype: Call(Tensor((4,), dtype), Tensor((3, 4), dtype))),
-    sweep("refused-expanded", dtype=MAIN, raises=RuntimeError,
-          call=lambda dtype: Call(Tensor((4, 4), dtype, "broadcast"), 1)),
+    drop_in("refused-expanded", dtype=MAIN, raises=RuntimeError,
+            call=lambda dtype: Call(Tensor((4, 4), dtype, "broadcast"), 1)),
 
     *(sweep(name, shape=[(1024, 1024)], dtype=MAIN, call=call) for name, call in FORMS.items()),
     *(sweep(name, shape=[(8192, 8192)], dtype=MAIN, call=call, suite=GPU_SIZED) for name, call in FORMS.items()),
@@ -64,6 +64,7 @@ OP = Op(
     backends=BACKENDS.names,
     prepare=BACKENDS.load,
     inexact=INEXACT,
+    impl_inexact=IMPL_INEXACT,
     broadcasts=True,
     sweeps=SWEEPS,
 )

@@ -10,7 +10,7 @@ import torch
 from kbench.kernels.sub_tile import BACKENDS, sub_tile
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, require_rank, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
 
 UNSIGNED = ("uint16", "uint32", "uint64")
 ALL = (*DTYPES, *UNSIGNED)
@@ -127,12 +127,12 @@ SWEEPS = [
 
     sweep("refused-valid", shape=[(4, 4)], dtype=MAIN, valid=[(5, 4), (4, 5), (-1, 4)], call=part, raises=RuntimeError),
     sweep("refused-out", shape=[(4, 4)], dtype=MAIN, out=[(3, 4), (4, 3)], call=into, raises=RuntimeError),
-    sweep("refused-rank", shape=[(4,), (2, 2, 2)], dtype=MAIN, raises=RuntimeError,
-          call=lambda shape, dtype: Call(Tensor(shape, dtype), 1)),
-    sweep("refused-dtype", dtype=MAIN, raises=RuntimeError,
-          call=lambda dtype: Call(Tensor((4, 4), dtype), 1, out=Tensor((4, 4), "fp64"))),
-    sweep("refused-bool", shape=[(4, 4)], dtype=["bool"], call=whole, raises=RuntimeError),
-    sweep("refused-shifted", dtype=MAIN, call=shifted, raises=RuntimeError),
+    drop_in("refused-rank", shape=[(4,), (2, 2, 2)], dtype=MAIN, raises=RuntimeError,
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), 1)),
+    drop_in("refused-dtype", dtype=MAIN, raises=RuntimeError,
+            call=lambda dtype: Call(Tensor((4, 4), dtype), 1, out=Tensor((4, 4), "fp64"))),
+    drop_in("refused-bool", shape=[(4, 4)], dtype=["bool"], call=whole, raises=RuntimeError),
+    drop_in("refused-shifted", dtype=MAIN, call=shifted, raises=RuntimeError),
 
     *(sweep(name, shape=[shape], dtype=[*MAIN, "uint8", "uint32"], call=call, suite=suite)
       for name, call in (("whole", whole), ("half-rows", half_of_each_row))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from .own.impls import Impl
 from .spec import Op
 
 REFERENCE = "torch"
@@ -18,17 +19,37 @@ class Backend:
     default: bool = True
     interpreted: bool = False  # never timed, and needs a process started for it
     max_elements: int | None = None
+    own: bool = False  # a user's: named by `impl`, or else in an operator's `impls`
+    impl: Impl | None = None
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it must stand in for torch, down to strides and the types of errors."""
+        return not self.own and self.name != REFERENCE
 
     def serves(self, op: Op) -> bool:
         return self.name == REFERENCE or self.name in op.backends
 
     def kernel(self, op: Op) -> Callable[..., Any]:
-        return (op.control or op.reference) if self.name == REFERENCE else partial(op.kernel, backend=self.name)
+        if self.impl:
+            from .own.loading import load_impl
+
+            return load_impl(self.impl)
+        if self.own:
+            return op.impls[self.name]
+        if self.name == REFERENCE:
+            return op.control or op.reference
+        assert op.kernel
+        return partial(op.kernel, backend=self.name)
 
     def missing_requirement(self) -> str | None:
         from .kernels._shared.backends import missing_requirement
 
-        return None if self.name == REFERENCE else missing_requirement(self.name)
+        return missing_requirement(self.name) if self.is_strict else None
+
+
+def own_backend(name: str, impl: Impl | None = None) -> Backend:
+    return Backend(name, impl.target if impl else "", None, own=True, impl=impl)
 
 
 BACKENDS = {

@@ -3,9 +3,15 @@
 import difflib
 from collections.abc import Iterable, Mapping
 
+_MOST_LISTED = 20
+
 
 class UsageError(Exception):
     """Bad usage or unreadable input: one line, no traceback, exit status 2."""
+
+
+class NothingToRun(UsageError):
+    """The selection is sound, and empty."""
 
 
 def unknown(kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> UsageError:
@@ -14,5 +20,6 @@ def unknown(kind: str, given: str, choices: Iterable[str], aliases: Mapping[str,
     spellings = {**{name: name for name in names}, **(aliases or {})}
     begun = [spelling for spelling in spellings if given and spelling.startswith(given.lower())]
     nearest = begun or difflib.get_close_matches(given.lower(), spellings, n=1)
-    hint = f"did you mean {spellings[nearest[0]]}?" if nearest else f"choose from {', '.join(names)}"
+    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    hint = f"did you mean {spellings[nearest[0]]}?" if nearest else f"choose from {listed}"
     return UsageError(f"unknown {kind} {given[:40]!r}; {hint}")

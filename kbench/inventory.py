@@ -9,7 +9,7 @@ from . import __version__, catalog, machine
 from .backends import BACKENDS
 from .kernels._shared import toolchain
 from .render.inventory import BackendEntry, CaseEntry, OperatorEntry
-from .runner.plan import choose_device, no_match
+from .runner.plan import choose_device, no_match, prepare_for_own_code
 from .selection import Selection
 from .spec import SUITES
 from .text import count
@@ -18,11 +18,12 @@ from .text import count
 def operators(selection: Selection) -> list[OperatorEntry]:
     device_type = _device_type(selection)
     entries = []
-    for name, table in catalog.tables().items():
-        op = catalog.load(table)
-        held = op.cases().values()
+    own = selection.tables() if selection.has_own_code else []
+    for name, table in {**catalog.tables(), **{each.op: each for each in own}}.items():
+        op, held = catalog.load(table), catalog.cases_of(table, ()).values()
         sizes = {suite: sum(case.in_suite(suite, device_type) for case in held) for suite in SUITES}
-        entries.append(OperatorEntry(name, op.backends, sizes))
+        given = [each.name for each in selection.impls_for(name)]
+        entries.append(OperatorEntry(name, [*op.backends, *op.impls, *given], sizes))
     return entries
 
 
@@ -62,12 +63,13 @@ def facts() -> dict[str, str]:
 def _matching(selection: Selection) -> list[CaseEntry]:
     device_type = _device_type(selection)
     return [
-        CaseEntry(table.stem, case.id, case.layout, case.sweep.suites[device_type])
+        CaseEntry(table.op, case.id, case.layout, case.sweep.suites[device_type])
         for table in selection.tables()
-        for case in selection.pick(catalog.load(table).cases(selection.shapes).values(), device_type)
+        for case in selection.pick(catalog.cases_of(table, selection.shapes).values(), device_type)
     ]
 
 
 def _device_type(selection: Selection) -> str:
     """A device's cases can be listed on a machine that lacks it."""
+    prepare_for_own_code(replace(selection, device=None))
     return torch.device(selection.device or choose_device(None)).type

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from numbers import Integral
 from typing import NamedTuple
 
 from .errors import UsageError, unknown
@@ -22,6 +23,14 @@ class Placement(NamedTuple):
     strides: Shape
     offset: int
     buffer_elements: int
+
+
+def as_shape(given: object) -> Shape:
+    """A table's shape: a tuple or list of sizes, or one length."""
+    sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        raise ValueError(f"a shape is a tuple of whole numbers, unlike {given!r}")
+    return tuple(map(int, sizes))
 
 
 def format_shape(shape: Shape) -> str:

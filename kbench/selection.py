@@ -3,17 +3,22 @@
 import json
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import catalog, dtypes
 from .backends import BACKENDS
+from .catalog import Table
 from .errors import UsageError, unknown
 from .layouts import Shape, format_shape, parse_layout, parse_shape
+from .own.config import Config, read_config
+from .own.impls import Impl, parse_impls, parse_tables
 from .spec import SUITES, Case
 
 T = TypeVar("T")
+
+_RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,27 @@ class Selection:
     backends: tuple[str, ...] = ()
     suite: str | None = None
     device: str | None = None
+    impls: tuple[Impl, ...] = ()
+    cases: tuple[str, ...] = ()  # the user's tables
+    start: Path = field(default_factory=Path.cwd, compare=False)  # where those paths start
+    may_lack: bool = False  # the base of a gate need not have each backend that is named
 
-    def tables(self) -> list[Path]:
-        known = catalog.tables()
-        return [known[name] for name in self.ops or known]
+    @property
+    def has_own_code(self) -> bool:
+        return bool(self.impls or self.cases) or any(op.startswith(catalog.TORCH_PREFIX) for op in self.ops)
+
+    def tables(self) -> list[Table]:
+        """Imports the user's tables. With no operator named, it is theirs that run."""
+        own = catalog.own_tables(self.cases)
+        known = {**catalog.tables(), **own}
+        named = self.ops or [*own, *filter(None, (each.op for each in self.impls))] or known
+        names = dict.fromkeys(map(_operator(known), named))
+        if not self.ops and len(names) > 1 and any(not each.op for each in self.impls):
+            raise UsageError(f"--impl needs its operator, as in: kbench run {next(iter(names))} --impl ...")
+        return [known.get(name) or Table(name, None) for name in names]
+
+    def impls_for(self, op: str) -> list[Impl]:
+        return [each for each in self.impls if each.op.lower() in ("", op.lower())]
 
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
         by_id = {case.id: case for case in cases}
@@ -59,7 +81,7 @@ class Selection:
         return self.suite or ("full" if case_id in self.keywords or self.shapes else "default")
 
     def to_json(self) -> str:
-        fields = {**asdict(self), "shapes": list(map(format_shape, self.shapes))}
+        fields = {name: getattr(self, name) for name in _RECORDED} | {"shapes": list(map(format_shape, self.shapes))}
         return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
 
     @classmethod
@@ -68,13 +90,21 @@ class Selection:
         given = json.loads(text)
         if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
             raise ValueError(text)
-        if not given.keys() <= asdict(cls()).keys():
+        if not given.keys() <= set(_RECORDED):
             return None
         suite, device = given.pop("suite", None), given.pop("device", None)
-        if not all(isinstance(each, list) and all(isinstance(word, str) for word in each) for each in given.values()):
+        listed = given.pop("impls", [])
+        if not isinstance(listed, list) or not all(map(_is_words, [*given.values(), *listed])):
             raise ValueError(text)
-        shapes = tuple(map(parse_shape, given.pop("shapes", ())))
-        return cls(**{name: tuple(words) for name, words in given.items()}, shapes=shapes, suite=suite, device=device)
+        if any(len(each) != len(Impl._fields) for each in listed):
+            return None
+        shapes, impls = tuple(map(parse_shape, given.pop("shapes", ()))), tuple(Impl(*each) for each in listed)
+        words: dict[str, Any] = {name: tuple(each) for name, each in given.items()}
+        return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls, start=Path())
+
+
+def _is_words(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) for word in value)
 
 
 def parse_selection(
@@ -87,18 +117,46 @@ def parse_selection(
     backend: Sequence[str] | None = None,
     suite: str | None = None,
     device: str | None = None,
+    impl: Sequence[str] | None = None,
+    cases: Sequence[str] | None = None,
     known_ops: Iterable[str] | None = None,
+    folder: Path | None = None,
 ) -> Selection:
+    """Paths start at `folder`, or here. `impl` and `cases` each replace what [tool.kbench] says of them."""
+    config = Config() if impl and cases else read_config(folder or Path.cwd(), BACKENDS)
+    tables = parse_tables(cases, folder) if cases else config.cases
+    # The names in a user's tables are known only once those are imported.
+    op_names = _parse_each("the operator", ops, str if tables else _operator(known_ops or catalog.tables()))
+    impls = tuple(parse_impls(impl, BACKENDS, folder)) if impl else config.impls
+    backend_names = [*BACKENDS, *(each.name for each in impls)]
+    backends = _parse_each(
+        "--backend", backend, _own_or(backend_names) if tables else _one_of("backend", backend_names)
+    )
+    if impl and not (op_names or tables):
+        raise UsageError(f"--impl needs its operator, as in: kbench run sub --impl {impl[0][:80]}")
+    if not impl:
+        named = [each.lower() for each in op_names]
+        impls = tuple(each for each in impls if each.op.lower() in named or not (named or cases))
+        op_names = op_names or (() if tables else tuple(dict.fromkeys(each.op for each in impls)))
+        impls = tuple(each for each in impls if not backends or each.name in backends)
     return Selection(
-        ops=_parse_each("the operator", ops, _one_of("operator", known_ops or catalog.tables())),
+        ops=op_names,
         dtypes=_parse_each("--dtype", dtype, dtypes.parse),
         shapes=_parse_each("--shape", shape, parse_shape),
         layouts=_parse_each("--layout", layout, parse_layout),
         keywords=_parse_each("-k", keyword, str),
-        backends=_parse_each("--backend", backend, _one_of("backend", BACKENDS)),
+        backends=backends,
+        impls=impls,
+        cases=tables,
         suite=None if suite is None else _one_of("suite", SUITES)(suite),
         device=None if device is None else _parse_device(device),
     )
+
+
+def names_own_code(ops: Sequence[str] | None, impl: Sequence[str] | None, cases: Sequence[str] | None) -> bool:
+    """Whether a selection may need the user's files, told before its operators are known."""
+    of_torch = any(catalog.TORCH_PREFIX in each for each in ops or ())
+    return bool(impl or cases or of_torch or any(read_config(Path.cwd(), BACKENDS)))
 
 
 def _parse_each(option: str, given: Sequence[str] | None, parse: Callable[[str], T]) -> tuple[T, ...]:
@@ -112,9 +170,27 @@ def _one_of(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
     names = {name.lower(): name for name in choices}
 
     def parse(text: str) -> str:
+        if text in names.values():
+            return text
         if text.lower() not in names:
             raise unknown(kind, text, names.values())
         return names[text.lower()]
+
+    return parse
+
+
+def _own_or(choices: Iterable[str]) -> Callable[[str], str]:
+    names = {name.lower(): name for name in choices}
+    return lambda text: names.get(text.lower(), text)
+
+
+def _operator(choices: Iterable[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not text.startswith(catalog.TORCH_PREFIX):
+            return _one_of("operator", choices)(text)
+        if not re.fullmatch(r"[\w.]+", text.removeprefix(catalog.TORCH_PREFIX)):
+            raise UsageError(f"a torch operator is named as in torch:softmax, not {text[:40]!r}")
+        return text
 
     return parse
 

@@ -6,14 +6,15 @@ from contextlib import contextmanager
 import torch
 
 from .. import dtypes, machine
+from ..faults import NoVerdict
 from ..spec import Case
 
 _ALWAYS_FITS = 2**26
-_RESULTS_ALIVE = 4  # torch's and the kernel's, and two more while comparing or timing
+_RESULTS_ALIVE = 5  # torch's, the kernel's last two, and two more while comparing or timing
 
 
-class TooLarge(Exception):
-    """The harness itself has no room for a case, so the kernel gets no verdict."""
+class TooLarge(NoVerdict):
+    """The harness itself has no room for a case."""
 
 
 def require_room(needed: int, device: torch.device) -> None:
@@ -25,7 +26,7 @@ def require_room(needed: int, device: torch.device) -> None:
 def bytes_to_check(case: Case) -> int:
     tensors = case.call.tensors
     widest = max((dtypes.itemsize(tensor.dtype) for tensor in tensors), default=0)
-    return 2 * sum(tensor.buffer_bytes for tensor in tensors) + _RESULTS_ALIVE * case.elements * widest
+    return 3 * sum(tensor.buffer_bytes for tensor in tensors) + _RESULTS_ALIVE * case.elements * widest
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -32,6 +32,8 @@ def gate(
     all_rows: options.AllRows = False,
     allow_different_hardware: options.AllowHardware = False,
     allow_missing: options.AllowMissing = False,
+    impl: options.Impl = None,
+    cases: options.Cases = None,
 ) -> None:
     """The CI job: run, compare, and measure suspects again.
 
@@ -42,14 +44,14 @@ def gate(
     from ..render.comparison import parse_format, publish
     from ..render.console import make_console
     from ..results.writer import check_destination
-    from ..selection import parse_selection
+    from ..selection import names_own_code, parse_selection
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
     options.check_settings(seed or 0, timeout)
     destination = None if out is None else check_destination(out)
     with sigterm_interrupts(), TemporaryDirectory(prefix="kbench-gate-") as scratch:
-        sources = gather_sources(base, Path(scratch))
+        sources = gather_sources(base, Path(scratch), names_own_code(ops, impl, cases))
         selection = parse_selection(
             ops=ops,
             dtype=dtype,
@@ -59,6 +61,8 @@ def gate(
             backend=backend,
             suite=suite,
             device=device,
+            impl=impl,
+            cases=cases,
             known_ops=sources.ops,
         )
 

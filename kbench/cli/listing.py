@@ -11,12 +11,13 @@ def list_(
     keyword: options.Keyword = None,
     suite: options.Suite = None,
     device: options.Device = None,
+    cases: options.Cases = None,
 ) -> None:
     """List operators and backends, or an operator's cases."""
-    from ..selection import Selection, parse_selection
+    from ..selection import parse_selection
 
     selection = parse_selection(
-        ops=ops, dtype=dtype, shape=shape, layout=layout, keyword=keyword, suite=suite, device=device
+        ops=ops, dtype=dtype, shape=shape, layout=layout, keyword=keyword, suite=suite, device=device, cases=cases
     )
 
     from .. import inventory
@@ -24,7 +25,7 @@ def list_(
     from ..render.inventory import print_backends, print_cases, print_operators
 
     console = make_console()
-    if selection == Selection(device=selection.device):
+    if not (ops or dtype or shape or layout or keyword or suite):
         print_operators(console, inventory.operators(selection))
         print_backends(console, inventory.backends())
     else:

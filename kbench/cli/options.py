@@ -9,7 +9,7 @@ from ..errors import UsageError
 
 DEFAULT_TIMEOUT_S = 120.0
 
-Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators; all by default.")]
+Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators, or torch:NAME; all by default.")]
 Dtype = Annotated[list[str] | None, typer.Option("--dtype", metavar="D", help="Such as bf16, fp32 or int8.")]
 Shape = Annotated[
     list[str] | None,
@@ -31,9 +31,16 @@ Device = Annotated[
 ]
 Backend = Annotated[
     list[str] | None,
+    typer.Option("--backend", metavar="B", help="triton, cuda, cpu, interpret, torch, or one of your table's impls."),
+]
+Impl = Annotated[
+    list[str] | None,
     typer.Option(
-        "--backend", metavar="B", help="triton, cuda, cpu, interpret or torch; ours for the device by default."
+        "--impl", metavar="FILE.py:FUNCTION", help="Your kernel, in the place of ours; or package.module:name."
     ),
+]
+Cases = Annotated[
+    list[str] | None, typer.Option("--cases", metavar="FILE.py", help="A table of your own, or a folder of them.")
 ]
 Timeout = Annotated[float, typer.Option("--timeout", metavar="S", help="Seconds after which a case counts as hung.")]
 

@@ -1,5 +1,6 @@
 """`kbench run`."""
 
+import math
 import time
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import UsageError
+from ..text import count
 from . import options
 from .process import sigterm_interrupts
 
@@ -36,6 +38,14 @@ def run(
     ] = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
+    impl: options.Impl = None,
+    cases: options.Cases = None,
+    shrink: Annotated[
+        float, typer.Option(metavar="S", help="Seconds to spend on shrinking failures to scripts; 0 for none.")
+    ] = 20,
+    no_guards: Annotated[
+        bool, typer.Option("--no-guards", help="Check one plain call, as a memory checker or a profiler needs.")
+    ] = False,
 ) -> None:
     """Check kernels against torch, then time them.
 
@@ -54,39 +64,50 @@ def run(
         backend=backend,
         suite=suite,
         device=device,
+        impl=impl,
+        cases=cases,
     )
     options.check_settings(seed, timeout)
+    if not 0 <= shrink < math.inf:
+        raise UsageError(f"--shrink takes a number of seconds, not {shrink:g}")
     destination = None if out is None else check_destination(out)
 
     # Only now, with the arguments known to be good, is torch imported.
+    from ..runner.plan_apart import plan_safely
+
+    plan = plan_safely(selection)
+
     from ..render.console import make_console
     from ..render.repeat import repeat_command
-    from ..render.summary import print_problems, print_summary
+    from ..render.summary import print_problems, print_summary, problems_shown
     from ..render.timings import print_timings
-    from ..runner.plan import make_plan
-    from ..runner.run import Settings
+    from ..runner.reproducers import save_reproducers
+    from ..runner.run import Settings, require_a_verdict
 
-    plan = make_plan(selection)
+    settings = Settings(seed, not no_time, timeout, guards=not no_guards)
     stdout, stderr = make_console(), make_console(stderr=True)
-    with closing(ResultWriter(destination, "-".join(selection.ops) or "all")) as writer:
+    with closing(ResultWriter(destination, plan.label)) as writer:
         for note in plan.notes:
             stderr.print(note, style="yellow", soft_wrap=True)
-        rows = _collect(plan, Settings(seed, not no_time, timeout), writer, stderr)
+        rows = _collect(plan, settings, writer, stderr)
+    interrupted, reproducers = len(rows) < plan.size, {}
+    if shrink and not interrupted and (causes := problems_shown(rows)):
+        stderr.print(f"Shrinking {count(len(causes), 'failure')}", style="dim")
+        with sigterm_interrupts():
+            reproducers = save_reproducers(plan, settings, causes, shrink, writer.path)
 
     print_timings(stdout, rows, all_rows)
     chosen_timeout = None if timeout == options.DEFAULT_TIMEOUT_S else timeout
-    print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows)
+    print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows, reproducers)
     print_summary(stdout, rows)
-    interrupted = len(rows) < plan.size
     progress = f"Interrupted after {len(rows):,} of {plan.size:,} rows" if interrupted else "Finished"
     stdout.print(f"{progress} in {time.monotonic() - began:.0f} s. Results: {writer.path}", soft_wrap=True)
     if writer.backup:
         stdout.print(f"The file that was there is now {writer.backup}", soft_wrap=True)
 
-    statuses = {row.status for row in rows}
-    if statuses == {"skip"} and not interrupted:
-        raise UsageError("nothing ran: every case was skipped")
-    raise typer.Exit(130 if interrupted else 1 if statuses & {"fail", "error"} else 0)
+    if interrupted or any(row.is_broken for row in rows):
+        raise typer.Exit(130 if interrupted else 1)
+    require_a_verdict(rows, plan)
 
 
 def _collect(plan: "Plan", settings: "Settings", writer: "ResultWriter", console: "Console") -> list["Row"]:

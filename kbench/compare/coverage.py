@@ -19,6 +19,7 @@ class Coverage:
         self._ids: dict[str, set[str]] = defaultdict(set)
         for row in known:
             self._ids[row.op].add(row.case)
+        self._ops = {row.op for row in run.rows}
         self._backends = {row.backend for row in run.rows}
         self._device_types = {device.partition(":")[0] for device in {row.device for row in run.rows}}
         self._cut_short = run.is_cut_short
@@ -31,9 +32,15 @@ class Coverage:
         return any(self._admits(selection, row, earlier) for selection in self._selections)
 
     def _admits(self, selection: Selection, row: Row, earlier: Selection | None) -> bool:
-        if selection.ops and row.op not in selection.ops:
+        if selection.ops and row.op.lower() not in map(str.lower, selection.ops):
             return False
-        if not (row.backend in selection.backends if selection.backends else self._is_default(row.backend)):
+        if (
+            not selection.ops
+            and selection.has_own_code != bool(earlier and earlier.has_own_code)
+            and row.op not in self._ops
+        ):
+            return False  # with no operator named, a run takes the user's tables or ours, and never both
+        if not self._takes_backend(selection, row, earlier):
             return False
         if earlier and earlier.shapes and not selection.shapes:
             return False  # it may be a shape that no table holds
@@ -43,6 +50,13 @@ class Coverage:
         suite = row.suite if row.suite in SUITES else earlier.suite_for(row.case) if earlier else SUITES[0]
         reaches = SUITES.index(suite) <= SUITES.index(selection.suite_for(row.case))
         return reaches or (self._cut_short and not row.suite)
+
+    def _takes_backend(self, selection: Selection, row: Row, earlier: Selection | None) -> bool:
+        if named := [*selection.backends, *(each.name for each in selection.impls_for(row.op))]:
+            return row.backend in named
+        if earlier and any(each.name == row.backend for each in earlier.impls_for(row.op)):
+            return False
+        return self._is_default(row.backend) or bool(selection.cases and row.backend not in BACKENDS)
 
     def _is_default(self, name: str) -> bool:
         backend = BACKENDS.get(name)

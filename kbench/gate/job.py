@@ -16,8 +16,8 @@ from ..results.schema import Key, Row
 from ..results.writer import ResultWriter
 from ..runner.child import Tree
 from ..runner.plan import Plan, make_plan
-from ..runner.run import Settings
-from ..runner.tree_plan import plan_tree
+from ..runner.plan_apart import plan_apart
+from ..runner.run import Settings, require_a_verdict
 from ..selection import Selection
 from ..text import count
 from .baselines import Baseline, RevisionBaseline, SavedBaseline
@@ -55,19 +55,31 @@ def run_gate(
     base = baseline.results({row.key: row for row, _ in first if row})
     new = Results(name, [row for _, row in first])
     comparison = settle(base, new, remeasure, criteria, interleaved=baseline.interleaved)
-    if {row.status for row in new.rows} == {"skip"} and not comparison.fails:
-        raise UsageError("nothing ran: every case was skipped")
+    if not comparison.fails:
+        require_a_verdict(new.rows, plan)
     return comparison
 
 
 def _make_plans(sources: Sources, selection: Selection, name: str, criteria: Criteria) -> tuple[Plan, Baseline]:
     base, new = sources
     with ThreadPoolExecutor() as threads:
-        planned = threads.submit(plan_tree, base, selection) if isinstance(base, Tree) else None
-        plan = plan_tree(new, selection) if new else make_plan(selection)
+        planned = threads.submit(plan_apart, selection, base, is_base=True) if isinstance(base, Tree) else None
+        plan = plan_apart(selection, new) if new else make_plan(selection)
     if not plan.batches:
         raise UsageError(f"in {name}, {plan.notes[0]}")
     if planned:
+        _require_code_in_the_repository(plan, base)
         return plan, RevisionBaseline(planned.result())
     assert isinstance(base, Results)
     return plan, SavedBaseline(base, plan, name, criteria)
+
+
+def _require_code_in_the_repository(plan: Plan, base: Results | Tree) -> None:
+    """A kernel from elsewhere would be measured against itself, and could never fail."""
+    own = [batch for batch in plan.batches if batch.backend.own]
+    mirror = base.mirror if isinstance(base, Tree) else None
+    if mirror and own and not any(batch.source and mirror.holds(batch.source) for batch in own):
+        raise UsageError(
+            f"{own[0].backend.summary or own[0].source} is not loaded from this repository, so both sides would "
+            f"run the same code; name its file there, or install it with pip install -e"
+        )

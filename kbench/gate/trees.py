@@ -1,4 +1,4 @@
-"""Copies of kernels/ and cases/: as they are now, and as a git revision has them. The checkout is only read."""
+"""Copies of the code to measure: as it is now, and as a git revision has it. The checkout is only read."""
 
 import os
 import shutil
@@ -7,8 +7,11 @@ from pathlib import Path
 
 from ..commit import commit_of
 from ..errors import UsageError
+from ..own.mirror import Mirror
 from ..runner.child import Tree
 from ..text import one_line
+
+WORKING_TREE = "the working tree"
 
 _FOLDERS = ("kernels", "cases")
 _MARKERS = ("kernels/__init__.py", "kernels/_shared/backends.py", "cases/__init__.py")
@@ -41,13 +44,11 @@ def copy_working_tree(checkout: Path, destination: Path) -> Tree:
             shutil.copytree(checkout / name, destination / name, ignore=junk, ignore_dangling_symlinks=True)
     except OSError as error:
         raise UsageError(f"cannot copy the working tree: {error}") from None
-    return Tree(destination, "the working tree", commit_of(checkout / _MARKERS[-1]))
+    return Tree(destination, WORKING_TREE, commit_of(checkout / _MARKERS[-1]))
 
 
 def copy_revision(checkout: Path, revision: str, destination: Path) -> Tree:
-    commit = _resolve(checkout, revision)
-    name = one_line(revision, 60)
-    label = commit[:10] if commit.startswith(revision) else f"{name} ({commit[:10]})"
+    commit, label = _resolve(checkout, revision)
     prefix = _git(checkout, "rev-parse", "--show-prefix")
     top = Path(_git(checkout, "rev-parse", "--show-toplevel"))
     destination.mkdir()
@@ -64,13 +65,26 @@ def copy_revision(checkout: Path, revision: str, destination: Path) -> Tree:
     return Tree(destination, label, commit)
 
 
-def _resolve(checkout: Path, revision: str) -> str:
+def mirror_revision(start: Path, revision: str, destination: Path) -> Tree:
+    """All of the repository that holds `start`, since a user's kernel may import or compile any file of it."""
+    commit, label = _resolve(start, revision)
+    top = Path(_git(start, "rev-parse", "--show-toplevel")).resolve()
+    destination.mkdir()
+    index = {"GIT_INDEX_FILE": str(destination.with_suffix(".index")), "GIT_LFS_SKIP_SMUDGE": "1"}
+    _git(top, "read-tree", commit, **index)
+    _git(top, "checkout-index", "--all", f"--prefix={destination}/", **index)
+    return Tree(None, label, commit, Mirror(top, destination.resolve()))
+
+
+def _resolve(checkout: Path, revision: str) -> tuple[str, str]:
+    """The commit, and what to call it."""
     shallow = _git(checkout, "rev-parse", "--is-shallow-repository") == "true"
     try:
-        return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        commit = _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except UsageError:
         hint = "; this clone is shallow, so fetch it first (fetch-depth: 0)" if shallow else ""
         raise UsageError(f"--base {revision[:60]!r} is neither a file nor a git revision{hint}") from None
+    return commit, commit[:10] if commit.startswith(revision) else f"{one_line(revision, 60)} ({commit[:10]})"
 
 
 def _git(folder: Path, *arguments: str, **environment: str) -> str:

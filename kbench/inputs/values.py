@@ -43,6 +43,13 @@ def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> to
     return (_normal(count, torch.float64, generator) * torch.finfo(dtype).tiny).to(dtype)
 
 
+def _scaled(scale: float, shift: float = 0) -> Draw:
+    def draw(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+        return (_normal(count, torch.promote_types(dtype, torch.float32), generator) * scale + shift).to(dtype)
+
+    return draw
+
+
 def _uniform(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
     return torch.rand(count, device=generator.device, generator=generator).to(dtype)
 
@@ -58,6 +65,9 @@ def _duplicates(count: int, dtype: torch.dtype, generator: torch.Generator) -> t
 
 DRAWS: dict[str, Draw] = {
     "normal": _normal,
+    "large": _scaled(100),  # overflows exp, and a square in fp16
+    "small": _scaled(1e-3),  # where an epsilon matters
+    "negative": _scaled(1, -120),  # a masked lane read as zero is the maximum, and a one-pass variance cancels
     "uniform": _uniform,
     "log-normal": _log_normal,
     "duplicates": _duplicates,

@@ -1,19 +1,30 @@
 """The command that runs one row again."""
 
 import shlex
+from contextlib import suppress
 
 from ..backends import BACKENDS
+from ..errors import UsageError
 from ..results.schema import Row
+from ..selection import Selection
 
 
 def repeat_command(row: Row, timeout_s: float | None = None) -> str:
     """Empty for a row that kbench did not write."""
-    if not (row.selection and row.device and row.backend in BACKENDS):
+    selection = None
+    with suppress(ValueError, UsageError, RecursionError):
+        selection = Selection.from_json(row.selection)
+    if not (selection and row.device and (row.backend in BACKENDS or selection.has_own_code)):
         return ""
-    words = ["kbench", "run", row.op, "-k", row.case, "--backend", row.backend]
-    if '"shapes":' in row.selection:  # it may be a shape that no table holds
+    words = ["kbench", "run", row.op, "-k", row.case]
+    for path in selection.cases:
+        words += ["--cases", path]
+    impl = next((each for each in selection.impls_for(row.op) if each.name == row.backend), None)
+    words += ["--impl", impl.argument] if impl else ["--backend", row.backend]
+    if selection.shapes:  # it may be a shape that no table holds
         words += ["--shape", row.shape]
-    if row.device != "cuda:0" and BACKENDS[row.backend].device_type != "cpu":
+    is_ours = row.backend in BACKENDS and not selection.has_own_code
+    if row.device != "cuda:0" and (BACKENDS[row.backend].device_type != "cpu" if is_ours else selection.device):
         words += ["--device", row.device]
     words += ["--seed", str(row.seed)]
     if timeout_s is not None:

@@ -1,43 +1,64 @@
 """What went wrong in a run, and its totals."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from ..results.schema import Row, by_kernel
-from ..text import count
+from ..causes import group_problems
+from ..results.schema import VACUOUS, Key, Row, by_kernel
+from ..text import count, one_line
 from .timings import is_large, mean_speedup
 
+if TYPE_CHECKING:
+    from ..runner.reproducers import Reproducer
+
 _PROBLEMS_SHOWN = 10
+_REMARKS_SHOWN = 4
+_BROKEN = ("error", "fail")
 _STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "skip": "yellow"}
 
 
-def print_problems(console: Console, rows: Sequence[Row], repeat: Callable[[Row], str], every_row: bool) -> None:
-    """Skips, then errors and failures. Rows that say the very same thing are shown once."""
-    for statuses in (("skip",), ("error", "fail")):
+def problems_shown(rows: Sequence[Row]) -> list[Row]:
+    """The row that stands for each cause."""
+    return [group.rows[0] for group in group_problems(rows, _BROKEN)[:_PROBLEMS_SHOWN]]
+
+
+def print_problems(
+    console: Console,
+    rows: Sequence[Row],
+    repeat: Callable[[Row], str],
+    every_row: bool,
+    reproducers: "Mapping[Key, Reproducer] | None" = None,
+) -> None:
+    """Skips, then errors and failures. Rows with one cause are shown once."""
+    for statuses in (("skip",), _BROKEN):
         groups = group_problems(rows, statuses, every_row)
         shown = groups if every_row else groups[:_PROBLEMS_SHOWN]
-        for first, *others in shown:
+        for (first, *others), shared in shown:
             more = f" and {count(len(others), 'other case')}" if others else ""
             heading = f" {first.op} on {first.backend}: {first.case}{more}"
             console.print(Text.assemble((first.status.upper(), _STYLES[first.status]), heading))
-            console.print(Padding(Text(first.detail), (0, 0, 0, 2), expand=False))
+            _print_indented(console, first.detail)
+            if shared:
+                _print_indented(console, f"It fails only when {shared}.", "bold")
             if first.is_broken and (command := repeat(first)):
                 console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
+            if reproducer := (reproducers or {}).get(first.key):
+                verb = "Shrunk to" if reproducer.is_shrunk else "Saved as"
+                _print_indented(console, f"{verb} the call {one_line(reproducer.call, 300)}:")
+                console.print(f"  python {shlex.quote(str(reproducer.script))}", style="cyan", soft_wrap=True)
             console.print()
-        if hidden := sum(map(len, groups[len(shown) :])):
+        if hidden := sum(len(group.rows) for group in groups[len(shown) :]):
             console.print(f"{hidden:,} more like these are in the file; --all-rows shows them.\n")
 
 
-def group_problems(rows: Sequence[Row], statuses: Sequence[str], every_row: bool) -> list[list[Row]]:
-    alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-    for row in rows:
-        if row.status in statuses:
-            alike[row.op, row.backend, row.status, row.detail, row.case if every_row else ""].append(row)
-    return list(alike.values())
+def _print_indented(console: Console, text: str, style: str = "") -> None:
+    console.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
 
 
 def print_summary(console: Console, rows: Sequence[Row]) -> None:
@@ -48,12 +69,19 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
             note = "; geometric-mean speedup over torch:"
         else:
             note = "" if any(row.time_us for row in own) else " (not timed)"
-        counts = Text(", ").join(Text(phrase, _STYLES[status]) for status, phrase in tally(own).items())
+        phrases = tally(own)
+        if "skip" in phrases:
+            phrases["skip"] += f" ({sum(row.status == 'skip' for row in own) / len(own):.0%})".replace("(0%", "(<1%")
+        counts = Text(", ").join(Text(phrase, _STYLES[status]) for status, phrase in phrases.items())
         console.print(Text.assemble((backend, "bold"), ": ", counts, note))
         kernels = by_kernel(timed)
         width = max((len(op) for op, _ in kernels), default=0)
         for (op, _), rows_of_op in kernels.items():
             console.print(f"  {op:{width}}  {mean_speedups(rows_of_op)}")
+        remarks = Counter(row.detail for row in own if row.status == "pass" and not row.detail.startswith(VACUOUS))
+        for remark, times in remarks.most_common(_REMARKS_SHOWN):
+            if remark:
+                _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
 
 
 def mean_speedups(rows: Sequence[Row]) -> str:

@@ -51,11 +51,13 @@ def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None
     fold = not every_row and len(rows) > _FOLD_BEYOND_ROWS
     small = [row for row in rows if fold and not is_large(row)]
     listed = [row for row in rows if not fold or is_large(row)]
-    table = make_table(["\ncase"], HEADERS if console.width >= _WIDE_COLUMNS else HEADERS[:-2])
+    headers = HEADERS if console.width >= _WIDE_COLUMNS else HEADERS[:-2]
+    counts_flops = any(row.flops for row in rows)
+    table = make_table(["\ncase"], [*headers, *["\nGFLOP/s"] * counts_flops])
     for row in listed if every_row else listed[:_MOST_ROWS]:
-        table.add_row(*cells(row)[: len(table.columns)])
+        table.add_row(*cells(row)[: 1 + len(headers)], *[_gflops(row)] * counts_flops)
     if small:
-        table.add_row(*_folded_cells(small)[: len(table.columns)], style="dim")
+        table.add_row(*_folded_cells(small)[: 1 + len(headers)], style="dim")
     console.print(table)
 
     if not every_row and len(listed) > _MOST_ROWS:
@@ -80,6 +82,10 @@ def cells(row: Row) -> list[str | Text]:
         figure(row.ref_host_us),
         f"{(max(row.rounds_us) - min(row.rounds_us)) / row.time_us:.0%}" if row.rounds_us else "-",
     ]
+
+
+def _gflops(row: Row) -> str:
+    return figure(row.flops / row.time_us / 1e3 if row.flops and row.time_us else None)
 
 
 def _folded_cells(rows: Sequence[Row]) -> list[str | Text]:

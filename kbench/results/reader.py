@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
 _WORTH_A_PROCESS_BYTES = 8 * 2**20
 _ROWS_IN_CACHE = 500
-_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, "bytes", "max_error", "kbench", "commit", "started"}
+_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, "bytes", "flops", "max_error", "kbench", "commit", "started"}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ..text import count
 
 FORMAT = 1
 DETAIL_LIMIT = 600  # characters
+VACUOUS = ("refused", "empty")  # how the details of passes begin that computed nothing
 GRAPH_TIMER = "graph"
 PLAIN_TIMER = "do_bench"  # the one timer whose times may include launch cost
 
@@ -61,6 +62,7 @@ class Row:
     commit: str = ""
     started: str = ""
     suite: str = ""
+    flops: int | None = None
 
     @property
     def key(self) -> Key:

@@ -1,29 +1,36 @@
-"""Starts Python processes that run this harness, on the installed kernels or on another tree's."""
+"""Starts Python processes that run this harness, on the code that is here or on another tree's."""
 
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from ..own.mirror import Mirror
+
 # A child imports from where its parent does, and never from the current directory by accident.
 # A tree's folders stand in for kbench's own `kernels` and `cases`.
 _BOOTSTRAP = """
 import sys
-module, argument, tree, *sys.path[:] = sys.argv[1:]
+module, argument, folder, top, copy, *sys.path[:] = sys.argv[1:]
 import importlib, kbench
-if tree:
-    kbench.__path__.insert(0, tree)
+if folder:
+    kbench.__path__.insert(0, folder)
+if top:
+    from kbench.own.mirror import Mirror, Path
+    Mirror(Path(top), Path(copy)).enter()
 importlib.import_module(module).main(argument)
 """
 
 
 class Tree(NamedTuple):
-    """A copy of kernels/ and cases/, alone in a folder."""
+    """The code of one side of a gate."""
 
-    folder: Path
+    folder: Path | None  # holds a copy of kernels/ and cases/, and nothing else
     label: str
     commit: str
+    mirror: Mirror | None = None  # where the user's own code is
 
 
-def python_command(module: str, argument: str, tree: Path | None) -> list[str]:
+def python_command(module: str, argument: str, tree: Tree | None) -> list[str]:
     """Calls `main(argument)` of `module`."""
-    return [sys.executable, "-c", _BOOTSTRAP, module, argument, str(tree or ""), *sys.path]
+    places = [tree and tree.folder, *((tree and tree.mirror) or (None, None))]
+    return [sys.executable, "-c", _BOOTSTRAP, module, argument, *(str(each or "") for each in places), *sys.path]

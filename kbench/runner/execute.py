@@ -1,99 +1,152 @@
-"""One case, inside the worker: check it, and time it if it is right."""
+"""One operator inside a worker: check a case, and time it if it is right."""
 
+import inspect
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ..backends import BACKENDS, REFERENCE
-from ..check.memory import TooLarge, is_out_of_memory
-from ..check.verdict import Checked, Wrong, check
-from ..results.schema import DETAIL_LIMIT
-from ..spec import Case, Op
+from .. import catalog
+from ..catalog import Table
+from ..check.guarded_call import Overrun
+from ..check.memory import is_out_of_memory
+from ..check.trial import RUNNING_REFERENCE, Rules, Trial
+from ..faults import Fault, NoVerdict, Wrong
+from ..own import blame, interpreter
+from ..results.schema import DETAIL_LIMIT, Status
+from ..spec import Case
 from ..text import one_line
-from ..timing import cpu
-from ..timing.ceiling import bytes_moved, ceiling_gbps
-from ..timing.rounds import CaptureFailed, Paired, Thunk
-from .messages import MEASURING_CEILING, OUT_OF_MEMORY, Outcome, Setup, Timing
+from ..timing.rounds import CaptureFailed, Thunk, unpaced
+from .measure import measure
+from .messages import OUT_OF_MEMORY, Outcome, Setup
+
+_OWN_REPEATS = 16
+_SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
 
 
 class Execution:
-    def __init__(self, op: Op, setup: Setup, announce: Callable[[str], None], pace: Thunk) -> None:
-        self._op, self._setup, self._announce, self._pace = op, setup, announce, pace
-        self._backend = BACKENDS[setup.backend]
-        self._kernel = self._backend.kernel(op)
-        self._device = torch.device(setup.device)
+    def __init__(self, table: Table, setup: Setup, announce: Callable[[str], None]) -> None:
+        self.table, self.setup, self._announce = table, setup, announce
+        self.op, backend = catalog.load(table), setup.backend
+        self.kernel = backend.kernel(self.op)
+        self.device = torch.device(setup.device)
+        # The interpreter is slow, and our Triton kernels meet the other guards on a GPU.
+        repeats = _OWN_REPEATS if backend.own else 0 if backend.interpreted else 1
+        self._rules = Rules(backend.is_strict, setup.guards, repeats)
         self._stage = "starting"
+        self._once_right: Case | None = None
+        self.last_draw = 0  # of the latest case
 
-    def run(self, case: Case, may_capture: bool) -> Outcome:
+    def trial(self, case: Case) -> Trial:
+        return Trial(self.op, case, self.kernel, self.device, self.setup.seed, self._rules, self._enter)
+
+    def run(self, case: Case, may_capture: bool = True, pace: Thunk = unpaced, timed: bool = True) -> Outcome:
+        self._stage = "starting"
+        usage, trial = interpreter.begin(case.elements), self.trial(case)
         try:
-            return self._check_and_time(case, may_capture)
+            self._require_fitting_signature(case)
+            return self._check_and_time(trial, usage, may_capture, pace, timed and self.setup.timed)
         except Wrong as wrong:
-            return Outcome("fail", one_line(str(wrong), DETAIL_LIMIT), wrong.max_error)
-        except TooLarge as reason:
-            return Outcome("skip", str(reason))
-        except CaptureFailed:
+            if usage.doubt and wrong.fault is Fault.VALUES:
+                return _outcome("skip", f"Triton's interpreter {usage.doubt}, a known fault; this needs a GPU")
+            spoilt = isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu"
+            wrong = wrong if trial.was_right else self._in_the_light_of_earlier_cases(wrong)
+            return replace(_outcome("fail", str(wrong)), max_error=wrong.max_error, spoilt=spoilt)
+        except NoVerdict as reason:
+            return _outcome("skip", str(reason))
+        except CaptureFailed as failure:
+            if "unjoined" in str(failure) and self.setup.guards:
+                unjoined = Wrong(Fault.SIDE_STREAM, "in a graph capture, the current stream never waits for another")
+                return Outcome("fail", str(unjoined), spoilt=True)
             return Outcome("error", "capture failed", spoilt=True, capture_failed=True)
         except Exception as error:
-            out_of_memory = is_out_of_memory(error)
-            what = OUT_OF_MEMORY if out_of_memory else type(error).__name__
-            detail = one_line(f"{what} while {self._stage}: {error}", DETAIL_LIMIT)
-            return Outcome("error", detail, spoilt=out_of_memory or not self._device_answers())
+            return self._after_exception(error, usage)
+        finally:
+            self.last_draw = trial.draw
+            if trial.was_right and not (self._once_right or case.raises or trial.is_empty or case.elements > _SMALL):
+                self._once_right = case
 
-    def _check_and_time(self, case: Case, may_capture: bool) -> Outcome:
-        checked = self._check(case, self._enter)
-        if checked.result is None:
+    def _check_and_time(
+        self, trial: Trial, usage: interpreter.Usage, may_capture: bool, pace: Thunk, timed: bool
+    ) -> Outcome:
+        trial.check()
+        if trial.case.raises:
             return Outcome("pass", "refused, as torch does")
-        if not self._setup.timed or self._backend.interpreted:
-            return Outcome("pass", max_error=checked.max_error)
-        if checked.result.numel() == 0 or case.elements == 0:
-            return Outcome("pass", "empty, so there is nothing to time", checked.max_error)
+        if trial.is_empty and (self.setup.backend.own or (timed and not self.setup.backend.interpreted)):
+            return Outcome("pass", "empty, so there is nothing to time", trial.max_error)
+        timing, note = None, "; ".join(filter(None, [usage.note, trial.note]))
+        if timed and trial.case.sweep.timed and not (self.setup.backend.interpreted or usage.launched):
+            # A user's kernel need not take a shape that no table lists.
+            miniature = None if self.setup.backend.own else trial.case.miniature()
+            timing = measure(trial, self.table, miniature, may_capture, pace, self._enter)
+        return Outcome("pass", note, trial.max_error, timing)
 
-        declared = self._op.bytes_moved
-        moved = checked.inputs.apply(declared) if declared else bytes_moved(checked.inputs, checked.result)
-        calls, max_error = self._calls(checked), checked.max_error
-        del checked  # frees the result
-        self._enter("timing")
-        if self._device.type == "cuda":
-            from ..timing import gpu
-
-            (times, timer), host = gpu.time_calls(*calls, may_capture, self._pace), gpu.time_host(*calls, self._pace)
-        else:
-            times, timer, host = cpu.time_calls(*calls, self._pace), cpu.TIMER, self._cpu_overhead(case)
-        del calls
-        self._enter(MEASURING_CEILING)
-        return Outcome("pass", "", max_error, Timing(timer, times, host, moved, ceiling_gbps(self._device, moved)))
-
-    def _cpu_overhead(self, case: Case) -> Paired:
-        """A CPU call has no queue to hide its work in, so its fixed cost is read off a miniature."""
-        miniature = case.miniature()
-        if miniature is None:
-            return Paired()
-        self._enter("timing the overhead on a few elements")
+    def _require_fitting_signature(self, case: Case) -> None:
+        if not self.setup.backend.own:
+            return
         try:
-            checked = self._check(miniature, lambda stage: None)
-        except Exception:  # a sweep need not hold at a shape that it never listed
-            return Paired()
-        return cpu.time_host(*self._calls(checked), self._pace)
+            signature = inspect.signature(self.kernel, follow_wrapped=_passes_everything_on(self.kernel))
+        except (TypeError, ValueError):  # compiled functions have none
+            return
+        try:
+            signature.bind(*case.call.args, **case.call.kwargs)
+        except TypeError as error:
+            lacking = ", ".join(f"{name}=" for name in case.call.kwargs if name not in signature.parameters)
+            misfit = f"has no {lacking}" if lacking else f"does not fit {len(case.call.args)} positional arguments"
+            raise NoVerdict(f"its signature {misfit}" + ("" if lacking else f" ({error})")) from None
 
-    def _check(self, case: Case, announce: Callable[[str], None]) -> Checked:
-        return check(self._op, case, self._kernel, self._device, self._setup.seed, announce)
+    def _in_the_light_of_earlier_cases(self, wrong: Wrong) -> Wrong:
+        """A kernel that has stopped working fails each further case at its first call."""
+        if self._once_right and wrong.fault in (Fault.VALUES, Fault.UNWRITTEN, Fault.STALE) and self.setup.guards:
+            with suppress(Exception):
+                try:
+                    self.trial(self._once_right).first_call()
+                except Wrong as again:
+                    fault = Fault.STALE if Fault.STALE in (wrong.fault, again.fault) else Fault.LATER_CALLS
+                    fault = again.fault if again.fault is Fault.UNSTEADY else fault
+                    return Wrong(
+                        fault, f"{wrong.evidence}; a call that was right earlier is now wrong too", wrong.max_error
+                    )
+        return wrong
 
-    def _calls(self, checked: Checked) -> tuple[Callable[[], Any], Callable[[], Any]]:
-        """The kernel and its control read the same memory."""
-        args, kwargs = checked.inputs.args, checked.inputs.kwargs
-        return partial(self._kernel, *args, **kwargs), partial(BACKENDS[REFERENCE].kernel(self._op), *args, **kwargs)
+    def _after_exception(self, error: Exception, usage: interpreter.Usage) -> Outcome:
+        cause, out_of_memory = blame.root_cause(error), is_out_of_memory(error)
+        spoilt = out_of_memory or not self._device_answers()
+        own, said = self.setup.backend.own, one_line(blame.message(cause), 400)
+        if self._stage == RUNNING_REFERENCE:
+            if self.table.file is None and not out_of_memory:
+                return replace(_outcome("skip", f"torch refuses this call here: {said}"), spoilt=spoilt)
+        elif own and isinstance(cause, NotImplementedError):
+            return _outcome("skip", "not implemented" + f": {said}" * bool(said))
+        elif usage.doubt:
+            return _outcome("skip", f"Triton's interpreter {usage.doubt}, a known fault; this needs a GPU")
+        what = OUT_OF_MEMORY if out_of_memory else type(cause).__name__
+        place = blame.where(error) if own or self.table.own else ""
+        detail = f"{what} while {self._stage}" + f": {said}" * bool(said) + f" ({place})" * bool(place)
+        return replace(_outcome("error", detail), spoilt=spoilt)
 
     def _enter(self, stage: str) -> None:
-        self._stage = stage
-        self._announce(stage)
+        if stage != self._stage:
+            self._stage = stage
+            self._announce(stage)
 
     def _device_answers(self) -> bool:
         """An illegal access poisons every later call on a GPU."""
         try:
-            if self._device.type == "cuda":
-                torch.cuda.synchronize(self._device)
+            if self.device.type == "cuda":
+                torch.cuda.synchronize(self.device)
         except Exception:
             return False
         return True
+
+
+def _outcome(status: Status, detail: str) -> Outcome:
+    return Outcome(status, one_line(detail, DETAIL_LIMIT))
+
+
+def _passes_everything_on(function: Callable[..., Any]) -> bool:
+    """Whether a decorator's own signature says nothing, so that the wrapped one counts."""
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters)

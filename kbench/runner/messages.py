@@ -1,39 +1,57 @@
 """What a worker and its parent say to each other."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from ..backends import Backend
+from ..catalog import Table
 from ..layouts import Shape
 from ..results.schema import Status
 from ..timing.rounds import Paired
+from .child import Tree
 
 
 @dataclass(frozen=True)
 class Setup:
     """All that a worker needs to rebuild any of its cases from an id."""
 
-    backend: str
+    backend: Backend
     device: str
-    tables: tuple[Path, ...]
+    tables: tuple[Table, ...]
     extra_shapes: tuple[Shape, ...] = ()
     seed: int = 0
     timed: bool = True
-    tree: Path | None = None  # holds the kernels/ and cases/ to use instead of the installed ones
+    tree: Tree | None = None
+    guards: bool = True
 
 
 @dataclass(frozen=True)
 class Ready:
     hardware: str = ""
     threads: int | None = None
-    broken: dict[Path, str] = field(default_factory=dict)  # operators whose backend did not build, and why
+    broken: dict[Table, str] = field(default_factory=dict)  # operators whose backend did not build, and why
 
 
 @dataclass(frozen=True)
 class Job:
-    table: Path
+    table: Table
     case: str
     may_capture: bool = True
     paced: bool = False
+
+
+@dataclass(frozen=True)
+class ShrinkJob:
+    table: Table
+    case: str
+    budget_s: float  # with none, the kernel is not run, and the script holds the case as it is
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """The smallest failing call so far. A worker sends each as it finds it, since the next may kill it."""
+
+    call: str
+    script: str
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ class Turn:
     """A paced worker sends this around each round, and goes on when it is sent back."""
 
 
-# A case's last stage. It is done once for each worker, and is no part of the case's time limit.
+# It is done once for each worker, and is no part of the case's time limit.
 MEASURING_CEILING = "measuring the machine's ceiling"
 
 
@@ -59,6 +77,7 @@ class Timing:
     host: Paired
     bytes: int
     ceiling_gbps: float
+    flops: int | None = None
 
 
 # How the details of errors begin that a busy machine can cause in a kernel that is right.

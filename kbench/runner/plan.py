@@ -1,5 +1,7 @@
 """Which case runs on which backend and device."""
 
+import re
+import sys
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +10,19 @@ from typing import NamedTuple
 import torch
 
 from .. import catalog, machine
-from ..backends import BACKENDS, Backend
-from ..errors import UsageError
+from ..backends import BACKENDS, Backend, own_backend
+from ..catalog import Table
+from ..errors import NothingToRun, UsageError, unknown
 from ..layouts import format_shape
+from ..own import interpreter
+from ..own.impls import Impl
+from ..own.loading import load_impl
 from ..results.schema import Key, Row, Status
 from ..selection import Selection
 from ..text import count
 from .child import Tree
+
+Offer = tuple[Table, Backend, str]  # with the device
 
 
 class PlannedCase(NamedTuple):
@@ -31,14 +39,21 @@ class PlannedCase(NamedTuple):
 class Batch:
     """The cases of one operator on one backend."""
 
-    table: Path
+    table: Table
     backend: Backend
     device: str
     cases: Sequence[PlannedCase]
+    module_file: Path | None = None  # of an implementation that was named by its module
 
     @property
     def op(self) -> str:
-        return self.table.stem
+        return self.table.op
+
+    @property
+    def source(self) -> Path | None:
+        """The file whose commit a row records."""
+        impl = self.backend.impl
+        return self.table.file if impl is None else Path(impl.source) if impl.is_file else self.module_file
 
     def key(self, case: PlannedCase) -> Key:
         return self.op, case.id, self.backend.name
@@ -69,6 +84,12 @@ class Plan:
         return sum(len(batch.cases) for batch in self.batches)
 
     @property
+    def label(self) -> str:
+        """For the name of a file."""
+        ops = self.selection.ops or (self.selection.has_own_code and dict.fromkeys(each.op for each in self.batches))
+        return re.sub(r"[^\w.-]", "-", "-".join(ops or ["all"]))[:100]
+
+    @property
     def work(self) -> dict[Key, tuple[Batch, PlannedCase]]:
         """In running order. Untimed backends go first, while the others build."""
         batches = sorted(self.batches, key=lambda batch: not batch.backend.interpreted)
@@ -80,21 +101,31 @@ class Plan:
 
 
 def make_plan(selection: Selection) -> Plan:
-    """Raises UsageError, with the cause, if nothing would run."""
-    placed, notes = _place_backends(selection)
-    batches, left_out = _make_batches(selection, placed)
+    """Raises NothingToRun with the cause, or another UsageError for a user's code that does not load."""
+    offered, notes = _offer_backends(selection)
+    batches, left_out = _make_batches(selection, offered)
     notes += left_out
     if batches:
         return Plan(selection, batches, notes)
-    if not placed or left_out:
-        raise UsageError(f"nothing to run: {'; '.join(notes)}")
-    in_full_suite, _ = _make_batches(replace(selection, suite="full"), placed)
+    if not offered or left_out:
+        raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
+    in_full_suite, _ = _make_batches(replace(selection, suite="full"), offered)
+    if selection.shapes and not in_full_suite and all(table.file is None for table, _, _ in offered):
+        raise NothingToRun(
+            f"{offered[0][0].op} has no plain call that fits the selection; give it a table with --cases"
+        )
     raise no_match(len({(batch.op, case.id) for batch in in_full_suite for case in batch.cases}))
 
 
-def no_match(in_full_suite: int) -> UsageError:
+def no_match(in_full_suite: int) -> NothingToRun:
     hint = f"--suite full has {count(in_full_suite, 'such case')}" if in_full_suite else "see `kbench list OP`"
-    return UsageError(f"no case matches the selection; {hint}")
+    return NothingToRun(f"no case matches the selection; {hint}")
+
+
+def prepare_for_own_code(selection: Selection) -> None:
+    """A file may launch its kernel as it is imported."""
+    if selection.has_own_code and choose_device(selection.device) == "cpu":
+        interpreter.install()
 
 
 def choose_device(asked: str | None) -> str:
@@ -106,49 +137,78 @@ def choose_device(asked: str | None) -> str:
     return asked
 
 
-def _place_backends(selection: Selection) -> tuple[list[tuple[Backend, str]], list[str]]:
-    device = choose_device(selection.device)
-    device_type = torch.device(device).type
-    if selection.backends:
-        candidates = [BACKENDS[name] for name in selection.backends]
-    else:
-        # With no GPU, the GPU backends stay in only to be reported as missing.
-        kinds = {device_type} if selection.device else {device_type, "cuda"}
-        ops = [catalog.load(table) for table in selection.tables()]
-        defaults = [each for each in BACKENDS.values() if each.default and any(map(each.serves, ops))]
-        candidates = [each for each in defaults if each.device_type in kinds]
-
-    placed, notes = [], []
-    for backend in candidates:
-        elsewhere = backend.device_type not in (None, device_type)
+def _offer_backends(selection: Selection) -> tuple[list[Offer], list[str]]:
+    device, tables = choose_device(selection.device), selection.tables()
+    wanted = [(table, backend) for table in tables for backend in _wanted_backends(selection, table, device)]
+    notes = _unserved(selection, tables, wanted)
+    offered = []
+    for table, backend in wanted:
+        elsewhere = backend.device_type not in (None, torch.device(device).type)
         if selection.device and elsewhere:
             raise UsageError(f"backend {backend.name} does not run on --device {selection.device}")
         if reason := backend.missing_requirement():
             notes.append(f"{backend.name} cannot run here ({reason})")
         else:
-            placed.append((backend, "cpu" if elsewhere else device))
-    return placed, notes
+            offered.append((table, backend, "cpu" if elsewhere else device))
+    return offered, list(dict.fromkeys(notes))
 
 
-def _make_batches(selection: Selection, placed: Sequence[tuple[Backend, str]]) -> tuple[list[Batch], list[str]]:
+def _wanted_backends(selection: Selection, table: Table, device: str) -> list[Backend]:
+    """An --impl runs in the place of the table's own, unless --backend asks for those too."""
+    op = catalog.load(table)
+    given = [own_backend(each.name, each) for each in selection.impls_for(table.op)]
+    declared = {name: each for name, each in BACKENDS.items() if each.serves(op)} | {
+        name: own_backend(name) for name in op.impls
+    }
+    if selection.backends or given:
+        taken = {each.name for each in given}
+        return [*given, *(declared[name] for name in selection.backends if name in declared and name not in taken)]
+    # With no GPU, the GPU backends stay in only to be reported as missing.
+    kinds = {None, torch.device(device).type} | (set() if selection.device else {"cuda"})
+    return [each for each in declared.values() if each.default and each.device_type in kinds]
+
+
+def _unserved(selection: Selection, tables: Sequence[Table], wanted: Sequence[tuple[Table, Backend]]) -> list[str]:
+    names = dict.fromkeys([*(name for table in tables for name in catalog.load(table).impls), *BACKENDS])
+    for name in selection.backends:
+        if not (name in names or selection.may_lack or any(each.name == name for each in selection.impls)):
+            raise unknown("backend", name, names)
+    served = {(table, backend.name) for table, backend in wanted}
+    lacking = [
+        f"{each.op} has no {name} backend"
+        for each in tables
+        for name in selection.backends
+        if (each, name) not in served
+    ]
+    idle = [each.op for each in tables if not (selection.backends or any(each == table for table, _ in served))]
+    return [*lacking, *(f"{op} has no kernel here; give one with --impl FILE.py:FUNCTION" for op in idle)]
+
+
+def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[Batch], list[str]]:
     batches, notes = [], []
-    for table in selection.tables():
-        op = catalog.load(table)
-        cases = op.cases(selection.shapes).values()
-        for backend, device in placed:
-            if not backend.serves(op):
-                if selection.backends:
-                    notes.append(f"{table.stem} has no {backend.name} backend")
-                continue
-            device_type, limit = torch.device(device).type, backend.max_elements
-            picked = selection.pick(cases, device_type)
-            small = [
-                PlannedCase(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
-                for case in picked
-                if limit is None or case.elements <= limit
-            ]
-            if small:
-                batches.append(Batch(table, backend, device, small))
-            elif picked:
-                notes.append(f"{backend.name} takes only cases of up to {limit:,} elements")
+    cases = {
+        table: catalog.cases_of(table, selection.shapes) for table in dict.fromkeys(each for each, _, _ in offered)
+    }
+    for table, backend, device in offered:
+        module_file = _load(backend.impl) if backend.impl else None
+        device_type, limit = torch.device(device).type, backend.max_elements
+        picked = selection.pick(cases[table].values(), device_type)
+        small = [
+            PlannedCase(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
+            for case in picked
+            if (limit is None or case.elements <= limit) and not (backend.own and case.sweep.drop_in)
+        ]
+        if small:
+            batches.append(Batch(table, backend, device, small, module_file))
+        elif picked and limit:
+            notes.append(f"{backend.name} takes only cases of up to {limit:,} elements")
+        elif picked:
+            notes.append(f"the cases selected of {table.op} are habits of torch, which only its own backends must copy")
     return batches, list(dict.fromkeys(notes))
+
+
+def _load(impl: Impl) -> Path | None:
+    """Now, so that a fault in it is reported once. Returns its module's file."""
+    load_impl(impl)
+    file = None if impl.is_file else getattr(sys.modules[impl.source], "__file__", None)
+    return Path(file) if file else None

@@ -1,7 +1,7 @@
 """Works through a plan and yields a row for each case as it finishes."""
 
 import platform
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -9,7 +9,8 @@ from statistics import median
 
 from .. import __version__, machine
 from ..commit import commit_of
-from ..results.schema import Key, Row, with_rates
+from ..errors import UsageError
+from ..results.schema import VACUOUS, Key, Row, with_rates
 from .messages import Job, Setup, Timing
 from .plan import Plan
 from .turns import take_turns
@@ -23,6 +24,7 @@ class Settings:
     seed: int
     timed: bool
     timeout_s: float
+    guards: bool = True
 
 
 def run_plan(plan: Plan, settings: Settings, announce: Announce) -> Generator[Row, None, None]:
@@ -33,6 +35,15 @@ def run_plan(plan: Plan, settings: Settings, announce: Announce) -> Generator[Ro
             yield run.row(key)
 
 
+def require_a_verdict(rows: Sequence[Row], plan: Plan) -> None:
+    """Skips are no success: not for a whole run, and not for one kernel of the user's beside others that ran."""
+    if all(row.status == "skip" for row in rows):
+        raise UsageError("nothing ran: every case was skipped")
+    for name in dict.fromkeys(batch.backend.name for batch in plan.batches if batch.backend.own):
+        if {row.status for row in rows if row.backend == name and not row.detail.startswith(VACUOUS)} == {"skip"}:
+            raise UsageError(f"nothing of {name} was checked: every case with a result was skipped")
+
+
 class Run:
     """A plan's workers, started at once."""
 
@@ -40,31 +51,32 @@ class Run:
         self.work = plan.work
         self._settings, self._announce = settings, announce
         self._commits = {
-            batch.table: plan.tree.commit if plan.tree else commit_of(batch.table) for batch in plan.batches
+            batch.source: (plan.tree and plan.tree.commit) or (commit_of(batch.source) if batch.source else "")
+            for batch in plan.batches
         }
         self._selection = plan.selection.to_json()
         self._started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
         self._versions = machine.version("torch"), machine.version("triton")
         with ExitStack() as stack:
             self._workers = {
-                setup.backend: stack.enter_context(closing(Worker(setup))) for setup in _setups(plan, settings)
+                setup.backend: stack.enter_context(closing(Worker(setup))) for setup in setups(plan, settings)
             }
             self.close = stack.pop_all().close
 
     def prepare(self, key: Key) -> None:
         """Nothing is timed until every build is over."""
         backend = self.work[key][0].backend
-        for name in [backend.name] if backend.interpreted else self._workers:
-            if not self._workers[name].is_ready:
-                self._announce(f"preparing the {name} backend")
-                self._workers[name].wait_until_ready()
+        for each in [backend] if backend.interpreted else self._workers:
+            if not self._workers[each].is_ready:
+                self._announce(f"preparing the {each.name} backend")
+                self._workers[each].wait_until_ready()
 
     def row(self, key: Key) -> Row:
         return take_turns([self.turns(key, paced=False)])[0]
 
     def turns(self, key: Key, paced: bool) -> Generator[None, None, Row]:
         batch, case = self.work[key]
-        worker = self._workers[batch.backend.name]
+        worker = self._workers[batch.backend]
         self._announce(f"{batch.op} {batch.backend.name} {case.id}")
         outcome = yield from worker.turns(Job(batch.table, case.id, paced=paced), self._settings.timeout_s)
         row = replace(
@@ -80,25 +92,26 @@ class Run:
             triton=self._versions[1],
             python=platform.python_version(),
             kbench=__version__,
-            commit=self._commits[batch.table],
+            commit=self._commits[batch.source],
             started=self._started,
         )
         return _with_timing(row, outcome.timing) if outcome.timing else row
 
 
-def _setups(plan: Plan, settings: Settings) -> list[Setup]:
-    devices = {batch.backend.name: batch.device for batch in plan.batches}
+def setups(plan: Plan, settings: Settings) -> list[Setup]:
+    devices = {batch.backend: batch.device for batch in plan.batches}
     return [
         Setup(
-            backend=name,
+            backend=backend,
             device=device,
-            tables=tuple(batch.table for batch in plan.batches if batch.backend.name == name),
+            tables=tuple(batch.table for batch in plan.batches if batch.backend == backend),
             extra_shapes=plan.selection.shapes,
             seed=settings.seed,
             timed=settings.timed,
-            tree=plan.tree.folder if plan.tree else None,
+            tree=plan.tree,
+            guards=settings.guards,
         )
-        for name, device in devices.items()
+        for backend, device in devices.items()
     ]
 
 
@@ -111,6 +124,7 @@ def _with_timing(row: Row, timing: Timing) -> Row:
         host_us=median(timing.host.kernel) if timing.host.kernel else None,
         ref_host_us=median(timing.host.control) if timing.host.control else None,
         bytes=timing.bytes,
+        flops=timing.flops,
         ceiling_gbps=timing.ceiling_gbps,
         rounds_us=timing.device.kernel,
         ref_rounds_us=timing.device.control,

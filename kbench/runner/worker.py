@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,15 +13,16 @@ from multiprocessing import Pipe
 from typing import Any
 
 from .. import machine
-from ..backends import BACKENDS
+from ..catalog import Table
 from ..text import one_line
 from .child import python_command
-from .messages import KILLED, MEASURING_CEILING, TIMED_OUT, Job, Outcome, Ready, Setup, Stage, Turn
+from .messages import KILLED, MEASURING_CEILING, TIMED_OUT, Job, Outcome, Ready, Setup, ShrinkJob, Shrunk, Stage, Turn
 from .turns import take_turns
 
 _START_TIMEOUT_S = 900  # imports and builds
 _EXIT_TIMEOUT_S = 5
 _POLL_S = 0.5
+_MOST_LOSSES = 10  # each costs a start, and a kernel of the user's may crash on every case
 
 
 class _Lost(Exception):
@@ -43,7 +45,7 @@ class _Process:
             )
         self.send(setup)
 
-    def send(self, message: Setup | Job | Turn) -> None:
+    def send(self, message: Setup | Job | ShrinkJob | Turn) -> None:
         self._idle = False
         if not isinstance(message, Turn):
             self._doing = "starting"
@@ -60,7 +62,7 @@ class _Process:
                 except (EOFError, OSError):
                     raise _Lost(self._cause_of_death(self._doing)) from None
                 if not isinstance(message, Stage):
-                    self._idle = not isinstance(message, Turn)
+                    self._idle = isinstance(message, Ready | Outcome)
                     return message
                 self._doing = message.doing
                 if self._doing == MEASURING_CEILING:
@@ -107,12 +109,18 @@ class Worker:
         self._process: _Process | None = _Process(setup)
         self.is_ready = False
         self.ready = Ready()
+        self._losses: Counter[Table] = Counter()
+        self._uncapturable: set[Table] = set()
 
     def run(self, job: Job, timeout_s: float) -> Outcome:
         return take_turns([self.turns(job, timeout_s)])[0]
 
     def turns(self, job: Job, timeout_s: float) -> Generator[None, None, Outcome]:
         """Yields whenever a paced job waits for its turn."""
+        if self._setup.backend.own:
+            if self._losses[job.table] >= _MOST_LOSSES:
+                return Outcome("skip", f"not run: the kernel had already brought down its worker {_MOST_LOSSES} times")
+            job = replace(job, may_capture=job.may_capture and job.table not in self._uncapturable)
         if job.table not in self.ready.broken:
             self.wait_until_ready()
         if self._process is None or job.table in self.ready.broken:
@@ -131,8 +139,26 @@ class Worker:
         if outcome.spoilt:
             self.close()
         if outcome.capture_failed:
+            self._uncapturable.add(job.table)
             return (yield from self.turns(replace(job, may_capture=False), timeout_s))
+        self._losses[job.table] += outcome.spoilt
         return outcome
+
+    def shrink(self, job: ShrinkJob, timeout_s: float) -> Shrunk | None:
+        """The best that was found before the budget ran out or the process was lost."""
+        self.wait_until_ready()
+        if self._process is None or job.table in self.ready.broken:
+            return None
+        self._process.send(job)
+        best, deadline = None, time.monotonic() + job.budget_s + timeout_s
+        try:
+            while isinstance(answer := self._process.receive(deadline - time.monotonic()), Shrunk):
+                best = answer
+        except _Lost:
+            answer = Outcome("error", spoilt=True)
+        if answer.spoilt:
+            self.close()
+        return best
 
     def wait_until_ready(self) -> None:
         if self.is_ready or len(self.ready.broken) == len(self._setup.tables):
@@ -151,7 +177,7 @@ class Worker:
 
 
 def _environment(setup: Setup) -> dict[str, str]:
-    interpreted = BACKENDS[setup.backend].interpreted
+    interpreted = setup.backend.interpreted
     environment = {**os.environ, "TRITON_INTERPRET": str(int(interpreted)), "PYTHONUNBUFFERED": "1"}
     if interpreted:
         environment["OMP_NUM_THREADS"] = "1"

@@ -7,14 +7,15 @@ import sys
 import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from .. import catalog
-from ..backends import REFERENCE
+from ..backends import REFERENCE, Backend
+from ..catalog import Table
+from ..errors import UsageError
 from ..results.schema import DETAIL_LIMIT
 from ..text import one_line
 from ..timing.rounds import unpaced
-from .messages import Job, Ready, Setup, Stage, Turn
+from .messages import Job, Ready, Setup, ShrinkJob, Stage, Turn
 
 _PR_SET_PDEATHSIG = 1
 
@@ -34,38 +35,50 @@ def _serve(parent: Connection) -> None:
     import torch
 
     from .. import machine
+    from ..own import interpreter
+    from ..shrink.search import shrink
     from .execute import Execution
 
     warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
     device = torch.device(setup.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    broken = {table: problem for table in setup.tables if (problem := _prepare(table, setup.backend))}
-    cases = {table: catalog.load(table).cases(setup.extra_shapes) for table in setup.tables}
-    threads = torch.get_num_threads() if device.type == "cpu" else None
-    parent.send(Ready(machine.hardware(device), threads, broken))
+    elif setup.backend.own:
+        interpreter.install()
 
     def await_turn() -> None:
         parent.send(Turn())
         parent.recv()
 
+    broken = {table: problem for table in setup.tables if (problem := _prepare(table, setup.backend))}
+    usable = [table for table in setup.tables if table not in broken]
+    cases = {table: catalog.cases_of(table, setup.extra_shapes) for table in usable}
+    executions = {table: Execution(table, setup, lambda stage: parent.send(Stage(stage))) for table in usable}
+    threads = torch.get_num_threads() if device.type == "cpu" else None
+    parent.send(Ready(machine.hardware(device), threads, broken))
+
     while True:
-        job: Job = parent.recv()
-        pace = await_turn if job.paced else unpaced
-        execution = Execution(catalog.load(job.table), setup, lambda stage: parent.send(Stage(stage)), pace)
-        outcome = execution.run(cases[job.table][job.case], job.may_capture)
+        job: Job | ShrinkJob = parent.recv()
+        execution, case = executions[job.table], cases[job.table][job.case]
+        if isinstance(job, ShrinkJob):
+            outcome = shrink(execution, case, job.budget_s, parent.send)
+        else:
+            outcome = execution.run(case, job.may_capture, await_turn if job.paced else unpaced)
         if device.type == "cuda" and not outcome.spoilt:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
         parent.send(outcome)
 
 
-def _prepare(table: Path, backend: str) -> str | None:
-    """Build now, so that it counts against no case's timeout."""
-    prepare = catalog.load(table).prepare
+def _prepare(table: Table, backend: Backend) -> str | None:
+    """Import and build now, so that it counts against no case's timeout."""
     try:
-        if prepare and backend != REFERENCE:
-            prepare(backend)
+        op = catalog.load(table)
+        backend.kernel(op)
+        if op.prepare and backend.name != REFERENCE and not backend.impl:
+            op.prepare(backend.name)
+    except UsageError as error:
+        return one_line(str(error), DETAIL_LIMIT)
     except Exception as error:
-        compiler_errors = [line for line in str(error).splitlines() if "error:" in line]
-        return one_line(f"the {backend} backend did not build: {' '.join(compiler_errors) or error}", DETAIL_LIMIT)
+        compiler_errors = " ".join(line for line in str(error).splitlines() if "error:" in line)
+        return one_line(f"the {backend.name} backend did not build: {compiler_errors or error}", DETAIL_LIMIT)
     return None

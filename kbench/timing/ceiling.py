@@ -1,23 +1,51 @@
 """The bytes that a call must move, and the speed at which this machine was seen to move bytes."""
 
-import math
+import os
 import statistics
 from functools import cache, partial
 
 import torch
 
 from .. import machine
-from ..inputs import Inputs
+from ..check.elements import distinct_bytes
+from ..faults import Fault, Wrong
+from ..inputs import Arguments
 from .rounds import wall_clock_us
 
 _GPU_COPY_BYTES = 2**30
 _CPU_WORKING_SETS = [2**power for power in range(17, 29)]
+_GPU_MARGIN = 1.5  # reading alone is a little faster than copying
+_CPU_MARGIN = 4
+_CPU_LEAST_BYTES = 2**20
 
 
-def bytes_moved(inputs: Inputs, result: torch.Tensor) -> int:
-    """Each distinct input element read once, and the result written once."""
+def bytes_read(inputs: Arguments) -> int:
+    """Each distinct input element, once."""
     read = {id(tensor): tensor for name, tensor in inputs.tensors().items() if name != "out"}
-    return sum(map(_distinct_bytes, [*read.values(), result]))
+    return sum(map(distinct_bytes, read.values()))
+
+
+def require_possible(device: torch.device, least_bytes: int, time_us: float, control_us: float) -> None:
+    """Fails a time in which this machine could not move `least_bytes`, by a margin that no noise explains."""
+
+    def allowed_gbps() -> float:
+        # torch's own rate counts too, lest a wrong byte count or a disturbed ceiling accuse the kernel.
+        if device.type == "cuda":
+            return _GPU_MARGIN * max(_gpu_copy_gbps(device), least_bytes / control_us / 1e3)
+        spare_cores = max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
+        return _CPU_MARGIN * spare_cores * max(*_cpu_stream_gbps().values(), least_bytes / control_us / 1e3)
+
+    # What is written may still be in a GPU's cache when the kernel ends.
+    cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_LEAST_BYTES
+    rate = (least_bytes - cached) / time_us / 1e3
+    if rate > allowed_gbps():
+        _gpu_copy_gbps.cache_clear()
+        _cpu_stream_gbps.cache_clear()
+        if rate > allowed_gbps():
+            taken = f"{least_bytes / 1e6:,.1f} MB in {time_us:,.1f} \N{MICRO SIGN}s"
+            ours, ceiling = least_bytes / time_us / 1e3, ceiling_gbps(device, least_bytes)
+            rates = f"{ours:,.0f} GB/s, on a machine that moves {ceiling:,.0f}"
+            raise Wrong(Fault.TOO_FAST, f"{taken} is {rates}; the timed calls skipped the work")
 
 
 def ceiling_gbps(device: torch.device, moved: int) -> float:
@@ -27,11 +55,6 @@ def ceiling_gbps(device: torch.device, moved: int) -> float:
     rates = _cpu_stream_gbps()
     smallest = min(moved // 3, max(rates))
     return max(rate for working_set, rate in rates.items() if working_set >= smallest)
-
-
-def _distinct_bytes(tensor: torch.Tensor) -> int:
-    sizes = (size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return math.prod(sizes) * tensor.itemsize
 
 
 @cache

@@ -1,9 +1,9 @@
 """Timing on a GPU: `do_bench` over a captured call, so that launch cost is not charged to the kernel."""
 
 import warnings
-from collections.abc import Iterator
 from functools import cache
 from itertools import cycle
+from typing import Any, NamedTuple
 
 import torch
 from triton.testing import do_bench
@@ -26,12 +26,20 @@ _SPREAD_OUT_BYTES = 16 * 2**20  # results this large lie all over the memory, wh
 _HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
 
 
-def time_calls(kernel: Thunk, control: Thunk, may_capture: bool, pace: Thunk = unpaced) -> tuple[Paired, str]:
-    """Both sides get the same timer, whose name comes back with the times."""
-    if not may_capture or _synchronises(kernel) or _synchronises(control):
-        return alternate(device_us, kernel, control, pace), PLAIN_TIMER
-    times = alternate(lambda graphs: device_us(next(graphs).replay), _graphs(kernel), _graphs(control), pace)
-    return times, GRAPH_TIMER
+class Captured(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    result: Any  # where a replay writes
+
+
+def time_calls(
+    kernel: Thunk, control: Thunk, may_capture: bool, pace: Thunk = unpaced
+) -> tuple[Paired, str, Captured | None]:
+    """Both sides get the same timer, whose name comes back with the times and one of the kernel's graphs."""
+    captures = may_capture and not _synchronises(kernel) and not _synchronises(control)
+    if not (captures and (ours := _graphs(kernel)) and (theirs := _graphs(control))):
+        return alternate(device_us, kernel, control, pace), PLAIN_TIMER, None
+    times = alternate(lambda graphs: device_us(next(graphs).graph.replay), cycle(ours), cycle(theirs), pace)
+    return times, GRAPH_TIMER, ours[-1]
 
 
 def time_host(kernel: Thunk, control: Thunk, pace: Thunk = unpaced) -> Paired:
@@ -61,17 +69,19 @@ def _synchronises(call: Thunk) -> bool:
     return any("called a synchronizing" in str(warning.message) for warning in caught)
 
 
-def _graphs(call: Thunk) -> Iterator[torch.cuda.CUDAGraph]:
-    """A graph for each round, each with its result at another address.
+def _graphs(call: Thunk) -> list[Captured]:
+    """A graph for each round, each with its result at another address; none for a call that launches nothing.
 
     The address of a flag that every block polls is worth 10% of a kernel's time. With one graph that
     luck would hold for all the rounds, and look like a change in the code.
     """
-    graphs: list[torch.cuda.CUDAGraph] = []
+    graphs: list[Captured] = []
     before = torch.cuda.memory_reserved()
     while len(graphs) < ROUNDS and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
-        graphs.append(_capture(call))
-    return cycle(graphs)
+        if (captured := _capture(call)) is None:
+            return []
+        graphs.append(captured)
+    return graphs
 
 
 @cache
@@ -79,17 +89,16 @@ def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def _capture(call: Thunk) -> torch.cuda.CUDAGraph:
+def _capture(call: Thunk) -> Captured | None:
     # Not `torch.cuda.graph`, which empties the allocator's cache each time.
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     try:
-        with without_gc(), torch.cuda.stream(_capture_stream()), warnings.catch_warnings():
-            # An empty graph means that the work went elsewhere, and replaying it would time nothing.
-            warnings.filterwarnings("error", message=".*Graph is empty")
+        with without_gc(), torch.cuda.stream(_capture_stream()), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             graph.capture_begin()
-            call()
+            result = call()
             graph.capture_end()
     except Exception as error:
-        raise CaptureFailed from error
-    return graph
+        raise CaptureFailed(str(error)) from error
+    return None if any("Graph is empty" in str(each.message) for each in caught) else Captured(graph, result)

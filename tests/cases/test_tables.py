@@ -32,7 +32,7 @@ def worker_for():
     with ExitStack() as stack:
 
         def get(batch):
-            setup = Setup(batch.backend.name, batch.device, (batch.table,), timed=False)
+            setup = Setup(batch.backend, batch.device, (batch.table,), timed=False)
             if setup not in workers:
                 workers[setup] = stack.enter_context(closing(Worker(setup)))
             return workers[setup]

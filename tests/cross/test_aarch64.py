@@ -16,7 +16,8 @@ import tvm_ffi
 from tvm_ffi import libinfo
 
 from kbench import catalog, kernels
-from kbench.check.verdict import Wrong, check
+from kbench.check.trial import Rules, Trial
+from kbench.faults import Wrong
 from kbench.kernels._shared import native, toolchain
 from kbench.kernels._shared.strides import reach
 
@@ -96,7 +97,7 @@ def test_the_table_passes(emulated_calls, name):
     emulated_calls.clear()
     for case in cases:
         try:
-            check(op, case, partial(op.kernel, backend="cpu"), torch.device("cpu"), seed=0)
+            Trial(op, case, partial(op.kernel, backend="cpu"), torch.device("cpu"), 0, Rules(guards=False)).check()
         except Wrong as wrong:
             pytest.fail(f"{case.id}: {wrong}")
     assert len(emulated_calls) > len(cases) / 2

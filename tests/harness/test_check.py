@@ -7,7 +7,8 @@ import torch
 
 from kbench import catalog
 from kbench.check.memory import TooLarge
-from kbench.check.verdict import Wrong, check
+from kbench.check.trial import Trial
+from kbench.faults import Wrong
 
 SUB = catalog.load(catalog.tables()["sub"])
 CASES = SUB.cases()
@@ -15,7 +16,9 @@ CPU = torch.device("cpu")
 
 
 def judge(case, kernel):
-    return check(SUB, CASES[case], kernel, CPU, seed=0)
+    trial = Trial(SUB, CASES[case], kernel, CPU, seed=0)
+    trial.check()
+    return trial
 
 
 def then(change):
@@ -63,15 +66,16 @@ WRONG = [
     ("contiguous/33x65/bf16", then(torch.flatten), "wrong shape"),
     ("contiguous/33x65/bf16", then(lambda r: r.to("meta")), "wrong device"),
     ("contiguous/33x65/bf16", then(lambda r: r.t().contiguous().t()), "wrong strides"),
-    ("contiguous/33x65/bf16", then(lambda r: None), "returned NoneType"),
+    ("contiguous/33x65/bf16", then(lambda r: None), "returned NoneType, not a plain tensor"),
     ("contiguous/33x65/bf16", lambda a, b: a.sub_(b), "shares memory with argument 1"),
-    ("contiguous/33x65/bf16", changes_its_input, "in the memory of argument 2"),
+    ("contiguous/33x65/bf16", changes_its_input, "changes its input: in argument 2"),
     ("contiguous/33x65/bf16", lambda a, b: (a - b, b.t_())[0], "changed the shape or strides of argument 2"),
     ("out/33x65/bf16", lambda a, b, out: a - b, "did not return out"),
-    ("out/33x65/bf16/padded", writes_into_padding, "in the memory of out"),
+    ("out/33x65/bf16/padded", writes_into_padding, "wrote between the elements of out"),
+    ("in-place/33x65/bf16", lambda a, b, out: out.add_(b), "wrong values: in out"),
     ("refused-shapes/bf16", lambda a, b: a, "accepted a call that torch refuses with RuntimeError"),
     ("refused-shapes/bf16", raises_value_error, "raised ValueError where torch raises RuntimeError"),
-    ("refused-shifted-out", writes_then_refuses, "wrote where it must not"),
+    ("refused-shifted-out", writes_then_refuses, "changes its input"),
     # Calls with an allowance.
     ("alpha/33x65/bf16", then(torch.zeros_like), "elements differ"),
     ("alpha/33x65/bf16", then(lambda r: r * 1.03), "elements differ"),
@@ -105,7 +109,7 @@ RIGHT = {
     "case", ["alpha/33x65/{}", *(f"alpha/4099/{{}}/{values}/alpha=0.3" for values in ("normal", "range", "special"))]
 )
 def test_a_right_kernel_that_rounds_otherwise_passes(case, dtype, kernel):
-    assert judge(case.format(dtype), RIGHT[kernel]).result is not None
+    assert judge(case.format(dtype), RIGHT[kernel]).was_right
 
 
 def test_the_error_that_was_allowed_is_recorded():

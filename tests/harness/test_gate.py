@@ -78,7 +78,7 @@ def test_the_trees_alternate_round_by_round_in_fresh_processes(gated):
     passes = 1 + max(case["time"]["repeats"] for case in report["cases"] if case["time"])
     assert passes >= 4
     assert len(set(turns)) == 2 * passes
-    assert len(turns) == 2 * passes * (1 + 7)  # the check, then each round
+    assert len(turns) == 2 * passes * (1 + 7 + 1)  # the check, each round, and the second check
 
 
 @needs_compiler

@@ -22,7 +22,9 @@ def faulty(request, tmp_path_factory):
     """One run through every fault: the process, its rows by fault, and its directory."""
     folder = tmp_path_factory.mktemp("faulty")
     timeout = 4 if request.param == "cpu" else 15
-    run = kbench("run", "faulty", "--device", request.param, "--timeout", timeout, "--out", "out.csv", cwd=folder)
+    run = kbench(
+        "run", "faulty", "--device", request.param, "--timeout", timeout, "--shrink", 0, "--out", "out.csv", cwd=folder
+    )
     rows = read_results(folder / "out.csv")
     return run, {re.sub(r"^(any|gpu).*=|/.*", "", row.case): row for row in rows.itertuples()}, folder
 
@@ -69,10 +71,12 @@ def test_time_spent_on_the_host_is_reported_as_host_cost(faulty):
 
 def test_a_failure_says_where_and_its_command_repeats_it(faulty):
     run, rows, folder = faulty
-    assert re.fullmatch(r"2 of 32 elements differ; first at \[2, 3\]: got 1000.0, expected \S+", rows["wrong"].detail)
+    assert re.fullmatch(
+        r"wrong values: 2 of 32 elements differ; first at \[2, 3\]: got 1000.0, expected \S+", rows["wrong"].detail
+    )
     assert "2 of 32 elements differ; first at [2, 3]" in run.stdout
     (command,) = re.findall(r"kbench run .*fault=wrong.*", run.stdout)
-    assert kbench(*shlex.split(command)[1:], "--out", "again.csv", cwd=folder).returncode == 1
+    assert kbench(*shlex.split(command)[1:], "--shrink", 0, "--out", "again.csv", cwd=folder).returncode == 1
     assert list(read_results(folder / "again.csv").detail) == [rows["wrong"].detail]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from kbench import catalog
-from kbench.inputs import make_inputs
+from kbench.check.trial import Trial
 from kbench.timing import ceiling, rounds
 
 SUB = catalog.load(catalog.tables()["sub"])
@@ -41,8 +41,9 @@ def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
     ],
 )
 def test_each_distinct_element_counts_once(case, elements):
-    inputs = make_inputs(SUB.cases()[case], torch.device("cpu"), 0)
-    assert ceiling.bytes_moved(inputs, inputs.apply(torch.sub)) == 4 * elements
+    trial = Trial(SUB, SUB.cases()[case], torch.sub, torch.device("cpu"), 0)
+    trial.check()
+    assert ceiling.bytes_read(trial.bench.inputs) + trial.output_bytes == 4 * elements
 
 
 def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
@@ -62,5 +63,5 @@ def test_each_round_finds_a_small_result_at_another_address(size, addresses):
         if torch.cuda.is_current_stream_capturing():
             seen.add(result.data_ptr())
 
-    times, timer = gpu.time_calls(kernel, lambda: torch.ones(1, device="cuda"), may_capture=True)
+    times, timer, _ = gpu.time_calls(kernel, lambda: torch.ones(1, device="cuda"), may_capture=True)
     assert (timer, len(times.kernel), len(seen)) == ("graph", rounds.ROUNDS, addresses)

@@ -10,13 +10,14 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from ...causes import group_problems
 from ...dtypes import FLOATS, INTEGERS
 from ...results.history import History
 from ...results.schema import Row, by_kernel
 from .. import timings
 from ..figures import figure, percent
 from ..repeat import repeat_command
-from ..summary import group_problems, mean_speedups, tally
+from ..summary import mean_speedups, tally
 from . import charts, wording
 
 MOST_CHARTED = 24  # kernels of one machine
@@ -49,7 +50,7 @@ def render_page(histories: Sequence[History]) -> str:
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         machines=[(history, _kernels(history.latest)) for history in histories],
         problems=[
-            (history.machine, group)
+            (history.machine, *group)
             for statuses in (("error", "fail"), ("skip",))
             for history in histories
             for group in group_problems(history.latest, statuses, every_row=False)

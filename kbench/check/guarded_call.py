@@ -1,0 +1,110 @@
+"""One call of a kernel under chosen conditions, always on the same memory."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from ..faults import Fault, Wrong
+from ..inputs import Inputs
+from . import bands, streams
+from .allocations import POISONS, Allocations
+from .bands import Banded
+from .memory import is_out_of_memory
+from .outputs import Outputs, collect, returned, snapshot
+from .watching import is_plain
+
+_LEAST_BANDED_BYTES = 2**28
+_STRAGGLERS_S = 0.1  # for threads that a call leaves running to show whether they were done
+
+
+class Conditions(NamedTuple):
+    poison: int | None = POISONS[0]  # None leaves the kernel's allocations alone
+    surroundings: int = 0  # what the inputs' guard bands hold: NaN, noise or zeros, in rotation
+    hurried: bool = False  # the inputs arrive late, and the outputs are taken at once
+
+
+class Observed(NamedTuple):
+    result: Any  # or the exception, for a call that should be refused
+    at_return: Outputs | None
+    allocated: list[Banded]
+
+
+class Overrun(Wrong):
+    def __init__(self, damage: bands.Damage, what: str) -> None:
+        super().__init__(Fault.STRAY_WRITE, f"{damage.words} {what}")
+        self.may_go_further = damage.may_go_further
+
+
+class Bench:
+    """The kernel's own copy of a case's inputs."""
+
+    def __init__(self, source: Inputs, device: torch.device, banded: bool, elements: int) -> None:
+        """Without bands each buffer is allocated to the byte, so that a memory checker sees any overrun."""
+        self._device = device
+        self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
+        self._bands = {
+            spec: Banded(each.nbytes, each.device) for spec, each in source.buffers.items() if banded and each.numel()
+        }
+        buffers = {
+            spec: self._bands[spec].tensor(each.dtype, each.shape, (1,)).copy_(each)
+            if spec in self._bands
+            else each.clone()
+            for spec, each in source.buffers.items()
+        }
+        self.inputs = Inputs(source.call, buffers)
+        self._surround(0)
+
+    def call(
+        self,
+        kernel: Callable[..., Any],
+        values: Inputs | None,
+        conditions: Conditions,
+        written: Collection[str],
+        may_refuse: bool = False,
+    ) -> Observed:
+        """Without `values`, the inputs stay as they are."""
+        self._surround(conditions.surroundings)
+
+        def settle() -> None:
+            if not conditions.hurried:
+                streams.settle(self._device)
+
+        allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, settle)
+        at_return, threads = None, set(threading.enumerate())
+        with streams.busy_stream(self._device) if conditions.hurried else nullcontext():
+            if values:
+                self.inputs.refill(values)
+            settle()
+            try:
+                with nullcontext() if conditions.poison is None else allocations:
+                    result = self.inputs.apply(kernel)
+            except Exception as error:
+                if not may_refuse or is_out_of_memory(error) or isinstance(error, NotImplementedError):
+                    raise
+                result = error.with_traceback(None)
+            started = set(threading.enumerate()) - threads
+            if conditions.hurried or started:
+                at_return = snapshot(collect(result, self.inputs, written))
+        deadline = time.monotonic() + _STRAGGLERS_S
+        for thread in started:
+            with suppress(RuntimeError):  # one that Python did not start
+                thread.join(max(deadline - time.monotonic(), 0))
+        streams.settle(self._device)  # a fault on the device is no refusal, and belongs to this call
+        return Observed(result, at_return, allocations.banded)
+
+    def require_intact_bands(self, observed: Observed | None = None) -> None:
+        results = returned(observed.result) if observed else {}
+        for each in [*(observed.allocated if observed else ()), *self._bands.values()]:
+            if damage := each.damage():
+                named = {**results, **self.inputs.tensors()}.items()
+                owners = (name for name, x in named if isinstance(x, torch.Tensor) and is_plain(x) and each.holds(x))
+                raise Overrun(damage, next(owners, "a tensor that it allocated"))
+
+    def _surround(self, surroundings: int) -> None:
+        for index, each in enumerate(self._bands.values()):
+            device, byte = each.inside.device, (0xFF, None, 0)[surroundings % 3]
+            each.lay(bands.noise(index, device) if byte is None else bands.uniform(byte, device))

@@ -1,0 +1,217 @@
+"""A kernel's trial on one case: a series of calls, each under other conditions, and all of them judged."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..faults import Fault, NoVerdict, Wrong
+from ..inputs import Arguments, Inputs, make_inputs
+from ..spec import Case, Op
+from . import elements, form, streams
+from .allocations import POISONS
+from .answer import Answer, Mismatch
+from .arguments import require_unchanged, written_by_reference
+from .diagnosis import diagnose
+from .guarded_call import Bench, Conditions, Observed
+from .memory import bytes_to_check, is_out_of_memory, on_our_account, require_room
+from .outputs import Outputs, collect
+
+VARIES = "differs from run to run, within rounding"
+RUNNING_REFERENCE = "running the reference"
+RUNNING_KERNEL = "running the kernel"
+
+_REPEATS_BUDGET_S = 0.01
+_PLAIN = Conditions(poison=None, surroundings=1)
+
+
+@dataclass(frozen=True)
+class Rules:
+    strict: bool = True  # strides and the types of errors are part of the answer
+    guards: bool = True
+    repeats: int = 1  # at most, after the call on fresh values. With 0 there is only the first call.
+
+
+class Trial:
+    """Its methods raise Wrong, NoVerdict, or whatever the kernel or the reference raised."""
+
+    def __init__(
+        self,
+        op: Op,
+        case: Case,
+        kernel: Callable[..., Any],
+        device: torch.device,
+        seed: int,
+        rules: Rules = Rules(),
+        announce: Callable[[str], None] = lambda stage: None,
+    ) -> None:
+        self.op, self.case, self.kernel, self.device, self.rules = op, case, kernel, device, rules
+        self.seed, self._announce = seed, announce
+        self._intercepts = rules.guards
+        self._kept: list[torch.Tensor] = []  # the last result, whose memory the next must not be
+        self.written: list[str] = []
+        self.draw = 0  # of the latest call
+        self.was_right = self.is_empty = False
+        self.max_error = 0.0
+        self.note = ""
+
+    def values(self, draw: int) -> Inputs:
+        with on_our_account(self.device):
+            return make_inputs(self.case, self.device, self.seed, draw)
+
+    def check(self) -> None:
+        """Everything that comes before the timing."""
+        self.first_call()
+        if self.case.raises or not (self.rules.guards and self.rules.repeats):
+            return
+        fresh = Conditions(POISONS[1], surroundings=1, hurried=True)
+        self._repeat(*self._judged_call(1, fresh, "on fresh values in the same buffers"))
+
+    def first_call(self) -> None:
+        answer = self.learn_what_is_written()
+        self.output_bytes = sum(map(elements.distinct_bytes, answer.outputs.values()))
+        self.is_empty = not self.output_bytes or not self.case.elements
+        conditions = Conditions()
+        self._judge(self.observe(None, conditions), answer, conditions, "")
+        self.was_right = True
+
+    def learn_what_is_written(self) -> Answer:
+        """Makes the inputs and runs the reference, which shows the arguments that the operator writes."""
+        self._announce("making the inputs")
+        require_room(bytes_to_check(self.case), self.device)
+        theirs = self.values(0)
+        with on_our_account(self.device):
+            self.bench = Bench(theirs, self.device, self.rules.guards, self.case.elements)
+        versions = {name: each._version for name, each in theirs.tensors().items()}
+        expected = self._run_reference(theirs)
+        self.written = written_by_reference(self.bench.inputs, theirs, versions)
+        if not (self.case.raises or collect(expected, theirs, self.written)):
+            raise ValueError(f"it wrote no argument and returned {type(expected).__name__}, so nothing can be compared")
+        return self._answer(expected, theirs, 0)
+
+    def recheck(self) -> None:
+        """After the timing, with its hundreds of calls."""
+        self._judged_call(2, Conditions(surroundings=2), "after the timing")
+
+    def check_replay(self, replay: Callable[[], object], result: Any, captured: Arguments) -> None:
+        """`result` is what the call returned when it was captured on the arguments `captured`, which held draw 1."""
+        self.draw = 3 if self.bench.inputs.all_on_device else 1
+        theirs = self.values(self.draw)
+        self.bench.inputs.refill(theirs)
+        for each in form.own_tensors(result, captured):
+            elements.poison(each, POISONS[0])
+        self._announce("replaying the captured graph")
+        replay()
+        streams.settle(self.device)
+        answer = self._answer(self._run_reference(theirs), theirs, self.draw)
+        try:
+            with on_our_account(self.device):
+                answer.judge(collect(result, captured, self.written))
+        except Mismatch as mismatch:
+            raise Wrong(Fault.REPLAY, mismatch.evidence, mismatch.max_error) from None
+
+    def answer(self, draw: int) -> Answer:
+        theirs = self.values(draw)
+        return self._answer(self._run_reference(theirs), theirs, draw)
+
+    def observe(self, values: Inputs | None, conditions: Conditions, bench: Bench | None = None) -> Observed:
+        self._announce(RUNNING_KERNEL)
+        call = partial((bench or self.bench).call, self.kernel, written=self.written, may_refuse=bool(self.case.raises))
+        try:
+            return call(values, conditions if self._intercepts else conditions._replace(poison=None))
+        except RuntimeError as error:
+            if not self._intercepts or "not resizable" not in str(error):
+                raise
+        self._intercepts = False  # it grows a tensor of its own, which one between bands cannot do
+        return call(values or self.values(0), conditions._replace(poison=None))
+
+    def _judged_call(self, draw: int, conditions: Conditions, when: str) -> tuple[Answer, Outputs]:
+        """The kernel goes first, so that the right answer is nowhere in memory."""
+        self.draw, theirs = draw, self.values(draw)
+        observed = self.observe(theirs, conditions)
+        answer = self._answer(self._run_reference(theirs), theirs, draw)
+        return answer, self._judge(observed, answer, conditions, when)
+
+    def _repeat(self, answer: Answer, first: Outputs) -> None:
+        """Plain calls on the same values, as the timing will make them."""
+        deadline = time.perf_counter() + _REPEATS_BUDGET_S
+        for repeat in range(self.rules.repeats):
+            if repeat > 1 and time.perf_counter() > deadline:
+                break
+            observed = self.observe(answer.untouched, _PLAIN)
+            again = self._judge(observed, answer, _PLAIN, f"on call {repeat + 3}", known_right=first)
+            for name, each in again.items():
+                if self.note or (changed := elements.differing(each, first[name])) is None:
+                    continue
+                if not answer.may_reorder(name):
+                    evidence = elements.describe(changed, each, first[name])
+                    raise Wrong(Fault.UNSTEADY, f"between two calls on the same values, {evidence}")
+                self.note = VARIES
+
+    def _judge(
+        self, observed: Observed, answer: Answer, conditions: Conditions, when: str, known_right: Outputs | None = None
+    ) -> Outputs:
+        """Returns the kernel's outputs."""
+        self._announce("comparing the results")
+        ours, theirs, strict = self.bench.inputs, answer.inputs, self.rules.strict
+        with on_our_account(self.device):
+            self.bench.require_intact_bands(observed)
+            if self.case.raises:
+                form.compare_refusals(observed.result, answer.result, strict)
+                form.compare_arguments(ours, theirs, strict, self.written)
+                if strict:
+                    require_unchanged(ours, theirs, ())
+                return {}
+            if answer.result is not None:  # one that only writes its arguments may return what it likes
+                form.compare_results(observed.result, answer.result, strict)
+                form.compare_ownership(observed.result, answer.result, ours, theirs, self.written)
+            form.compare_arguments(ours, theirs, strict, self.written)
+            got = collect(observed.result if answer.result is not None else None, ours, self.written)
+            got = {name: each.clone() if name in self.written else each for name, each in got.items()}
+            if observed.at_return and not elements.identical(got, observed.at_return):
+                raise self._unfinished()
+            try:
+                if not (known_right and elements.identical(got, known_right)):
+                    self.max_error = max(self.max_error, answer.judge(got))
+            except Mismatch as mismatch:
+                require_unchanged(ours, theirs, self.written)  # that would be the cause
+                raise (
+                    diagnose(self, mismatch, got, answer, conditions, when) if self.rules.guards else mismatch
+                ) from None
+            require_unchanged(ours, theirs, self.written)
+        results = form.own_tensors(observed.result, ours) if answer.result is not None else []
+        form.require_fresh(results, self._kept)
+        self._kept = results
+        return got
+
+    def _unfinished(self) -> Wrong:
+        if self.device.type == "cuda":
+            return Wrong(Fault.SIDE_STREAM, "the output changed after the current stream was done with the call")
+        return Wrong(Fault.UNFINISHED, "the output changed after the call had returned")
+
+    def _answer(self, result: Any, theirs: Inputs, draw: int) -> Answer:
+        return Answer(self.op, result, theirs, self.written, partial(self.values, draw), self.rules.strict)
+
+    def _run_reference(self, theirs: Inputs) -> Any:
+        self._announce(RUNNING_REFERENCE)
+        with on_our_account(self.device):
+            random_before = _random_state(self.device)
+            try:
+                result = theirs.apply(self.op.reference)
+            except Exception as error:
+                if not self.case.raises or is_out_of_memory(error):
+                    raise
+                result = error.with_traceback(None)
+            streams.settle(self.device)
+        if self.case.raises and not isinstance(result, self.case.raises):
+            raise ValueError(f"the table expects {self.case.raises.__name__}, which the reference did not raise")
+        if not torch.equal(random_before, _random_state(self.device)):
+            raise NoVerdict("the reference draws random numbers, so there is no one answer to compare with")
+        return result
+
+
+def _random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()

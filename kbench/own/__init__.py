@@ -1,0 +1,1 @@
+"""A user's own kernels and tables: naming, finding and importing them."""

@@ -1,0 +1,86 @@
+"""Takes the kernels of wrong.py or right.py through the default suite, in a process that may interpret Triton.
+
+For each it prints a line of JSON: the outcomes, and for a wrong one whether its script fails, and passes once fixed.
+"""
+
+import importlib
+import json
+import re
+import sys
+import warnings
+from collections import Counter
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import torch
+
+from kbench import catalog
+from kbench.backends import own_backend
+from kbench.own import interpreter
+from kbench.own.impls import Impl
+from kbench.runner.execute import Execution
+from kbench.runner.messages import Setup
+from kbench.shrink.search import shrink
+
+LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
+
+
+def fails(script, **names):
+    try:
+        with redirect_stdout(None):
+            exec(compile(script, "script", "exec"), {"__name__": "__main__", **names})
+    except AssertionError:
+        return True
+    finally:
+        if torch.cuda.is_available():
+            torch.cuda.set_stream(torch.cuda.default_stream())
+    return False
+
+
+def try_out(module, name, table, device, timed):
+    def fresh():
+        importlib.reload(module)  # forgets what the kernel has remembered
+        impl = Impl(f"{name}{id(getattr(module, name))}", module.__name__, name)
+        return Execution(table, Setup(own_backend(impl.name, impl), device, (table,), timed=timed), lambda stage: None)
+
+    execution, statuses, is_right = fresh(), Counter(), module.__name__.endswith("right")
+    for case in execution.op.cases().values():
+        is_slow = is_right and device == "cpu" and case.elements > LARGEST_ON_A_CPU and not table.own
+        if is_slow or case.sweep.drop_in or not case.in_suite("default", device[:4]):
+            continue
+        if name.startswith("idles_") and "graph" not in name and case.elements < 2**24:
+            continue
+        outcome = execution.run(case)
+        statuses[outcome.status] += 1
+        if outcome.status in ("fail", "error"):
+            report = {"statuses": statuses, "case": case.id, "detail": outcome.detail}
+            if is_right or outcome.detail.startswith("impossibly"):
+                return report
+            found = []
+            shrink(fresh(), case, 0.3 if name.startswith("triton") and "tail" not in name else 20, found.append)
+            script = found[-1].script.replace("time.monotonic() + 10", "time.monotonic() + 0.3")
+            fixed = re.sub(r"(?m)^kernel = .*", "kernel = reference", script)
+            fresh()
+            verdicts = {"script fails": fails(script), "fixed fails": fails(fixed, reference=execution.op.reference)}
+            return {**report, **verdicts, "call": found[-1].call}
+    return {"statuses": statuses}
+
+
+def main(which, device, *only):
+    warnings.simplefilter("ignore")
+    if device == "cpu":
+        interpreter.install()
+    module = importlib.import_module(f"tests.guards.{which}")
+    tables = {**catalog.tables(), **catalog.own_tables([str(Path(__file__).with_name("tables.py"))])}
+    for name, (op, _, needs) in dict(getattr(module, which.upper())).items():
+        if runs_on(device[:4], needs) and (not only or name in only):
+            timed = "timing" in (needs or "") or (which == "right" and device != "cpu")
+            print(json.dumps({"name": name, **try_out(module, name, tables[op], device, timed)}), flush=True)
+
+
+def runs_on(device_type, needs):
+    return not ({"cpu", "cuda"} - {device_type}) & set((needs or "").split())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
