@@ -16,6 +16,7 @@ _MOST_ALTERNATIVES = 3
 _MOST_PAIRED = 40
 _MOST_ROWS = 5000  # of a kernel; more say nothing new
 _LARGE = 2**16
+_RAISED = re.compile(r"(\w+) while .*? \(([^()]+, line \d+)(: .*)?\)")
 
 Condition = tuple[str, int]  # its words, and a bit for each row of which it is true
 
@@ -33,9 +34,14 @@ def cause_of(detail: str) -> str:
     """What the details of one cause have in common."""
     if fault := Fault.named_in(detail):
         return fault.value
-    if raised := re.fullmatch(r"(\w+) while .*? \(([^()]+, line \d+)(: .*)?\)", detail):
+    if raised := _RAISED.fullmatch(detail):
         return f"{raised[1]} at {raised[2]}"
     return re.sub(r"\d+", "#", detail) if " while " in detail or detail.startswith("too large") else detail
+
+
+def is_own_exception(detail: str) -> bool:
+    """Whether a line of the user's kernel raised."""
+    return " while running the kernel" in detail and bool(_RAISED.fullmatch(detail))
 
 
 def group_problems(rows: Sequence[Row], statuses: Sequence[str], every_row: bool = False) -> list[Group]:
@@ -75,13 +81,14 @@ def _shared(failed: Sequence[Row], passed: Sequence[Row]) -> str:
         return best[0]
 
     # Perhaps several causes look alike.
-    enough, unexplained = [each for each in conditions if not left(each)], failures
+    telling = [each for each in conditions if 4 * left(each) <= (each[1] & failures).bit_count()]
     chosen: list[str] = []
-    while enough and unexplained and len(chosen) < _MOST_ALTERNATIVES:
-        words, holds = max(enough, key=lambda each: (each[1] & unexplained).bit_count())
+    covered = 0
+    while telling and failures & ~covered and len(chosen) < _MOST_ALTERNATIVES:
+        words, holds = max(telling, key=lambda each: (each[1] & failures & ~covered).bit_count() - left(each))
         chosen.append(words)
-        unexplained &= ~holds
-    if not unexplained and len(chosen) < len(failed):
+        covered |= holds
+    if not failures & ~covered and len(chosen) < len(failed) and left(("", covered)) < left(best):
         return ", or ".join(chosen)
     return best[0] if len(passed) - left(best) >= max(2, len(passed) / 10) else ""
 
@@ -106,6 +113,8 @@ def _conditions(rows: Sequence[Row], failed: Sequence[Row]) -> list[Condition]:
     add("the dtype is a float", (row.dtype.startswith(("fp", "bf")) for row in rows))
     add("the dtype is an integer", ("int" in row.dtype for row in rows))
     one_of("the layout is", [row.layout for row in rows])
+    for layout in dict.fromkeys(each for row in failed for each in row.layout.split("+") if each != "contiguous"):
+        add(f"an operand is {layout}", (layout in row.layout.split("+") for row in rows))
     add("an operand is not contiguous", (row.layout != "contiguous" for row in rows))
 
     shapes = [known_shape(row.shape) or () for row in rows]

@@ -1,11 +1,19 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from kbench.own import interpreter
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+if os.environ.get("TRITON_INTERPRET") == "1":
+    interpreter.speed_up()
 
 
 def pytest_addoption(parser):

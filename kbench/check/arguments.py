@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-import torch
-
 from ..faults import Fault, Wrong
 from ..inputs import Inputs
 from . import elements
@@ -12,7 +10,7 @@ from . import elements
 def written_by_reference(before: Inputs, after: Inputs, versions: dict[str, int]) -> list[str]:
     """The names of the arguments that it wrote. `versions` are those of `after`'s tensors from before the call."""
     pairs = list(zip(before.tensors().items(), after.tensors().values(), strict=True))
-    changed = [name for (name, old), new in pairs if old.shape != new.shape or _differs(old, new)]
+    changed = [name for (name, old), new in pairs if not elements.same_bits(old, new)]
     # A write may have left these values as they were. Views share one version, so it counts only where none changed.
     accounted = {new.untyped_storage().data_ptr() for (name, _), new in pairs if name in changed}
     bumped = [
@@ -27,7 +25,7 @@ def require_unchanged(ours: Inputs, theirs: Inputs, written: Collection[str]) ->
     """The values of `written` are settled. They are made identical here, so that only stray writes are left."""
     our_tensors, their_tensors = ours.tensors(), theirs.tensors()
     for name in written:
-        if _differs(our_tensors[name], their_tensors[name]):
+        if not elements.same_bits(our_tensors[name], their_tensors[name]):
             our_tensors[name].data.copy_(their_tensors[name])
     their_memory = theirs.memory()
     for name, our in ours.memory().items():
@@ -41,7 +39,3 @@ def require_unchanged(ours: Inputs, theirs: Inputs, written: Collection[str]) ->
                 raise Wrong(Fault.INPUT_CHANGED, f"in {other}, {evidence}")
         evidence = elements.describe(stray, our, their)
         raise Wrong(Fault.STRAY_WRITE, f"wrote between the elements of {name}; in its memory, {evidence}")
-
-
-def _differs(left: torch.Tensor, right: torch.Tensor) -> bool:
-    return not torch.equal(elements.bits(left), elements.bits(right))

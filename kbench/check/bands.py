@@ -4,6 +4,8 @@ from functools import cache
 
 import torch
 
+from .elements import same_bits
+
 # Multiples of 512, so that what lies between is aligned as the allocator would have it.
 BEFORE, AFTER = 4096, 65536
 _NOISE_STARTS = 4096
@@ -30,7 +32,7 @@ class Banded:
 
     def damage(self) -> "Damage | None":
         before, after = self._bands
-        if torch.equal(before, self._pattern[:BEFORE]) and torch.equal(after, self._pattern[BEFORE:]):
+        if same_bits(before, self._pattern[:BEFORE]) and same_bits(after, self._pattern[BEFORE:]):
             return None
         return Damage((torch.cat(self._bands) != self._pattern).nonzero().flatten().cpu())
 

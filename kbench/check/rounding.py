@@ -136,7 +136,7 @@ class Rounding:
         return most
 
     def sums(self, name: str) -> bool:
-        return self.terms(name) > 4 * _PROBES
+        return self.terms(name) > 4 * _PROBES or any(name not in probed for _, probed in self._probed)
 
     @cached_property
     def _exact(self) -> tuple[Outputs, float]:

@@ -24,7 +24,6 @@ VARIES = "differs from run to run, within rounding"
 RUNNING_REFERENCE = "running the reference"
 RUNNING_KERNEL = "running the kernel"
 
-_REPEATS_BUDGET_S = 0.01
 _PLAIN = Conditions(poison=None, surroundings=1)
 
 
@@ -32,7 +31,8 @@ _PLAIN = Conditions(poison=None, surroundings=1)
 class Rules:
     strict: bool = True  # strides and the types of errors are part of the answer
     guards: bool = True
-    repeats: int = 1  # at most, after the call on fresh values. With 0 there is only the first call.
+    repeats: int = 2  # at most, after the call on fresh values. With 0 there is only the first call.
+    repeats_s: float = 0.01  # one repeat is made however long it takes
 
 
 class Trial:
@@ -137,17 +137,19 @@ class Trial:
 
     def _repeat(self, answer: Answer, first: Outputs) -> None:
         """Plain calls on the same values, as the timing will make them."""
-        deadline = time.perf_counter() + _REPEATS_BUDGET_S
+        deadline, plain = time.perf_counter() + self.rules.repeats_s, None
         for repeat in range(self.rules.repeats):
-            if repeat > 1 and time.perf_counter() > deadline:
+            if repeat and time.perf_counter() > deadline:
                 break
             observed = self.observe(answer.untouched, _PLAIN)
-            again = self._judge(observed, answer, _PLAIN, f"on call {repeat + 3}", known_right=first)
+            again = self._judge(observed, answer, _PLAIN, f"on call {repeat + 3}", known_right=plain or first)
+            # Some of torch takes another path while its allocations are watched, so only plain calls must agree.
+            plain = plain or again
             for name, each in again.items():
-                if self.note or (changed := elements.differing(each, first[name])) is None:
+                if self.note or (changed := elements.differing(each, plain[name])) is None:
                     continue
                 if not answer.may_reorder(name):
-                    evidence = elements.describe(changed, each, first[name])
+                    evidence = elements.describe(changed, each, plain[name])
                     raise Wrong(Fault.UNSTEADY, f"between two calls on the same values, {evidence}")
                 self.note = VARIES
 

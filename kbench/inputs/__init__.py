@@ -11,19 +11,23 @@ from .. import dtypes, nested
 from ..spec import Call, Case, Given, Tensor, View
 from .values import DRAWS
 
+# A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
+_PERIOD = 131_071
+
 
 class Arguments:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
+        named = {**{f"argument {position}": each for position, each in enumerate(args, 1)}, **kwargs}
+        found = (leaf for name, each in named.items() for leaf in nested.leaves(each, name))
+        self._tensors = {name: each for name, each in found if isinstance(each, torch.Tensor)}
 
     def apply(self, function: Callable[..., Any]) -> Any:
         return function(*self.args, **self.kwargs)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """The tensor arguments, by the names that a message would call them."""
-        named = {**{f"argument {position}": each for position, each in enumerate(self.args, 1)}, **self.kwargs}
-        found = (leaf for name, each in named.items() for leaf in nested.leaves(each, name))
-        return {name: each for name, each in found if isinstance(each, torch.Tensor)}
+        return self._tensors
 
     def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Arguments":
         """A tensor that is passed twice is changed once."""
@@ -50,7 +54,7 @@ class Inputs(Arguments):
                 return self._views[argument]
             return self._placed[argument] if isinstance(argument, Tensor) else argument
 
-        self.args, self.kwargs = nested.replace_leaves((self.call.args, self.call.kwargs), realise)
+        super().__init__(*nested.replace_leaves((self.call.args, self.call.kwargs), realise))
 
     def copy(self) -> "Inputs":
         return Inputs(self.call, {spec: buffer.clone() for spec, buffer in self.buffers.items()})
@@ -93,7 +97,14 @@ def make_inputs(case: Case, device: torch.device, seed: int, draw: int = 0) -> I
         generator.manual_seed(int.from_bytes(digest[:8], "little") >> 1)
         dtype = dtypes.to_torch(spec.dtype)
         random = DRAWS[spec.values if isinstance(spec.values, str) else "normal"]
-        buffer = buffers[spec] = random(spec.placement.buffer_elements, dtype, generator)
+        count = spec.placement.buffer_elements
+        if draw and count > _PERIOD and generator.device.type == "cpu":
+            period, whole = random(_PERIOD, dtype, generator), count - count % _PERIOD
+            buffer = buffers[spec] = period.new_empty(count)
+            buffer[:whole].view(-1, _PERIOD).copy_(period)
+            buffer[whole:] = period[: count - whole]
+        else:
+            buffer = buffers[spec] = random(count, dtype, generator)
         if isinstance(spec.values, Given):
             fill(spec, buffer, spec.values.take(seed, draw))
         elif not isinstance(spec.values, str):

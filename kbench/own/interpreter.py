@@ -8,7 +8,8 @@ import ast
 import importlib.util
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, wraps
 from typing import Any
 
@@ -54,6 +55,7 @@ def install() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime import autotuner, interpreter
 
+    speed_up()
     autotuner.Autotuner._bench = lambda *args, **kwargs: [1.0, 1.0, 1.0]  # so the first configuration is taken
     try:
         _correct_bf16(interpreter)
@@ -63,6 +65,30 @@ def install() -> None:
     except AttributeError:  # a release with other insides
         known = False
     _wrap(interpreter.GridExecutor, "__call__", lambda *args, **kwargs: _launch(interpreter, known, *args, **kwargs))
+
+
+@cache
+def speed_up() -> None:
+    """Drops work that changes no result, and is half of the interpreter's time."""
+    from triton.runtime import interpreter
+
+    patched: dict[int, Any] = {}
+
+    def launch(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        patched.clear()
+        return original(*args, **kwargs)
+
+    def patch_once(patch: Any, function: Any) -> Any:
+        """It patches all of triton.language anew for each call of a function such as tl.sum."""
+        if (module := id(function.__globals__)) not in patched:
+            patched[module] = patch(function)
+        return patched[module]
+
+    with suppress(AttributeError, TypeError):
+        builder = interpreter.interpreter_builder
+        builder.options = replace(builder.options, sanitize_overflow=False)  # computed, and asserted only in debug
+        _wrap(interpreter.GridExecutor, "__call__", launch)
+        _wrap(interpreter, "_patch_lang", patch_once)
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:

@@ -9,11 +9,13 @@ from functools import cache, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import UsageError, unknown
 from .blame import cannot_load
 from .impls import Impl
+
+T = TypeVar("T")
 
 _roots: list[str] = []
 
@@ -29,8 +31,8 @@ def load_impl(impl: Impl) -> Callable[..., Any]:
         function = reduce(getattr, impl.function.split("."), module)
     except AttributeError:
         own = [name for name, each in vars(module).items() if callable(each) and not name.startswith("_")]
-        hint = f": {unknown('function', impl.function, own[:50])}" if own else ""
-        raise NoSuchFunction(f"{impl.source} has no {impl.function}{hint}") from None
+        problem = unknown("function", impl.function, own) if own else "there is no function"
+        raise NoSuchFunction(f"in {impl.source}: {problem}") from None
     if type(function).__module__.startswith("triton.runtime"):
         raise UsageError(f"{impl.target} is a Triton kernel, which needs a grid; name the function that launches it")
     if not callable(function):
@@ -57,11 +59,11 @@ def import_file(path: Path) -> ModuleType:
     is_free = (top not in sys.modules and top not in sys.stdlib_module_names) or known.startswith(f"{root / top}")
     try:
         if is_free and "." not in file.stem:
-            return importlib.import_module(name)
+            return _leaving_no_bytecode(importlib.import_module, name)
         spec = importlib.util.spec_from_file_location(f"_own_{len(sys.modules)}_{top}", file)
         assert spec and spec.loader
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        _leaving_no_bytecode(spec.loader.exec_module, module)
     except (Exception, SystemExit) as error:
         raise cannot_load(os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file), error) from None
     return module
@@ -70,16 +72,24 @@ def import_file(path: Path) -> ModuleType:
 def _import_module(name: str) -> ModuleType:
     _search(str(Path.cwd()), first=True)
     try:
-        return importlib.import_module(name)
+        return _leaving_no_bytecode(importlib.import_module, name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise NoSuchFunction(f"there is no module {name}; a file is named as FILE.py:FUNCTION") from None
         raise cannot_load(name, error) from None
 
 
+def _leaving_no_bytecode(load: Callable[[Any], T], what: Any) -> T:
+    """With bytecode, an edit within the same second would go unseen."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return load(what)
+    finally:
+        sys.dont_write_bytecode = before
+
+
 def _search(folder: str, first: bool) -> None:
     """Two folders may each hold a `kernel.py`, and a file must get the one beside it."""
-    sys.dont_write_bytecode = True  # an edit within the same second would go unseen
     if not first:
         sys.path += [folder] * (folder not in sys.path)
         return

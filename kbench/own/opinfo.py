@@ -32,14 +32,14 @@ take topk tril triu trunc where"""
 Sample = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+@cache
 def find(name: str) -> list[Any]:
     """An operator's OpInfos: the plain one, or else each variant."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
 
-    name = name.removeprefix("torch.")
-    for spelling in (name, f"nn.functional.{name.removeprefix('F.')}"):
+    for spelling in (name, name := name.removeprefix("torch."), f"nn.functional.{name.removeprefix('F.')}"):
         found = [each for each in op_db if each.name == spelling]
         if found := found or [each for each in op_db if spelling in (alias.name for alias in each.aliases)]:
             return [each for each in found if not each.variant_test_name] or found
@@ -62,11 +62,7 @@ def make_table(name: str) -> Op:
     }
     main = [each for each in _MAIN if each in support] or list(support)[-1:]
     sweeps = [
-        *(
-            each
-            for dtype, kinds in support.items()
-            for each in _sample_sweeps(tuple(infos), dtype, kinds, dtype in main)
-        ),
+        *(each for dtype, kinds in support.items() for each in _sample_sweeps(name, dtype, kinds, dtype in main)),
         *plain_sweeps(infos[0], reference, support, main),
     ]
     if not sweeps:
@@ -74,9 +70,9 @@ def make_table(name: str) -> Op:
     return Op(reference, sweeps=sweeps, precision="exact" if infos[0].name in _EXACT.split() else None)
 
 
-def _sample_sweeps(infos: tuple[Any, ...], dtype: str, kinds: list[str], is_main: bool) -> Iterator[Sweep]:
+def _sample_sweeps(op_name: str, dtype: str, kinds: list[str], is_main: bool) -> Iterator[Sweep]:
     seen: Counter[str] = Counter()
-    for index, sample in enumerate(_samples(infos, dtype, 0)):
+    for index, sample in enumerate(_samples(op_name, dtype, 0)):
         tensors = _tensors(sample)
         if not tensors or not all(map(_can_be_made, tensors)):
             continue
@@ -88,7 +84,7 @@ def _sample_sweeps(infos: tuple[Any, ...], dtype: str, kinds: list[str], is_main
             if layout == "contiguous" or any(_differs_in(layout, tuple(each.shape)) for each in tensors):
                 suite = "smoke" if is_main and layout == "contiguous" else "default"
                 suites = dict.fromkeys(kinds, suite if is_main or layout == "contiguous" else "full")
-                call = partial(_call, infos, dtype, index, layout)
+                call = partial(_call, op_name, dtype, index, layout)
                 made = sweep(name if layout == "contiguous" else f"{name}/{layout}", call=call, suite=suites)
                 yield replace(made, timed=False, filed_under=dtype)
 
@@ -112,14 +108,14 @@ def _differs_in(layout: str, shape: Shape) -> bool:
     return 0 not in shape and (placement.offset > 0 or not is_packed)
 
 
-def _call(infos: tuple[Any, ...], dtype: str, index: int, layout: str) -> Call:
-    sample = _samples(infos, dtype, 0)[index]
+def _call(op_name: str, dtype: str, index: int, layout: str) -> Call:
+    sample = _samples(op_name, dtype, 0)[index]
     specs = {
         id(tensor): Tensor(
             tuple(tensor.shape),
             str(tensor.dtype),
             layout if _differs_in(layout, tuple(tensor.shape)) else "contiguous",
-            Given(partial(_values, infos, dtype, index, position)),
+            Given(partial(_values, op_name, dtype, index, position)),
         )
         for position, tensor in enumerate(_tensors(sample))
     }
@@ -127,9 +123,9 @@ def _call(infos: tuple[Any, ...], dtype: str, index: int, layout: str) -> Call:
     return Call(*args, **kwargs)
 
 
-def _values(infos: tuple[Any, ...], dtype: str, index: int, position: int, seed: int, draw: int) -> torch.Tensor:
+def _values(op_name: str, dtype: str, index: int, position: int, seed: int, draw: int) -> torch.Tensor:
     """From the samples of another seed, if this one keeps its form there."""
-    first, redrawn = _samples(infos, dtype, 0), _samples(infos, dtype, (seed * 16 + draw) % 2**32)
+    first, redrawn = _samples(op_name, dtype, 0), _samples(op_name, dtype, (seed * 16 + draw) % 2**32)
     same_form = len(first) == len(redrawn) and _outline(first[index]) == _outline(redrawn[index])
     return _tensors((redrawn if same_form else first)[index])[position]
 
@@ -139,13 +135,13 @@ def _outline(sample: Sample) -> str:
 
 
 @cache
-def _samples(infos: tuple[Any, ...], dtype: str, seed: int) -> list[Sample]:
+def _samples(op_name: str, dtype: str, seed: int) -> list[Sample]:
     """Always drawn on the CPU, so that a case is the same on every machine."""
     made: list[Sample] = []
     with torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         seeders: list[Callable[[int], object]] = [torch.default_generator.manual_seed, random.seed, np.random.seed]
-        for info in infos:
+        for info in find(op_name):
             for seeder in seeders:
                 seeder(seed)
             with suppress(RuntimeError, NotImplementedError):  # a dtype that only a GPU has may be beyond the CPU

@@ -35,6 +35,7 @@ _GENERAL: list[Form] = [
     lambda shape, make: Call(make(shape)),
     lambda shape, make: Call(make(shape), make(shape)),
     _product,
+    lambda shape, make: Call(make(shape), make(shape), make(shape)),
 ]
 
 
@@ -46,9 +47,7 @@ def plain_sweeps(
         form, rank = _find_form(info.name, reference, dtype)
         if form is None:
             continue
-        made = partial(
-            sweep, "plain", dtype=[dtype], call=partial(_call, info, reference), suite=dict.fromkeys(kinds, "default")
-        )
+        made = partial(_sweep, partial(_call, info, reference), dtype, kinds)
         batch = (2,) * (rank - 2)
         checked = [(*batch, *shape) for shape in _CHECKED]
         yield made(shape=checked, any_shape=True)
@@ -58,6 +57,10 @@ def plain_sweeps(
         if dtype in dtypes.FLOATS and not any(each is not None for each in getattr(info, "domain", ())):
             special = ["special"] * (type(info).__name__ in _ELEMENTWISE)
             yield replace(made(shape=checked[:1], values=["large", "small", "negative", *special]), timed=False)
+
+
+def _sweep(call: Callable[..., Call], dtype: str, kinds: Sequence[str], shape: list[Shape], **more: Any) -> Sweep:
+    return sweep("plain", call=call, suite=dict.fromkeys(kinds, "default"), shape=shape, dtype=[dtype], **more)
 
 
 def _call(
@@ -98,7 +101,7 @@ def _works(form: Form, reference: Callable[..., Any], shape: Shape, dtype: str) 
         full = partial(torch.full, fill_value=1 if dtype == "bool" else 50, dtype=dtypes.to_torch(dtype))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            Inputs(call, {spec: full((spec.placement.buffer_elements,)) for spec in call.tensors}).apply(reference)
+            inputs = Inputs(call, {spec: full((spec.placement.buffer_elements,)) for spec in call.tensors})
+            return inputs.apply(reference) is not NotImplemented
     except Exception:
         return False
-    return True

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from ..causes import group_problems
+from ..causes import group_problems, is_own_exception
 from ..results.schema import VACUOUS, Key, Row, by_kernel
 from ..text import count, one_line
 from .timings import is_large, mean_speedup
@@ -49,10 +49,11 @@ def print_problems(
             if first.is_broken and (command := repeat(first)):
                 console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
             if reproducer := (reproducers or {}).get(first.key):
-                verb = "Shrunk to" if reproducer.is_shrunk else "Saved as"
-                _print_indented(console, f"{verb} the call {one_line(reproducer.call, 300)}:")
+                _print_indented(console, f"{one_line(reproducer.summary, 300)}:")
                 console.print(f"  python {shlex.quote(str(reproducer.script))}", style="cyan", soft_wrap=True)
             console.print()
+        if any(is_own_exception(group.rows[0].detail) for group in shown):
+            console.print("To have calls skipped that your kernel is not meant for, raise NotImplementedError.\n")
         if hidden := sum(len(group.rows) for group in groups[len(shown) :]):
             console.print(f"{hidden:,} more like these are in the file; --all-rows shows them.\n")
 

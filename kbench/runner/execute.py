@@ -23,6 +23,8 @@ from .measure import measure
 from .messages import OUT_OF_MEMORY, Outcome, Setup
 
 _OWN_REPEATS = 16
+# A kernel that wears out does so on any case, so only the first that passes is worth many calls.
+_LONG_REPEATS, _LONG_S = 128, 1.0
 _SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
 
 
@@ -33,14 +35,16 @@ class Execution:
         self.kernel = backend.kernel(self.op)
         self.device = torch.device(setup.device)
         # The interpreter is slow, and our Triton kernels meet the other guards on a GPU.
-        repeats = _OWN_REPEATS if backend.own else 0 if backend.interpreted else 1
+        repeats = _OWN_REPEATS if backend.own else 0 if backend.interpreted else 2
         self._rules = Rules(backend.is_strict, setup.guards, repeats)
+        self.is_thorough = backend.own  # until a case passes
         self._stage = "starting"
         self._once_right: Case | None = None
         self.last_draw = 0  # of the latest case
 
     def trial(self, case: Case) -> Trial:
-        return Trial(self.op, case, self.kernel, self.device, self.setup.seed, self._rules, self._enter)
+        rules = replace(self._rules, repeats=_LONG_REPEATS, repeats_s=_LONG_S) if self.is_thorough else self._rules
+        return Trial(self.op, case, self.kernel, self.device, self.setup.seed, rules, self._enter)
 
     def run(self, case: Case, may_capture: bool = True, pace: Thunk = unpaced, timed: bool = True) -> Outcome:
         self._stage = "starting"
@@ -76,6 +80,7 @@ class Execution:
             return Outcome("pass", "refused, as torch does")
         if trial.is_empty and (self.setup.backend.own or (timed and not self.setup.backend.interpreted)):
             return Outcome("pass", "empty, so there is nothing to time", trial.max_error)
+        self.is_thorough = False
         timing, note = None, "; ".join(filter(None, [usage.note, trial.note]))
         if timed and trial.case.sweep.timed and not (self.setup.backend.interpreted or usage.launched):
             # A user's kernel need not take a shape that no table lists.

@@ -43,6 +43,7 @@ class Job:
 class ShrinkJob:
     table: Table
     case: str
+    detail: str  # of its row
     budget_s: float  # with none, the kernel is not run, and the script holds the case as it is
 
 
@@ -50,7 +51,7 @@ class ShrinkJob:
 class Shrunk:
     """The smallest failing call so far. A worker sends each as it finds it, since the next may kill it."""
 
-    call: str
+    summary: str
     script: str
 
 

@@ -22,9 +22,8 @@ _WORKER_LOST = ("the worker", TIMED_OUT)
 
 
 class Reproducer(NamedTuple):
-    call: str
+    summary: str
     script: Path
-    is_shrunk: bool
 
 
 def save_reproducers(
@@ -41,10 +40,10 @@ def save_reproducers(
             # Each try of a call that crashes or hangs would cost a worker.
             share = 0 if row.detail.startswith(_WORKER_LOST) else max(budget_s / (len(rows) - done), 1e-3)
             began = time.monotonic()
-            shrunk = workers[batch.backend].shrink(ShrinkJob(batch.table, case.id, share), _WRITING_S)
+            shrunk = workers[batch.backend].shrink(ShrinkJob(batch.table, case.id, row.detail, share), _WRITING_S)
             budget_s -= time.monotonic() - began
             if shrunk:
-                saved[row.key] = Reproducer(shrunk.call, _save(shrunk.script, row, results), share > 0)
+                saved[row.key] = Reproducer(shrunk.summary, _save(shrunk.script, row, results))
     return saved
 
 

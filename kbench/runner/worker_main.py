@@ -45,6 +45,8 @@ def _serve(parent: Connection) -> None:
         torch.cuda.set_device(device)
     elif setup.backend.own:
         interpreter.install()
+    elif setup.backend.interpreted:
+        interpreter.speed_up()
 
     def await_turn() -> None:
         parent.send(Turn())
@@ -61,7 +63,7 @@ def _serve(parent: Connection) -> None:
         job: Job | ShrinkJob = parent.recv()
         execution, case = executions[job.table], cases[job.table][job.case]
         if isinstance(job, ShrinkJob):
-            outcome = shrink(execution, case, job.budget_s, parent.send)
+            outcome = shrink(execution, case, job.detail, job.budget_s, parent.send)
         else:
             outcome = execution.run(case, job.may_capture, await_turn if job.paced else unpaced)
         if device.type == "cuda" and not outcome.spoilt:

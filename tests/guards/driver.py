@@ -57,12 +57,18 @@ def try_out(module, name, table, device, timed):
             if is_right or outcome.detail.startswith("impossibly"):
                 return report
             found = []
-            shrink(fresh(), case, 0.3 if name.startswith("triton") and "tail" not in name else 20, found.append)
+            shrink(
+                fresh(),
+                case,
+                outcome.detail,
+                0.3 if name.startswith("triton") and "tail" not in name else 20,
+                found.append,
+            )
             script = found[-1].script.replace("time.monotonic() + 10", "time.monotonic() + 0.3")
             fixed = re.sub(r"(?m)^kernel = .*", "kernel = reference", script)
             fresh()
             verdicts = {"script fails": fails(script), "fixed fails": fails(fixed, reference=execution.op.reference)}
-            return {**report, **verdicts, "call": found[-1].call}
+            return {**report, **verdicts, "call": found[-1].summary.partition("call ")[2]}
     return {"statuses": statuses}
 
 
