@@ -12,6 +12,7 @@ from .layouts import known_shape
 from .results.schema import Key, Row, by_kernel
 
 _FEWEST_FOR_A_PATTERN = 2
+_FEWEST_FOR_A_PAIR = 5
 _MOST_ALTERNATIVES = 3
 _MOST_PAIRED = 40
 _MOST_ROWS = 5000  # of a kernel; more say nothing new
@@ -75,7 +76,8 @@ def _shared(failed: Sequence[Row], passed: Sequence[Row]) -> str:
 
     needed = sorted((each for each in conditions if each[1] & failures == failures), key=left)
     best = min([*needed[:1], *_pairs(needed[:_MOST_PAIRED])], key=left, default=("", passes))
-    if needed and left(needed[0]) - left(best) < max(2, len(passed) / 20):  # a second condition must earn its place
+    # A second condition must earn its place: few failures always share something more by chance.
+    if needed and (len(failed) < _FEWEST_FOR_A_PAIR or left(needed[0]) - left(best) < max(3, left(needed[0]) / 2)):
         best = needed[0]
     if not left(best):
         return best[0]

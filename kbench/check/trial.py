@@ -10,6 +10,7 @@ import torch
 
 from ..faults import Fault, NoVerdict, Wrong
 from ..inputs import Arguments, Inputs, make_inputs
+from ..results.schema import VARIES
 from ..spec import Case, Op
 from . import elements, form, streams
 from .allocations import POISONS
@@ -20,7 +21,6 @@ from .guarded_call import Bench, Conditions, Observed
 from .memory import bytes_to_check, is_out_of_memory, on_our_account, require_room
 from .outputs import Outputs, collect
 
-VARIES = "differs from run to run, within rounding"
 RUNNING_REFERENCE = "running the reference"
 RUNNING_KERNEL = "running the kernel"
 

@@ -17,11 +17,10 @@ import numpy as np
 import torch
 
 from ..faults import NoVerdict
+from ..results.schema import CORRECTED, INTERPRETED
 from .blame import root_cause
 
 MAX_ELEMENTS = 2**16
-INTERPRETED = "under Triton's interpreter"
-CORRECTED = f"{INTERPRETED}, with its bf16 faults corrected"
 
 
 @dataclass

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ..causes import group_problems, is_own_exception
-from ..results.schema import VACUOUS, Key, Row, by_kernel
+from ..results.schema import REMARKS, Key, Row, by_kernel
 from ..text import count, one_line
 from .timings import is_large, mean_speedup
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from ..runner.reproducers import Reproducer
 
 _PROBLEMS_SHOWN = 10
-_REMARKS_SHOWN = 4
 _BROKEN = ("error", "fail")
 _STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "skip": "yellow"}
 
@@ -79,10 +78,9 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
         width = max((len(op) for op, _ in kernels), default=0)
         for (op, _), rows_of_op in kernels.items():
             console.print(f"  {op:{width}}  {mean_speedups(rows_of_op)}")
-        remarks = Counter(row.detail for row in own if row.status == "pass" and not row.detail.startswith(VACUOUS))
-        for remark, times in remarks.most_common(_REMARKS_SHOWN):
-            if remark:
-                _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
+        passes = (row.detail.split("; ") for row in own if row.status == "pass")
+        for remark, times in Counter(each for said in passes for each in said if each in REMARKS).most_common():
+            _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
 
 
 def mean_speedups(rows: Sequence[Row]) -> str:

@@ -9,9 +9,15 @@ from ..text import count
 
 FORMAT = 1
 DETAIL_LIMIT = 600  # characters
-VACUOUS = ("refused", "empty")  # how the details of passes begin that computed nothing
 GRAPH_TIMER = "graph"
 PLAIN_TIMER = "do_bench"  # the one timer whose times may include launch cost
+
+# What the detail of a pass may say.
+VACUOUS = ("refused", "empty")  # how it begins if nothing was computed
+INTERPRETED = "under Triton's interpreter"
+CORRECTED = f"{INTERPRETED}, with its bf16 faults corrected"
+VARIES = "differs from run to run, within rounding"
+REMARKS = (INTERPRETED, CORRECTED, VARIES)
 
 # Limits on a file that is read.
 MAX_BYTES = 128 * 2**20  # after any decompression

@@ -22,6 +22,7 @@ from kbench.runner.execute import Execution
 from kbench.runner.messages import Setup
 from kbench.shrink.search import shrink
 
+TIMED_EVERY = 16  # cases, for a right kernel on a GPU
 LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
 
 
@@ -48,9 +49,7 @@ def try_out(module, name, table, device, timed):
         is_slow = is_right and device == "cpu" and case.elements > LARGEST_ON_A_CPU and not table.own
         if is_slow or case.sweep.drop_in or not case.in_suite("default", device[:4]):
             continue
-        if name.startswith("idles_") and "graph" not in name and case.elements < 2**24:
-            continue
-        outcome = execution.run(case)
+        outcome = execution.run(case, timed=not is_right or statuses["pass"] % TIMED_EVERY == 0)
         statuses[outcome.status] += 1
         if outcome.status in ("fail", "error"):
             report = {"statuses": statuses, "case": case.id, "detail": outcome.detail}

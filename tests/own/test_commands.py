@@ -112,7 +112,7 @@ def test_a_torch_operator_needs_no_table(tmp_path):
 TABLE = """
 from kbench.spec import Op, sweep
 from mine.kernel import plus_one
-OP = Op(reference=lambda x: x + 1, impls={"triton": plus_one}, sweeps=[sweep("a", shape=[4, 5])])
+OP = Op(reference=lambda x: x + 1, impls={"triton": plus_one}, sweeps=[sweep("tiny", shape=[4, 5])])
 """
 
 
@@ -135,8 +135,8 @@ def test_one_line_runs_the_tables_in_pytest(project):
         [sys.executable, "-m", "pytest"], cwd=project, env=environment, capture_output=True, text=True
     )
     assert "1 failed, 2 passed" in done.stdout
-    assert "FAILED test_mine.py::test_kernels[inc-triton-a/5] - Failed: wrong values" in done.stdout
-    assert "kbench run inc -k a/5 --cases inc.py --backend triton" in done.stdout
+    assert "FAILED test_mine.py::test_kernels[inc-triton-tiny/5] - Failed: wrong values" in done.stdout
+    assert "kbench run inc -k tiny/5 --cases inc.py --backend triton" in done.stdout
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -152,16 +152,16 @@ def test_the_gate_runs_each_side_on_its_own_revision_of_the_users_code(kbench, p
         '[tool.kbench]\ncases = "inc.py"\nimpl.sub = ["mine.kernel:minus", "mine.kernel:new"]'
     )
     before, out = snapshot(project), tmp_path_factory.mktemp("out") / "new.csv"
-    arguments = ["--base", "HEAD", "-k", "a/4,a/5,contiguous/15/fp32", "--shape", "4,5,15", "--device", "cpu"]
+    arguments = ["--base", "HEAD", "-k", "tiny,contiguous/15/fp32", "--device", "cpu"]
     environment = {"PYTHONPATH": str(project / "src"), "PYTHONDONTWRITEBYTECODE": ""}
     done = support.kbench(
         "gate", *arguments, "--threshold", "300%", "--format", "json", "--out", out, cwd=project, **environment
     )
     assert done.returncode == 1, done.stderr
     verdicts = {(each["backend"], each["case"]): each["verdict"] for each in json.loads(done.stdout)["cases"]}
-    assert verdicts.pop(("triton", "a/4")) in ("unchanged", "inconclusive")
+    assert verdicts.pop(("triton", "tiny/4")) in ("same", "inconclusive")
     assert verdicts == {
-        ("triton", "a/5"): "broken",
+        ("triton", "tiny/5"): "broken",
         ("minus", "contiguous/15/fp32"): "regressed",
         ("new", "contiguous/15/fp32"): "added",
     }
