@@ -58,4 +58,5 @@ def noise(index: int, device: torch.device) -> torch.Tensor:
 @cache
 def _noise(device: torch.device) -> torch.Tensor:
     size = (BEFORE + AFTER + _NOISE_STARTS,)
-    return torch.randint(1, 255, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(device)
+    generator = torch.Generator("cpu").manual_seed(0)
+    return torch.randint(1, 255, size, dtype=torch.uint8, device="cpu", generator=generator).to(device)

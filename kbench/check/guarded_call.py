@@ -13,7 +13,6 @@ from ..inputs import Inputs
 from . import bands, streams
 from .allocations import POISONS, Allocations
 from .bands import Banded
-from .memory import is_out_of_memory
 from .outputs import Outputs, collect, returned, snapshot
 from .watching import is_plain
 
@@ -25,6 +24,7 @@ class Conditions(NamedTuple):
     poison: int | None = POISONS[0]  # None leaves the kernel's allocations alone
     surroundings: int = 0  # what the inputs' guard bands hold: NaN, noise or zeros, in rotation
     hurried: bool = False  # the inputs arrive late, and the outputs are taken at once
+    delays_other_streams: bool = False
 
 
 class Observed(NamedTuple):
@@ -45,6 +45,7 @@ class Bench:
     def __init__(self, source: Inputs, device: torch.device, banded: bool, elements: int) -> None:
         """Without bands each buffer is allocated to the byte, so that a memory checker sees any overrun."""
         self._device = device
+        self.met_other_streams = False
         self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
         self._bands = {
             spec: Banded(each.nbytes, each.device) for spec, each in source.buffers.items() if banded and each.numel()
@@ -64,7 +65,7 @@ class Bench:
         values: Inputs | None,
         conditions: Conditions,
         written: Collection[str],
-        may_refuse: bool = False,
+        is_refusal: Callable[[Exception], bool],
     ) -> Observed:
         """Without `values`, the inputs stay as they are."""
         self._surround(conditions.surroundings)
@@ -75,7 +76,8 @@ class Bench:
 
         allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, settle)
         at_return, threads = None, set(threading.enumerate())
-        with streams.busy_stream(self._device) if conditions.hurried else nullcontext():
+        busy = streams.busy_stream(self._device, conditions.delays_other_streams)
+        with busy if conditions.hurried else nullcontext(set[int]()) as other_streams:
             if values:
                 self.inputs.refill(values)
             settle()
@@ -83,7 +85,7 @@ class Bench:
                 with nullcontext() if conditions.poison is None else allocations:
                     result = self.inputs.apply(kernel)
             except Exception as error:
-                if not may_refuse or is_out_of_memory(error) or isinstance(error, NotImplementedError):
+                if not is_refusal(error):
                     raise
                 result = error.with_traceback(None)
             started = set(threading.enumerate()) - threads
@@ -94,6 +96,7 @@ class Bench:
             with suppress(RuntimeError):  # one that Python did not start
                 thread.join(max(deadline - time.monotonic(), 0))
         streams.settle(self._device)  # a fault on the device is no refusal, and belongs to this call
+        self.met_other_streams |= bool(other_streams)
         return Observed(result, at_return, allocations.banded)
 
     def require_intact_bands(self, observed: Observed | None = None) -> None:

@@ -17,28 +17,31 @@ def settle(device: torch.device) -> None:
 
 
 @contextmanager
-def busy_stream(device: torch.device) -> Iterator[None]:
-    """Makes a stream current that is still at work, and holds up for longer any other that is switched to.
+def busy_stream(device: torch.device, delays_others: bool) -> Iterator[set[int]]:
+    """Makes a stream current that is still at work, and yields the set of other streams that get switched to.
 
-    A kernel that stays on the current stream, or waits for it and is waited for, cannot tell.
+    A kernel that does not wait for the current stream then reads its inputs too early. With `delays_others`,
+    one that the current stream does not wait for writes too late. A right kernel cannot tell.
     """
+    others: set[int] = set()
     if device.type != "cuda":
-        yield
+        yield others
         return
-    switch, delayed = torch._C._cuda_setStream, {_stream(device).stream_id}
+    switch = torch._C._cuda_setStream
 
-    def switch_and_delay(**stream: Any) -> None:
+    def switch_and_note(**stream: Any) -> None:
         switch(**stream)
-        if stream["stream_id"] not in delayed and not torch.cuda.is_current_stream_capturing():
-            delayed.add(stream["stream_id"])
-            torch.cuda._sleep(_SIDE_DELAY_CYCLES)
+        if stream["stream_id"] not in (*others, _stream(device).stream_id):
+            others.add(stream["stream_id"])
+            if delays_others and not torch.cuda.is_current_stream_capturing():
+                torch.cuda._sleep(_SIDE_DELAY_CYCLES)
 
     settle(device)
     with torch.cuda.stream(_stream(device)):
         torch.cuda._sleep(_INPUT_DELAY_CYCLES)
-        torch._C._cuda_setStream = switch_and_delay  # type: ignore[assignment]
+        torch._C._cuda_setStream = switch_and_note  # type: ignore[assignment]
         try:
-            yield
+            yield others
         finally:
             torch._C._cuda_setStream = switch
 

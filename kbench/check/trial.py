@@ -20,6 +20,7 @@ from .diagnosis import diagnose
 from .guarded_call import Bench, Conditions, Observed
 from .memory import bytes_to_check, is_out_of_memory, on_our_account, require_room
 from .outputs import Outputs, collect
+from .subnormals import with_subnormals
 
 RUNNING_REFERENCE = "running the reference"
 RUNNING_KERNEL = "running the kernel"
@@ -32,7 +33,7 @@ class Rules:
     strict: bool = True  # strides and the types of errors are part of the answer
     guards: bool = True
     repeats: int = 2  # at most, after the call on fresh values. With 0 there is only the first call.
-    repeats_s: float = 0.01  # one repeat is made however long it takes
+    repeats_s: float = 0.01  # past this, a CPU makes only one and a GPU two
 
 
 class Trial:
@@ -59,7 +60,7 @@ class Trial:
         self.note = ""
 
     def values(self, draw: int) -> Inputs:
-        with on_our_account(self.device):
+        with on_our_account(self.device), with_subnormals():
             return make_inputs(self.case, self.device, self.seed, draw)
 
     def check(self) -> None:
@@ -68,7 +69,10 @@ class Trial:
         if self.case.raises or not (self.rules.guards and self.rules.repeats):
             return
         fresh = Conditions(POISONS[1], surroundings=1, hurried=True)
-        self._repeat(*self._judged_call(1, fresh, "on fresh values in the same buffers"))
+        judged = self._judged_call(1, fresh, "on fresh values in the same buffers")
+        if self.bench.met_other_streams:
+            judged = self._judged_call(1, fresh._replace(delays_other_streams=True), "with its other stream held up")
+        self._repeat(*judged)
 
     def first_call(self) -> None:
         answer = self.learn_what_is_written()
@@ -119,7 +123,7 @@ class Trial:
 
     def observe(self, values: Inputs | None, conditions: Conditions, bench: Bench | None = None) -> Observed:
         self._announce(RUNNING_KERNEL)
-        call = partial((bench or self.bench).call, self.kernel, written=self.written, may_refuse=bool(self.case.raises))
+        call = partial((bench or self.bench).call, self.kernel, written=self.written, is_refusal=self._is_refusal)
         try:
             return call(values, conditions if self._intercepts else conditions._replace(poison=None))
         except RuntimeError as error:
@@ -139,7 +143,7 @@ class Trial:
         """Plain calls on the same values, as the timing will make them."""
         deadline, plain = time.perf_counter() + self.rules.repeats_s, None
         for repeat in range(self.rules.repeats):
-            if repeat and time.perf_counter() > deadline:
+            if repeat >= (2 if self.device.type == "cuda" else 1) and time.perf_counter() > deadline:
                 break
             observed = self.observe(answer.untouched, _PLAIN)
             again = self._judge(observed, answer, _PLAIN, f"on call {repeat + 3}", known_right=plain or first)
@@ -189,6 +193,11 @@ class Trial:
         self._kept = results
         return got
 
+    def _is_refusal(self, error: Exception) -> bool:
+        """From a user's kernel, NotImplementedError asks for a skip."""
+        asks_to_skip = isinstance(error, NotImplementedError) and not self.rules.strict
+        return bool(self.case.raises) and not is_out_of_memory(error) and not asks_to_skip
+
     def _unfinished(self) -> Wrong:
         if self.device.type == "cuda":
             return Wrong(Fault.SIDE_STREAM, "the output changed after the current stream was done with the call")
@@ -199,7 +208,7 @@ class Trial:
 
     def _run_reference(self, theirs: Inputs) -> Any:
         self._announce(RUNNING_REFERENCE)
-        with on_our_account(self.device):
+        with on_our_account(self.device), with_subnormals():
             random_before = _random_state(self.device)
             try:
                 result = theirs.apply(self.op.reference)

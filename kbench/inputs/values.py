@@ -35,7 +35,7 @@ def _special(count: int, dtype: torch.dtype, generator: torch.Generator) -> torc
         low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
         pool = [low, low + 1, max(low, -1), 0, 1, high // 2, high // 2 + 1, high - 1, high]
     picks = torch.randint(len(pool), (count,), device=generator.device, generator=generator)
-    return torch.tensor(pool, dtype=dtype)[picks.cpu()].to(generator.device)
+    return torch.tensor(pool, dtype=dtype, device="cpu")[picks.cpu()].to(generator.device)
 
 
 def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:

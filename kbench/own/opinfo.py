@@ -49,7 +49,7 @@ def find(name: str) -> list[Any]:
 @cache
 def make_table(name: str) -> Op:
     infos = find(name)
-    if any(each.has_nondeterministic_output for each in infos):
+    if "empty" in infos[0].name:
         raise UsageError(f"torch:{name} has no one right answer to check a kernel against")
     reference = infos[0].op
     if "wrapper_set_seed" in getattr(getattr(reference, "__code__", None), "co_names", ()):

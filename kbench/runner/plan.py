@@ -106,7 +106,8 @@ def make_plan(selection: Selection) -> Plan:
     batches, left_out = _make_batches(selection, offered)
     notes += left_out
     if batches:
-        return Plan(selection, batches, notes)
+        own = dict.fromkeys(batch.table for batch in batches if batch.table.own)
+        return Plan(selection, batches, [*notes, *filter(None, map(_blind_spot, own))])
     if not offered or left_out:
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_batches(replace(selection, suite="full"), offered)
@@ -205,6 +206,18 @@ def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[
         elif picked:
             notes.append(f"the cases selected of {table.op} are habits of torch, which only its own backends must copy")
     return batches, list(dict.fromkeys(notes))
+
+
+def _blind_spot(table: Table) -> str | None:
+    tensors = [each for case in catalog.cases_of(table, ()).values() for each in case.call.tensors]
+    if tensors and all(
+        each.layout == "contiguous" and each.values == "normal" and not each.arrange for each in tensors
+    ):
+        return (
+            f"every input of {table.op} is contiguous and standard normal, which many wrong kernels get right; "
+            f"give its table other layouts and values"
+        )
+    return None
 
 
 def _load(impl: Impl) -> Path | None:

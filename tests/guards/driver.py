@@ -27,14 +27,17 @@ LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
 
 
 def fails(script, **names):
+    set_stream = torch.cuda.set_stream
     try:
         with redirect_stdout(None):
             exec(compile(script, "script", "exec"), {"__name__": "__main__", **names})
     except AssertionError:
         return True
     finally:
+        torch.cuda.set_stream = set_stream
         if torch.cuda.is_available():
-            torch.cuda.set_stream(torch.cuda.default_stream())
+            torch.cuda.synchronize()
+            set_stream(torch.cuda.default_stream())
     return False
 
 

@@ -117,6 +117,15 @@ def test_the_error_that_was_allowed_is_recorded():
     assert 0 < judge("alpha/33x65/bf16", RIGHT["rounds the product"]).max_error < 0.1
 
 
+def test_a_kernel_that_switches_subnormals_off_does_not_take_the_reference_with_it():
+    try:
+        with pytest.raises(Wrong, match="wrong values"):
+            torch.set_flush_denormal(True)
+            judge("values/4099/fp32/subnormal", torch.sub)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_a_nan_may_have_any_bits():
     assert judge("values/4099/fp32/special", then(lambda r: r.where(~r.isnan(), -r))).max_error == 0
 
