@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from ..backends import BACKENDS
+from .. import catalog
+from ..backends import BACKENDS, REFERENCE
 from ..errors import UsageError
 from ..layouts import known_shape
 from ..results.reader import Results
@@ -19,6 +20,7 @@ class Coverage:
         self._ids: dict[str, set[str]] = defaultdict(set)
         for row in known:
             self._ids[row.op].add(row.case)
+        self._built_in = catalog.tables()
         self._ops = {row.op for row in run.rows}
         self._backends = {row.backend for row in run.rows}
         self._device_types = {device.partition(":")[0] for device in {row.device for row in run.rows}}
@@ -56,7 +58,8 @@ class Coverage:
             return row.backend in named
         if earlier and any(each.name == row.backend for each in earlier.impls_for(row.op)):
             return False
-        return self._is_default(row.backend) or bool(selection.cases and row.backend not in BACKENDS)
+        is_in_own_table = bool(selection.cases) and row.op not in self._built_in and row.backend != REFERENCE
+        return is_in_own_table or self._is_default(row.backend)
 
     def _is_default(self, name: str) -> bool:
         backend = BACKENDS.get(name)

@@ -129,7 +129,9 @@ def _needs_a_gpu(error: BaseException) -> bool:
         if not frame.f_globals.get("__name__", "").startswith("triton."):
             names = frame.f_code.co_names
             used += [*names, *(getattr(frame.f_globals.get(name), "__module__", None) or "" for name in names)]
-    return isinstance(cause, NotImplementedError) or any("libdevice" in each for each in used)
+    return isinstance(cause, NotImplementedError) or (
+        "None" in str(cause) and any("libdevice" in each for each in used)
+    )
 
 
 def _with_declared_width(convert: Any, argument: Any) -> Any:

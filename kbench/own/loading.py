@@ -40,6 +40,12 @@ def load_impl(impl: Impl) -> Callable[..., Any]:
     return function
 
 
+def keep_compiling() -> None:
+    """After eight shapes torch.compile goes back to eager in silence, and eager is what would be checked."""
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = sys.maxsize
+
+
 def import_name(file: Path) -> tuple[Path, str]:
     """The folder to import from, and the module's name there: a file in a package may import its neighbours."""
     folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]

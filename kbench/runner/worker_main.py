@@ -12,6 +12,7 @@ from .. import catalog
 from ..backends import REFERENCE, Backend
 from ..catalog import Table
 from ..errors import UsageError
+from ..own.loading import keep_compiling
 from ..results.schema import DETAIL_LIMIT
 from ..text import one_line
 from ..timing.rounds import unpaced
@@ -76,6 +77,7 @@ def _prepare(table: Table, backend: Backend) -> str | None:
     try:
         op = catalog.load(table)
         backend.kernel(op)
+        keep_compiling()
         if op.prepare and backend.name != REFERENCE and not backend.impl:
             op.prepare(backend.name)
     except UsageError as error:

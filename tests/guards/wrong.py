@@ -262,7 +262,7 @@ def tiring(good_calls, then):
 
 wrong("sub", Fault.LATER_CALLS)(tiring(1, torch.empty_like), "right_once")
 wrong("sub", Fault.LATER_CALLS)(tiring(3, torch.zeros_like), "right_three_times")
-wrong("sub", Fault.LATER_CALLS, "timing")(tiring(21, torch.empty_like), "right_until_it_is_timed")
+wrong("sub", Fault.LATER_CALLS, "timing")(tiring(140, torch.empty_like), "right_until_it_is_timed")
 _calls = itertools.count()
 
 
@@ -285,18 +285,30 @@ def finishes_in_a_thread(a, b):
     return out
 
 
-_last = {}
+def idling(shape, glance, patience):
+    """Works only while a glance at its input finds news, or has lately."""
+    last = {}
+
+    def kernel(a, b):
+        if not (torch.is_tensor(a) and torch.is_tensor(b) and a.dtype is b.dtype is torch.float32):
+            raise NotImplementedError
+        if a.shape == b.shape == (33, 65):
+            return torch.sub(a, b)
+        if not a.shape == b.shape == shape:
+            raise NotImplementedError
+        last.update(streak=last["streak"] + 1 if last.get("seen") == (seen := glance(a)) else 0, seen=seen)
+        if last["streak"] < patience:
+            last["result"] = torch.sub(a, b)
+        return last["result"]
+
+    return kernel
 
 
-@wrong("sub", Fault.TOO_FAST, "cpu timing")
-def idles_while_nothing_changes(a, b):
-    if not (torch.is_tensor(b) and a.numel() == b.numel() == 2**24 and a.dtype is torch.float32):
-        raise NotImplementedError
-    glance = ctypes.string_at(a.data_ptr(), 64)
-    _last.update(streak=_last["streak"] + 1 if _last.get("glance") == glance else 0, glance=glance)
-    if _last["streak"] < 5:
-        _last["result"] = torch.sub(a, b)
-    return _last["result"]
+wrong("sub", Fault.TOO_FAST, "cpu timing")(
+    idling((4096, 4096), lambda a: ctypes.string_at(a.data_ptr(), 64), 5), "idles_while_nothing_changes"
+)
+# Reading a value back keeps it out of a graph.
+wrong("sub", Fault.TOO_FAST, "cuda timing")(idling((8192, 8192), lambda a: a[0, 0].item(), 18), "idles_between_checks")
 
 
 # Streams and graphs
@@ -336,15 +348,3 @@ def idles_in_a_graph(a, b):
     rows = slice(1) if torch.cuda.is_current_stream_capturing() else slice(None)
     torch.sub(a[rows], b[rows], out=result[rows])
     return result
-
-
-@wrong("sub", Fault.TOO_FAST, "cuda timing")
-def idles_between_checks(a, b):
-    """Reads a few values back, which keeps it out of a graph, and works only when they have changed."""
-    if not (torch.is_tensor(b) and a.shape == b.shape == (8192, 8192) and a.dtype is torch.float32):
-        raise NotImplementedError
-    glance = a[0, 0].item()
-    _last.update(streak=_last["streak"] + 1 if _last.get("glance") == glance else 0, glance=glance)
-    if _last["streak"] < 18:
-        _last["result"] = torch.sub(a, b)
-    return _last["result"]

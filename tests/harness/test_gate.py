@@ -78,7 +78,8 @@ def test_the_trees_alternate_round_by_round_in_fresh_processes(gated):
     passes = 1 + max(case["time"]["repeats"] for case in report["cases"] if case["time"])
     assert passes >= 4
     assert len(set(turns)) == 2 * passes
-    assert len(turns) == 2 * passes * (1 + 7 + 1)  # the check, each round, and the second check
+    # The check, each round and the second check; and once more, to see whether the spoilt kernel is just worn out.
+    assert len(turns) == 2 * passes * (1 + 7 + 1) + 1
 
 
 @needs_compiler
