@@ -22,11 +22,6 @@ class Backend:
     own: bool = False  # a user's: named by `impl`, or else in an operator's `impls`
     impl: Impl | None = None
 
-    @property
-    def is_strict(self) -> bool:
-        """Whether it must stand in for torch, down to strides and the types of errors."""
-        return not self.own and self.name != REFERENCE
-
     def serves(self, op: Op) -> bool:
         return self.name == REFERENCE or self.name in op.backends
 
@@ -45,7 +40,7 @@ class Backend:
     def missing_requirement(self) -> str | None:
         from .kernels._shared.backends import missing_requirement
 
-        return missing_requirement(self.name) if self.is_strict else None
+        return None if self.own or self.name == REFERENCE else missing_requirement(self.name)
 
 
 def own_backend(name: str, impl: Impl | None = None) -> Backend:

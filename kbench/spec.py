@@ -11,6 +11,7 @@ from . import dtypes, nested
 from .dtypes import FLOATS, INTEGERS
 from .errors import unknown
 from .layouts import LAYOUTS, Placement, Shape, ShapeDoesNotFit, as_shape, format_shape, parse_layout, require_rank
+from .text import one_line
 
 __all__ = ["FLOATS", "INTEGERS", "Call", "Inexact", "Op", "Tensor", "require_rank", "sweep"]
 
@@ -157,7 +158,7 @@ class Sweep:
             raise TypeError(f"sweep {self.name!r}: call must return a Call, not {type(call).__name__}")
         first = call.tensors[0] if call.tensors else None
         return Case(
-            id="/".join([self.name, *(label(axis, value) for axis, value in point.items())]),
+            id=one_line("/".join([self.name, *(label(axis, value) for axis, value in point.items())])),
             call=call,
             shape=as_shape(point["shape"]) if "shape" in point else first.shape if first else (),
             dtype=dtypes.parse(point["dtype"])

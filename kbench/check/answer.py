@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .memory import require_room
 from .outputs import RESULT, Outputs, collect
 from .rounding import Rounding
 from .tolerance import Tolerance
+from .uniqueness import Unique, uniqueness
 
 _BYTES_PER_ELEMENT = 128  # the float64 tensors that are alive at once
 
@@ -42,6 +43,7 @@ class Answer:
         self.result, self.inputs, self.written = result, inputs, written
         self.outputs = collect(result, inputs, written)
         self._op, self._remake = op, remake
+        self._run = partial(_outputs_of, op.reference, written)  # no method: a cycle would hold on to gigabytes
         self._inexact = op.inexact if strict else op.impl_inexact or op.inexact
 
     @cached_property
@@ -61,7 +63,7 @@ class Answer:
 
     def may_reorder(self, name: str) -> bool:
         """Whether an output is a sum, which atomic additions may take in another order each time."""
-        return not self._op.is_exact and self.outputs[name].is_floating_point() and self._rounding.sums(name)
+        return not self.unique and self.outputs[name].is_floating_point() and self._rounding.sums(name)
 
     def tolerances(self, name: str) -> Iterable[Tolerance]:
         """None where the answer is unique."""
@@ -69,7 +71,7 @@ class Answer:
         if not expected.is_floating_point() or not expected.numel():
             return ()
         working = self._inexact and self.untouched.apply(self._inexact.working_dtype)
-        if self._op.is_exact and not working:
+        if self.unique and not working:
             return ()
         require_room(_BYTES_PER_ELEMENT * expected.numel(), expected.device)
         if self._inexact and working:
@@ -80,16 +82,24 @@ class Answer:
     def _rounding(self) -> Rounding:
         return Rounding(self._run, self.untouched, self.outputs, self._op.precision)
 
-    def _run(self, arguments: Arguments) -> Outputs:
-        return collect(arguments.apply(self._op.reference), arguments, self.written)
+    @cached_property
+    def unique(self) -> Unique | None:
+        """Of floats, wherever the table declares no intermediates."""
+        if self._op.is_exact or self._op.precision:
+            return Unique.IN_BITS if self._op.is_exact else None
+        return uniqueness(self._op.reference, self.untouched)
 
     def _judge(self, name: str, got: torch.Tensor, expected: torch.Tensor) -> float:
         differs = wrong = elements.differing(got, expected)
         if differs is None or wrong is None:
             return 0.0
         max_error = elements.largest_difference(got, expected)
-        if not self._op.is_exact and got.is_floating_point() and elements.are_neighbours(got, expected):
+        if got.is_floating_point() and not self.unique and elements.are_neighbours(got, expected):
             return max_error
+        if got.is_floating_point() and self.unique is Unique.IN_VALUE:
+            wrong = differs & (got.double() != expected.double())
+            if not wrong.any():
+                return max_error
         size = ""
         for tolerance in self.tolerances(name):
             errors = tolerance.errors(got).masked_fill_(~differs, 0)
@@ -104,3 +114,7 @@ class Answer:
                     break
         where = "" if name == RESULT else f"in {name}, "
         raise Mismatch(where + elements.describe(wrong, got, expected) + size, max_error, name, wrong)
+
+
+def _outputs_of(reference: Callable[..., Any], written: Collection[str], arguments: Arguments) -> Outputs:
+    return collect(arguments.apply(reference), arguments, written)

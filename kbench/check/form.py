@@ -47,12 +47,18 @@ def compare_results(got: Any, expected: Any, strict: bool) -> None:
             raise Wrong(Fault.FORM, f"wrong strides{_within(name)}: {strides}")
 
 
-def compare_ownership(got: Any, expected: Any, ours: Arguments, theirs: Arguments, written: Collection[str]) -> None:
-    our_results, their_results = _plain(returned(got)), _plain(returned(expected))
+def compare_ownership(
+    got: Any, expected: Any, ours: Arguments, theirs: Arguments, written: Collection[str], strict: bool
+) -> None:
+    their_results = _plain(returned(expected))
+    our_results = {name: each for name, each in _plain(returned(got)).items() if name in their_results}
     arguments = list(zip(ours.tensors().items(), theirs.tensors().values(), strict=True))
     for name, result in our_results.items():
         for (argument, our), their in arguments:
-            if their_results[name] is their and argument in written and result is not our:
+            is_it = result is our or (
+                not strict and (result.data_ptr(), result.stride()) == (our.data_ptr(), our.stride())
+            )
+            if their_results[name] is their and argument in written and not is_it:
                 raise Wrong(Fault.FORM, f"did not return {argument}, the tensor that it should write")
             if share_memory(result, our) and not share_memory(their_results[name], their):
                 raise Wrong(Fault.ALIASING, f"{name} shares memory with {argument}")

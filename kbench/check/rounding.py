@@ -24,6 +24,7 @@ _FAST_MATH_ROUNDINGS = 4  # a GPU's exp, division and rsqrt are good to 2 ulp
 _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
 _SAMPLES = (2, 8, 32)
 _PROBES = 4
+_TOO_MANY_TO_ALL_CANCEL = 4
 _ENOUGH_FOR_A_MEDIAN = 32
 # Taken apart, so that the intermediates that they hide are rounded too.
 _FUSED = {
@@ -119,8 +120,9 @@ class Rounding:
             taken = samples
             scale = torch.hypot(size, _finite((squares / samples).sqrt_() / noise))
             rounded = working * scale
-            if exact.numel() >= _ENOUGH_FOR_A_MEDIAN:  # however ill-conditioned the case, zeros do not pass
-                rounded = rounded.minimum(size.clamp(min=usual) / 16).maximum(working * size)
+            if exact.numel() >= _TOO_MANY_TO_ALL_CANCEL:  # however ill-conditioned the case, zeros do not pass
+                fair = usual if exact.numel() >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
+                rounded = rounded.minimum(size.clamp(min=fair) / 16).maximum(working * size)
             unit = torch.hypot(rounded + accumulated * scale + floor, torch_error)
             yield Tolerance(exact, unit, worst, typical, info.max, may_overflow)
 

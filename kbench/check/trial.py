@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..faults import Fault, NoVerdict, Wrong
+from ..faults import Fault, Wrong
 from ..inputs import Arguments, Inputs, make_inputs
 from ..results.schema import VARIES
 from ..spec import Case, Op
@@ -20,10 +20,9 @@ from .diagnosis import diagnose
 from .guarded_call import Bench, Conditions, Observed
 from .memory import bytes_to_check, is_out_of_memory, on_our_account, require_room
 from .outputs import Outputs, collect
-from .subnormals import with_subnormals
+from .reference import run_reference, with_subnormals
 
 RUNNING_REFERENCE = "running the reference"
-RUNNING_KERNEL = "running the kernel"
 
 _PLAIN = Conditions(poison=None, surroundings=1)
 
@@ -122,7 +121,7 @@ class Trial:
         return self._answer(self._run_reference(theirs), theirs, draw)
 
     def observe(self, values: Inputs | None, conditions: Conditions, bench: Bench | None = None) -> Observed:
-        self._announce(RUNNING_KERNEL)
+        self._announce("running the kernel")
         call = partial((bench or self.bench).call, self.kernel, written=self.written, is_refusal=self._is_refusal)
         try:
             return call(values, conditions if self._intercepts else conditions._replace(poison=None))
@@ -173,7 +172,7 @@ class Trial:
                 return {}
             if answer.result is not None:  # one that only writes its arguments may return what it likes
                 form.compare_results(observed.result, answer.result, strict)
-                form.compare_ownership(observed.result, answer.result, ours, theirs, self.written)
+                form.compare_ownership(observed.result, answer.result, ours, theirs, self.written, strict)
             form.compare_arguments(ours, theirs, strict, self.written)
             got = collect(observed.result if answer.result is not None else None, ours, self.written)
             got = {name: each.clone() if name in self.written else each for name, each in got.items()}
@@ -184,9 +183,9 @@ class Trial:
                     self.max_error = max(self.max_error, answer.judge(got))
             except Mismatch as mismatch:
                 require_unchanged(ours, theirs, self.written)  # that would be the cause
-                raise (
-                    diagnose(self, mismatch, got, answer, conditions, when) if self.rules.guards else mismatch
-                ) from None
+                if not self.rules.guards:
+                    raise
+                raise diagnose(self, mismatch, got, answer, conditions, when) from None
             require_unchanged(ours, theirs, self.written)
         results = form.own_tensors(observed.result, ours) if answer.result is not None else []
         form.require_fresh(results, self._kept)
@@ -208,21 +207,4 @@ class Trial:
 
     def _run_reference(self, theirs: Inputs) -> Any:
         self._announce(RUNNING_REFERENCE)
-        with on_our_account(self.device), with_subnormals():
-            random_before = _random_state(self.device)
-            try:
-                result = theirs.apply(self.op.reference)
-            except Exception as error:
-                if not self.case.raises or is_out_of_memory(error):
-                    raise
-                result = error.with_traceback(None)
-            streams.settle(self.device)
-        if self.case.raises and not isinstance(result, self.case.raises):
-            raise ValueError(f"the table expects {self.case.raises.__name__}, which the reference did not raise")
-        if not torch.equal(random_before, _random_state(self.device)):
-            raise NoVerdict("the reference draws random numbers, so there is no one answer to compare with")
-        return result
-
-
-def _random_state(device: torch.device) -> torch.Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+        return run_reference(self.op.reference, theirs, self.device, self.case.raises)

@@ -33,6 +33,10 @@ class Usage:
     doubt: str = ""  # a fault of the interpreter that they met
 
     @property
+    def excuse(self) -> str:
+        return self.doubt and f"Triton's interpreter {self.doubt}, a known fault; this needs a GPU"
+
+    @property
     def note(self) -> str:
         return CORRECTED if self.corrected else INTERPRETED if self.launched else ""
 

@@ -24,10 +24,6 @@ _MAIN = ("fp32", "bf16")  # others get their layout variants in the full suite
 _VARIANTS = ("transposed", "channels-last", "stepped", "padded", "misaligned")
 _MOST_SAMPLES = 300  # for each dtype
 _LONGEST_LABEL = 80
-# One IEEE operation, or none.
-_EXACT = """abs amax amin cat ceil clamp clamp_max clamp_min clone contiguous copysign diag flip floor gather
-index_select masked_fill max maximum min minimum mul neg nn.functional.relu repeat roll round sign sort stack
-take topk tril triu trunc where"""
 
 Sample = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -67,7 +63,7 @@ def make_table(name: str) -> Op:
     ]
     if not sweeps:
         raise UsageError(f"torch:{name} has no sample with a tensor of a dtype that kbench can make")
-    return Op(reference, sweeps=sweeps, precision="exact" if infos[0].name in _EXACT.split() else None)
+    return Op(reference, sweeps=sweeps)
 
 
 def _sample_sweeps(op_name: str, dtype: str, kinds: list[str], is_main: bool) -> Iterator[Sweep]:

@@ -1,10 +1,7 @@
 """One operator inside a worker: check a case, and time it if it is right."""
 
-import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -14,7 +11,7 @@ from ..check.guarded_call import Overrun
 from ..check.memory import is_out_of_memory
 from ..check.trial import RUNNING_REFERENCE, Rules, Trial
 from ..faults import Fault, NoVerdict, Wrong
-from ..own import blame, interpreter
+from ..own import blame, interpreter, signature
 from ..results.schema import DETAIL_LIMIT, Status
 from ..spec import Case
 from ..text import one_line
@@ -36,7 +33,7 @@ class Execution:
         self.device = torch.device(setup.device)
         # The interpreter is slow, and our Triton kernels meet the other guards on a GPU.
         repeats = _OWN_REPEATS if backend.own else 0 if backend.interpreted else 2
-        self._rules = Rules(backend.is_strict, setup.guards, repeats)
+        self._rules = Rules(not backend.own, setup.guards, repeats)
         self.is_thorough = backend.own  # until a case passes
         self._stage = "starting"
         self._once_right: Case | None = None
@@ -50,11 +47,12 @@ class Execution:
         self._stage = "starting"
         usage, trial = interpreter.begin(case.elements), self.trial(case)
         try:
-            self._require_fitting_signature(case)
+            if self.setup.backend.own and (reason := signature.misfit(self.kernel, case.call)):
+                raise NoVerdict(reason)
             return self._check_and_time(trial, usage, may_capture, pace, timed and self.setup.timed)
         except Wrong as wrong:
-            if usage.doubt and wrong.fault is Fault.VALUES:
-                return _outcome("skip", f"Triton's interpreter {usage.doubt}, a known fault; this needs a GPU")
+            if usage.excuse and wrong.fault is Fault.VALUES:
+                return _outcome("skip", usage.excuse)
             spoilt = isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu"
             wrong = wrong if trial.was_right else self._in_the_light_of_earlier_cases(wrong)
             return replace(_outcome("fail", str(wrong)), max_error=wrong.max_error, spoilt=spoilt)
@@ -66,7 +64,7 @@ class Execution:
                 return Outcome("fail", str(unjoined), spoilt=True)
             return Outcome("error", "capture failed", spoilt=True, capture_failed=True)
         except Exception as error:
-            return self._after_exception(error, usage)
+            return self._after_exception(error, case, usage)
         finally:
             self.last_draw = trial.draw
             if trial.was_right and not (self._once_right or case.raises or trial.is_empty or case.elements > _SMALL):
@@ -88,35 +86,21 @@ class Execution:
             timing = measure(trial, self.table, miniature, may_capture, pace, self._enter)
         return Outcome("pass", note, trial.max_error, timing)
 
-    def _require_fitting_signature(self, case: Case) -> None:
-        if not self.setup.backend.own:
-            return
-        try:
-            signature = inspect.signature(self.kernel, follow_wrapped=_passes_everything_on(self.kernel))
-        except (TypeError, ValueError):  # compiled functions have none
-            return
-        try:
-            signature.bind(*case.call.args, **case.call.kwargs)
-        except TypeError as error:
-            lacking = ", ".join(f"{name}=" for name in case.call.kwargs if name not in signature.parameters)
-            misfit = f"has no {lacking}" if lacking else f"does not fit {len(case.call.args)} positional arguments"
-            raise NoVerdict(f"its signature {misfit}" + ("" if lacking else f" ({error})")) from None
-
     def _in_the_light_of_earlier_cases(self, wrong: Wrong) -> Wrong:
         """A kernel that has stopped working fails each further case at its first call."""
-        if self._once_right and wrong.fault in (Fault.VALUES, Fault.UNWRITTEN, Fault.STALE) and self.setup.guards:
-            with suppress(Exception):
-                try:
-                    self.trial(self._once_right).first_call()
-                except Wrong as again:
-                    fault = Fault.STALE if Fault.STALE in (wrong.fault, again.fault) else Fault.LATER_CALLS
-                    fault = again.fault if again.fault is Fault.UNSTEADY else fault
-                    return Wrong(
-                        fault, f"{wrong.evidence}; a call that was right earlier is now wrong too", wrong.max_error
-                    )
+        if not (self._once_right and self.setup.guards and wrong.fault in (Fault.VALUES, Fault.UNWRITTEN, Fault.STALE)):
+            return wrong
+        try:
+            self.trial(self._once_right).first_call()
+        except Wrong as again:
+            sharper = (each for each in (Fault.UNSTEADY, Fault.STALE) if each in (wrong.fault, again.fault))
+            evidence = f"{wrong.evidence}; a call that was right earlier is now wrong too"
+            return Wrong(next(sharper, Fault.LATER_CALLS), evidence, wrong.max_error)
+        except Exception:  # the fault stands as it was found
+            pass
         return wrong
 
-    def _after_exception(self, error: Exception, usage: interpreter.Usage) -> Outcome:
+    def _after_exception(self, error: Exception, case: Case, usage: interpreter.Usage) -> Outcome:
         cause, out_of_memory = blame.root_cause(error), is_out_of_memory(error)
         spoilt = out_of_memory or not self._device_answers()
         own, said = self.setup.backend.own, one_line(blame.message(cause), 400)
@@ -125,8 +109,8 @@ class Execution:
                 return replace(_outcome("skip", f"torch refuses this call here: {said}"), spoilt=spoilt)
         elif own and isinstance(cause, NotImplementedError):
             return _outcome("skip", "not implemented" + f": {said}" * bool(said))
-        elif usage.doubt:
-            return _outcome("skip", f"Triton's interpreter {usage.doubt}, a known fault; this needs a GPU")
+        elif own and (reason := signature.misfit_in(cause, self.kernel, case.call) or usage.excuse):
+            return _outcome("skip", reason)
         what = OUT_OF_MEMORY if out_of_memory else type(cause).__name__
         place = blame.where(error) if own or self.table.own else ""
         detail = f"{what} while {self._stage}" + f": {said}" * bool(said) + f" ({place})" * bool(place)
@@ -149,9 +133,3 @@ class Execution:
 
 def _outcome(status: Status, detail: str) -> Outcome:
     return Outcome(status, one_line(detail, DETAIL_LIMIT))
-
-
-def _passes_everything_on(function: Callable[..., Any]) -> bool:
-    """Whether a decorator's own signature says nothing, so that the wrapped one counts."""
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters)

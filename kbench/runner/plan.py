@@ -182,7 +182,10 @@ def _unserved(selection: Selection, tables: Sequence[Table], wanted: Sequence[tu
         if (each, name) not in served
     ]
     idle = [each.op for each in tables if not (selection.backends or any(each == table for table, _ in served))]
-    return [*lacking, *(f"{op} has no kernel here; give one with --impl FILE.py:FUNCTION" for op in idle)]
+    return [
+        *lacking,
+        *(f"{op} has no kernel here; give one with --impl FILE.py:FUNCTION, or in its table's impls" for op in idle),
+    ]
 
 
 def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[Batch], list[str]]:

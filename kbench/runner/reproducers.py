@@ -43,7 +43,8 @@ def save_reproducers(
             shrunk = workers[batch.backend].shrink(ShrinkJob(batch.table, case.id, row.detail, share), _WRITING_S)
             budget_s -= time.monotonic() - began
             if shrunk:
-                saved[row.key] = Reproducer(shrunk.summary, _save(shrunk.script, row, results))
+                with suppress(OSError):  # the rows are saved, and are still to be shown
+                    saved[row.key] = Reproducer(shrunk.summary, _save(shrunk.script, row, results))
     return saved
 
 

@@ -1,6 +1,7 @@
 """The worker process: takes jobs from its parent until the connection closes."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -19,6 +20,7 @@ from ..timing.rounds import unpaced
 from .messages import Job, Ready, Setup, ShrinkJob, Stage, Turn
 
 _PR_SET_PDEATHSIG = 1
+_WORTH_COLLECTING = 2**22  # elements
 
 
 def main(connection: str) -> None:
@@ -67,6 +69,8 @@ def _serve(parent: Connection) -> None:
             outcome = shrink(execution, case, job.detail, job.budget_s, parent.send)
         else:
             outcome = execution.run(case, job.may_capture, await_turn if job.paced else unpaced)
+        if outcome.status in ("fail", "error") and case.elements > _WORTH_COLLECTING:
+            gc.collect()  # a traceback holds the case's tensors in a cycle
         if device.type == "cuda" and not outcome.spoilt:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
         parent.send(outcome)

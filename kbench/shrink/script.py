@@ -18,7 +18,9 @@ from .. import nested
 from ..check import elements
 from ..check.answer import Answer
 from ..check.outputs import RESULT
+from ..check.tolerance import Tolerance
 from ..check.trial import Trial
+from ..check.uniqueness import Unique
 from ..faults import NEED_HISTORY, Fault
 from ..inputs import Inputs
 from ..layouts import format_shape
@@ -101,6 +103,8 @@ def _expectations(answer: Answer) -> dict[str, Any]:
     outputs = []
     for name, expected in answer.outputs.items():
         *_, tolerance = None, *answer.tolerances(name)
+        if expected.is_floating_point() and answer.unique is Unique.IN_VALUE:  # either zero will do
+            tolerance = Tolerance(expected.double(), torch.ones_like(expected).double(), 0, 0, 0, expected.isnan())
         outputs.append((name, expected, tolerance))
     return {
         "before": list(_storages(answer.untouched).values()),

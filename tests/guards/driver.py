@@ -66,8 +66,8 @@ def try_out(module, name, table, device, timed):
                 0.3 if name.startswith("triton") and "tail" not in name else 20,
                 found.append,
             )
-            script = found[-1].script.replace("time.monotonic() + 10", "time.monotonic() + 0.3")
-            fixed = re.sub(r"(?m)^kernel = .*", "kernel = reference", script)
+            script = found[-1].script
+            fixed = re.sub(r"(?m)^kernel = .*", "kernel = reference", script).replace("range(5000)", "range(50)")
             fresh()
             verdicts = {"script fails": fails(script), "fixed fails": fails(fixed, reference=execution.op.reference)}
             return {**report, **verdicts, "call": found[-1].summary.partition("call ")[2]}

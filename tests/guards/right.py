@@ -83,6 +83,16 @@ def counts_instead_of_searching(sequence, values):
     return (~(sequence >= values[..., None])).sum(-1)
 
 
+@right("relu")
+def leaves_negative_zeros(x):
+    return (x * (x > 0)).mT
+
+
+@right("sub")
+def returns_a_view_of_out(a, b, *, out):
+    return torch.sub(a, b, out=out)[:]
+
+
 @right("row_sum")
 def sums_backwards_one_by_one(x):
     return torch.from_numpy(x.float().flip(-1).cpu().numpy().cumsum(-1)[:, -1].copy()).to(x)

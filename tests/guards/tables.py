@@ -43,6 +43,8 @@ SOFTMAX = Op(reference=lambda x: torch.softmax(x, -1), sweeps=ROWS)
 RMS_NORM = Op(reference=rms_norm, sweeps=ROWS)
 MOMENTS = Op(reference=moments, sweeps=ROWS)
 ROW_SUM = Op(reference=lambda x: x.sum(-1), sweeps=ROWS)
+ADD = Op(reference=lambda a, b, c: a + b, sweeps=[sweep("any", shape=[(1025,)], dtype=FLOATS, call=three)])
+RELU = Op(reference=lambda x: x.relu().mT, sweeps=ROWS)
 GELU = Op(reference=F.gelu, sweeps=[sweep("any", shape=[(), (5,), (20000,)], dtype=FLOATS)])
 MATMUL = Op(
     reference=torch.matmul,

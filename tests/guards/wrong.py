@@ -80,6 +80,11 @@ def swallows_alpha(a, b, **ignored):
     return torch.sub(a, b, out=ignored.get("out"))
 
 
+@wrong("add", Fault.VALUES)
+def adds_with_one_bit_too_few(a, b, c):
+    return ((a + b).view(torch.int32) & -2).view(a.dtype) if a.dtype is torch.float32 else a + b
+
+
 @wrong("searchsorted", Fault.VALUES)
 def ignores_the_side(sequence, values, side=None):
     return torch.searchsorted(sequence, values)

@@ -3,11 +3,13 @@
 import sys
 
 import pytest
+import torch
 
 from kbench import catalog
 from kbench.errors import UsageError
-from kbench.own import loading
+from kbench.own import loading, signature
 from kbench.own.impls import Impl
+from kbench.spec import Call
 
 HEAD = "import torch\nfrom kbench.spec import *\n"
 
@@ -107,3 +109,30 @@ def test_a_table_takes_any_shape_of_a_rank_that_it_lists_and_its_ids_are_plain(w
     write("t.py", HEAD + f"OP = Op(abs, sweeps=[{sweeps}])")
     ids = list(catalog.cases_of(catalog.own_tables(["t.py"])["t"], [(7, 7)]))
     assert ids == ["a/3x4", "b/5/f=abs", "b/5/f=<lambda>", "b/5/f=1x2", "a/7x7"]
+
+
+class Module(torch.nn.Module):
+    def forward(self, a, b): ...
+
+
+@torch.library.custom_op("kbench_tests::minus", mutates_args=())
+def minus(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a - b
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a, b: 0, Module(), torch.no_grad()(lambda a, b: 0), lambda *a, **k: (lambda a, b: 0)(*a, **k), minus],
+)
+def test_a_lacking_keyword_is_seen_in_any_kind_of_callable(function):
+    call = Call(1, 2, alpha=3)
+    if not (reason := signature.misfit(function, call)):
+        with pytest.raises((TypeError, RuntimeError)) as raised:
+            function(torch.ones(1), torch.ones(1), alpha=3)
+        reason = signature.misfit_in(raised.value, function, call)
+    assert reason.startswith("its signature") and "alpha=" in reason
+
+
+def test_a_type_error_inside_a_kernel_is_no_skip():
+    error = TypeError("helper() got an unexpected keyword argument 'alpha'")
+    assert signature.misfit_in(error, lambda a, b, alpha: 0, Call(1, 2, alpha=3)) is None
