@@ -1,6 +1,7 @@
 """Every case of every table, checked by the same workers that `kbench run` uses."""
 
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
@@ -26,13 +27,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("batch", "case"), jobs + left_out)
 
 
+@cache
+def tables_of(backend):
+    return tuple(table for table in catalog.tables().values() if backend.serves(catalog.load(table)))
+
+
 @pytest.fixture(scope="module")
 def worker_for():
     workers = {}
     with ExitStack() as stack:
 
         def get(batch):
-            setup = Setup(batch.backend, batch.device, (batch.table,), timed=False)
+            setup = Setup(batch.backend, batch.device, tables_of(batch.backend), timed=False)
             if setup not in workers:
                 workers[setup] = stack.enter_context(closing(Worker(setup)))
             return workers[setup]
