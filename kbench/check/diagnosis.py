@@ -59,7 +59,9 @@ class _Experiments:
             self._trial.bench.inputs.refill(self._other_values())
             if self._seen.hurried and not self._answer.accepts(self._call(self._values, self._seen, at_return=True)):
                 if self._trial.device.type == "cuda":
-                    return self._with(Fault.SIDE_STREAM, "it is right only if the device is idle before and after")
+                    return self._with(
+                        Fault.SIDE_STREAM, "it is right only on an idle device: launch on torch's current stream"
+                    )
                 return self._with(Fault.UNFINISHED, "it is right a moment later")
             if self._seen.poison is None and not self._answer.accepts(self._call(self._values, self._seen)):
                 return None  # wrong only as it is really called; nothing more can be learnt under the guards
