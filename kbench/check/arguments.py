@@ -21,6 +21,13 @@ def written_by_reference(before: Inputs, after: Inputs, versions: dict[str, int]
     return list(dict.fromkeys([*changed, *bumped]))
 
 
+def bytes_changed(before: Inputs, after: Inputs, written: Collection[str]) -> int:
+    """An update in place may touch one row of a huge tensor."""
+    pairs = {id(after.tensors()[name]): (before.tensors()[name], after.tensors()[name]) for name in written}
+    masks = ((elements.differing(old, new), new.itemsize) for old, new in pairs.values() if old.shape == new.shape)
+    return sum(elements.how_many(mask) * size for mask, size in masks if mask is not None)
+
+
 def require_unchanged(ours: Inputs, theirs: Inputs, written: Collection[str]) -> None:
     """The values of `written` are settled. They are made identical here, so that only stray writes are left."""
     our_tensors, their_tensors = ours.tensors(), theirs.tensors()

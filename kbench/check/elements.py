@@ -45,10 +45,12 @@ def describe(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor) -> s
     return f"{counted} {verb}; {first(mask)}: got {ours[index].item()!r}, expected {theirs[index].item()!r}"
 
 
+def how_many(mask: torch.Tensor) -> int:
+    return sum(int(chunk.count_nonzero()) for chunk in mask.reshape(-1).split(_CHUNK))
+
+
 def count(mask: torch.Tensor) -> str:
-    return (
-        f"{sum(int(chunk.count_nonzero()) for chunk in mask.reshape(-1).split(_CHUNK)):,} of {mask.numel():,} elements"
-    )
+    return f"{how_many(mask):,} of {mask.numel():,} elements"
 
 
 def first(mask: torch.Tensor) -> str:

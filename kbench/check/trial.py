@@ -15,7 +15,7 @@ from ..spec import Case, Op
 from . import elements, form, streams
 from .allocations import POISONS
 from .answer import Answer, Mismatch
-from .arguments import require_unchanged, written_by_reference
+from .arguments import bytes_changed, require_unchanged, written_by_reference
 from .diagnosis import diagnose
 from .guarded_call import Bench, Conditions, Observed
 from .memory import bytes_to_check, is_out_of_memory, on_our_account, require_room
@@ -55,6 +55,7 @@ class Trial:
         self.written: list[str] = []
         self.draw = 0  # of the latest call
         self.was_right = self.is_empty = False
+        self.output_bytes = self.bytes_surely_written = 0
         self.max_error = 0.0
         self.note = ""
 
@@ -76,6 +77,9 @@ class Trial:
     def first_call(self) -> None:
         answer = self.learn_what_is_written()
         self.output_bytes = sum(map(elements.distinct_bytes, answer.outputs.values()))
+        if not self.rules.strict:
+            new = sum(map(elements.distinct_bytes, form.own_tensors(answer.result, answer.inputs)))
+            self.bytes_surely_written = new + bytes_changed(self.bench.inputs, answer.inputs, self.written)
         self.is_empty = not self.output_bytes or not self.case.elements
         conditions = Conditions()
         self._judge(self.observe(None, conditions), answer, conditions, "")

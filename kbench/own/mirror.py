@@ -1,6 +1,7 @@
 """Makes a process import a repository's code from a copy of it at another revision."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -30,9 +31,15 @@ class Mirror(NamedTuple):
             return found
         origin = self.reflect(Path(found.origin))
         folder = origin.parents[found.submodule_search_locations is not None]
-        # What git does not hold, such as a built extension, is the same for both.
-        reflected = PathFinder.find_spec(name, [str(folder)])
-        return reflected if reflected and reflected.origin else found
+        if (reflected := PathFinder.find_spec(name, [str(folder)])) and reflected.origin:
+            return reflected
+        # What git ignores or leaves to a submodule, such as a built extension, is the same for both.
+        if (
+            subprocess.run(["git", "check-ignore", "-q", found.origin], cwd=self.top, capture_output=True).returncode
+            != 1
+        ):
+            return found
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def enter(self) -> None:
         here = self.reflect(Path.cwd())

@@ -51,8 +51,8 @@ def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None
     fold = not every_row and len(rows) > _FOLD_BEYOND_ROWS
     small = [row for row in rows if fold and not is_large(row)]
     listed = [row for row in rows if not fold or is_large(row)]
-    headers = HEADERS if console.width >= _WIDE_COLUMNS else HEADERS[:-2]
     counts_flops = any(row.flops for row in rows)
+    headers = HEADERS if console.width >= _WIDE_COLUMNS + 10 * counts_flops else HEADERS[: -2 - counts_flops]
     table = make_table(["\ncase"], [*headers, *["\nGFLOP/s"] * counts_flops])
     for row in listed if every_row else listed[:_MOST_ROWS]:
         table.add_row(*cells(row)[: 1 + len(headers)], *[_gflops(row)] * counts_flops)

@@ -43,7 +43,7 @@ def measure(
     enter(MEASURING_CEILING)
     if trial.rules.guards:
         # An operator that nobody described may need only a part of its inputs, as a gather does.
-        least = moved if op.bytes_moved or (table.file and not table.own) else trial.output_bytes
+        least = moved if op.bytes_moved or (table.file and not table.own) else trial.bytes_surely_written
         require_possible(trial.device, least, median(times.kernel), median(times.control))
     return Timing(timer, times, host, moved, ceiling_gbps(trial.device, moved), flops)
 

@@ -1,11 +1,15 @@
 import gc
 import itertools
+from contextlib import nullcontext
+from functools import cache
 
 import pytest
 import torch
 
 from kbench import catalog
-from kbench.check.trial import Trial
+from kbench.check.trial import Rules, Trial
+from kbench.faults import Wrong
+from kbench.spec import Op, sweep
 from kbench.timing import ceiling, rounds
 
 SUB = catalog.load(catalog.tables()["sub"])
@@ -44,6 +48,20 @@ def test_each_distinct_element_counts_once(case, elements):
     trial = Trial(SUB, SUB.cases()[case], torch.sub, torch.device("cpu"), 0)
     trial.check()
     assert ceiling.bytes_read(trial.bench.inputs) + trial.output_bytes == 4 * elements
+
+
+def test_an_update_of_one_row_is_not_held_to_the_time_of_all():
+    op = Op(reference=lambda cache: cache.narrow(0, 3, 1).neg_(), sweeps=[sweep("one", shape=(100, 8))])
+    trial = Trial(op, op.cases()["one/100x8"], op.reference, torch.device("cpu"), 0, Rules(strict=False))
+    trial.check()
+    assert trial.bytes_surely_written == 8 * 4
+
+
+@pytest.mark.parametrize(("time_us", "control_us", "is_possible"), [(1, 1e4, False), (1e3, 1e4, True), (1, 2, True)])
+def test_a_time_is_impossible_only_far_past_both_the_ceiling_and_torch(monkeypatch, time_us, control_us, is_possible):
+    monkeypatch.setattr(ceiling, "_cpu_stream_gbps", cache(lambda: {2**20: 50.0}))
+    with nullcontext() if is_possible else pytest.raises(Wrong, match="impossibly fast"):
+        ceiling.require_possible(torch.device("cpu"), 10**8, time_us, control_us)
 
 
 def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):

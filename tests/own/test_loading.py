@@ -1,5 +1,6 @@
 """Importing a user's files, and the mistakes that people make in them."""
 
+import shutil
 import sys
 
 import pytest
@@ -9,7 +10,9 @@ from kbench import catalog
 from kbench.errors import UsageError
 from kbench.own import loading, signature
 from kbench.own.impls import Impl
+from kbench.own.mirror import Mirror
 from kbench.spec import Call
+from tests.harness.test_gate import git
 
 HEAD = "import torch\nfrom kbench.spec import *\n"
 
@@ -136,3 +139,17 @@ def test_a_lacking_keyword_is_seen_in_any_kind_of_callable(function):
 def test_a_type_error_inside_a_kernel_is_no_skip():
     error = TypeError("helper() got an unexpected keyword argument 'alpha'")
     assert signature.misfit_in(error, lambda a, b, alpha: 0, Call(1, 2, alpha=3)) is None
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_mirror_lends_the_base_only_what_git_ignores(write, tmp_path):
+    for name in ("now/kept.py", "now/added.py", "now/built.py", "then/kept.py"):
+        write(name, "")
+    write("now/.gitignore", "built.py")
+    git(tmp_path / "now", "init", "--quiet")
+    sys.path.insert(0, str(tmp_path / "now"))
+    mirror = Mirror(tmp_path / "now", tmp_path / "then")
+    assert mirror.find_spec("kept").origin == str(tmp_path / "then/kept.py")
+    assert mirror.find_spec("built").origin == str(tmp_path / "now/built.py")
+    with pytest.raises(ModuleNotFoundError):
+        mirror.find_spec("added")
