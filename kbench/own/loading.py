@@ -58,8 +58,8 @@ def import_name(file: Path) -> tuple[Path, str]:
 def import_file(path: Path) -> ModuleType:
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its neighbours
     root, name = import_name(file)
-    for folder in dict.fromkeys([Path.cwd(), file.parent, root] if "." not in name else [Path.cwd(), root]):
-        _search(str(folder), first=folder != Path.cwd() or folder == root)
+    _search_first(str(root))
+    sys.path += [each for each in dict.fromkeys(map(str, (file.parent, Path.cwd()))) if each not in sys.path]
     top = name.partition(".")[0]
     known = getattr(sys.modules.get(top), "__file__", "") or ""
     is_free = (top not in sys.modules and top not in sys.stdlib_module_names) or known.startswith(f"{root / top}")
@@ -76,7 +76,7 @@ def import_file(path: Path) -> ModuleType:
 
 
 def _import_module(name: str) -> ModuleType:
-    _search(str(Path.cwd()), first=True)
+    _search_first(str(Path.cwd()))
     try:
         return _leaving_no_bytecode(importlib.import_module, name)
     except (Exception, SystemExit) as error:
@@ -94,11 +94,8 @@ def _leaving_no_bytecode(load: Callable[[Any], T], what: Any) -> T:
         sys.dont_write_bytecode = before
 
 
-def _search(folder: str, first: bool) -> None:
+def _search_first(folder: str) -> None:
     """Two folders may each hold a `kernel.py`, and a file must get the one beside it."""
-    if not first:
-        sys.path += [folder] * (folder not in sys.path)
-        return
     for name, module in list(sys.modules.items()):
         top, file = name.partition(".")[0], vars(module).get("__file__") if isinstance(module, ModuleType) else None
         elsewhere = file and any(file.startswith(f"{root}{os.sep}{top}") for root in _roots if root != folder)

@@ -104,6 +104,7 @@ def _what_exists(selection: "Selection", tree: Tree, is_base: bool) -> "Selectio
     impls = [each for each in impls if each.op in ("", *known) or each.op.startswith(catalog.TORCH_PREFIX)]
     if selection.ops and not ops:
         raise NothingToRun(f"there is no table for {selection.ops[0]}")
-    if selection.has_own_code and not (impls or cases or selection.backends):
+    has_operator = ops or cases or any(each.op for each in impls)
+    if selection.has_own_code and not (has_operator and (impls or cases or selection.backends)):
         raise NothingToRun("none of the kernels is there")
     return replace(selection, ops=ops, impls=tuple(impls), cases=cases, may_lack=True)
