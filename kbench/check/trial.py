@@ -52,8 +52,9 @@ class Trial:
         self.seed, self._announce = seed, announce
         self._intercepts = rules.guards
         self._kept: list[torch.Tensor] = []  # the last result, whose memory the next must not be
+        self._own_values: Inputs | None = None
         self.written: list[str] = []
-        self.draw = 0  # of the latest call
+        self.draw = 0  # of the latest call; the fresh ones are odd, which differ even for a case with fixed values
         self.was_right = self.is_empty = False
         self.output_bytes = self.bytes_surely_written = 0
         self.max_error = 0.0
@@ -84,6 +85,7 @@ class Trial:
         conditions = Conditions()
         self._judge(self.observe(None, conditions), answer, conditions, "")
         self.was_right = True
+        self._own_values = None if self.written else answer.inputs
 
     def learn_what_is_written(self) -> Answer:
         """Makes the inputs and runs the reference, which shows the arguments that the operator writes."""
@@ -99,13 +101,18 @@ class Trial:
             raise ValueError(f"it wrote no argument and returned {type(expected).__name__}, so nothing can be compared")
         return self._answer(expected, theirs, 0)
 
+    def restore(self) -> None:
+        """Puts the case's own values back, to be timed. Fresh ones may take another time, as a False in a mask does."""
+        self.bench.inputs.refill(self._own_values or self.values(0))
+        self._own_values = None
+
     def recheck(self) -> None:
         """After the timing, with its hundreds of calls."""
-        self._judged_call(2, Conditions(surroundings=2), "after the timing")
+        self._judged_call(5, Conditions(surroundings=2), "after the timing")
 
     def check_replay(self, replay: Callable[[], object], result: Any, captured: Arguments) -> None:
-        """`result` is what the call returned when it was captured on the arguments `captured`, which held draw 1."""
-        self.draw = 3 if self.bench.inputs.all_on_device else 1
+        """`result` is what the call returned when it was captured on the arguments `captured`, as `restore` left them."""
+        self.draw = 3 if self.bench.inputs.all_on_device else 0
         theirs = self.values(self.draw)
         self.bench.inputs.refill(theirs)
         for each in form.own_tensors(result, captured):

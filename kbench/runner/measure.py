@@ -18,6 +18,7 @@ from .messages import MEASURING_CEILING, Timing
 def measure(
     trial: Trial, table: Table, miniature: Case | None, may_capture: bool, pace: Thunk, enter: Callable[[str], None]
 ) -> Timing:
+    trial.restore()
     op, inputs = trial.op, trial.bench.inputs
     enter("counting bytes and FLOPs")
     arguments = Arguments(inputs.args, inputs.kwargs)

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 from kbench import catalog
+from kbench.backends import BACKENDS
 from kbench.check.trial import Rules, Trial
 from kbench.faults import Wrong
+from kbench.runner.execute import Execution
+from kbench.runner.messages import Setup
 from kbench.spec import Op, sweep
 from kbench.timing import ceiling, rounds
 
@@ -83,3 +86,18 @@ def test_each_round_finds_a_small_result_at_another_address(size, addresses):
 
     times, timer, _ = gpu.time_calls(kernel, lambda: torch.ones(1, device="cuda"), may_capture=True)
     assert (timer, len(times.kernel), len(seen)) == ("graph", rounds.ROUNDS, addresses)
+
+
+@pytest.mark.parametrize(("false", "is_all_true"), [("none", True), ("first", False)])
+def test_what_is_timed_is_the_case_itself_and_not_the_fresh_values(monkeypatch, false, is_all_true):
+    table, timed = catalog.tables()["is_all_true"], []
+
+    def time_calls(kernel, control, pace):
+        timed.append(bool(kernel()))
+        return rounds.Paired((1.0,), (1.0,))
+
+    monkeypatch.setattr("kbench.timing.cpu.time_calls", time_calls)
+    monkeypatch.setattr(ceiling, "_cpu_stream_gbps", lambda: {2**20: 50.0})
+    execution = Execution(table, Setup(BACKENDS["torch"], "cpu", (table,)), lambda stage: None)
+    outcome = execution.run(execution.op.cases()[f"contiguous/4096/false={false}"])
+    assert (timed, outcome.timing.bytes) == ([is_all_true], 4097 if is_all_true else 2)

@@ -4,14 +4,11 @@ The interpreter differs from a GPU in known ways. Most are corrected; if a call 
 a wrong result is the interpreter's.
 """
 
-import ast
 import importlib.util
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, wraps
-from types import SimpleNamespace
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
