@@ -111,7 +111,7 @@ class Trial:
         self._judged_call(5, Conditions(surroundings=2), "after the timing")
 
     def check_replay(self, replay: Callable[[], object], result: Any, captured: Arguments) -> None:
-        """`result` is what the call returned when it was captured on the arguments `captured`, as `restore` left them."""
+        """`result` is what the call returned when it was captured on `captured`, which held the case's own values."""
         self.draw = 3 if self.bench.inputs.all_on_device else 0
         theirs = self.values(self.draw)
         self.bench.inputs.refill(theirs)

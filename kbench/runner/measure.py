@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from statistics import median
 
 from ..backends import BACKENDS, REFERENCE
 from ..catalog import Table
@@ -45,7 +44,7 @@ def measure(
     if trial.rules.guards:
         # An operator that nobody described may need only a part of its inputs, as a gather does.
         least = moved if op.bytes_moved or (table.file and not table.own) else trial.bytes_surely_written
-        require_possible(trial.device, least, median(times.kernel), median(times.control))
+        require_possible(trial.device, least, min(times.kernel), min(times.control))
     return Timing(timer, times, host, moved, ceiling_gbps(trial.device, moved), flops)
 
 
