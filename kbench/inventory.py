@@ -9,7 +9,8 @@ from . import __version__, catalog, machine
 from .backends import BACKENDS
 from .kernels._shared import toolchain
 from .render.inventory import BackendEntry, CaseEntry, OperatorEntry
-from .runner.plan import choose_device, no_match, prepare_for_own_code
+from .runner.offers import choose_device
+from .runner.plan import no_match, prepare_for_own_code
 from .selection import Selection
 from .spec import SUITES
 from .text import count

@@ -76,10 +76,13 @@ def _make_plans(sources: Sources, selection: Selection, name: str, criteria: Cri
 
 def _require_code_in_the_repository(plan: Plan, base: Results | Tree) -> None:
     """A kernel from elsewhere would be measured against itself, and could never fail."""
-    own = [batch for batch in plan.batches if batch.backend.own]
-    mirror = base.mirror if isinstance(base, Tree) else None
-    if mirror and own and not any(batch.source and mirror.holds(batch.source) for batch in own):
+    if not (isinstance(base, Tree) and base.mirror):
+        return
+    mirror, own = base.mirror, [batch for batch in plan.batches if batch.backend.own]
+    if not any(batch.source and mirror.holds(batch.source) for batch in own) and (own or not base.folder):
+        first = (own or plan.batches)[0]
+        what = first.backend.impl.target if first.backend.impl else f"{first.op} on {first.backend.name}"
         raise UsageError(
-            f"{own[0].backend.summary or own[0].source} is not loaded from this repository, so both sides would "
-            f"run the same code; name its file there, or install it with pip install -e"
+            f"{what} is not loaded from this repository, so both sides would run the same code; "
+            f"name a file there, or install its package with pip install -e"
         )

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import torch
 
-from .. import catalog, machine
-from ..backends import BACKENDS, Backend, own_backend
+from .. import catalog
+from ..backends import Backend
 from ..catalog import Table
-from ..errors import NothingToRun, UsageError, unknown
+from ..errors import NothingToRun
 from ..layouts import format_shape
 from ..own import interpreter
 from ..own.impls import Impl
@@ -21,8 +21,7 @@ from ..results.schema import Key, Row, Status
 from ..selection import Selection
 from ..text import count
 from .child import Tree
-
-Offer = tuple[Table, Backend, str]  # with the device
+from .offers import Offer, choose_device, offer_backends
 
 
 class PlannedCase(NamedTuple):
@@ -102,7 +101,7 @@ class Plan:
 
 def make_plan(selection: Selection) -> Plan:
     """Raises NothingToRun with the cause, or another UsageError for a user's code that does not load."""
-    offered, notes = _offer_backends(selection)
+    offered, notes = offer_backends(selection)
     batches, left_out = _make_batches(selection, offered)
     notes += left_out
     if batches:
@@ -127,65 +126,6 @@ def prepare_for_own_code(selection: Selection) -> None:
     """A file may launch its kernel as it is imported."""
     if selection.has_own_code and choose_device(selection.device) == "cpu":
         interpreter.install()
-
-
-def choose_device(asked: str | None) -> str:
-    gpus = machine.gpu_count()
-    if asked is None:
-        return "cuda:0" if gpus else "cpu"
-    if asked != "cpu" and int(asked.partition(":")[2]) >= gpus:
-        raise UsageError(f"there is no device {asked}: torch finds {count(gpus, 'GPU') if gpus else 'no GPU'}")
-    return asked
-
-
-def _offer_backends(selection: Selection) -> tuple[list[Offer], list[str]]:
-    device, tables = choose_device(selection.device), selection.tables()
-    wanted = [(table, backend) for table in tables for backend in _wanted_backends(selection, table, device)]
-    notes = _unserved(selection, tables, wanted)
-    offered = []
-    for table, backend in wanted:
-        elsewhere = backend.device_type not in (None, torch.device(device).type)
-        if selection.device and elsewhere:
-            raise UsageError(f"backend {backend.name} does not run on --device {selection.device}")
-        if reason := backend.missing_requirement():
-            notes.append(f"{backend.name} cannot run here ({reason})")
-        else:
-            offered.append((table, backend, "cpu" if elsewhere else device))
-    return offered, list(dict.fromkeys(notes))
-
-
-def _wanted_backends(selection: Selection, table: Table, device: str) -> list[Backend]:
-    """An --impl runs in the place of the table's own, unless --backend asks for those too."""
-    op = catalog.load(table)
-    given = [own_backend(each.name, each) for each in selection.impls_for(table.op)]
-    declared = {name: each for name, each in BACKENDS.items() if each.serves(op)} | {
-        name: own_backend(name) for name in op.impls
-    }
-    if selection.backends or given:
-        taken = {each.name for each in given}
-        return [*given, *(declared[name] for name in selection.backends if name in declared and name not in taken)]
-    # With no GPU, the GPU backends stay in only to be reported as missing.
-    kinds = {None, torch.device(device).type} | (set() if selection.device else {"cuda"})
-    return [each for each in declared.values() if each.default and each.device_type in kinds]
-
-
-def _unserved(selection: Selection, tables: Sequence[Table], wanted: Sequence[tuple[Table, Backend]]) -> list[str]:
-    names = dict.fromkeys([*(name for table in tables for name in catalog.load(table).impls), *BACKENDS])
-    for name in selection.backends:
-        if not (name in names or selection.may_lack or any(each.name == name for each in selection.impls)):
-            raise unknown("backend", name, names)
-    served = {(table, backend.name) for table, backend in wanted}
-    lacking = [
-        f"{each.op} has no {name} backend"
-        for each in tables
-        for name in selection.backends
-        if (each, name) not in served
-    ]
-    idle = [each.op for each in tables if not (selection.backends or any(each == table for table, _ in served))]
-    return [
-        *lacking,
-        *(f"{op} has no kernel here; give one with --impl FILE.py:FUNCTION, or in its table's impls" for op in idle),
-    ]
 
 
 def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[Batch], list[str]]:

@@ -173,3 +173,13 @@ def test_the_gate_runs_each_side_on_its_own_revision_of_the_users_code(kbench, p
     base = save(out.with_name("base.csv"), passing)
     for lost, status in (("triton", 1), ("nothing", 0)):
         assert kbench("compare", base, save(out, [row for row in passing if row.backend != lost]))[0] == status
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_gate_refuses_to_measure_code_from_elsewhere_against_itself(kbench, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.kbench]\nimpl.sub_ = "torch:Tensor.sub_"')
+    git(tmp_path, "init", "--quiet")
+    git(tmp_path, "commit", "--quiet", "--allow-empty", "--message", "Base")
+    status, _, stderr = kbench("gate", "sub", "--backend", "torch", "--base", "HEAD")
+    assert status == 2
+    assert "sub on torch is not loaded from this repository" in stderr
