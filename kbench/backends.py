@@ -9,6 +9,7 @@ from .own.impls import Impl
 from .spec import Op
 
 REFERENCE = "torch"
+MAX_INTERPRETED = 2**16  # elements of a case
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ BACKENDS = {
         Backend("triton", "Triton kernels on a GPU", "cuda"),
         Backend("cuda", "CUDA C++", "cuda"),
         Backend("cpu", "vectorised C++ with OpenMP", "cpu"),
-        Backend("interpret", "Triton's interpreter, checked only", "cpu", interpreted=True, max_elements=2**16),
+        Backend(
+            "interpret", "Triton's interpreter, checked only", "cpu", interpreted=True, max_elements=MAX_INTERPRETED
+        ),
         Backend(REFERENCE, "eager torch, against itself", None, default=False),
     )
 }

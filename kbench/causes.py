@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .faults import Fault
 from .layouts import known_shape
-from .results.schema import Key, Row, by_kernel
+from .results.schema import Row, by_kernel
 
 _FEWEST_FOR_A_PATTERN = 2
 _FEWEST_FOR_A_PAIR = 5
@@ -25,10 +25,6 @@ Condition = tuple[str, int]  # its words, and a bit for each row of which it is 
 class Group(NamedTuple):
     rows: list[Row]  # the one that is easiest to look into comes first
     shared: str = ""  # such as "the length is not a multiple of 1024"
-
-    @property
-    def key(self) -> Key:
-        return self.rows[0].key
 
 
 def cause_of(detail: str) -> str:

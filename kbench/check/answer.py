@@ -90,10 +90,10 @@ class Answer:
         return uniqueness(self._op.reference, self.untouched)
 
     def _judge(self, name: str, got: torch.Tensor, expected: torch.Tensor) -> float:
-        differs = wrong = elements.differing(got, expected)
-        if differs is None or wrong is None:
+        differs = elements.differing(got, expected)
+        if differs is None:
             return 0.0
-        max_error = elements.largest_difference(got, expected)
+        wrong, max_error = differs, elements.largest_difference(got, expected)
         if got.is_floating_point() and not self.unique and elements.are_neighbours(got, expected):
             return max_error
         if got.is_floating_point() and self.unique is Unique.IN_VALUE:

@@ -113,7 +113,7 @@ class _Experiments:
         if self._answer.accepts(self._call(None, self._calm, moved)):
             return self._with(Fault.STALE, "the same values are right at another address")
         # A constant is a wrong answer, not a remembered one; nor are NaNs.
-        is_constant = before.numel() > 1 and elements.differing(before, before.flatten()[0].expand_as(before)) is None
+        is_constant = before.numel() > 1 and elements.is_constant(before)
         if not is_constant and (before.numel() > 1 or (trial.was_right and before.is_floating_point())):
             other = trial.answer(_UNUSED_DRAWS)
             if other.accepts(self._answer.outputs):

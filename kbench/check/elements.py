@@ -36,6 +36,10 @@ def differing(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor | None:
     return mask if mask.any() else None
 
 
+def is_constant(tensor: torch.Tensor) -> bool:
+    return differing(tensor, tensor.flatten()[0].expand_as(tensor)) is None
+
+
 def describe(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor) -> str:
     index = _first_index(mask)
     ours, theirs = (each.view(torch.uint8) if each.dtype is torch.bool else each for each in (got, expected))

@@ -57,7 +57,6 @@ class Bench:
             for spec, each in source.buffers.items()
         }
         self.inputs = Inputs(source.call, buffers)
-        self._surround(0)
 
     def call(
         self,

@@ -9,6 +9,7 @@ from .. import catalog
 from ..catalog import Table
 from ..check.guarded_call import Overrun
 from ..check.memory import is_out_of_memory
+from ..check.streams import settle
 from ..check.trial import RUNNING_REFERENCE, Rules, Trial
 from ..faults import Fault, NoVerdict, Wrong
 from ..own import blame, interpreter, signature
@@ -124,8 +125,7 @@ class Execution:
     def _device_answers(self) -> bool:
         """An illegal access poisons every later call on a GPU."""
         try:
-            if self.device.type == "cuda":
-                torch.cuda.synchronize(self.device)
+            settle(self.device)
         except Exception:
             return False
         return True

@@ -39,7 +39,6 @@ def _serve(parent: Connection) -> None:
 
     from .. import machine
     from ..own import interpreter
-    from ..shrink.search import shrink
     from .execute import Execution
 
     warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
@@ -66,6 +65,8 @@ def _serve(parent: Connection) -> None:
         job: Job | ShrinkJob = parent.recv()
         execution, case = executions[job.table], cases[job.table][job.case]
         if isinstance(job, ShrinkJob):
+            from ..shrink.search import shrink  # most workers never do
+
             outcome = shrink(execution, case, job.detail, job.budget_s, parent.send)
         else:
             outcome = execution.run(case, job.may_capture, await_turn if job.paced else unpaced)

@@ -160,7 +160,7 @@ def _access(name: str) -> str:
 
 def _literal(tensor: torch.Tensor, device: torch.device) -> str:
     flat, shape = tensor.reshape(-1), "" if tensor.dim() == 1 else f", {list(tensor.shape)}"
-    if len(flat) > 8 and elements.differing(flat, flat[:1].expand_as(flat)) is None:
+    if len(flat) > 8 and elements.is_constant(flat):
         values = f"[{flat[0].item()!r}] * {len(flat)}"
     elif len(flat) <= _MOST_LISTED:
         listed = (flat.view(torch.uint8) if flat.dtype is torch.bool else flat).tolist()

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...backends import MAX_INTERPRETED
 from ...faults import NoVerdict
 from ..blame import root_cause
 from .corrections import correct, wrap
-from .record import MAX_ELEMENTS, Usage, begin, usage
+from .record import Usage, begin, usage
 
 __all__ = ["Usage", "begin", "install", "speed_up", "usage"]
 
@@ -62,7 +63,7 @@ def speed_up() -> None:
 
 def _launch(interpreter: Any, known: bool, launch: Any, executor: Any, /, *args: Any, **kwargs: Any) -> None:
     if usage.too_large:
-        raise NoVerdict(f"too large for Triton's interpreter, which takes up to {MAX_ELEMENTS:,} elements")
+        raise NoVerdict(f"too large for Triton's interpreter, which takes up to {MAX_INTERPRETED:,} elements")
     usage.launched = True
     if not known and any(getattr(each, "dtype", None) is torch.bfloat16 for each in (*args, *kwargs.values())):
         usage.doubt = "computes bf16 wrongly"

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from ...backends import MAX_INTERPRETED
 from ...results.schema import CORRECTED, INTERPRETED
-
-MAX_ELEMENTS = 2**16
 
 
 @dataclass
@@ -27,5 +26,5 @@ usage = Usage()
 
 
 def begin(elements: int) -> Usage:
-    vars(usage).update(vars(Usage(too_large=elements > MAX_ELEMENTS)))
+    vars(usage).update(vars(Usage(too_large=elements > MAX_INTERPRETED)))
     return usage
