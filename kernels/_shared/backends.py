@@ -12,7 +12,7 @@ import torch
 from . import toolchain
 from .operands import FLOATS, INTEGERS
 
-# Best first. The interpreter is chosen by default only in a process that was started for it.
+# The interpreter is chosen by default only in a process that was started for it.
 _BY_DEVICE = {"cuda": ("triton", "cuda", "interpret"), "cpu": ("cpu", "interpret")}
 _MODULES = {"triton": "triton_launch", "interpret": "triton_launch", "cuda": "cuda", "cpu": "cpu"}
 
@@ -41,7 +41,7 @@ def _interpreting() -> bool:
 
 
 class Backends:
-    """An operator's backends: modules of its package, imported and built when first chosen."""
+    """An operator's backends, best first: modules of its package, imported and built when first chosen."""
 
     def __init__(self, package: str, names: Iterable[str], warm: Warmer) -> None:
         self.names = tuple(names)
@@ -54,7 +54,7 @@ class Backends:
             raise TypeError(f"backend must be a string or None, not {type(name).__name__}")
         module = self._chosen.get((name, device))
         if module is None:
-            module = self._chosen[name, device] = self.load(self._resolve(name, device))
+            module = self._chosen[name, device] = self._first_that_runs(name, device)
         return module
 
     def load(self, name: str) -> ModuleType:
@@ -63,10 +63,10 @@ class Backends:
             build()
         return module
 
-    def _resolve(self, name: str | None, device: torch.device) -> str:
+    def _first_that_runs(self, name: str | None, device: torch.device) -> ModuleType:
         if name is not None and name not in self.names:
             raise ValueError(f"unknown backend {name!r}; choose from {', '.join(self.names)}")
-        usable = [each for each in _BY_DEVICE.get(device.type, ()) if each in self.names]
+        usable = [each for each in self.names if each in _BY_DEVICE.get(device.type, ())]
         if not usable:
             raise NotImplementedError(f"kbench kernels do not run on {device.type} tensors")
         if name is not None and name not in usable:
@@ -76,10 +76,20 @@ class Backends:
             problem = missing_requirement(candidate)
             if not problem and candidate == "interpret" and not _interpreting():
                 problem = "set TRITON_INTERPRET=1 before triton is imported"
+            if not problem and candidate == "cuda" and name is None and candidate == usable[0]:
+                problem = self._toolkit_problem(device)
             if not problem:
-                return candidate
+                return self.load(candidate)
             problems.append(f"backend {candidate!r} cannot run: {problem}")
         raise RuntimeError("; ".join(problems))
+
+    def _toolkit_problem(self, device: torch.device) -> str | None:
+        """An nvcc that does not suit this GPU, its driver or the C++ compiler must not stop a caller who named none."""
+        try:
+            self.load("cuda").try_out(device)
+        except (RuntimeError, OSError) as error:
+            return str(error)
+        return None
 
 
 def prewarm(*, dtypes: Iterable[torch.dtype] | None = None, device: torch.device | str | None = None) -> None:

@@ -80,8 +80,12 @@ def _cached_or_built(source: Path, recipe: _Recipe, stack: ExitStack) -> Path:
     return library
 
 
+def _with_headers(source: Path) -> list[Path]:
+    return [source, *sorted(source.parent.glob("*.h")), *sorted(INCLUDE.glob("*.h"))]
+
+
 def _fingerprint(source: Path, recipe: _Recipe) -> str:
-    texts = [path.read_bytes() for path in [source, *sorted(INCLUDE.glob("*.h"))]]
+    texts = [path.read_bytes() for path in _with_headers(source)]
     tools = [toolchain.compiler(), toolchain.compiler_version(), tvm_ffi.__version__]
     return _digest(repr([texts, tools, recipe]).encode())[:20]
 
@@ -106,7 +110,7 @@ def _publish(built: Path, library: Path) -> None:
 
 
 def _build(source: Path, recipe: _Recipe, scratch: Path) -> Path:
-    for path in [source, *INCLUDE.glob("*.h")]:
+    for path in _with_headers(source):
         shutil.copyfile(path, scratch / path.name)
     with _build_environment(recipe, scratch):
         sources = [str(scratch / source.name)]

@@ -1,5 +1,6 @@
 """A loop as include/loop.h reads it, and the threads that it deserves."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain
 
@@ -31,6 +32,6 @@ def pack(loop: Loop) -> tvm_ffi.Shape:
     return tvm_ffi.Shape((*tile, *chain.from_iterable(table)))
 
 
-def threads_for(work: int, one_thread_up_to: int) -> int:
-    """Waking a second thread costs more than a small call does."""
-    return torch.get_num_threads() if work > one_thread_up_to else 1
+def threads_for(work: int, one_thread_up_to: int) -> Callable[[], int]:
+    """Waking a second thread costs more than a small call does. A large one asks torch each time."""
+    return torch.get_num_threads if work > one_thread_up_to else lambda: 1

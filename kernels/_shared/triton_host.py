@@ -2,9 +2,10 @@
 
 import struct
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,22 @@ import triton.language as tl
 from .loop import Loop, split
 from .scalars import Number
 from .strides import Dims
+from .torch_internals import current_gpu
 from .triton_device import INTERPRETED
+from .triton_internals import relauncher
 
 INDEX_LIMIT = 2**30  # kernels index in 32 bits, with room for a last block to overhang
 VECTOR_BYTES = 16
 _WARP = 64 if torch.version.hip else 32
 
 _interpreter = threading.Lock()  # it patches triton.language while a kernel runs
+
+
+class Again(NamedTuple):
+    """Repeats a launch with other leading arguments, of the same types and alignment."""
+
+    run: Callable[..., object]
+    takes_addresses: bool  # in the place of tensors, which is faster
 
 
 def triton_dtype(dtype: torch.dtype) -> Any:
@@ -72,11 +82,18 @@ def advance(tensor: torch.Tensor, elements: int) -> torch.Tensor:
     return tensor.as_strided((), (), tensor.storage_offset() + elements) if elements else tensor
 
 
-def launch(kernel: Any, programs: int, device: torch.device, *args: Any, threads: int) -> None:
+def launch(
+    kernel: Any, programs: int, device: torch.device, leading: Sequence[Any], fixed: tuple[Any, ...], *, threads: int
+) -> Again:
     """Run on `device` and its current stream. Only what the source writes as an fma is fused."""
-    if INTERPRETED:
-        with _interpreter, np.errstate(all="ignore"):
-            kernel[(programs,)](*args)
-    else:
-        with nullcontext() if device.index == torch.cuda.current_device() else torch.cuda.device(device):
-            kernel[(programs,)](*args, num_warps=threads // _WARP, enable_fp_fusion=False)
+
+    def public(*leading: Any) -> Any:
+        if INTERPRETED:
+            with _interpreter, np.errstate(all="ignore"):
+                return kernel[(programs,)](*leading, *fixed)
+        with nullcontext() if device.index == current_gpu() else torch.cuda.device(device):
+            return kernel[(programs,)](*leading, *fixed, num_warps=threads // _WARP, enable_fp_fusion=False)
+
+    compiled = public(*leading)
+    direct = None if INTERPRETED else relauncher(compiled, programs, device.index, fixed)
+    return Again(direct or public, takes_addresses=direct is not None)

@@ -6,8 +6,10 @@ from pathlib import Path
 import torch
 import tvm_ffi
 
-from .._shared import native
+from .._shared import native, native_cuda
+from .._shared.elementwise_shortcut import Repeat
 from .._shared.loop import Loop
+from .._shared.shortcuts import reusing_last
 
 
 @cache
@@ -15,12 +17,15 @@ def build(constant: int, capability: tuple[int, int]) -> tvm_ffi.Function:
     return native.load_cuda(Path(__file__).with_suffix(".cu"), capability, CONSTANT=f"{constant & 0xFFFFFFFF}u")
 
 
-def add_constant(out: torch.Tensor, src: torch.Tensor, constant: int, loop: Loop, fresh: bool) -> None:
-    with torch.cuda.device(out.device):
-        build(constant, _capability(out.device))(out, src, _pack(loop), torch.cuda.current_stream().cuda_stream)
+def add_constant(out: torch.Tensor, src: torch.Tensor, constant: int, loop: Loop, fresh: bool) -> Repeat:
+    device, packed = out.device, _pack(loop)
+    bound = reusing_last(lambda each: native_cuda.bind(build(each, native_cuda.capability(device)), device, packed))
 
+    def run(out: torch.Tensor, src: torch.Tensor, constant: int, factor: object) -> None:
+        bound(constant)(out, src)
 
-_capability = cache(torch.cuda.get_device_capability)
+    run(out, src, constant, 1)
+    return Repeat(run)
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """The `cpu` backend: hands a loop to cpu.cpp."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +19,11 @@ def library() -> tvm_ffi.Function:
     return native.load_cpp(Path(__file__).with_suffix(".cpp"))
 
 
-def all_nonzero(data: torch.Tensor, loop: Loop) -> torch.Tensor:
-    result = data.new_empty(())
-    library()(result, data, pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO))
-    return result
+def all_nonzero(result: torch.Tensor, mask: torch.Tensor, loop: Loop) -> Callable[..., None]:
+    function, packed, threads = library(), pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO)
+
+    def run(result: torch.Tensor, mask: torch.Tensor) -> None:
+        function(result, mask, packed, threads())
+
+    run(result, mask)
+    return run

@@ -1,12 +1,20 @@
 """Where values belong in sorted sequences."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
-from torch.autograd.graph import increment_version
 
 from .._shared import outputs, scalars
 from .._shared.backends import Backends
 from .._shared.operands import FLOATS, INTEGERS, Operand, as_operand, as_tensor
+from .._shared.shortcuts import Shortcut, Shortcuts, like, overlaps
+from .._shared.torch_internals import allocator, increment_versions
 from . import rules
+
+GATHERED_FROM = 4096  # values; for fewer, a pass over the sorter costs more than it saves
+_SHORTCUTS = Shortcuts()
 
 
 def searchsorted(
@@ -21,6 +29,10 @@ def searchsorted(
     backend: str | None = None,
 ) -> torch.Tensor:
     """`torch.searchsorted`. As in torch, checking the range of `sorter` waits for the device."""
+    for shortcut in _SHORTCUTS.find(sorted_sequence, backend):
+        if (result := shortcut(sorted_sequence, input, sorter, out, right, out_int32, side)) is not None:
+            return result
+
     sequence, values = as_tensor(sorted_sequence, "sorted_sequence"), as_operand(input, "input")
     order = None if sorter is None else as_tensor(sorter, "sorter")
     to_the_right = rules.goes_right(right, side)
@@ -33,29 +45,74 @@ def searchsorted(
     direct = out is not None and out.shape == shape and _takes_result_directly(out, read)
     result = out if out is not None and direct else torch.empty(shape, dtype=index_dtype, device=sequence.device)
     if read and sequence.shape[-1]:
-        module.search(result, *read, to_the_right, not direct)
+        again = module.search(result, *read, to_the_right, not direct)
+        given = (sorted_sequence, input, sorter, out)
+        if direct or out is None:
+            is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
+            make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out)
+            _SHORTCUTS.keep(backend, given, make)
     else:
         result.zero_()
 
     if out is None:
         return result
     if direct:
-        increment_version(out)
+        increment_versions((out,))
         return out
     if out.shape != shape:  # only now, as `out` may be one of the inputs
         outputs.resize(out, shape, result.stride())
     return out.copy_(result)
 
 
+def _make_shortcut(
+    given: tuple[Any, ...], flags: tuple[Any, ...], result: torch.Tensor, again: Callable[..., object], laid_out: bool
+) -> Shortcut:
+    like_sequence, like_values, like_sorter, like_out = map(like, given)
+    own_right, own_int32, own_side = flags
+    has_sorter, has_out = given[2] is not None, given[3] is not None
+    allocate = allocator(result.shape, result.stride(), result.dtype, result.device)
+    meetings = [overlaps(result, each) for each in given[:3]]
+
+    def shortcut(sequence: Any, values: Any, sorter: Any, out: Any, right: Any, out_int32: Any, side: Any) -> Any:
+        if not (
+            right is own_right
+            and out_int32 is own_int32
+            and (side is own_side or (type(side) is str and side == own_side))
+            and (sorter_at := like_sorter(sorter) if has_sorter else sorter is None)
+            and (out_at := like_out(out) if has_out else out is None)
+            and (values_at := like_values(values))
+            and (sequence_at := like_sequence(sequence))
+        ):
+            return None
+        if has_out and any(
+            map(range.__contains__, meetings, (sequence_at - out_at, values_at - out_at, sorter_at - out_at))
+        ):
+            return None
+        written = out if has_out else allocate()
+        if has_sorter:
+            rules.check_range(sorter)
+        if not laid_out:
+            sequence, values, sorter = _lay_out(sequence, values, sorter)
+        again(written, sequence, values, sorter)
+        if has_out:
+            increment_versions((out,))
+        return written
+
+    return shortcut
+
+
 def _lay_out(sequence: torch.Tensor, values: Operand, sorter: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     """The sequence, the values and the sorter: contiguous, and the first two in their common dtype."""
+    if not isinstance(values, torch.Tensor):
+        values = scalars.as_number(values, "input")
     dtype = torch.result_type(sequence, values)
     if dtype not in FLOATS and dtype not in INTEGERS:
         raise NotImplementedError(f"searchsorted is not implemented for {dtype}")
     if not isinstance(values, torch.Tensor):
         number = scalars.cast(values, dtype)
         values = sequence.new_full((), number % 256 if dtype is torch.uint8 else number, dtype=dtype)
-    if sorter is not None and values.numel() * sequence.shape[-1].bit_length() >= sequence.numel():
+    count = values.numel()
+    if sorter is not None and count >= GATHERED_FROM and count * sequence.shape[-1].bit_length() >= sequence.numel():
         sequence, sorter = sequence.to(dtype).gather(-1, sorter), None  # cheaper than two loads in every probe
     return (
         sequence.to(dtype).contiguous(),
@@ -75,4 +132,4 @@ def _warm(dtype: torch.dtype, device: torch.device) -> None:
         searchsorted(zeros, zeros, right=right)
 
 
-BACKENDS = Backends(__name__, ["triton", "cpu", "interpret"], _warm)
+BACKENDS = Backends(__name__, ["cuda", "triton", "cpu", "interpret"], _warm)

@@ -1,30 +1,35 @@
-// Binary searches that probe exactly where torch does, many at a time so that their loads overlap.
+// searchsorted on the CPU: a tree where there are values enough to pay for it, else many binary searches at a time.
 #include <algorithm>
 #include <bit>
+#include <vector>
 
+#include "cpu_tree.h"
 #include "elements.h"
 #include "movement.h"
 #include "parallel.h"
+#include "search.h"
 
 namespace kbench {
 namespace {
 
 constexpr int kLanes = 64;
+constexpr int64_t kTreeFrom = 16;      // values for each sequence
+constexpr int64_t kKeysPerValue = 16;  // a longer sequence costs more to copy than its tree saves
 
-struct Search {
-  Tensor out, sequence, values;
-  const int64_t* sorter;
-  int64_t length;   // of one sequence
-  int64_t per_row;  // values for each sequence
-  bool right;
-};
+template <typename Position>
+void store(const Tensor& out, int64_t first, const Position* positions, int count) {
+  if (out.dtype.bits == 32) {
+    std::copy_n(positions, count, reinterpret_cast<int32_t*>(out.data) + first);
+  } else {
+    std::copy_n(positions, count, reinterpret_cast<int64_t*>(out.data) + first);
+  }
+}
 
-// Searches for up to kLanes values, from `first` on. They may belong to different rows.
+// Probes exactly where torch does, which decides the answer among NaNs. The values may belong to different rows.
 template <typename T, typename Index>
-void search_lanes(const Search& search, int64_t first) {
+void bisect_lanes(const Search& search, int64_t first, int lanes) {
   const auto* sequence = reinterpret_cast<const T*>(search.sequence.data);
   const Index length = search.length, passes_equal = -Index{search.right};
-  const int lanes = std::min<int64_t>(kLanes, search.values.numel - first);
   alignas(64) T loaded[kLanes] = {};
   alignas(64) Wide<T> value[kLanes], middle[kLanes];
   alignas(64) Index start[kLanes] = {}, at[kLanes];
@@ -61,56 +66,67 @@ void search_lanes(const Search& search, int64_t first) {
       at[lane] = start[lane] + std::min<Index>(low[lane] + (left[lane] >> 1), length - 1);
     }
   }
+  store(search.out, first, low, lanes);
+}
 
-  auto store = [&](auto* out) {
-    for (int lane = 0; lane < lanes; ++lane) out[first + lane] = low[lane];
-  };
-  if (search.out.dtype.bits == 32) {
-    store(reinterpret_cast<int32_t*>(search.out.data));
-  } else {
-    store(reinterpret_cast<int64_t*>(search.out.data));
+template <typename T>
+void bisect(const Search& search, int64_t first, int64_t last) {
+  const auto run = search.sequence.numel < INT32_MAX ? bisect_lanes<T, int32_t> : bisect_lanes<T, int64_t>;
+  for (; first < last; first += kLanes) run(search, first, std::min<int64_t>(kLanes, last - first));
+}
+
+template <typename T>
+void descend(const Search& search, const Tree<T>& tree, int64_t first, int64_t last) {
+  const auto rank = search.right ? &Tree<T>::template rank<true> : &Tree<T>::template rank<false>;
+  for (int64_t ranks[Tree<T>::kLanes]; first < last; first += Tree<T>::kLanes) {
+    const int lanes = std::min<int64_t>(Tree<T>::kLanes, last - first);
+    (tree.*rank)(reinterpret_cast<const T*>(search.values.data) + first, lanes, ranks);
+    store(search.out, first, ranks, lanes);
   }
 }
 
 template <typename T>
-auto choose(const Search& search) {
-  return search.sequence.numel < INT32_MAX ? search_lanes<T, int32_t> : search_lanes<T, int64_t>;
-}
+void search_all(const Search& search, int threads) {
+  const int64_t count = search.values.numel, share = (count - 1) / threads + 1;
+  const auto* sequences = reinterpret_cast<const T*>(search.sequence.data);
+  const bool is_batched = search.per_row < count;
 
-Search checked(Argument out, Argument sequence, Argument values, Argument sorter, int64_t length, bool right) {
-  Search search{out.tensor(), sequence.tensor(), values.tensor(), nullptr, length, 0, right};
-  require(search.out.contiguous && search.sequence.contiguous && search.values.contiguous, "not contiguous");
-  require(same_dtype(search.sequence.dtype, search.values.dtype), "the sequence and the values differ in dtype");
-  require(same_dtype(search.out.dtype, {kDLInt, 32, 1}) || same_dtype(search.out.dtype, {kDLInt, 64, 1}),
-          "out must be int32 or int64");
-  require(length > 0 && search.sequence.numel % length == 0, "the length does not divide the sequence");
-  const int64_t rows = search.sequence.numel / length;
-  require(search.out.numel == search.values.numel && search.values.numel % rows == 0, "the sizes do not agree");
-  search.per_row = search.values.numel / rows;
-  if (!sorter.is_none()) {
-    const Tensor order = sorter.tensor();
-    require(order.contiguous && order.numel == search.sequence.numel && same_dtype(order.dtype, {kDLInt, 64, 1}),
-            "the sorter does not fit the sequence");
-    search.sorter = reinterpret_cast<const int64_t*>(order.data);
+  std::vector<Tree<T>> trees;  // made here, as a thread could not report a lack of memory
+  if (!search.sorter && search.per_row >= kTreeFrom && search.length / kKeysPerValue <= search.per_row) {
+    for (int thread = 0; thread < (is_batched ? threads : 1); ++thread) trees.emplace_back(search.length);
+    if (!is_batched) trees[0].fill(sequences);
   }
-  return search;
+  parallel_for(threads, threads, [&](int64_t thread) {
+    const int64_t last = std::min(count, (thread + 1) * share);
+    if (trees.empty()) return bisect<T>(search, thread * share, last);
+    for (int64_t first = thread * share, row = first / search.per_row; first < last; first = ++row * search.per_row) {
+      const T* sequence = sequences + row * search.length;
+      const Wide<T> lowest = widen(sequence[0]), highest = widen(sequence[search.length - 1]);
+      const int64_t stop = std::min(last, (row + 1) * search.per_row);
+      if (lowest != lowest || highest != highest) {  // NaNs, where sorting leaves them
+        bisect<T>(search, first, stop);
+      } else {
+        if (is_batched) trees[thread].fill(sequence);
+        descend(search, trees[is_batched ? thread : 0], first, stop);
+      }
+    }
+  });
 }
 
 void searchsorted(Argument out, Argument sequence, Argument values, Argument sorter, Argument length, Argument right,
                   Argument threads, Argument fresh) {
-  const Search search = checked(out, sequence, values, sorter, length.integer(), right.integer());
+  const Search search(out, sequence, values, sorter, length, right, kDLCPU);
   if (fresh.integer()) request_huge_pages(search.out);
   const auto run = with_arithmetic_type(search.values.dtype, [&]<typename T>(T) {
     if constexpr (std::is_integral_v<T>) {
-      if (search.values.dtype.code == kDLInt) return choose<std::make_signed_t<T>>(search);
+      if (search.values.dtype.code == kDLInt) return &search_all<std::make_signed_t<T>>;
       require(sizeof(T) == 1, "unsupported dtype");
-      return choose<uint8_t>(search);
+      return &search_all<uint8_t>;
     } else {
-      return choose<T>(search);
+      return &search_all<T>;
     }
   });
-  parallel_for((search.values.numel - 1) / kLanes + 1, threads.integer(),
-               [&](int64_t group) { run(search, group * kLanes); });
+  run(search, std::max<int64_t>(threads.integer(), 1));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """The `cpu` backend: hands contiguous tensors to cpu.cpp."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def search(
     sorter: torch.Tensor | None,
     right: bool,
     fresh: bool,
-) -> None:
-    threads = threads_for(values.numel(), ONE_THREAD_UP_TO)
-    library()(out, sequence, values, sorter, sequence.shape[-1], right, threads, fresh)
+) -> Callable[..., None]:
+    function, length, threads = library(), sequence.shape[-1], threads_for(values.numel(), ONE_THREAD_UP_TO)
+
+    def run(*tensors: torch.Tensor | None) -> None:
+        function(*tensors, length, right, threads(), fresh)
+
+    run(out, sequence, values, sorter)
+    return run

@@ -58,9 +58,13 @@ def _check_sorter(sorter: torch.Tensor, shape: torch.Size) -> None:
     if sorter.dtype is not torch.int64:
         raise RuntimeError(f"sorter must be an int64 tensor, not {sorter.dtype}")
     if sorter.numel():
-        lowest, highest = torch.stack(sorter.aminmax()).tolist()
-        if lowest < 0 or highest >= shape[-1]:
-            raise RuntimeError(f"sorter index out of range: {lowest if lowest < 0 else highest}")
+        check_range(sorter)
+
+
+def check_range(sorter: torch.Tensor) -> None:
+    lowest, highest = map(torch.Tensor.item, sorter.aminmax())
+    if lowest < 0 or highest >= sorter.shape[-1]:
+        raise RuntimeError(f"sorter index out of range: {lowest if lowest < 0 else highest}")
 
 
 def _require_bool(flag: object, name: str) -> None:

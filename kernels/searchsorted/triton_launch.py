@@ -1,5 +1,7 @@
 """The `triton` and `interpret` backends."""
 
+from collections.abc import Callable
+
 import torch
 import triton
 
@@ -19,16 +21,11 @@ def search(
     sorter: torch.Tensor | None,
     right: bool,
     fresh: bool,
-) -> None:
+) -> Callable[..., object]:
     count, length = values.numel(), sequence.shape[-1]
     per_row = count // (sequence.numel() // length)
     wide = max(count, sequence.numel()) > triton_host.INDEX_LIMIT
-    triton_host.launch(
-        kernels.search,
-        triton.cdiv(count, _BLOCK),
-        out.device,
-        *(out, sequence, values, sorter),
-        *(hide_count(count), hide_count(length), hide_count(per_row) if wide else hide_divisor(per_row)),
-        *(hide(length.bit_length()), right, wide, _BLOCK),
-        threads=_THREADS,
-    )
+    sizes = (hide_count(count), hide_count(length), hide_count(per_row) if wide else hide_divisor(per_row))
+    fixed = (*sizes, hide(length.bit_length()), right, wide, _BLOCK)
+    programs, tensors = triton.cdiv(count, _BLOCK), (out, sequence, values, sorter)
+    return triton_host.launch(kernels.search, programs, out.device, tensors, fixed, threads=_THREADS).run

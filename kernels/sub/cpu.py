@@ -7,6 +7,7 @@ import torch
 import tvm_ffi
 
 from .._shared import native
+from .._shared.elementwise_shortcut import Repeat
 from .._shared.loop import Loop
 from .._shared.native_loop import pack, threads_for
 from .._shared.operands import Operand
@@ -22,6 +23,13 @@ def library() -> tvm_ffi.Function:
 
 def add_scaled(
     out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
-) -> None:
+) -> Repeat:
     """`out = a + factor * b` in `dtype`. `fresh` says that `out` was just allocated."""
-    library()(out, a, b, factor, dtype, pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO), fresh)
+    function, packed, arithmetic = library(), pack(loop), tvm_ffi.convert(dtype)
+    threads = threads_for(loop.numel, ONE_THREAD_UP_TO)
+
+    def run(out: torch.Tensor, a: Operand, b: Operand, factor: Number) -> None:
+        function(out, a, b, factor, arithmetic, packed, threads(), fresh)
+
+    run(out, a, b, factor)
+    return Repeat(run)

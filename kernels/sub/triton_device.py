@@ -19,7 +19,7 @@ ACROSS = tl.constexpr(access.ACROSS)
 
 
 @triton.jit
-def _load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+def load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
     if ACCESS == NUMBER:
         return reveal_number(operand, DTYPE)
     elif ACCESS == SINGLE:
@@ -29,9 +29,9 @@ def _load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
 
 
 @triton.jit
-def _add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
-    x = _load(a, a_at, mask, ACCESS[1], DTYPE)
-    y = _load(b, b_at, mask, ACCESS[2], DTYPE)
+def add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+    x = load(a, a_at, mask, ACCESS[1], DTYPE)
+    y = load(b, b_at, mask, ACCESS[2], DTYPE)
     result = multiply_add(y, reveal_number(factor, DTYPE), x)
     tl.store(out + out_at, cast(cast(result, DTYPE), out.dtype.element_ty), mask)
 
@@ -46,11 +46,11 @@ def flat(
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     if VECTOR == 1:
         at = tl.max_contiguous(at, 1)  # neighbouring threads, not one thread, take neighbouring elements
-    _add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
+    add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
     if VECTOR > 1:
         if (tl.program_id(0) == 0) & (whole < reveal(length)):
             end = whole + tl.arange(0, VECTOR)
-            _add_scaled(out, a, b, factor, end, end, end, end < reveal(length), ACCESS, DTYPE)
+            add_scaled(out, a, b, factor, end, end, end, end < reveal(length), ACCESS, DTYPE)
 
 
 @triton.jit
@@ -80,9 +80,9 @@ def indexed(
     a_at = _indexed_at(run, sizes, strides[1], ACCESS[1], VECTOR)
     b_at = _indexed_at(run, sizes, strides[2], ACCESS[2], VECTOR)
     if VECTOR == 1 and first + RUNS <= reveal(runs):  # unmasked, dense operands still move in vectors
-        _add_scaled(out, a, b, factor, out_at, a_at, b_at, None, ACCESS, DTYPE)
+        add_scaled(out, a, b, factor, out_at, a_at, b_at, None, ACCESS, DTYPE)
     else:
-        _add_scaled(out, a, b, factor, out_at, a_at, b_at, run < reveal(runs), ACCESS, DTYPE)
+        add_scaled(out, a, b, factor, out_at, a_at, b_at, run < reveal(runs), ACCESS, DTYPE)
 
 
 @triton.jit
@@ -110,4 +110,4 @@ def tiled(
     out_at = _tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], VECTOR)
     a_at = _tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], VECTOR)
     b_at = _tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], VECTOR)
-    _add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)
+    add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)

@@ -3,16 +3,21 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
 from .._shared import scalars
 from .._shared.elementwise import bind_output, plan_call
+from .._shared.elementwise_shortcut import make_shortcut
 from .._shared.operands import Operand, as_scalar, as_tensor, require_device
 from .._shared.outputs import require_writable, write_negated
+from .._shared.shortcuts import Shortcuts
 from ..sub import BACKENDS
 
 __all__ = ["BACKENDS", "sub_tile"]
+
+_SHORTCUTS = Shortcuts()
 
 
 def sub_tile(
@@ -27,12 +32,17 @@ def sub_tile(
 
     The scalar is first cast to the element type. Returns all of `out`, or without it a new r by c tensor.
     """
+    extent = None if valid is None else _read_valid(valid)
+    for shortcut in _SHORTCUTS.find(src, (backend, extent)):
+        if (result := shortcut(src, scalar, out, 1)) is not None:
+            return result
+
     source = as_tensor(src, "src")
     if source.dtype is torch.bool:
         raise RuntimeError("sub_tile does not take a bool tensor")
     _require_matrix(source, "src")
-    rows, columns = source.shape if valid is None else _read_valid(valid)
-    dtype, number = source.dtype, _cast(as_scalar(scalar, "scalar"), source.dtype)
+    rows, columns = extent or source.shape
+    dtype, number = source.dtype, _cast(source.dtype, scalar)
     region = _region(source, rows, columns, "src")
 
     if out is None:
@@ -53,8 +63,14 @@ def sub_tile(
     module, loop = BACKENDS.choose(backend, plan.device), plan.loop
     if out is not None:
         _, inputs, loop = bind_output(plan, inputs, target, dtype)
-    if rows and columns:
-        module.add_scaled(target, *inputs, scalars.cast(-1, dtype), dtype, loop, out is None)
+    if not (rows and columns):
+        return result
+    minus_one = scalars.cast(-1, dtype)
+    repeat = module.add_scaled(target, *inputs, minus_one, dtype, loop, out is None)
+    if repeat and inputs[0] is region and not isinstance(scalar, torch.Tensor):
+        # A region starts where its tile does, so the backend may be given the whole tiles.
+        make = partial(make_shortcut, (src, scalar, out, 1), result, repeat, partial(_cast, dtype), lambda _: minus_one)
+        _SHORTCUTS.keep((backend, extent), (src, out), make)
     return result
 
 
@@ -77,8 +93,9 @@ def _region(tile: torch.Tensor, rows: int, columns: int, name: str) -> torch.Ten
     return tile if tile.shape == (rows, columns) else tile[:rows, :columns]
 
 
-def _cast(scalar: scalars.Number, dtype: torch.dtype) -> scalars.Number:
+def _cast(dtype: torch.dtype, given: object) -> scalars.Number:
     """As in C: a float on its way to an integer loses its fraction."""
+    scalar = as_scalar(given, "scalar")
     if not dtype.is_floating_point and not math.isfinite(scalar):
         raise RuntimeError(f"scalar={scalar} cannot be converted to {dtype}")
     return scalars.cast(scalar, dtype)

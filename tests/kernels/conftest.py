@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 import torch
 
+from kbench.kernels._shared import shortcuts
 from kbench.kernels._shared.backends import missing_requirement
 
 from .support import INTERPRETING
@@ -26,3 +27,11 @@ def device(backend):
 @pytest.fixture
 def tensor(device):
     return partial(torch.tensor, device=device)
+
+
+@pytest.fixture(autouse=True)
+def no_shortcuts():
+    """A test that patches a backend must neither meet an earlier test's shortcut nor leave one."""
+    shortcuts.forget()
+    yield
+    shortcuts.forget()

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from kbench import kernels
+from kbench.kernels._shared import shortcuts
 from kbench.kernels._shared.backends import Backends
 
 triton = pytest.importorskip("triton")
@@ -27,7 +28,9 @@ def compile_for(monkeypatch):
 
     def compile_call(*operands, target=("cuda", 90, 32), function=kernels.sub, **keywords):
         function(*operands, **keywords)
-        (kernel, programs, _, *args), launch = launches.pop()
+        shortcuts.forget()
+        (kernel, programs, _, leading, fixed), launch = launches.pop()
+        args = (*leading, *fixed)
         options = {"num_warps": launch["threads"] // target[2], "enable_fp_fusion": False}
         compiler = make_backend(GPUTarget(*target))
         bound = create_function_from_signature(kernel.signature, kernel.params, compiler)(*args, **options)
@@ -50,6 +53,7 @@ CALLS = {
     "scalar": ("flat", lambda: (2, empty(9000))),
     "per-column": ("indexed", lambda: (empty(64, 64), empty(64))),
     "per-row": ("indexed", lambda: (empty(65, 65), empty(65, 1))),
+    "misaligned": ("realigned", lambda: (empty(90000)[1:], 1)),
     "stepped": ("indexed", lambda: (empty(64), empty(128)[::2])),
     "transposed": ("tiled", lambda: (empty(3, 64, 64), empty(3, 64, 64).mT)),
 }

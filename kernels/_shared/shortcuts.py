@@ -1,0 +1,119 @@
+"""Repeating a call without checking and planning it again.
+
+What a call is allowed to do, and how, follows from its arguments' metadata. So each call leaves a shortcut for
+later ones with the same metadata. A shortcut holds no tensor and no address, and reads all data anew.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .strides import reach
+from .torch_internals import COMPARES_METADATA, same_metadata
+
+Shortcut = Callable[..., torch.Tensor | None]  # returns None, having done nothing, for a call that is not its own
+
+_MOST_KEYS, _MOST_PER_KEY = 1024, 16
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_tables: list[dict[Hashable, tuple[Shortcut, ...]]] = []
+
+
+class Shortcuts:
+    """One operator's, filed under a tensor's size and the `options` that no shortcut tests for itself."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[Shortcut, ...]] = {}
+        _tables.append(self._known)
+
+    def find(self, tensor: Any, options: Hashable) -> tuple[Shortcut, ...]:
+        try:
+            return self._known[tensor.numel(), options] if forward_ad._current_level < 0 else ()
+        except Exception:  # the long way names whatever is wrong with the arguments
+            return ()
+
+    def keep(self, options: Hashable, arguments: Sequence[object], make: Callable[[], Shortcut]) -> None:
+        """Files `make()` under the first tensor of a call, unless one has a meaning beyond its memory."""
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        plain = all(type(each) in _PLAIN and not (each.is_neg() or each._is_zerotensor()) for each in tensors)
+        if not (COMPARES_METADATA and tensors and plain) or forward_ad._current_level >= 0:
+            return
+        key = (tensors[0].numel(), options)
+        if len(self._known) >= _MOST_KEYS and key not in self._known:
+            self._known.clear()
+        self._known[key] = (_in_this_mode(make(), arguments), *self._known.get(key, ()))[:_MOST_PER_KEY]
+
+
+def forget() -> None:
+    for table in _tables:
+        table.clear()
+
+
+def _in_this_mode(shortcut: Shortcut, arguments: Sequence[Any]) -> Shortcut:
+    """Ties a shortcut to each global setting that its call relied on. Most calls rely on none."""
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    has_float = any(not isinstance(each, torch.Tensor | int | None) for each in arguments)
+    for setting, matters in [
+        (torch.is_grad_enabled, any(each.requires_grad for each in tensors)),
+        (torch.is_inference_mode_enabled, torch.is_inference_mode_enabled()),
+        (torch.get_default_dtype, has_float and not all(each.is_floating_point() for each in tensors)),
+    ]:
+        if matters:
+            shortcut = _while_unchanged(setting, shortcut)
+    return shortcut
+
+
+def _while_unchanged(setting: Callable[[], object], shortcut: Shortcut) -> Shortcut:
+    value = setting()
+    return lambda *arguments: shortcut(*arguments) if setting() is value else None
+
+
+def like(model: object) -> Callable[[Any], int]:
+    """Tests for a tensor with the same metadata and alignment, whose storage still holds it, and gives its address.
+
+    Anything else is like a value of the same type.
+    """
+    kind: Any = type(model)
+    if not isinstance(model, torch.Tensor):
+        return lambda value: type(value) is kind
+    has_metadata, alignment = same_metadata(model), model.data_ptr() & 15
+    elements, itemsize = reach(model.shape, model.stride()), model.itemsize
+
+    def address(tensor: Any) -> int:
+        try:
+            if (
+                type(tensor) is kind
+                and (start := tensor.data_ptr()) & 15 == alignment
+                and not tensor.is_nested
+                and has_metadata(tensor)
+                and (tensor.storage_offset() + elements) * itemsize <= tensor.untyped_storage().nbytes()
+            ):
+                return start  # type: ignore[no-any-return]
+        except RuntimeError:  # it has no storage
+            pass
+        return 0
+
+    return address
+
+
+def overlaps(out: torch.Tensor, source: object) -> range:
+    """The values of `source's address - out's address` at which tensors like these two may share memory."""
+    if not isinstance(source, torch.Tensor):
+        return range(0)
+    out_bytes, source_bytes = (reach(each.shape, each.stride()) * each.itemsize for each in (out, source))
+    return range(1 - source_bytes, out_bytes)
+
+
+def reusing_last(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Converts a number unless it is the very object of the last call. Equality would take -0.0 for 0.0."""
+    last: tuple[object, Any] = (object(), None)
+
+    def converted(number: Any) -> Any:
+        nonlocal last
+        seen = last  # one read, as other threads may replace it
+        if seen[0] is not number:
+            seen = last = (number, convert(number))
+        return seen[1]
+
+    return converted

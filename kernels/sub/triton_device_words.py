@@ -1,0 +1,144 @@
+"""sub's Triton kernels for large tensors of one narrow dtype, where single elements cannot keep the memory busy.
+
+They move words of several elements, and take them apart in registers. Arguments are hidden as in triton_device.py.
+"""
+
+import triton
+import triton.language as tl
+
+from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
+from .triton_device import ALONG, add_scaled, load
+
+
+@triton.jit
+def _add_scaled_bytes(x, y, factor):
+    """On words of bytes, every other one at a time: with a byte of room above each, nothing carries into the next."""
+    EVEN: tl.constexpr = (1 << x.dtype.primitive_bitwidth) // 257
+    scale = (reveal(factor[0]) & 0xFF).to(x.dtype)
+    even = (x & EVEN) + (y & EVEN) * scale
+    odd = (x >> 8 & EVEN) + (y >> 8 & EVEN) * scale
+    return even & EVEN | (odd & EVEN) << 8
+
+
+@triton.jit
+def _position(pointer):
+    """The low bits of an address, counted in elements of up to four bytes."""
+    return pointer.to(tl.int64).to(tl.int32) >> pointer.dtype.element_ty.primitive_bitwidth // 16
+
+
+@triton.jit
+def _as_words(pointer):
+    return (pointer.to(tl.int64) & -8).to(tl.pointer_type(tl.uint64))
+
+
+@triton.jit
+def _row_words(operand, start, first, word, words, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+    """A row's 8-byte words from its column `first`, each cut from two aligned ones; or else its one value."""
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    if ACCESS == ALONG:
+        pointer = operand + start + first
+        shift = ((_position(pointer) & (64 // BITS - 1)) * BITS).to(tl.uint64)
+        low = tl.load(_as_words(pointer) + word, word < words)
+        high = tl.load(_as_words(pointer) + word + 1, word < tl.where(shift == 0, 0, words))
+        return low >> shift | high << BITS << (64 - BITS - shift)
+    elif BITS == 8:
+        return load(operand, start, None, ACCESS, DTYPE).to(tl.uint8).to(tl.uint64) * 0x0101010101010101
+    else:
+        return load(operand, start, None, ACCESS, DTYPE)
+
+
+@triton.jit
+def _lane(words, LANE: tl.constexpr, DTYPE: tl.constexpr, UNSIGNED: tl.constexpr):
+    if words.dtype.is_uint64():
+        return widen((words >> LANE * DTYPE.primitive_bitwidth).to(UNSIGNED).to(DTYPE, bitcast=True))
+    else:
+        return words
+
+
+@triton.jit
+def _add_scaled_words(x, y, factor, DTYPE: tl.constexpr):
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    if BITS == 8:
+        return _add_scaled_bytes(x, y, factor)
+    else:
+        UNSIGNED: tl.constexpr = tl.uint16 if BITS == 16 else tl.uint32
+        packed = tl.full((), 0, tl.uint64)
+        for lane in tl.static_range(64 // BITS):
+            a, b = _lane(x, lane, DTYPE, UNSIGNED), _lane(y, lane, DTYPE, UNSIGNED)
+            result = cast(multiply_add(b, reveal_number(factor, DTYPE), a), DTYPE)
+            packed |= result.to(UNSIGNED, bitcast=True).to(tl.uint64) << lane * BITS
+        return packed
+
+
+@triton.jit
+def realigned(
+    out, a, b, factor, length, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORDS: tl.constexpr
+):
+    """Long rows that start anywhere. The first of `sizes` counts the programs of a row.
+
+    Words are stored from the row's first 32-byte boundary on. The elements before and after them are done singly.
+    """
+    LANES: tl.constexpr = 64 // DTYPE.primitive_bitwidth
+    row, part = divide(tl.program_id(0), sizes[0])
+    out_start = offset(row, sizes, strides[0], 1)
+    a_start = offset(row, sizes, strides[1], 1)
+    b_start = offset(row, sizes, strides[2], 1)
+    head = -_position(out + out_start) & (4 * LANES - 1)
+    words = (reveal(length) - head) // LANES
+
+    word = tl.max_contiguous(part * WORDS + tl.arange(0, WORDS), 1)
+    x = _row_words(a, a_start, head, word, words, ACCESS[1], DTYPE)
+    y = _row_words(b, b_start, head, word, words, ACCESS[2], DTYPE)
+    tl.store(_as_words(out + out_start + head) + word, _add_scaled_words(x, y, factor, DTYPE), word < words)
+
+    if part == 0:
+        edge = tl.arange(0, 8 * LANES)
+        column = tl.where(edge < head, edge, edge + words * LANES)
+        a_at = a_start + column * (ACCESS[1] == ALONG)
+        b_at = b_start + column * (ACCESS[2] == ALONG)
+        add_scaled(out, a, b, factor, out_start + column, a_at, b_at, column < reveal(length), ACCESS, DTYPE)
+
+
+@triton.jit
+def _four_lines(operand, batch, line, word, sizes, strides, pitch):
+    """Pointers to a 4-byte word in each of four neighbouring rows or columns. Strides count 16 bytes."""
+    step = reveal(pitch) * 4
+    first = operand.to(tl.pointer_type(tl.uint32)) + (offset(batch, sizes, strides, 2) * 4 + line * 4 * step + word)
+    return first, first + step, first + 2 * step, first + 3 * step
+
+
+@triton.jit
+def _exchange(low, high, BITS: tl.constexpr, EVEN: tl.constexpr):
+    """Swaps the odd groups of BITS in `low` with the even ones in `high`."""
+    return low & EVEN | (high & EVEN) << BITS, low >> BITS & EVEN | high & EVEN << BITS
+
+
+@triton.jit
+def _four_rows(operand, batch, down, along, mask, sizes, strides, ACCESS: tl.constexpr):
+    if ACCESS == ALONG:
+        at = _four_lines(operand, batch, down, along, sizes, strides, strides[1])
+        return tl.load(at[0], mask), tl.load(at[1], mask), tl.load(at[2], mask), tl.load(at[3], mask)
+    else:
+        at = _four_lines(operand, batch, along, down, sizes, strides, strides[0])
+        left_even, left_odd = _exchange(tl.load(at[0], mask), tl.load(at[1], mask), 8, 0x00FF00FF)
+        right_even, right_odd = _exchange(tl.load(at[2], mask), tl.load(at[3], mask), 8, 0x00FF00FF)
+        first, third = _exchange(left_even, right_even, 16, 0xFFFF)
+        second, fourth = _exchange(left_odd, right_odd, 16, 0xFFFF)
+        return first, second, third, fourth
+
+
+@triton.jit
+def tiled_bytes(
+    out, a, b, factor, extent, sizes, strides, ACCESS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    """`tiled` for aligned bytes. Squares of 4 by 4 are turned in registers, so that threads exchange whole words."""
+    rest, tile_column = divide(tl.program_id(0), sizes[0])
+    batch, tile_row = divide(rest, sizes[1])
+    along = tile_column * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)[None, :]
+    down = tile_row * (ROWS // 4) + tl.arange(0, ROWS // 4)[:, None]
+    mask = (along < reveal(extent[0]) * 4) & (down < reveal(extent[1]) * 4)
+    xs = _four_rows(a, batch, down, along, mask, sizes, strides[1], ACCESS[1])
+    ys = _four_rows(b, batch, down, along, mask, sizes, strides[2], ACCESS[2])
+    targets = _four_lines(out, batch, down, along, sizes, strides[0], strides[0][1])
+    for row in tl.static_range(4):
+        tl.store(targets[row], _add_scaled_bytes(xs[row], ys[row], factor), mask)
