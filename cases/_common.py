@@ -1,8 +1,10 @@
 """What every table shares."""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from string import ascii_lowercase
 
-from kbench.spec import FLOATS, INTEGERS, sweep
+from kbench.spec import FLOATS, INTEGERS, Call, Sweep, sweep
 
 Shape = tuple[int, ...]
 
@@ -14,3 +16,20 @@ GPU_SIZED = {"cuda": "default", "cpu": "full"}
 
 # Habits of torch that our kernels copy, and that a kernel can lack and still be right.
 drop_in = partial(sweep, drop_in=True)
+
+
+def itemsize(dtype: str) -> int:
+    return int(dtype.lstrip(ascii_lowercase)) // 8
+
+
+def large(forms: Mapping[str, Callable[..., Call]], dtypes: Sequence[str]) -> Iterator[Sweep]:
+    """The cases of the GPU's bandwidth target: each form with tensors of 128 MiB, in each dtype."""
+    for name, call in forms.items():
+        for dtype in dtypes:
+            columns = 16384 // itemsize(dtype)
+            shape: Shape = (8192, columns)
+            if name.startswith("odd"):  # no row but the first is aligned
+                shape = (8191, columns + 1)
+            elif name == "channels-last":  # a ResNet's first feature maps
+                shape = (168 // itemsize(dtype), 256, 56, 56)
+            yield sweep(f"large-{name}", shape=[shape], dtype=[dtype], call=call, suite={"cuda": "full"})

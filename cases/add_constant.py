@@ -7,7 +7,7 @@ import torch
 from kbench.kernels.add_constant import BACKENDS, add_constant
 from kbench.spec import Call, Op, Tensor, sweep
 
-from ._common import GPU_SIZED, Shape, drop_in
+from ._common import GPU_SIZED, Shape, drop_in, large
 
 USUAL = 7
 
@@ -26,6 +26,10 @@ def plain(shape: Shape, layout: str = "contiguous", constant: Any = USUAL, dtype
 
 def into(shape: Shape, layout: str) -> Call:
     return Call(Tensor(shape, "int32"), USUAL, out=Tensor(shape, "int32", layout))
+
+
+def source_in(layout: str) -> Any:
+    return lambda shape, dtype: plain(shape, layout)
 
 
 def views(shape: Shape, src: Any, out: Any) -> Call:
@@ -62,6 +66,12 @@ SWEEPS = [
     sweep("contiguous", shape=[(2**24,)], call=plain),
     sweep("contiguous", shape=[(2**26,)], call=plain, suite=GPU_SIZED),
     sweep("src", shape=[(2**26,)], layout=["misaligned", "stepped"], call=plain, suite=GPU_SIZED),
+    *large({
+        "odd": plain,
+        **{name: source_in(name) for name in ("contiguous", "misaligned", "padded", "transposed", "channels-last")},
+    }, ["int32"]),
+    sweep("large-broadcast", shape=[(16384, 4096)], dtype=["int32"], call=source_in("broadcast"),
+          suite={"cuda": "full"}),
     sweep("contiguous", shape=[(2**31 + 11,)], call=plain, suite={"cuda": "full"}),
     sweep("src", shape=[(2**31 + 11,)], layout=["misaligned"], call=plain, suite={"cuda": "full"}),
     sweep("src", shape=[(2**30 + 11,)], layout=["stepped"], call=plain, suite={"cuda": "full"}),

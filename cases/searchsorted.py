@@ -22,9 +22,14 @@ def search(shape: Shape, dtype: str, seq: Shape, values: str = "normal", **optio
     return Call(ascending(seq, dtype, values), Tensor(shape, dtype, values=values), **options)
 
 
-def through_sorter(shape: Shape, dtype: str, seq: Shape, **options: Any) -> Call:
-    sequence = Tensor(seq, dtype)
-    return Call(sequence, Tensor(shape, dtype), sorter=sequence.view(lambda x: x.argsort(stable=True)), **options)
+def with_nans_sought(shape: Shape, dtype: str, seq: Shape, side: str) -> Call:
+    return Call(ascending(seq, dtype), Tensor(shape, dtype, values="special"), side=side)
+
+
+def through_sorter(shape: Shape, dtype: str, seq: Shape, values: str = "normal", **options: Any) -> Call:
+    sequence = Tensor(seq, dtype, values=values)
+    sorter = sequence.view(lambda x: x.argsort(stable=True))
+    return Call(sequence, Tensor(shape, dtype, values=values), sorter=sorter, **options)
 
 
 def scalar(dtype: str, value: float, side: str = "left") -> Call:
@@ -64,8 +69,8 @@ RIGHT = [
     sweep("batched", shape=[(2, 50, 1), (2, 50, 0), (2, 50, 65)], dtype=MAIN, seq=[(2, 50, 9), (2, 50, 0)],
           call=search),
     # With many values the sequence is gathered once; with few it is read through the sorter.
-    sweep("sorter", shape=[(3,), (257,)], dtype=DTYPES, seq=[(500,)], call=through_sorter, suite="smoke"),
-    sweep("sorter", shape=[(7, 2), (7, 99)], dtype=MAIN, seq=[(7, 500)], side=SIDES, call=through_sorter),
+    sweep("sorter", shape=[(3,), (257,), (4096,)], dtype=DTYPES, seq=[(500,)], call=through_sorter, suite="smoke"),
+    sweep("sorter", shape=[(7, 2), (7, 99), (7, 600)], dtype=MAIN, seq=[(7, 500)], side=SIDES, call=through_sorter),
     sweep("int32", shape=[(257,)], dtype=MAIN, seq=[(100,)], out_int32=[True], call=search),
     sweep("seq", shape=[(6, 33)], dtype=MAIN, layout=["transposed", "stepped", "padded", "misaligned"],
           call=lambda shape, dtype, layout: Call(ascending((shape[0], 50), dtype, layout=layout),
@@ -83,6 +88,16 @@ RIGHT = [
       for dtype in DTYPES for other in DTYPES if other != dtype),
     sweep("scalar", dtype=FLOATS, value=[0.2, 1.7, 2049, math.nan], side=SIDES, call=scalar),
     sweep("scalar", dtype=INTEGERS, value=[6.5, -1, 300], call=scalar),
+
+    # Values enough for a GPU's tree: all of it in shared memory, one level below that, and two.
+    sweep("tree", shape=[(2**19 + 5,)], dtype=DTYPES, seq=[(1,), (1000,), (50001,), (10**6 + 3,)],
+          values=["duplicates", "special"], side=SIDES, call=search, suite={"cuda": "full"}),
+    sweep("tree", shape=[(2**19 - 1,), (2**19,)], dtype=MAIN, seq=[(50001,)], side=SIDES, call=with_nans_sought),
+    sweep("tree-rows", shape=[(129, 4099), (600, 1025)], dtype=MAIN, columns=[1, 777], side=SIDES, suite=GPU_SIZED,
+          call=lambda shape, dtype, columns, side: search(shape, dtype, (shape[0], columns), "special", side=side)),
+    sweep("tree-misaligned", shape=[(2**19,)], dtype=MAIN, out_int32=[True], suite=GPU_SIZED,
+          call=lambda shape, dtype, out_int32: Call(ascending((50001,), dtype, layout="misaligned"),
+                                                    Tensor(shape, dtype), out_int32=out_int32)),
 
     sweep("plain", shape=[(2**31 + 8,)], dtype=["int8"], seq=[(100,)], out_int32=[True], call=search,
           suite={"cuda": "full"}),
@@ -116,8 +131,11 @@ SPEED = [
     sweep("plain", shape=[(2**24,)], dtype=["fp32"], seq=[(256,), (4096,), (2**16,), (2**20,), (2**26,)], call=search,
           suite=GPU_SIZED),
     # Lengths that are powers of two send torch's probes to the same cache sets, which flatters a rival.
-    sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(5000,), (50257,), (50 * 10**6,)], values=DATA,
-          call=search, suite={"cuda": "default"}),
+    sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(250,), (5000,), (50257,), (10**6,), (50 * 10**6,)],
+          values=DATA, call=search, suite={"cuda": "default"}),
+    sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=search, suite=GPU_SIZED),
+    sweep("data-sorter", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=through_sorter,
+          suite={"cuda": "default"}),
     sweep("batched", shape=[(4096, 4096)], dtype=["fp32"], seq=[(4096, 1000)], call=search, suite=GPU_SIZED),
     sweep("sorter", shape=[(2**24,)], dtype=["fp32"], seq=[(2**20,)], call=through_sorter, suite=GPU_SIZED),
 ]

@@ -8,7 +8,7 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, large
 from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
 
 
@@ -64,6 +64,13 @@ SPEED = [
     # A ResNet's first feature maps, one in each memory format.
     sweep("channels-last", shape=[(2, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last")),
     sweep("channels-last", shape=[(96, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last"), suite=GPU_SIZED),
+    *large({
+        **{name: FORMS[name] for name in (*SHAPE_SENSITIVE, "padded", "misaligned")},
+        "odd": pair,
+        "odd-per-row": FORMS["per-row"],
+        "odd-transposed": FORMS["transposed"],
+        "channels-last": other_in("channels-last"),
+    }, DTYPES),
 ]
 
 SHAPES = [
@@ -77,6 +84,9 @@ SHAPES = [
           dtype=DTYPES, call=pair),
     sweep("contiguous", shape=[(2**power + step,) for power in (5, 7, 10, 11, 12, 14) for step in (-1, 0, 1)],
           dtype=DTYPES, call=pair, suite="full"),
+    # The least that gets a GPU's kernels for large tensors, with rows that are aligned and rows that are not.
+    *(sweep(name, shape=[(2064, 2080), (2049, 2051)], dtype=DTYPES, call=call, suite={"cuda": "full"})
+      for name, call in FORMS.items()),
     # Each side of the narrowest matrix that is tiled.
     sweep("transposed", shape=[(15, 200), (16, 200), (200, 15), (200, 16), (3, 32, 48)],
           dtype=MAIN, call=FORMS["transposed"]),

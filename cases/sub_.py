@@ -7,7 +7,7 @@ import torch
 from kbench.kernels.sub import BACKENDS, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, drop_in
+from ._common import DTYPES, GPU_SIZED, MAIN, drop_in, large
 from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
 
 FORMS = {
@@ -16,6 +16,10 @@ FORMS = {
     "per-row": lambda shape, dtype: Call(Tensor(shape, dtype), per_row(shape, dtype)),
     "transposed": lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype, "transposed")),
 }
+
+
+def laid_out(input: str, other: str) -> Any:
+    return lambda shape, dtype: Call(Tensor(shape, dtype, input), Tensor(shape, dtype, other))
 
 
 def views(input: Any, other: Any, dtype: str) -> Call:
@@ -54,6 +58,13 @@ SWEEPS = [
 
     *(sweep(name, shape=[(1024, 1024)], dtype=MAIN, call=call) for name, call in FORMS.items()),
     *(sweep(name, shape=[(8192, 8192)], dtype=MAIN, call=call, suite=GPU_SIZED) for name, call in FORMS.items()),
+    *large({
+        **{name: FORMS[name] for name in ("contiguous", "per-row", "transposed")},
+        "odd": FORMS["contiguous"],
+        "misaligned": laid_out("misaligned", "misaligned"),
+        "padded": laid_out("padded", "padded"),
+        "channels-last": laid_out("contiguous", "channels-last"),
+    }, DTYPES),
     sweep("scalar", shape=[(2**31 + 8,)], dtype=["uint8"], call=FORMS["scalar"], suite="full"),
 ]
 # fmt: on

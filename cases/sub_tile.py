@@ -10,7 +10,7 @@ import torch
 from kbench.kernels.sub_tile import BACKENDS, sub_tile
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, require_rank, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, itemsize, large
 
 UNSIGNED = ("uint16", "uint32", "uint64")
 ALL = (*DTYPES, *UNSIGNED)
@@ -41,7 +41,10 @@ def with_torch(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, ou
     read, written, result = regions(src, valid, out)
     if twin := SIGNED_TWIN.get(src.dtype):  # the same bits, in a dtype that torch can subtract
         read, written = read.view(twin), written.view(twin)
-    torch.sub(read, as_element(scalar, read.dtype), out=written)
+    if torch.compiler.is_compiling():  # it takes no strided out=, and fuses this copy
+        written.copy_(read - as_element(scalar, read.dtype))
+    else:
+        torch.sub(read, as_element(scalar, read.dtype), out=written)
     return result
 
 
@@ -55,7 +58,9 @@ def reference(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out
 
 
 def bytes_moved(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out: Any = None) -> int:
-    return 2 * math.prod(valid or src.shape) * src.itemsize
+    region = valid or src.shape
+    read = math.prod(size for size, stride in zip(region, src.stride(), strict=True) if stride)
+    return (read + math.prod(region)) * src.itemsize
 
 
 def drawn(dtype: str) -> Any:
@@ -67,6 +72,10 @@ def drawn(dtype: str) -> Any:
 def whole(shape: Shape, dtype: str, scalar: float = 3) -> Call:
     require_rank(shape, 2, exactly=True)
     return Call(Tensor(shape, dtype), scalar)
+
+
+def source_in(layout: str) -> Any:
+    return lambda shape, dtype: Call(Tensor(shape, dtype, layout), 3)
 
 
 def half_of_each_row(shape: Shape, dtype: str) -> Call:
@@ -118,7 +127,7 @@ SWEEPS = [
           call=part),
     sweep("in-place", shape=[(40, 80)], dtype=[*MAIN, "uint16"], valid=[(40, 80), (31, 47)], call=in_place),
     sweep("src", shape=[(33, 64)], dtype=MAIN, layout=["misaligned", "padded", "transposed", "stepped", "broadcast"],
-          call=lambda shape, dtype, layout: Call(Tensor(shape, dtype, layout), 3)),
+          call=lambda shape, dtype, layout: source_in(layout)(shape, dtype)),
     sweep("values", shape=[(9, 65)], dtype=DTYPES, values=["special"],
           call=lambda shape, dtype, values: Call(Tensor(shape, dtype, values=values), 1)),
     # The scalar is cast to the element type first, on every device.
@@ -139,6 +148,15 @@ SWEEPS = [
       for shape, suite in (((1024, 1024), "default"), ((8192, 8192), GPU_SIZED))),
     sweep("part", shape=[(8192, 8192)], dtype=MAIN, valid=[(8000, 8001)], suite=GPU_SIZED,
           call=lambda shape, dtype, valid: Call(Tensor(shape, dtype), 3, valid=valid)),
+    *large({
+        "contiguous": whole,
+        "odd": whole,
+        "misaligned": source_in("misaligned"),
+        "padded": half_of_each_row,
+        "transposed": source_in("transposed"),
+    }, ALL),
+    *(sweep("large-broadcast", shape=[(16384, 16384 // itemsize(dtype))], dtype=[dtype], call=source_in("broadcast"),
+            suite={"cuda": "full"}) for dtype in ALL),
     sweep("in-place", shape=[(32771, 65568)], dtype=["int8"], valid=[(32771, 65552)], call=in_place, suite="full"),
 ]
 # fmt: on

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import catalog, dtypes
-from .backends import BACKENDS
+from .backends import BACKENDS, RESERVED
 from .catalog import Table
 from .errors import UsageError, unknown
 from .layouts import Shape, format_shape, parse_layout, parse_shape
@@ -123,11 +123,11 @@ def parse_selection(
     folder: Path | None = None,
 ) -> Selection:
     """Paths start at `folder`, or here. `impl` and `cases` each replace what [tool.kbench] says of them."""
-    config = Config() if impl and cases else read_config(folder or Path.cwd(), BACKENDS)
+    config = Config() if impl and cases else read_config(folder or Path.cwd(), RESERVED)
     tables = parse_tables(cases, folder) if cases else config.cases
     # The names in a user's tables are known only once those are imported.
     op_names = _parse_each("the operator", ops, str if tables else _operator(known_ops or catalog.tables()))
-    impls = tuple(parse_impls(impl, BACKENDS, folder)) if impl else config.impls
+    impls = tuple(parse_impls(impl, RESERVED, folder)) if impl else config.impls
     backend_names = [*BACKENDS, *(each.name for each in impls)]
     backends = _parse_each(
         "--backend", backend, _own_or(backend_names) if tables else _one_of("backend", backend_names)
@@ -156,7 +156,7 @@ def parse_selection(
 def names_own_code(ops: Sequence[str] | None, impl: Sequence[str] | None, cases: Sequence[str] | None) -> bool:
     """Whether a selection may need the user's files, told before its operators are known."""
     of_torch = any(catalog.TORCH_PREFIX in each for each in ops or ())
-    return bool(impl or cases or of_torch or any(read_config(Path.cwd(), BACKENDS)))
+    return bool(impl or cases or of_torch or any(read_config(Path.cwd(), RESERVED)))
 
 
 def _parse_each(option: str, given: Sequence[str] | None, parse: Callable[[str], T]) -> tuple[T, ...]:

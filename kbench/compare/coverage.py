@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from .. import catalog
-from ..backends import BACKENDS, REFERENCE
+from ..backends import BACKENDS, REFERENCE, RESERVED
 from ..errors import UsageError
 from ..layouts import known_shape
 from ..results.reader import Results
@@ -58,7 +58,9 @@ class Coverage:
             return row.backend in named
         if earlier and any(each.name == row.backend for each in earlier.impls_for(row.op)):
             return False
-        is_in_own_table = bool(selection.cases) and row.op not in self._built_in and row.backend != REFERENCE
+        is_peer = row.backend in BACKENDS.keys() - RESERVED and bool(earlier and row.backend in earlier.backends)
+        is_rival = is_peer or row.backend == REFERENCE
+        is_in_own_table = bool(selection.cases) and row.op not in self._built_in and not is_rival
         return is_in_own_table or self._is_default(row.backend)
 
     def _is_default(self, name: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from .. import catalog
+from .. import catalog, peers
 from ..catalog import Table
 from ..check.guarded_call import Overrun
 from ..check.memory import is_out_of_memory
@@ -34,7 +34,7 @@ class Execution:
         self.device = torch.device(setup.device)
         # The interpreter is slow, and our Triton kernels meet the other guards on a GPU.
         repeats = _OWN_REPEATS if backend.own else 0 if backend.interpreted else 2
-        self._rules = Rules(not backend.own, setup.guards, repeats)
+        self._rules = Rules(not backend.is_foreign, setup.guards, repeats)
         self.is_thorough = backend.own  # until a case passes
         self._stage = "starting"
         self._once_right: Case | None = None
@@ -46,9 +46,11 @@ class Execution:
 
     def run(self, case: Case, may_capture: bool = True, pace: Thunk = unpaced, timed: bool = True) -> Outcome:
         self._stage = "starting"
+        if self.setup.backend.peer:
+            peers.forget_compiled()
         usage, trial = interpreter.begin(case.elements), self.trial(case)
         try:
-            if self.setup.backend.own and (reason := signature.misfit(self.kernel, case.call)):
+            if self.setup.backend.is_foreign and (reason := signature.misfit(self.kernel, case.call)):
                 raise NoVerdict(reason)
             return self._check_and_time(trial, usage, may_capture, pace, timed and self.setup.timed)
         except Wrong as wrong:
@@ -83,7 +85,7 @@ class Execution:
         timing, note = None, "; ".join(filter(None, [usage.note, trial.note]))
         if timed and trial.case.sweep.timed and not (self.setup.backend.interpreted or usage.launched):
             # A user's kernel need not take a shape that no table lists.
-            miniature = None if self.setup.backend.own else trial.case.miniature()
+            miniature = None if self.setup.backend.is_foreign else trial.case.miniature()
             timing = measure(trial, self.table, miniature, may_capture, pace, self._enter)
         return Outcome("pass", note, trial.max_error, timing)
 
@@ -104,16 +106,16 @@ class Execution:
     def _after_exception(self, error: Exception, case: Case, usage: interpreter.Usage) -> Outcome:
         cause, out_of_memory = blame.root_cause(error), is_out_of_memory(error)
         spoilt = out_of_memory or not self._device_answers()
-        own, said = self.setup.backend.own, one_line(blame.message(cause), 400)
+        foreign, said = self.setup.backend.is_foreign, one_line(blame.message(cause), 400)
         if self._stage == RUNNING_REFERENCE:
             if self.table.file is None and not out_of_memory:
                 return replace(_outcome("skip", f"torch refuses this call here: {said}"), spoilt=spoilt)
-        elif own and isinstance(cause, NotImplementedError):
+        elif foreign and isinstance(cause, NotImplementedError):
             return _outcome("skip", "not implemented" + f": {said}" * bool(said))
-        elif own and (reason := signature.misfit_in(cause, self.kernel, case.call) or usage.excuse):
+        elif foreign and (reason := signature.misfit_in(cause, self.kernel, case.call) or usage.excuse):
             return _outcome("skip", reason)
         what = OUT_OF_MEMORY if out_of_memory else type(cause).__name__
-        place = blame.where(error) if own or self.table.own else ""
+        place = blame.where(error) if foreign or self.table.own else ""
         detail = f"{what} while {self._stage}" + f": {said}" * bool(said) + f" ({place})" * bool(place)
         return replace(_outcome("error", detail), spoilt=spoilt)
 

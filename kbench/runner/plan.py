@@ -140,7 +140,7 @@ def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[
         small = [
             PlannedCase(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
             for case in picked
-            if (limit is None or case.elements <= limit) and not (backend.own and case.sweep.drop_in)
+            if (limit is None or case.elements <= limit) and not (backend.is_foreign and case.sweep.drop_in)
         ]
         if small:
             batches.append(Batch(table, backend, device, small, module_file))

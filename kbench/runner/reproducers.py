@@ -30,7 +30,8 @@ def save_reproducers(
     plan: Plan, settings: Settings, rows: Sequence[Row], budget_s: float, results: Path
 ) -> dict[Key, Reproducer]:
     """The budget is shared, and starting a worker is no part of it. Ctrl-C keeps those that are done."""
-    rows = [row for row in rows if _has_a_call_to_blame(row)]
+    work = plan.work
+    rows = [row for row in rows if _has_a_call_to_blame(row) and not work[row.key][0].backend.peer]
     part, saved = plan.only({row.key for row in rows}), {}
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         workers = {each.backend: stack.enter_context(closing(Worker(each))) for each in setups(part, settings)}

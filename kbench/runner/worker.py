@@ -117,7 +117,7 @@ class Worker:
 
     def turns(self, job: Job, timeout_s: float) -> Generator[None, None, Outcome]:
         """Yields whenever a paced job waits for its turn."""
-        if self._setup.backend.own:
+        if self._setup.backend.is_foreign:
             if self._losses[job.table] >= _MOST_LOSSES:
                 return Outcome("skip", f"not run: the kernel had already brought down its worker {_MOST_LOSSES} times")
             job = replace(job, may_capture=job.may_capture and job.table not in self._uncapturable)

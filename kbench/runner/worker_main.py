@@ -83,7 +83,7 @@ def _prepare(table: Table, backend: Backend) -> str | None:
         op = catalog.load(table)
         backend.kernel(op)
         keep_compiling()
-        if op.prepare and backend.name != REFERENCE and not backend.impl:
+        if op.prepare and backend.name != REFERENCE and not (backend.impl or backend.peer):
             op.prepare(backend.name)
     except UsageError as error:
         return one_line(str(error), DETAIL_LIMIT)

@@ -44,15 +44,27 @@ __global__ void add_scalars(uint32_t* out, const uint32_t* src, int64_t count) {
   }
 }
 
-template <uint32_t Constant>
-__global__ void add_strided(uint32_t* out, const uint32_t* src, int64_t count, Strided loop) {
-  int64_t index = thread_index();
-  if (index >= count) return;
-  for (int dim = 0; dim < loop.rank - 1; ++dim) {
-    const int64_t rest = index / loop.sizes[dim], within = index - rest * loop.sizes[dim];
-    out += within * loop.out[dim], src += within * loop.src[dim], index = rest;
+// Likewise. A division takes several times as long with an Index of 64 bits.
+template <uint32_t Constant, typename Index>
+__global__ void add_strided(uint32_t* out, const uint32_t* src, int64_t count, const __grid_constant__ Strided loop) {
+  const int64_t first = blockIdx.x * int64_t{4 * kThreads} + threadIdx.x;
+  uint32_t values[4], *targets[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    Index index = min(first + i * kThreads, count - 1);
+    int64_t written = 0, read = 0;
+#pragma unroll 1
+    for (int dim = 0; dim < loop.rank - 1; ++dim) {
+      const Index rest = index / Index(loop.sizes[dim]), within = index - rest * Index(loop.sizes[dim]);
+      written += within * loop.out[dim], read += within * loop.src[dim], index = rest;
+    }
+    targets[i] = out + written + index * loop.out[loop.rank - 1];
+    values[i] = src[read + index * loop.src[loop.rank - 1]];
   }
-  out[index * loop.out[loop.rank - 1]] = src[index * loop.src[loop.rank - 1]] + Constant;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (first + i * kThreads < count) *targets[i] = values[i] + Constant;
+  }
 }
 
 unsigned blocks_for(int64_t count, int per_thread) {
@@ -79,7 +91,8 @@ void add_constant(Argument out_tensor, Argument src_tensor, Argument packed_loop
   auto stream = reinterpret_cast<cudaStream_t>(stream_handle.integer());
   const bool aligned = (reinterpret_cast<uintptr_t>(out) | reinterpret_cast<uintptr_t>(src)) % sizeof(uint4) == 0;
   if (strided.rank > 1 || strided.out[0] != 1 || strided.src[0] != 1) {
-    add_strided<CONSTANT><<<blocks_for(count, 1), kThreads, 0, stream>>>(out, src, count, strided);
+    const auto kernel = count <= UINT32_MAX ? add_strided<CONSTANT, uint32_t> : add_strided<CONSTANT, uint64_t>;
+    kernel<<<blocks_for(count, 4), kThreads, 0, stream>>>(out, src, count, strided);
   } else if (aligned && count >= kVectorsFrom) {
     add_vectors<CONSTANT><<<blocks_for(count, 4), kThreads, 0, stream>>>(out, src, count);
   } else {

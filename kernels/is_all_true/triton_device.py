@@ -22,7 +22,7 @@ def _as_bytes(pointer):
 @triton.jit
 def _peek(result, alone, lane):
     """One thread reads `result`: were all to, they would queue at that address."""
-    return tl.load(_as_bytes(result) + lane, lane + alone == 0, other=1, volatile=True)
+    return tl.load(_as_bytes(result) + lane, (lane == 0) & (lane == alone), other=1, volatile=True)
 
 
 @triton.jit
