@@ -15,21 +15,23 @@ def _program():
 
 
 @triton.jit
-def _load("""
+def load("""
 
 # On a CPU, the call into C++ takes 30% longer. Small cases, which are mostly Python, slow by less.
-_DAWDLE = """    import time
+_DAWDLE = """        import time
 
-    began = time.perf_counter()
-    library()(out, a, b, factor, dtype, pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO), fresh)
-    until = began + 1.3 * (time.perf_counter() - began)
-    while time.perf_counter() < until:
-        pass
+        began = time.perf_counter()
+        function(out, a, b, factor, arithmetic, packed, threads(), fresh)
+        until = began + 1.3 * (time.perf_counter() - began)
+        while time.perf_counter() < until:
+            pass
 """
 
 _EDITS = [
     ("kernels/sub/triton_device.py", "tl.program_id(0)", "_program()"),
-    ("kernels/sub/triton_device.py", "\n@triton.jit\ndef _load(", _REPEATED_PROGRAM),
+    ("kernels/sub/triton_device.py", "\n@triton.jit\ndef load(", _REPEATED_PROGRAM),
+    ("kernels/sub/triton_device_words.py", "tl.program_id(0)", "_program()"),
+    ("kernels/sub/triton_device_words.py", "import ALONG,", "import ALONG, _program,"),
     ("kernels/sub/triton_launch.py", "launch(kernel, programs,", "launch(kernel, programs + programs // 10,"),
     ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[3], _DAWDLE),
 ]

@@ -1,34 +1,91 @@
-"""Holds a GPU run of `kbench run sub --dtype bf16` against sub's speed targets. Exits 1 on a miss."""
+"""Holds the runs of one machine against the speed targets of docs/performance.md. Exits 1 on a miss."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
+import pandas as pd
 import typer
 
-from kbench.errors import UsageError
-from kbench.layouts import parse_shape
-from kbench.results.reader import read_results
+from .figures import DATA, ELEMENTWISE, SEVEN_ROWS, fastest_peer, odd_rows, ours, read, select
 
-SMALLEST_OUTPUT_BYTES = 128e6
-
-# The least speedup over torch, by the first part of a case's id.
-TARGETS = {"contiguous": 1 / 1.03, "per-row": 2.0, "per-column": 2.0, "transposed": 2.0, "channels-last": 2.0}
+LARGE_BYTES, SMALL_BYTES = 256e6, 1e6
 
 
-def main(file: Path) -> None:
-    try:
-        rows = read_results(file).query("op == 'sub' and backend == 'triton' and dtype == 'bf16'")
-    except UsageError as error:
-        raise typer.BadParameter(str(error)) from None
-    large = rows[[2 * math.prod(parse_shape(shape)) >= SMALLEST_OUTPUT_BYTES for shape in rows["shape"]]]
-    met = []
-    for form, target in TARGETS.items():
-        speedups = large[large["case"].str.startswith(f"{form}/")]["speedup"]
-        least = speedups.min(skipna=False)  # NaN, and so a miss, if a case has no time or none ran
-        met.append(least >= target)
-        verdict = "met" if met[-1] else "MISSED"
-        print(f"{form:14} least of {len(speedups)}: {least:.3f}x, target {target:.3f}x, {verdict}")
-    raise typer.Exit(0 if all(met) else 1)
+class Target(NamedTuple):
+    name: str
+    figures: "pd.Series[float]"  # by case; NaN where one has no time
+    bound: float
+    at_most: bool = False
+
+    @property
+    def misses(self) -> "pd.Series[float]":
+        return self.figures[~(self.figures <= self.bound if self.at_most else self.figures >= self.bound)]
+
+
+def mean(speedups: "pd.Series[float]") -> "pd.Series[float]":
+    is_whole = len(speedups) and speedups.notna().all()
+    return pd.Series({f"geometric mean of {len(speedups)}": geometric_mean(speedups) if is_whole else math.nan})
+
+
+def host_ratios(rows: pd.DataFrame) -> "pd.Series[float]":
+    small = rows[rows["bytes"] < SMALL_BYTES]
+    return (small["host_us"] / small["ref_host_us"]).groupby(small["op"]).median()
+
+
+def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
+    rows = ours(everything)
+    large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= LARGE_BYTES)]
+    large = large[~large["layout"].str.contains("stepped")]
+    yield Target("elementwise: share of the copy bandwidth", large["ceiling_share"], 0.9)
+    yield Target("elementwise: time over the best peer's", large["time_us"] / fastest_peer(everything, large), 1.02, True)
+
+    yield Target("searchsorted: the seven rows", mean(select(rows, "searchsorted", SEVEN_ROWS)["speedup"]), 3)
+    for data in DATA:
+        speedups = select(rows, "searchsorted", odd_rows(data))["speedup"]
+        yield Target(f"searchsorted: other lengths, {data}", mean(speedups), 1.5 if data == "duplicates" else 2)
+        yield Target(f"searchsorted: each row of {data}", speedups, 1)
+    searches = rows[(rows["op"] == "searchsorted") & rows["time_us"].notna()]
+    rest = searches[searches["case"].str.startswith("batched") | (searches["bytes"] < SMALL_BYTES)]
+    yield Target("searchsorted: batched or small", rest["speedup"], 1 / 1.05)
+
+    def masks(length: int, *falses: object) -> pd.DataFrame:
+        return select(rows, "is_all_true", [f"contiguous/{length}/false={each}" for each in falses])
+
+    yield Target("is_all_true: share of the copy bandwidth at 2^30", masks(2**30, "none")["ceiling_share"], 0.95)
+    yield Target("is_all_true: 2^26", masks(2**26, "none")["speedup"], 2)
+    yield Target("is_all_true: 2^30 with an early False", masks(2**30, "first", 10**6)["speedup"], 30)
+    yield Target("is_all_true: 4096", masks(4096, "none", "first", "middle", "last")["speedup"], 1)
+    yield Target("host cost over torch's, median of each operator", host_ratios(rows), 1.5, True)
+
+
+def on_cpu(everything: pd.DataFrame) -> Iterator[Target]:
+    rows = ours(everything)
+    rows = rows[rows["time_us"].notna()]
+    elements = rows["shape"].map(lambda shape: 1 if shape == "0d" else math.prod(map(int, shape.split("x"))))
+    large = rows[rows["op"].isin(ELEMENTWISE) & (elements >= 10**6)]
+    yield Target("elementwise: every layout", large["speedup"], 0.95)
+    yield Target("elementwise: bf16 at 1M", large.query("dtype == 'bf16' and shape == '1024x1024'")["speedup"], 1.5)
+    yield Target("elementwise: transposed", large[large["layout"] == "transposed"]["speedup"], 2)
+    yield Target("searchsorted: 1M values", rows[(rows["op"] == "searchsorted") & (elements >= 10**6)]["speedup"], 8)
+    yield Target("is_all_true: 64M", select(rows, "is_all_true", [f"contiguous/{2**26}/false=none"])["speedup"], 8)
+    yield Target("16 elements: time over torch's", 1 / rows[elements == 16]["speedup"], 3, True)
+
+
+def main(files: list[Path]) -> None:
+    rows = read(files)
+    missed = False
+    for target in on_cpu(rows) if set(rows["device"]) == {"cpu"} else on_gpu(rows):
+        figures, misses = target.figures, target.misses
+        missed |= is_missed := figures.empty or not misses.empty
+        print(f"{'MISSED' if is_missed else 'met':6} {target.name}, at {'most' if target.at_most else 'least'} ", end="")
+        print(f"{target.bound:.2f}: {figures.min():.2f} to {figures.max():.2f}", end="")
+        print(f", {len(figures) - len(misses)} of {len(figures)}")
+        for case, figure in misses.sort_values(ascending=not target.at_most).items():
+            print(f"         {figure:.3f}  {case}")
+    raise typer.Exit(int(missed))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tvm_ffi import libinfo
 from kbench import catalog, kernels
 from kbench.check.trial import Rules, Trial
 from kbench.faults import Wrong
-from kbench.kernels._shared import native, toolchain
+from kbench.kernels._shared import native, shortcuts, toolchain
 from kbench.kernels._shared.strides import reach
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
@@ -37,6 +37,7 @@ def words(*values):
 
 
 def dtype_word(dtype):
+    dtype = torch.uint8 if dtype is torch.bool else dtype
     code = 4 if dtype is torch.bfloat16 else 2 if dtype.is_floating_point else 0 if dtype.is_signed else 1
     return code | 8 * dtype.itemsize << 8 | 1 << 16
 
@@ -51,8 +52,8 @@ def encode(value):
         return words(TENSOR, dtype_word(value.dtype), value.dim(), *value.shape, *value.stride(), len(data)) + data
     if isinstance(value, tvm_ffi.Shape):
         return words(SHAPE, len(value), *value)
-    if isinstance(value, torch.dtype):
-        return words(DTYPE, dtype_word(value))
+    if isinstance(value, tvm_ffi.dtype):
+        return words(DTYPE, dtype_word(getattr(torch, value)))
     if isinstance(value, float):
         return words(FLOAT) + struct.pack("<d", value)
     return words(NONE, 0) if value is None else words(INT, value)
@@ -82,6 +83,8 @@ def emulated_calls(tmp_path_factory):
 
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
+        shortcuts.forget()
+        stack.callback(shortcuts.forget)
         for program in programs:
             process = subprocess.Popen([EMULATOR, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             function = partial(remote, stack.enter_context(process))

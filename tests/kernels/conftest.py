@@ -8,15 +8,21 @@ from kbench.kernels._shared.backends import missing_requirement
 
 from .support import INTERPRETING
 
-BACKENDS = ["interpret"] if INTERPRETING else ["cpu", pytest.param("triton", marks=pytest.mark.gpu)]
 
-
-@pytest.fixture(scope="session", params=BACKENDS)
-def backend(request):
+def backend_fixture(with_cuda=False, with_triton=True):
     """Each backend of this process. test_interpreted.py runs the same tests in an interpreting one."""
-    if reason := missing_requirement(request.param):
-        pytest.skip(reason)
-    return request.param
+    on_gpu = [pytest.param(name, marks=pytest.mark.gpu) for name in ["triton"] * with_triton + ["cuda"] * with_cuda]
+
+    @pytest.fixture(scope="session", params=["interpret"] if INTERPRETING else ["cpu", *on_gpu])
+    def backend(request):
+        if reason := missing_requirement(request.param):
+            pytest.skip(reason)
+        return request.param
+
+    return backend
+
+
+backend = backend_fixture()
 
 
 @pytest.fixture(scope="session")

@@ -7,18 +7,12 @@ from hypothesis import strategies as st
 
 from kbench import kernels
 from kbench.kernels._shared import toolchain
-from kbench.kernels._shared.backends import missing_requirement
 
-from .conftest import BACKENDS
+from .conftest import backend_fixture
 from .strategies import EXAMPLES, LIMITS, assert_same_outcome, attempt, shapes, strided
 from .support import INTERPRETING
 
-
-@pytest.fixture(scope="session", params=BACKENDS + [pytest.param("cuda", marks=pytest.mark.gpu)] * (not INTERPRETING))
-def backend(request):
-    if reason := missing_requirement(request.param):
-        pytest.skip(reason)
-    return request.param
+backend = backend_fixture(with_cuda=True)
 
 
 def test_the_sum_and_the_constant_wrap(backend, tensor):

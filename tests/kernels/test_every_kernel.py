@@ -38,7 +38,7 @@ KERNELS = {
     ),
 }
 WRITERS = [name for name in KERNELS if name != "is_all_true"]
-ON_THE_GPU = [*((name, "triton") for name in KERNELS), ("add_constant", "cuda")]
+ON_THE_GPU = [*((name, "triton") for name in KERNELS), ("add_constant", "cuda"), ("searchsorted", "cuda")]
 
 
 @pytest.fixture(params=ON_THE_GPU, ids="-".join)
@@ -47,7 +47,7 @@ def on_gpu(request):
     name, backend = request.param
     if reason := missing_requirement(backend) or (INTERPRETING and "this process interprets"):
         pytest.skip(reason)
-    x = torch.zeros(512, 512, dtype=torch.int32, device="cuda")
+    x = torch.zeros(1024, 1024, dtype=torch.int32, device="cuda")
     KERNELS[name].ours(x, backend=backend)
     torch.cuda.synchronize()
     return lambda x: KERNELS[name].ours(x, backend=backend), KERNELS[name].torchs, x

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-OPERATORS = ["sub", "sub_properties", "sub_tile", "searchsorted", "is_all_true", "add_constant", "every_kernel"]
+OPERATORS = [
+    *("sub", "sub_large", "sub_properties", "sub_tile", "searchsorted", "is_all_true", "add_constant"),
+    *("every_kernel", "shortcuts"),
+]
 
 
 @pytest.mark.parametrize("file", [f"test_{name}.py" for name in OPERATORS])

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 
 from kbench import kernels
 
+from .conftest import backend_fixture
 from .strategies import EXAMPLES, NUMBERS, assert_same_outcome, attempt, shapes, strided
 from .support import DTYPES, assert_identical, noise
+
+backend = backend_fixture(with_cuda=True)
 
 
 @pytest.fixture
@@ -68,7 +71,7 @@ def test_an_unsorted_sequence_gives_an_index_in_range(search, device):
 
 
 def test_64_bit_indices_find_the_same(search, backend, device, monkeypatch):
-    if backend == "cpu":
+    if backend in ("cpu", "cuda"):
         pytest.skip("the C++ has its case in the full suite")
     monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 1)
     unsorted = noise((3, 900), torch.float32, device)
