@@ -40,7 +40,8 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
     large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= LARGE_BYTES)]
     large = large[~large["layout"].str.contains("stepped")]
     yield Target("elementwise: share of the copy bandwidth", large["ceiling_share"], 0.9)
-    yield Target("elementwise: time over the best peer's", large["time_us"] / fastest_peer(everything, large), 1.02, True)
+    behind = large["time_us"] / fastest_peer(everything, large)
+    yield Target("elementwise: time over the best peer's", behind, 1.02, at_most=True)
 
     yield Target("searchsorted: the seven rows", mean(select(rows, "searchsorted", SEVEN_ROWS)["speedup"]), 3)
     for data in DATA:
@@ -58,7 +59,7 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
     yield Target("is_all_true: 2^26", masks(2**26, "none")["speedup"], 2)
     yield Target("is_all_true: 2^30 with an early False", masks(2**30, "first", 10**6)["speedup"], 30)
     yield Target("is_all_true: 4096", masks(4096, "none", "first", "middle", "last")["speedup"], 1)
-    yield Target("host cost over torch's, median of each operator", host_ratios(rows), 1.5, True)
+    yield Target("host cost over torch's, median of each operator", host_ratios(rows), 1.5, at_most=True)
 
 
 def on_cpu(everything: pd.DataFrame) -> Iterator[Target]:
@@ -71,21 +72,24 @@ def on_cpu(everything: pd.DataFrame) -> Iterator[Target]:
     yield Target("elementwise: transposed", large[large["layout"] == "transposed"]["speedup"], 2)
     yield Target("searchsorted: 1M values", rows[(rows["op"] == "searchsorted") & (elements >= 10**6)]["speedup"], 8)
     yield Target("is_all_true: 64M", select(rows, "is_all_true", [f"contiguous/{2**26}/false=none"])["speedup"], 8)
-    yield Target("16 elements: time over torch's", 1 / rows[elements == 16]["speedup"], 3, True)
+    yield Target("16 elements: time over torch's", 1 / rows[elements == 16]["speedup"], 3, at_most=True)
+
+
+def report(target: Target) -> bool:
+    figures, misses = target.figures, target.misses
+    is_met = misses.empty and not figures.empty
+    bound = f"at {'most' if target.at_most else 'least'} {target.bound:.2f}"
+    measured = f"{figures.min():.2f} to {figures.max():.2f}, {len(figures) - len(misses)} of {len(figures)}"
+    print(f"{'met' if is_met else 'MISSED':6} {target.name}, {bound}: {measured}")
+    for case, figure in misses.sort_values(ascending=not target.at_most).items():
+        print(f"         {figure:.3f}  {case}")
+    return is_met
 
 
 def main(files: list[Path]) -> None:
     rows = read(files)
-    missed = False
-    for target in on_cpu(rows) if set(rows["device"]) == {"cpu"} else on_gpu(rows):
-        figures, misses = target.figures, target.misses
-        missed |= is_missed := figures.empty or not misses.empty
-        print(f"{'MISSED' if is_missed else 'met':6} {target.name}, at {'most' if target.at_most else 'least'} ", end="")
-        print(f"{target.bound:.2f}: {figures.min():.2f} to {figures.max():.2f}", end="")
-        print(f", {len(figures) - len(misses)} of {len(figures)}")
-        for case, figure in misses.sort_values(ascending=not target.at_most).items():
-            print(f"         {figure:.3f}  {case}")
-    raise typer.Exit(int(missed))
+    met = list(map(report, on_cpu(rows) if set(rows["device"]) == {"cpu"} else on_gpu(rows)))
+    raise typer.Exit(0 if all(met) else 1)
 
 
 if __name__ == "__main__":
