@@ -18,13 +18,16 @@ def _program():
 def load("""
 
 # On a CPU, the call into C++ takes 30% longer. Small cases, which are mostly Python, slow by less.
-_DAWDLE = """        import time
+_DAWDLE = """    import time
 
+    def run(*operands, plain=run):
         began = time.perf_counter()
-        function(out, a, b, factor, arithmetic, packed, threads(), fresh)
+        plain(*operands)
         until = began + 1.3 * (time.perf_counter() - began)
         while time.perf_counter() < until:
             pass
+
+    run(out, a, b, factor)
 """
 
 _EDITS = [
@@ -33,7 +36,7 @@ _EDITS = [
     ("kernels/sub/triton_device_words.py", "tl.program_id(0)", "_program()"),
     ("kernels/sub/triton_device_words.py", "import ALONG,", "import ALONG, _program,"),
     ("kernels/sub/triton_launch.py", "launch(kernel, programs,", "launch(kernel, programs + programs // 10,"),
-    ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[3], _DAWDLE),
+    ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[-1], _DAWDLE),
 ]
 
 

@@ -1,8 +1,9 @@
 """A loop as include/loop.h reads it, and the threads that it deserves."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
+from typing import Any
 
 import torch
 import tvm_ffi
@@ -32,6 +33,8 @@ def pack(loop: Loop) -> tvm_ffi.Shape:
     return tvm_ffi.Shape((*tile, *chain.from_iterable(table)))
 
 
-def threads_for(work: int, one_thread_up_to: int) -> Callable[[], int]:
-    """Waking a second thread costs more than a small call does. A large one asks torch each time."""
-    return torch.get_num_threads if work > one_thread_up_to else lambda: 1
+def bind(function: Callable[..., object], work: int, one_thread_up_to: int, *fixed: Any) -> Callable[..., object]:
+    """Calls `function(threads, *fixed, *operands)`. Waking a second thread costs more than a small call does."""
+    if work <= one_thread_up_to:
+        return partial(function, 1, *fixed)
+    return lambda *operands: function(torch.get_num_threads(), *fixed, *operands)

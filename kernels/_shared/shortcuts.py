@@ -17,15 +17,16 @@ Shortcut = Callable[..., torch.Tensor | None]  # returns None, having done nothi
 
 _MOST_KEYS, _MOST_PER_KEY = 1024, 16
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_tables: list[dict[Hashable, tuple[Shortcut, ...]]] = []
+_tables: list[dict[Hashable, Any]] = []
 
 
 class Shortcuts:
     """One operator's, filed under a tensor's size and the `options` that no shortcut tests for itself."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[Shortcut, ...]] = {}
-        _tables.append(self._known)
+        self._all: dict[Hashable, tuple[Shortcut, ...]] = {}  # the most recently used first
+        self._known: dict[Hashable, tuple[Shortcut, ...]] = {}  # that one, and a search of the others
+        _tables.extend((self._all, self._known))
 
     def find(self, tensor: Any, options: Hashable) -> tuple[Shortcut, ...]:
         try:
@@ -41,8 +42,21 @@ class Shortcuts:
             return
         key = (tensors[0].numel(), options)
         if len(self._known) >= _MOST_KEYS and key not in self._known:
+            self._all.clear()
             self._known.clear()
-        self._known[key] = (_in_this_mode(make(), arguments), *self._known.get(key, ()))[:_MOST_PER_KEY]
+        self._put_first(key, _in_this_mode(make(), arguments))
+
+    def _put_first(self, key: Hashable, first: Shortcut) -> None:
+        others = [each for each in self._all.get(key, ()) if each is not first][: _MOST_PER_KEY - 1]
+
+        def search(*arguments: Any) -> torch.Tensor | None:
+            for shortcut in others:
+                if (result := shortcut(*arguments)) is not None:
+                    self._put_first(key, shortcut)
+                    return result
+            return None
+
+        self._all[key], self._known[key] = (first, *others), (first, search)
 
 
 def forget() -> None:

@@ -21,7 +21,7 @@ bool has_zero(const uint8_t* bytes, int64_t count, int64_t step) {
   return least == 0;
 }
 
-void all_nonzero(Argument result, Argument data, Argument packed_loop, Argument thread_count) {
+void all_nonzero(Argument thread_count, Argument packed_loop, Argument result, Argument data) {
   const Tensor answer = result.tensor(), input = data.tensor();
   require(answer.dtype.bits == 8 && input.dtype.bits == 8, "expected bytes");
   const Loop loop(packed_loop.integers(), 1);

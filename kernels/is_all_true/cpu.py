@@ -9,7 +9,7 @@ import tvm_ffi
 
 from .._shared import native
 from .._shared.loop import Loop
-from .._shared.native_loop import pack, threads_for
+from .._shared.native_loop import bind, pack
 
 ONE_THREAD_UP_TO = 2**18
 
@@ -19,11 +19,7 @@ def library() -> tvm_ffi.Function:
     return native.load_cpp(Path(__file__).with_suffix(".cpp"))
 
 
-def all_nonzero(result: torch.Tensor, mask: torch.Tensor, loop: Loop) -> Callable[..., None]:
-    function, packed, threads = library(), pack(loop), threads_for(loop.numel, ONE_THREAD_UP_TO)
-
-    def run(result: torch.Tensor, mask: torch.Tensor) -> None:
-        function(result, mask, packed, threads())
-
+def all_nonzero(result: torch.Tensor, mask: torch.Tensor, loop: Loop) -> Callable[..., object]:
+    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop))
     run(result, mask)
     return run

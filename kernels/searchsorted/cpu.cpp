@@ -113,8 +113,8 @@ void search_all(const Search& search, int threads) {
   });
 }
 
-void searchsorted(Argument out, Argument sequence, Argument values, Argument sorter, Argument length, Argument right,
-                  Argument threads, Argument fresh) {
+void searchsorted(Argument threads, Argument length, Argument right, Argument fresh, Argument out, Argument sequence,
+                  Argument values, Argument sorter) {
   const Search search(out, sequence, values, sorter, length, right, kDLCPU);
   if (fresh.integer()) request_huge_pages(search.out);
   const auto run = with_arithmetic_type(search.values.dtype, [&]<typename T>(T) {

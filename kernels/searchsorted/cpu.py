@@ -8,7 +8,7 @@ import torch
 import tvm_ffi
 
 from .._shared import native
-from .._shared.native_loop import threads_for
+from .._shared.native_loop import bind
 
 ONE_THREAD_UP_TO = 2048
 
@@ -25,11 +25,7 @@ def search(
     sorter: torch.Tensor | None,
     right: bool,
     fresh: bool,
-) -> Callable[..., None]:
-    function, length, threads = library(), sequence.shape[-1], threads_for(values.numel(), ONE_THREAD_UP_TO)
-
-    def run(*tensors: torch.Tensor | None) -> None:
-        function(*tensors, length, right, threads(), fresh)
-
+) -> Callable[..., object]:
+    run = bind(library(), values.numel(), ONE_THREAD_UP_TO, sequence.shape[-1], right, fresh)
     run(out, sequence, values, sorter)
     return run

@@ -27,10 +27,11 @@ class Tree {
 
   void fill(const T* sequence) {
     using Limits = std::numeric_limits<Key>;
+    constexpr Key kPadding = Limits::has_infinity ? Limits::infinity() : Limits::max();
     convert<T, Key>(sequence, keys(0), counts_[0]);
     for (int level = 0; level < depth_; ++level) {
       for (int64_t i = 0; level && i < counts_[level]; ++i) keys(level)[i] = keys(level - 1)[i * kWidth + kWidth - 1];
-      std::fill(keys(level) + counts_[level], keys(level + 1), Limits::has_infinity ? Limits::infinity() : Limits::max());
+      std::fill(keys(level) + counts_[level], keys(level + 1), kPadding);
     }
   }
 
@@ -79,7 +80,9 @@ class Tree {
     return std::popcount(mask);
 #elif defined(__AVX2__)
     typedef Key Keys __attribute__((vector_size(32)));
-    auto stay = [&](Keys keys) { return uint32_t(_mm256_movemask_epi8(__m256i(Right ? keys > value : keys >= value))); };
+    auto stay = [&](Keys keys) -> uint32_t {
+      return _mm256_movemask_epi8(__m256i(Right ? keys > value : keys >= value));
+    };
     const auto* halves = reinterpret_cast<const Keys*>(node.keys);
     return kWidth - (std::popcount(stay(halves[0])) + std::popcount(stay(halves[1]))) / sizeof(Key);
 #else

@@ -63,7 +63,8 @@ __device__ Index bisect(const Job<T>& job, Index row, Key<T> value) {
 #pragma unroll 1
   while (low < high) {
     const Index middle = low + ((high - low) >> 1);
-    const bool past = goes_past<Key<T>>(job.sequence[job.sorter ? start + job.sorter[middle] : middle], value, job.right);
+    const Key<T> key = job.sequence[job.sorter ? start + job.sorter[middle] : middle];
+    const bool past = goes_past(key, value, job.right);
     low = past ? middle + 1 : low, high = past ? high : middle;
   }
   return low - start;

@@ -27,57 +27,47 @@ inline uint32_t multiply_add_pair(uint32_t a, uint32_t b, float factor) {
 
 using Pair [[gnu::aligned(2)]] = uint32_t;
 
-// Calls `loop(read_a, read_b)` with, for each run, what `each` or `same` makes of it.
-template <typename T>
-inline void with_readers(Run<T> a, Run<T> b, auto each, auto same, auto loop) {
-  if (a.repeated && b.repeated) {
-    loop(same(a.data), same(b.data));
-  } else if (a.repeated) {
-    loop(same(a.data), each(b.data));
-  } else if (b.repeated) {
-    loop(each(a.data), same(b.data));
-  } else {
-    loop(each(a.data), each(b.data));
-  }
-}
-
-template <typename T>
-void add_scaled_run(T* out, Run<T> a, Run<T> b, Wide<T> factor, int64_t count) {
+// One row. A repeated operand is read once, as the compiler cannot know that `out` is not its memory.
+template <bool RepeatsA, bool RepeatsB, typename T>
+inline void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t count) {
+  const T first_a = *a, first_b = *b;
   int64_t done = 0;
 #ifdef KBENCH_HALF_LANES
   if constexpr (std::is_same_v<T, Half>) {
     using Lanes = HalfLanes;
-    const auto first_a = Lanes::repeat(widen(*a.data)), first_b = Lanes::repeat(widen(*b.data));
     for (; done + Lanes::kCount <= count; done += Lanes::kCount) {
-      const auto x = a.repeated ? first_a : Lanes::load(a.data + done);
-      const auto y = b.repeated ? first_b : Lanes::load(b.data + done);
+      const auto x = RepeatsA ? Lanes::repeat(widen(first_a)) : Lanes::load(a + done);
+      const auto y = RepeatsB ? Lanes::repeat(widen(first_b)) : Lanes::load(b + done);
       Lanes::store(out + done, Lanes::fma(y, Lanes::repeat(factor), x));
     }
   }
 #endif
   if constexpr (std::is_same_v<T, BFloat16>) {
-    if (factor == factor) {
-      auto each = [](const T* data) { return [=](int64_t i) -> uint32_t { return reinterpret_cast<const Pair*>(data)[i]; }; };
-      auto same = [](const T* data) { return [pair = uint32_t(*data) * 0x10001](int64_t) { return pair; }; };
-      with_readers(a, b, each, same, [=](auto read_a, auto read_b) {
+    const int64_t pairs = factor == factor ? count / 2 : 0;
 #pragma omp simd
-        for (int64_t i = 0; i < count / 2; ++i) {
-          reinterpret_cast<Pair*>(out)[i] = multiply_add_pair(read_a(i), read_b(i), factor);
-        }
-      });
-      done = count / 2 * 2;
+    for (int64_t i = 0; i < pairs; ++i) {
+      const uint32_t x = RepeatsA ? uint32_t(first_a) * 0x10001 : reinterpret_cast<const Pair*>(a)[i];
+      const uint32_t y = RepeatsB ? uint32_t(first_b) * 0x10001 : reinterpret_cast<const Pair*>(b)[i];
+      reinterpret_cast<Pair*>(out)[i] = multiply_add_pair(x, y, factor);
     }
+    done = 2 * pairs;
   }
-  auto each = [](const T* data) { return [=](int64_t i) { return widen(data[i]); }; };
-  auto same = [](const T* data) { return [value = widen(*data)](int64_t) { return value; }; };
-  with_readers(a, b, each, same, [=](auto read_a, auto read_b) {
 #pragma omp simd
-    for (int64_t i = done; i < count; ++i) out[i] = narrow<T>(multiply_add(read_a(i), read_b(i), factor));
-  });
+  for (int64_t i = done; i < count; ++i) {
+    out[i] = narrow<T>(multiply_add(widen(RepeatsA ? first_a : a[i]), widen(RepeatsB ? first_b : b[i]), factor));
+  }
 }
 
-void add_scaled(Argument out, Argument a, Argument b, Argument factor, Argument arithmetic, Argument packed_loop,
-                Argument threads, Argument fresh) {
+template <bool RepeatsA, bool RepeatsB, typename T>
+void add_scaled_rows(T* out, int64_t pitch, Rows<T> a, Rows<T> b, Wide<T> factor, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    add_scaled_row<RepeatsA, RepeatsB>(out + row * pitch, a.data + row * a.pitch, b.data + row * b.pitch, factor,
+                                       columns);
+  }
+}
+
+void add_scaled(Argument threads, Argument packed_loop, Argument arithmetic, Argument fresh, Argument out, Argument a,
+                Argument b, Argument factor) {
   const DLDataType dtype = arithmetic.dtype();
   const Loop loop(packed_loop.integers(), 3);
   const std::array<Operand, 3> operands{{{out, loop, 0, dtype}, {a, loop, 1, dtype}, {b, loop, 2, dtype}}};
@@ -85,8 +75,12 @@ void add_scaled(Argument out, Argument a, Argument b, Argument factor, Argument 
 
   with_arithmetic_type(dtype, [&]<typename T>(T) {
     const Wide<T> scale = std::is_integral_v<T> ? Wide<T>(factor.integer()) : Wide<T>(factor.real());
-    run_binary<T>(loop, operands, threads.integer(),
-                  [scale](T* out, Run<T> a, Run<T> b, int64_t count) { add_scaled_run<T>(out, a, b, scale, count); });
+    auto apply = [scale](T* out, int64_t pitch, Rows<T> a, Rows<T> b, int64_t rows, int64_t columns) {
+      const auto run = a.repeated ? (b.repeated ? add_scaled_rows<true, true, T> : add_scaled_rows<true, false, T>)
+                                  : (b.repeated ? add_scaled_rows<false, true, T> : add_scaled_rows<false, false, T>);
+      run(out, pitch, a, b, scale, rows, columns);
+    };
+    run_binary<T>(loop, operands, threads.integer(), apply);
   });
 }
 

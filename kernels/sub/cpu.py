@@ -9,7 +9,7 @@ import tvm_ffi
 from .._shared import native
 from .._shared.elementwise_shortcut import Repeat
 from .._shared.loop import Loop
-from .._shared.native_loop import pack, threads_for
+from .._shared.native_loop import bind, pack
 from .._shared.operands import Operand
 from .._shared.scalars import Number
 
@@ -25,11 +25,6 @@ def add_scaled(
     out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
 ) -> Repeat:
     """`out = a + factor * b` in `dtype`. `fresh` says that `out` was just allocated."""
-    function, packed, arithmetic = library(), pack(loop), tvm_ffi.convert(dtype)
-    threads = threads_for(loop.numel, ONE_THREAD_UP_TO)
-
-    def run(out: torch.Tensor, a: Operand, b: Operand, factor: Number) -> None:
-        function(out, a, b, factor, arithmetic, packed, threads(), fresh)
-
+    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), tvm_ffi.convert(dtype), fresh)
     run(out, a, b, factor)
     return Repeat(run)

@@ -2,6 +2,7 @@
 // Everything is an int64, but for a tensor's memory. test_aarch64.py is the other end.
 #include <tvm/ffi/c_api.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -54,7 +55,8 @@ int main() {
     for (Held& each : held) arguments.push_back(argument(each));
     TVMFFIAny result{};
     if (__tvm_ffi_run(nullptr, arguments.data(), arguments.size(), &result) != 0) return 1;
-    std::fwrite(held[0].memory.data(), 1, held[0].memory.size(), stdout);  // the output comes first
+    const auto out = std::ranges::find_if(held, [](Held& each) { return !each.memory.empty(); });  // the first tensor
+    std::fwrite(out->memory.data(), 1, out->memory.size(), stdout);
     std::fflush(stdout);
   }
 }

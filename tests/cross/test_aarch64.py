@@ -74,8 +74,9 @@ def emulated_calls(tmp_path_factory):
         programs = list(pool.map(partial(build, folder=tmp_path_factory.mktemp("aarch64")), SOURCES))
     calls = []
 
-    def remote(process, out, *arguments):
-        process.stdin.write(words(1 + len(arguments)) + b"".join(map(encode, (out, *arguments))))
+    def remote(process, *arguments):
+        out = next(each for each in arguments if isinstance(each, torch.Tensor))
+        process.stdin.write(words(len(arguments)) + b"".join(map(encode, arguments)))
         process.stdin.flush()
         written = memory(out).numpy()
         assert process.stdout.readinto(written) == len(written)

@@ -111,7 +111,7 @@ def test_importing_the_kernels_builds_and_loads_nothing():
 def test_the_cpp_refuses_a_loop_that_does_not_fit_its_tensors(loop, cause):
     out, x = torch.zeros(8), torch.ones(8)
     with pytest.raises(RuntimeError, match=cause):
-        cpu.library()(out, x, x, 1.0, torch.float32, tvm_ffi.Shape(loop), 1, False)
+        cpu.library()(1, tvm_ffi.Shape(loop), torch.float32, False, out, x, x, 1.0)
     assert not out.any()
 
 
@@ -121,8 +121,8 @@ def test_the_other_libraries_check_their_arguments_too():
 
     x, out, data = torch.ones(8), torch.zeros(8, dtype=torch.int64), torch.ones(8, dtype=torch.uint8)
     with pytest.raises(RuntimeError, match="leaves a tensor"):
-        is_all_true.library()(data[0], data, tvm_ffi.Shape((8, 1, 9, 1, 1, 0)), 1)
-    for arguments, cause in [
+        is_all_true.library()(1, tvm_ffi.Shape((8, 1, 9, 1, 1, 0)), data[0], data)
+    for (*tensors, length), cause in [
         ((out[:7], x, x, None, 8), "sizes do not agree"),
         ((out, x, x, None, 9), "does not divide"),
         ((out, x, x.double(), None, 8), "differ in dtype"),
@@ -130,8 +130,8 @@ def test_the_other_libraries_check_their_arguments_too():
         ((x, x, x, None, 8), "int32 or int64"),
         ((out, x, x, out[:7], 8), "sorter does not fit"),
         ((out, x, 1.0, None, 8), "expected a tensor"),
-        ((out, x, x, None), "wrong number"),
+        ((out, x, x, 8), "wrong number"),
     ]:
         with pytest.raises(RuntimeError, match=cause):
-            searchsorted.library()(*arguments, False, 1, False)
+            searchsorted.library()(1, length, False, False, *tensors)
     assert not out.any()

@@ -47,10 +47,11 @@ class Operand {
   } number_;
 };
 
-// A run of input elements as the arithmetic sees it: contiguous, or one value repeated.
+// Rows of input elements as the arithmetic sees them: each contiguous, or one value repeated.
 template <typename T>
-struct Run {
+struct Rows {
   const T* data;
+  int64_t pitch;
   bool repeated;
 };
 
@@ -65,7 +66,7 @@ struct Window {
   }
 
   template <typename T>
-  Run<T> read(int64_t row, int64_t column, int64_t count, T* converted, void* gathered) const {
+  Rows<T> read(int64_t row, int64_t column, int64_t count, T* converted, void* gathered) const {
     const void* source = at(row, column);
     if (column_step > 1) {
       void* target = operand->converter ? gathered : converted;
@@ -76,9 +77,10 @@ struct Window {
       operand->converter(source, converted, column_step ? count : 1);
       source = converted;
     }
-    return {static_cast<const T*>(source), column_step == 0};
+    return {static_cast<const T*>(source), row_step, column_step == 0};
   }
 
+  bool readable_in_place() const { return column_step <= 1 && !operand->converter; }
   bool writable_in_place() const { return column_step == 1 && !operand->converter; }
 
   void write(int64_t row, int64_t column, int64_t count, const void* values, void* converted) const {
@@ -90,7 +92,7 @@ struct Window {
   }
 };
 
-// `apply(out, a, b, count)` gets at most kChunk elements; `out` may be the same memory as an input.
+// `apply(out, out_pitch, a, b, rows, columns)` does the arithmetic; `out` may be the same memory as an input.
 template <typename T, typename Apply>
 void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
   constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
@@ -106,12 +108,15 @@ void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Appl
       window = {window.operand, reinterpret_cast<char*>(turned[input]), 1, pitch};
     }
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; column += kChunk) {
-      const int64_t count = std::min(kChunk, columns - column);
+  // What needs no staging is done in one go: with short rows, a call for each would cost a quarter of the time.
+  const bool is_direct = out.writable_in_place() && a.readable_in_place() && b.readable_in_place();
+  const int64_t height = is_direct ? rows : 1, width = is_direct ? columns : kChunk;
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      const int64_t count = std::min(width, columns - column);
       T* target = out.writable_in_place() ? reinterpret_cast<T*>(out.at(row, column)) : staged[0];
-      apply(target, a.read(row, column, count, staged[1], scratch), b.read(row, column, count, staged[2], scratch),
-            count);
+      apply(target, out.row_step, a.read(row, column, count, staged[1], scratch),
+            b.read(row, column, count, staged[2], scratch), height, count);
       if (!out.writable_in_place()) out.write(row, column, count, target, scratch);
     }
   }
