@@ -14,7 +14,7 @@ template <typename T>
 class Tree {
  public:
   using Key = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, int32_t, Wide<T>>;
-  static constexpr int kLanes = 32;  // searches that go down together, so that their loads overlap
+  static constexpr int kLanes = 64;  // searches that go down together, so that their loads overlap
 
   // Level 0 is the sequence. Each further one holds the last key of every whole node of the one before.
   explicit Tree(int64_t length) {
@@ -37,16 +37,23 @@ class Tree {
 
   template <bool Right>
   void rank(const T* values, int lanes, int64_t (&ranks)[kLanes]) const {
-    Key sought[kLanes];
+    Key sought[kLanes] = {};
     convert<T, Key>(values, sought, lanes);
     std::fill_n(ranks, kLanes, 0);
     for (int level = depth_ - 1; level >= 0; --level) {
-      const Node *nodes = &nodes_[starts_[level]], *below = &nodes_[starts_[std::max(level - 1, 0)]];
+      const Node* nodes = &nodes_[starts_[level]];
+      if (counts_[level] > kCachedNodes * kWidth) {
+#pragma GCC unroll 8
+        for (const int64_t rank : ranks) __builtin_prefetch(nodes + rank);
+      }
+      int within[kLanes];
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kLanes; ++lane) within[lane] = passed<Right>(nodes[ranks[lane]], sought[lane]);
       const int64_t count = counts_[level];  // a NaN, or the largest value, would pass the padding too
-      const bool is_far = level && count > kCachedNodes;
-      for (int lane = 0; lane < lanes; ++lane) {
-        ranks[lane] = std::min(ranks[lane] * kWidth + passed<Right>(nodes[ranks[lane]], sought[lane]), count);
-        if (is_far) __builtin_prefetch(below + ranks[lane]);
+#pragma omp simd
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const int64_t rank = ranks[lane] * kWidth + within[lane];
+        ranks[lane] = rank < count ? rank : count;
       }
     }
   }
@@ -54,7 +61,7 @@ class Tree {
  private:
   static constexpr int kWidth = 64 / sizeof(Key);
   static constexpr int kMaxDepth = 22;
-  static constexpr int64_t kCachedNodes = 512;
+  static constexpr int64_t kCachedNodes = 8192;
 
   struct alignas(64) Node {
     Key keys[kWidth];
