@@ -140,7 +140,7 @@ def test_the_benchmarks_slowdown_still_applies_and_stays_out_of_head(tmp_path):
     project = plant_slowdown(copy_project(tmp_path / "project"))
     base = copy_revision(project, "HEAD", tmp_path / "base").folder
     edited = git(project, "diff", "--name-only").split()
-    assert len(edited) == 3
+    assert len(edited) == 4
     for name in edited:
         compile((project / name).read_text(), name, "exec")
         assert (base / name).read_text() == (support.ROOT / name).read_text()
