@@ -29,7 +29,7 @@ using Pair [[gnu::aligned(2)]] = uint32_t;
 
 // One row. A repeated operand is read once, as the compiler cannot know that `out` is not its memory.
 template <bool RepeatsA, bool RepeatsB, typename T>
-inline void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t count) {
+void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t count) {
   const T first_a = *a, first_b = *b;
   int64_t done = 0;
 #ifdef KBENCH_HALF_LANES
@@ -58,11 +58,22 @@ inline void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64
   }
 }
 
-template <bool RepeatsA, bool RepeatsB, typename T>
-void add_scaled_rows(T* out, int64_t pitch, Rows<T> a, Rows<T> b, Wide<T> factor, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    add_scaled_row<RepeatsA, RepeatsB>(out + row * pitch, a.data + row * a.pitch, b.data + row * b.pitch, factor,
-                                       columns);
+template <typename T>
+void add_scaled_rows(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> factor, int64_t rows, int64_t columns) {
+  auto each_row = [&](auto run) {
+    for (int64_t row = 0; row < rows; ++row) run(out.row(row), a.row(row), b.row(row), factor, columns);
+  };
+  if (kWalksStrides<T> && std::max({out.step, a.step, b.step}) > 1) {
+    each_row([=](T* to, const T* x, const T* y, Wide<T> factor, int64_t count) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) {
+        to[i * out.step] = narrow<T>(multiply_add(widen(x[i * a.step]), widen(y[i * b.step]), factor));
+      }
+    });
+  } else if (a.step) {
+    each_row(b.step ? add_scaled_row<false, false, T> : add_scaled_row<false, true, T>);
+  } else {
+    each_row(b.step ? add_scaled_row<true, false, T> : add_scaled_row<true, true, T>);
   }
 }
 
@@ -75,12 +86,9 @@ void add_scaled(Argument threads, Argument packed_loop, Argument arithmetic, Arg
 
   with_arithmetic_type(dtype, [&]<typename T>(T) {
     const Wide<T> scale = std::is_integral_v<T> ? Wide<T>(factor.integer()) : Wide<T>(factor.real());
-    auto apply = [scale](T* out, int64_t pitch, Rows<T> a, Rows<T> b, int64_t rows, int64_t columns) {
-      const auto run = a.repeated ? (b.repeated ? add_scaled_rows<true, true, T> : add_scaled_rows<true, false, T>)
-                                  : (b.repeated ? add_scaled_rows<false, true, T> : add_scaled_rows<false, false, T>);
-      run(out, pitch, a, b, scale, rows, columns);
-    };
-    run_binary<T>(loop, operands, threads.integer(), apply);
+    run_binary<T>(loop, operands, threads.integer(), [scale](auto out, auto a, auto b, int64_t rows, int64_t columns) {
+      add_scaled_rows(out, a, b, scale, rows, columns);
+    });
   });
 }
 

@@ -47,13 +47,18 @@ class Operand {
   } number_;
 };
 
-// Rows of input elements as the arithmetic sees them: each contiguous, or one value repeated.
+// Elements as the arithmetic sees them. A step of 0 repeats one value along each row.
 template <typename T>
 struct Rows {
-  const T* data;
-  int64_t pitch;
-  bool repeated;
+  T* data;
+  int64_t step, pitch;
+
+  T* row(int64_t index) const { return data + index * pitch; }
 };
+
+// Narrower elements gain more from being gathered into vectors than the extra pass costs.
+template <typename T>
+constexpr bool kWalksStrides = sizeof(T) >= 4;
 
 // One operand's part of a tile. Steps are in elements.
 struct Window {
@@ -66,22 +71,28 @@ struct Window {
   }
 
   template <typename T>
-  Rows<T> read(int64_t row, int64_t column, int64_t count, T* converted, void* gathered) const {
+  bool is_usable_in_place() const {
+    return !operand->converter && (column_step <= 1 || kWalksStrides<T>);
+  }
+  bool is_one_value() const { return column_step == 0 && row_step == 0; }
+
+  template <typename T>
+  Rows<T> in_place(int64_t row, int64_t column) const {
+    return {reinterpret_cast<T*>(at(row, column)), column_step, row_step};
+  }
+
+  template <typename T>
+  Rows<const T> read(int64_t row, int64_t column, int64_t count, T* staged, void* gathered) const {
+    if (is_usable_in_place<T>()) return in_place<const T>(row, column);
     const void* source = at(row, column);
     if (column_step > 1) {
-      void* target = operand->converter ? gathered : converted;
+      void* target = operand->converter ? gathered : staged;
       copy_strided(operand->bytes, source, column_step, target, 1, count);
       source = target;
     }
-    if (operand->converter) {
-      operand->converter(source, converted, column_step ? count : 1);
-      source = converted;
-    }
-    return {static_cast<const T*>(source), row_step, column_step == 0};
+    if (operand->converter) operand->converter(source, staged, column_step ? count : 1);
+    return {staged, column_step != 0, 0};
   }
-
-  bool readable_in_place() const { return column_step <= 1 && !operand->converter; }
-  bool writable_in_place() const { return column_step == 1 && !operand->converter; }
 
   void write(int64_t row, int64_t column, int64_t count, const void* values, void* converted) const {
     if (operand->converter) {
@@ -92,7 +103,7 @@ struct Window {
   }
 };
 
-// `apply(out, out_pitch, a, b, rows, columns)` does the arithmetic; `out` may be the same memory as an input.
+// `apply(out, a, b, rows, columns)` does the arithmetic; `out` may be the same memory as an input.
 template <typename T, typename Apply>
 void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
   constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
@@ -108,16 +119,17 @@ void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Appl
       window = {window.operand, reinterpret_cast<char*>(turned[input]), 1, pitch};
     }
   }
-  // What needs no staging is done in one go: with short rows, a call for each would cost a quarter of the time.
-  const bool is_direct = out.writable_in_place() && a.readable_in_place() && b.readable_in_place();
+  // What needs no staging is done in one go, as a call for each row or chunk shows in the time.
+  auto is_ready = [](const Window& input) { return input.is_usable_in_place<T>() || input.is_one_value(); };
+  const bool writes_in_place = out.is_usable_in_place<T>(), is_direct = writes_in_place && is_ready(a) && is_ready(b);
   const int64_t height = is_direct ? rows : 1, width = is_direct ? columns : kChunk;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
       const int64_t count = std::min(width, columns - column);
-      T* target = out.writable_in_place() ? reinterpret_cast<T*>(out.at(row, column)) : staged[0];
-      apply(target, out.row_step, a.read(row, column, count, staged[1], scratch),
-            b.read(row, column, count, staged[2], scratch), height, count);
-      if (!out.writable_in_place()) out.write(row, column, count, target, scratch);
+      apply(writes_in_place ? out.in_place<T>(row, column) : Rows<T>{staged[0], 1, 0},
+            a.read(row, column, count, staged[1], scratch), b.read(row, column, count, staged[2], scratch), height,
+            count);
+      if (!writes_in_place) out.write(row, column, count, staged[0], scratch);
     }
   }
 }
