@@ -30,7 +30,7 @@ def main(file: Path, picture: Path) -> None:
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
     for place, (side, (name, colour)) in enumerate(zip(sides, COLOURS.items(), strict=True)):
-        speedups = side["speedup"].reindex(CASES.values())
+        speedups = side["speedup"].reindex(list(CASES.values()))
         bars = axes.barh(np.arange(len(CASES)) + (place - 1) * _BAR, speedups, _BAR, label=name, color=colour)
         axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8)
     axes.axvline(1, color="#202124", linewidth=0.8, zorder=0)

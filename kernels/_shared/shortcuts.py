@@ -11,7 +11,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .strides import reach
-from .torch_internals import COMPARES_METADATA, same_metadata
+from .torch_internals import COMPARES_METADATA, dispatch_modes, same_metadata
 
 Shortcut = Callable[..., torch.Tensor | None]  # returns None, having done nothing, for a call that is not its own
 
@@ -30,7 +30,7 @@ class Shortcuts:
 
     def find(self, tensor: Any, options: Hashable) -> tuple[Shortcut, ...]:
         try:
-            return self._known[tensor.numel(), options] if forward_ad._current_level < 0 else ()
+            return self._known[tensor.numel(), options, dispatch_modes()] if forward_ad._current_level < 0 else ()
         except Exception:  # the long way names whatever is wrong with the arguments
             return ()
 
@@ -40,7 +40,7 @@ class Shortcuts:
         plain = all(type(each) in _PLAIN and not (each.is_neg() or each._is_zerotensor()) for each in tensors)
         if not (COMPARES_METADATA and tensors and plain) or forward_ad._current_level >= 0:
             return
-        key = (tensors[0].numel(), options)
+        key = (tensors[0].numel(), options, dispatch_modes())  # a mode must see the result being allocated
         if len(self._known) >= _MOST_KEYS and key not in self._known:
             self._all.clear()
             self._known.clear()

@@ -13,6 +13,7 @@ _GUARDS = getattr(getattr(_C, "_dynamo", None), "guards", None)
 
 COMPARES_METADATA = hasattr(_GUARDS, "TensorGuards")
 
+dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 current_gpu: Callable[[], int] = getattr(_C, "_cuda_getDevice", torch.cuda.current_device)
 current_stream: Callable[[int], int] = getattr(
     _C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
@@ -29,7 +30,7 @@ def is_only_gpu() -> bool:
 
 
 def same_metadata(model: torch.Tensor) -> Callable[[Any], bool]:
-    """Compares class, dtype, device, shape, strides, `requires_grad` and dispatch keys, the thread's included.
+    """Compares class, dtype, device, shape, strides, `requires_grad` and dispatch keys. It misses some dispatch modes.
 
     The test aborts the process on a tensor without strides: first rule out nested ones and those with no storage.
     """
@@ -45,7 +46,7 @@ def allocator(shape: Dims, strides: Dims, dtype: torch.dtype, device: torch.devi
     """`torch.empty_strided`, which skips the dispatcher unless a dispatch mode is listening now."""
     public = partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
     direct = getattr(_GUARDS, f"_empty_strided_{device.type}", None)
-    if direct is None or _C._len_torch_dispatch_stack():
+    if direct is None or dispatch_modes():
         return public
     here: Callable[[], torch.Tensor] = partial(direct, tuple(shape), tuple(strides), dtype)
     index = device.index

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kbench import kernels
 from kbench.kernels._shared.backends import Backends
@@ -130,6 +131,26 @@ def test_what_a_first_call_refuses_a_later_one_does(sub, x, change, cause):
     sub(x, 1)
     with pytest.raises(RuntimeError, match=cause):
         sub(change(x), 1)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_dispatch_mode_sees_the_result_allocated(backend, device, name):
+    """kbench's guards are such a mode, and of a kind that torch's own comparison of tensors overlooks."""
+    allocated = []
+
+    class Listening(TorchDispatchMode):
+        ignore_compile_internals = classmethod(lambda cls: True)
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            allocated.append(func(*args, **(kwargs or {})))
+            return allocated[-1]
+
+    x = noise((4, 16), torch.int32, device)
+    for _ in range(2):
+        KERNELS[name].ours(x, backend=backend)
+        with Listening():
+            result = KERNELS[name].ours(x, backend=backend)
+        assert any(each is result for each in allocated)
 
 
 def test_leaving_no_grad_is_noticed(sub, x):
