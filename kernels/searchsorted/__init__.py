@@ -13,7 +13,8 @@ from .._shared.shortcuts import Shortcut, Shortcuts, like, overlaps
 from .._shared.torch_internals import allocator, increment_versions
 from . import rules
 
-GATHERED_FROM = 4096  # values; for fewer, a pass over the sorter costs more than it saves
+# Values. For fewer, a pass over the sorter costs more than it saves, and on a GPU so does its launch.
+GATHERED_FROM, GATHERED_ON_GPU_FROM = 4096, 2**19
 _SHORTCUTS = Shortcuts()
 
 
@@ -111,14 +112,18 @@ def _lay_out(sequence: torch.Tensor, values: Operand, sorter: torch.Tensor | Non
     if not isinstance(values, torch.Tensor):
         number = scalars.cast(values, dtype)
         values = sequence.new_full((), number % 256 if dtype is torch.uint8 else number, dtype=dtype)
-    count = values.numel()
-    if sorter is not None and count >= GATHERED_FROM and count * sequence.shape[-1].bit_length() >= sequence.numel():
+    if sorter is not None and _is_worth_gathering(sequence, values.numel()):
         sequence, sorter = sequence.to(dtype).gather(-1, sorter), None  # cheaper than two loads in every probe
     return (
         sequence.to(dtype).contiguous(),
         values.to(dtype).contiguous(),
         sorter if sorter is None else sorter.contiguous(),
     )
+
+
+def _is_worth_gathering(sequence: torch.Tensor, values: int) -> bool:
+    least = GATHERED_FROM if sequence.is_cpu else GATHERED_ON_GPU_FROM
+    return values >= least and values * sequence.shape[-1].bit_length() >= sequence.numel()
 
 
 def _takes_result_directly(out: torch.Tensor, read: tuple[torch.Tensor | None, ...]) -> bool:

@@ -101,7 +101,7 @@ def _indexed(call: _Call) -> Launch:
 def _tiled(call: _Call) -> Launch:
     sizes, is_wide = call.loop.sizes, call.is_large and min(call.loop.sizes[:2]) >= WIDE_SIDE
     usual = _TILE if call.vector >= 4 else _HALF_TILE
-    turns_bytes = is_wide and call.vector == VECTOR_BYTES and call.has_one_dtype and set(call.access) == {ALONG, ACROSS}
+    turns_bytes = is_wide and call.vector == VECTOR_BYTES and call.has_one_dtype and STRIDED not in call.access
     is_tuned = is_wide and (call.itemsize > 1 or turns_bytes)
     rows, columns, threads = _LARGE_TILES.get((call.itemsize, call.vector > 1), usual) if is_tuned else usual
     counts = (cdiv(sizes[0], columns), cdiv(sizes[1], rows), *sizes[2:])

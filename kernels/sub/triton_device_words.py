@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
-from .triton_device import ALONG, add_scaled, load
+from .triton_device import ACROSS, ALONG, add_scaled, load
 
 
 @triton.jit
@@ -118,13 +118,16 @@ def _four_rows(operand, batch, down, along, mask, sizes, strides, ACCESS: tl.con
     if ACCESS == ALONG:
         at = _four_lines(operand, batch, down, along, sizes, strides, strides[1])
         return tl.load(at[0], mask), tl.load(at[1], mask), tl.load(at[2], mask), tl.load(at[3], mask)
-    else:
+    elif ACCESS == ACROSS:
         at = _four_lines(operand, batch, along, down, sizes, strides, strides[0])
         left_even, left_odd = _exchange(tl.load(at[0], mask), tl.load(at[1], mask), 8, 0x00FF00FF)
         right_even, right_odd = _exchange(tl.load(at[2], mask), tl.load(at[3], mask), 8, 0x00FF00FF)
         first, third = _exchange(left_even, right_even, 16, 0xFFFF)
         second, fourth = _exchange(left_odd, right_odd, 16, 0xFFFF)
         return first, second, third, fourth
+    else:
+        same = load(operand, 0, None, ACCESS, tl.uint8).to(tl.uint32) * 0x01010101
+        return same, same, same, same
 
 
 @triton.jit

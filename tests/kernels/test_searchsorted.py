@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import product
 from math import nan
 
 import pytest
@@ -45,6 +46,17 @@ def test_signed_and_unsigned_are_promoted_as_in_torch(search, tensor):
 def test_a_sorter_is_range_checked(search, tensor):
     with pytest.raises(RuntimeError, match="out of range: 3"):
         search(tensor([5, 6, 7]), 6.5, sorter=tensor([0, 1, 3]))
+
+
+@pytest.mark.parametrize("length", [4096, 4097, 10**5])
+def test_the_first_index_out_of_range_on_either_side_is_found_anywhere(search, device, length):
+    sequence = torch.arange(length, device=device)
+    assert search(sequence, 7, sorter=sequence).item() == 7
+    for place, index in product([0, length // 2, -1], [-1, length]):
+        sorter = sequence.clone()
+        sorter[place] = index
+        with pytest.raises(RuntimeError, match=f"out of range: {index}$"):
+            search(sequence, 7, sorter=sorter)
 
 
 def test_a_strided_out_is_written_and_nothing_beside_it(search, tensor):

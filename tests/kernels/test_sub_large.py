@@ -58,7 +58,7 @@ def test_odd_rows_take_any_broadcast(backend, device, launched, dtype):
 def test_bytes_are_turned_in_words(backend, device, launched, dtype):
     a, memory = (noise((2, 144, 192), dtype, device, seed) for seed in range(2))
     b = noise((2, 176, 144), dtype, device, seed=2).mT
-    for operands in ((a[..., :176], b), (b, a[..., :176]), (b, b)):
+    for operands in ((a[..., :176], b), (b, a[..., :176]), (b, b), (b, 200), (-3, b), (b, a[0, 0, 1])):
         check(backend, *operands, memory, lambda x: x[..., 16:])
     assert launched == {"tiled_bytes"}
 
