@@ -30,12 +30,8 @@ def load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
 
 @triton.jit
 def add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
-    # Triton computes in the layout of the last load. Were it the transposed one, two tiles would be turned, not one.
-    if ACCESS[2] == ACROSS:
-        y = load(b, b_at, mask, ACCESS[2], DTYPE)
     x = load(a, a_at, mask, ACCESS[1], DTYPE)
-    if ACCESS[2] != ACROSS:
-        y = load(b, b_at, mask, ACCESS[2], DTYPE)
+    y = load(b, b_at, mask, ACCESS[2], DTYPE)
     result = multiply_add(y, reveal_number(factor, DTYPE), x)
     tl.store(out + out_at, cast(cast(result, DTYPE), out.dtype.element_ty), mask)
 

@@ -140,11 +140,8 @@ def tiled_bytes(
     along = tile_column * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)[None, :]
     down = tile_row * (ROWS // 4) + tl.arange(0, ROWS // 4)[:, None]
     mask = (along < reveal(extent[0]) * 4) & (down < reveal(extent[1]) * 4)
-    if ACCESS[2] == ACROSS:  # as in `add_scaled`
-        ys = _four_rows(b, batch, down, along, mask, sizes, strides[2], ACCESS[2])
     xs = _four_rows(a, batch, down, along, mask, sizes, strides[1], ACCESS[1])
-    if ACCESS[2] != ACROSS:
-        ys = _four_rows(b, batch, down, along, mask, sizes, strides[2], ACCESS[2])
+    ys = _four_rows(b, batch, down, along, mask, sizes, strides[2], ACCESS[2])
     targets = _four_lines(out, batch, down, along, sizes, strides[0], strides[0][1])
     for row in tl.static_range(4):
         tl.store(targets[row], _add_scaled_bytes(xs[row], ys[row], factor), mask)

@@ -81,14 +81,6 @@ def test_aligned_rows_move_only_in_16_byte_vectors(name):
     assert global_accesses(compile_for(*CALLS[name][1]())[0]) == {".v4.b32"}
 
 
-@pytest.mark.parametrize("side", [64, 65])
-@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32], ids=str)
-def test_only_the_transposed_tile_goes_through_shared_memory(dtype, side):
-    x = empty(side, side, dtype=dtype)
-    for operands in ((x, x.t()), (x.t(), x)):
-        assert compile_for(*operands, out=x.clone())[0].asm["ttgir"].count("ttg.convert_layout") == 1
-
-
 def test_lengths_scalars_and_alpha_share_one_vectorised_kernel():
     variants = [
         compile_for(empty(length), other, alpha=alpha)[0]
