@@ -68,7 +68,7 @@ RIGHT = [
     sweep("batched", shape=[(7, 33)], dtype=DTYPES, seq=[(7, 50)], call=search, suite="smoke"),
     sweep("batched", shape=[(2, 50, 1), (2, 50, 0), (2, 50, 65)], dtype=MAIN, seq=[(2, 50, 9), (2, 50, 0)],
           call=search),
-    # With many values the sequence is gathered once; with few it is read through the sorter.
+    # With many values a CPU gathers the sequence once; with few it is read through the sorter.
     sweep("sorter", shape=[(3,), (257,), (4096,)], dtype=DTYPES, seq=[(500,)], call=through_sorter, suite="smoke"),
     sweep("sorter", shape=[(7, 2), (7, 99), (7, 600)], dtype=MAIN, seq=[(7, 500)], side=SIDES, call=through_sorter),
     sweep("int32", shape=[(257,)], dtype=MAIN, seq=[(100,)], out_int32=[True], call=search),

@@ -6,7 +6,7 @@ from .._shared.operands import Operand, require_device
 from .._shared.outputs import require_writable
 
 _INT32_MAX = 2**31 - 1
-_READ_WHOLE_UP_TO = 4096  # elements of a sorter
+_READ_WHOLE_UP_TO = 512  # one copy from a GPU beat two reads for a sorter of 500, and lost for one of 3,500
 
 
 def goes_right(right: bool, side: str | None) -> bool:
@@ -63,18 +63,10 @@ def _check_sorter(sorter: torch.Tensor, shape: torch.Size) -> None:
 
 
 def check_range(sorter: torch.Tensor) -> None:
-    lowest, highest = _extremes(sorter)
+    read = sorter.cpu() if sorter.numel() <= _READ_WHOLE_UP_TO else sorter
+    lowest, highest = map(torch.Tensor.item, read.aminmax())
     if lowest < 0 or highest >= sorter.shape[-1]:
         raise RuntimeError(f"sorter index out of range: {lowest if lowest < 0 else highest}")
-
-
-def _extremes(sorter: torch.Tensor) -> list[int]:
-    """Reads from a GPU only once, as each read costs more than a small search."""
-    if sorter.is_cpu or sorter.numel() <= _READ_WHOLE_UP_TO:
-        return [int(each) for each in sorter.cpu().aminmax()]
-    both = sorter.new_empty(2)
-    torch.aminmax(sorter, out=both.unbind())
-    return both.tolist()
 
 
 def _require_bool(flag: object, name: str) -> None:
