@@ -32,7 +32,7 @@ def main(file: Path, picture: Path) -> None:
     for place, (side, (name, colour)) in enumerate(zip(sides, COLOURS.items(), strict=True)):
         speedups = side["speedup"].reindex(list(CASES.values()))
         bars = axes.barh(np.arange(len(CASES)) + (place - 1) * _BAR, speedups, _BAR, label=name, color=colour)
-        axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="#202124", linewidth=0.8, zorder=0)
     axes.set_yticks(range(len(CASES)), list(CASES))
     axes.set(xlabel=f"speedup over eager torch, {rows['hardware'].iloc[0]}", ylim=(len(CASES) - 0.5, -0.5))
