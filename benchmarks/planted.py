@@ -34,7 +34,7 @@ _EDITS = [
     ("kernels/sub/triton_device.py", "tl.program_id(0)", "_program()"),
     ("kernels/sub/triton_device.py", "\n@triton.jit\ndef load(", _REPEATED_PROGRAM),
     ("kernels/sub/triton_device_words.py", "tl.program_id(0)", "_program()"),
-    ("kernels/sub/triton_device_words.py", "import ALONG,", "import ALONG, _program,"),
+    ("kernels/sub/triton_device_words.py", "from .triton_device import ", "from .triton_device import _program, "),
     ("kernels/sub/triton_launch.py", "launch(kernel, programs,", "launch(kernel, programs + programs // 10,"),
     ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[-1], _DAWDLE),
 ]
