@@ -8,7 +8,7 @@ from typing import Any
 from .own.impls import Impl
 from .spec import Op
 
-REFERENCE, COMPILE, FLAGGEMS = "torch", "compile", "flaggems"
+REFERENCE, TRITON, COMPILE, FLAGGEMS = "torch", "triton", "compile", "flaggems"
 MAX_INTERPRETED = 2**16  # elements of a case
 
 
@@ -68,7 +68,7 @@ def own_backend(name: str, impl: Impl | None = None) -> Backend:
 BACKENDS = {
     backend.name: backend
     for backend in (
-        Backend("triton", "Triton kernels on a GPU", "cuda"),
+        Backend(TRITON, "Triton kernels on a GPU", "cuda"),
         Backend("cuda", "CUDA C++", "cuda"),
         Backend("cpu", "vectorised C++ with OpenMP", "cpu"),
         Backend(

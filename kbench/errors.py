@@ -1,9 +1,12 @@
 """Errors that are the user's to fix."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Mapping
 
 _MOST_LISTED = 20
+_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "No usable temporary directory")
 
 
 class UsageError(Exception):
@@ -14,12 +17,22 @@ class NothingToRun(UsageError):
     """The selection is sound, and empty."""
 
 
-def unknown(kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> UsageError:
+class CannotWrite(UsageError):
+    """As when a disk is full."""
+
+
+def tells_of_a_full_disk(message: str) -> bool:
+    return any(each in message for each in _FULL_DISK)
+
+
+def unknown(
+    kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None, guess: bool = True
+) -> UsageError:
     """Names the nearest choice, or else all of them. One that `given` is the start of comes first."""
     names = list(choices)
     spellings = {**{name: name for name in names}, **(aliases or {})}
     begun = [spelling for spelling in spellings if given and spelling.startswith(given.lower())]
     nearest = begun or difflib.get_close_matches(given.lower(), spellings, n=1)
     listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
-    hint = f"did you mean {spellings[nearest[0]]}?" if nearest else f"choose from {listed}"
+    hint = f"did you mean {spellings[nearest[0]]}?" if nearest and guess else f"choose from {listed}"
     return UsageError(f"unknown {kind} {given[:40]!r}; {hint}")

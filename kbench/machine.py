@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -36,10 +37,17 @@ def version(package: str) -> str:
 
 def cpu_threads() -> int:
     """torch's own count, held to a container's CPU quota: threads beyond it only get throttled."""
+    return torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else min(torch.get_num_threads(), _cpu_quota())
+
+
+def cpu_cores() -> int:
+    """Those that this process may use."""
+    return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, _cpu_quota())
+
+
+def _cpu_quota() -> int:
     quota, _, period = _read(_CGROUP / "cpu.max").partition(" ")
-    if "OMP_NUM_THREADS" in os.environ or not (quota.isdigit() and period.isdigit()):
-        return torch.get_num_threads()
-    return min(torch.get_num_threads(), math.ceil(int(quota) / int(period)))
+    return math.ceil(int(quota) / int(period)) if quota.isdigit() and period.isdigit() else sys.maxsize
 
 
 def free_memory(device: torch.device) -> int:

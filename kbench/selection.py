@@ -14,11 +14,13 @@ from .errors import UsageError, unknown
 from .layouts import Shape, format_shape, parse_layout, parse_shape
 from .own.config import Config, read_config
 from .own.impls import Impl, parse_impls, parse_tables
+from .shards import Shard, parse_shard
 from .spec import SUITES, Case
 
 T = TypeVar("T")
 
 _RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
+_WORDS = ("shard", "target")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Selection:
     cases: tuple[str, ...] = ()  # the user's tables
     start: Path = field(default_factory=Path.cwd, compare=False)  # where those paths start
     may_lack: bool = False  # the base of a gate need not have each backend that is named
+    shard: Shard | None = None
+    target: str | None = None  # of an inspection
 
     @property
     def has_own_code(self) -> bool:
@@ -82,6 +86,7 @@ class Selection:
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in _RECORDED} | {"shapes": list(map(format_shape, self.shapes))}
+        fields |= {name: str(getattr(self, name) or "") for name in _WORDS}
         return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
 
     @classmethod
@@ -90,9 +95,10 @@ class Selection:
         given = json.loads(text)
         if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
             raise ValueError(text)
-        if not given.keys() <= set(_RECORDED):
+        if not given.keys() <= {*_RECORDED, *_WORDS}:
             return None
         suite, device = given.pop("suite", None), given.pop("device", None)
+        shard, target = (str(given.pop(name, "")) for name in _WORDS)
         listed = given.pop("impls", [])
         if not isinstance(listed, list) or not all(map(_is_words, [*given.values(), *listed])):
             raise ValueError(text)
@@ -100,6 +106,7 @@ class Selection:
             return None
         shapes, impls = tuple(map(parse_shape, given.pop("shapes", ()))), tuple(Impl(*each) for each in listed)
         words: dict[str, Any] = {name: tuple(each) for name, each in given.items()}
+        words |= {"shard": parse_shard(shard) if shard else None, "target": target or None}
         return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls, start=Path())
 
 
@@ -193,6 +200,13 @@ def _operator(choices: Iterable[str]) -> Callable[[str], str]:
         return text
 
     return parse
+
+
+def parse_devices(given: Sequence[str] | None) -> tuple[str, ...]:
+    devices = _parse_each("--device", given, _parse_device)
+    if len(devices) > 1 and "cpu" in devices:
+        raise UsageError("--device takes the CPU or GPUs, whose workers would disturb it; run twice and `kbench merge`")
+    return devices
 
 
 def _parse_device(text: str) -> str:

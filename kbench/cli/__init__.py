@@ -7,12 +7,14 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from ..errors import UsageError
+from ..errors import UsageError, tells_of_a_full_disk
 from ..text import one_line
 from .compare import compare
 from .env import env
 from .gate import gate
+from .inspect import inspect
 from .listing import list_
+from .merge import merge
 from .report import report
 from .run import run
 
@@ -26,6 +28,8 @@ app.command("run")(run)
 app.command("compare")(compare)
 app.command("gate")(gate)
 app.command("report")(report)
+app.command("merge")(merge)
+app.command("inspect")(inspect)
 app.command("list")(list_)
 app.command("env")(env)
 
@@ -51,7 +55,8 @@ def main() -> None:
         status = 130
     except Exception as error:
         # typer's usage errors have no public base class in all of the versions that we support.
-        describe = error.__str__ if isinstance(error, UsageError) else getattr(error, "format_message", None)
+        is_plain = isinstance(error, UsageError) or (isinstance(error, OSError) and tells_of_a_full_disk(str(error)))
+        describe = error.__str__ if is_plain else getattr(error, "format_message", None)
         if describe is None:
             raise
         print(f"kbench: {one_line(describe())}", file=sys.stderr)

@@ -1,14 +1,17 @@
 """`kbench run`."""
 
+import importlib.util
 import math
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import UsageError
-from ..text import count
+from ..text import count, one_line
 from . import options
 from .process import sigterm_interrupts
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from ..results.writer import ResultWriter
     from ..runner.plan import Plan
     from ..runner.run import Settings
+    from ..runner.sites import Site
 
 
 def run(
@@ -29,13 +33,13 @@ def run(
     backend: options.Backend = None,
     keyword: options.Keyword = None,
     suite: options.Suite = None,
-    device: options.Device = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; several GPUs share the work."),
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Inputs come from this and the case's id.")] = 0,
     no_time: Annotated[bool, typer.Option("--no-time", help="Check only.")] = False,
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The result file; a new one in results/runs by default."),
-    ] = None,
+    out: options.Out = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
     impl: options.Impl = None,
@@ -46,15 +50,20 @@ def run(
     no_guards: Annotated[
         bool, typer.Option("--no-guards", help="Check one plain call, as a memory checker or a profiler needs.")
     ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run in its file.")] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `kbench merge`.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")] = None,
+    jobs: options.Jobs = None,
 ) -> None:
     """Check kernels against torch, then time them.
 
     Filters repeat or take commas. Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage.
     """
-    from ..results.writer import ResultWriter, check_destination
-    from ..selection import parse_selection
+    from ..results.writer import check_destination
+    from ..selection import parse_devices, parse_selection
+    from ..shards import parse_shard
 
-    began = time.monotonic()
+    began, devices = time.monotonic(), parse_devices(device)
     selection = parse_selection(
         ops=ops,
         dtype=dtype,
@@ -63,35 +72,40 @@ def run(
         keyword=keyword,
         backend=backend,
         suite=suite,
-        device=device,
+        device=devices[0] if devices else None,
         impl=impl,
         cases=cases,
     )
-    options.check_settings(seed, timeout)
+    selection = replace(selection, shard=None if shard is None else parse_shard(shard))
+    options.check_settings(seed, timeout, jobs)
     if not 0 <= shrink < math.inf:
         raise UsageError(f"--shrink takes a number of seconds, not {shrink:g}")
-    destination = None if out is None else check_destination(out)
+    if ray is not None:
+        _check_ray(devices)
+    destination = None if out is None else check_destination(out, to_resume=resume)
 
     # Only now, with the arguments known to be good, is torch imported.
-    from ..runner.plan_apart import plan_safely
-
-    plan = plan_safely(selection)
-
     from ..render.console import make_console
     from ..render.repeat import repeat_command
-    from ..render.summary import print_problems, print_summary, problems_shown
+    from ..render.summary import print_ending, print_problems, print_summary, problems_shown
     from ..render.timings import print_timings
     from ..runner.reproducers import save_reproducers
     from ..runner.run import Settings, require_a_verdict
+    from ..runner.sites import open_site
+    from ..runner.sweep import open_writer
 
     settings = Settings(seed, not no_time, timeout, guards=not no_guards)
     stdout, stderr = make_console(), make_console(stderr=True)
-    with closing(ResultWriter(destination, plan.label)) as writer:
-        for note in plan.notes:
-            stderr.print(note, style="yellow", soft_wrap=True)
-        rows = _collect(plan, settings, writer, stderr)
+    if ray:
+        stderr.print(f"Waiting for a worker of the Ray cluster at {one_line(ray)}", style="dim")
+    with closing(open_site(selection, settings, devices, ray, jobs)) as site:
+        plan = site.plan.sharded()
+        with closing(open_writer(plan, destination, resume)) as writer:
+            for note in plan.notes:
+                stderr.print(note, style="yellow", soft_wrap=True)
+            rows = _collect(site, plan, settings, writer, stderr)
     interrupted, reproducers = len(rows) < plan.size, {}
-    if shrink and not interrupted and (causes := problems_shown(rows)):
+    if shrink and not (interrupted or ray) and (causes := problems_shown(rows)):
         stderr.print(f"Shrinking {count(len(causes), 'failure')}", style="dim")
         with sigterm_interrupts():
             reproducers = save_reproducers(plan, settings, causes, shrink, writer.path)
@@ -100,29 +114,34 @@ def run(
     chosen_timeout = None if timeout == options.DEFAULT_TIMEOUT_S else timeout
     print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows, reproducers)
     print_summary(stdout, rows)
+    if selection.shard:
+        stdout.print(f"Shard {selection.shard} holds {plan.size:,} of the selection's {count(site.plan.size, 'row')}.")
+    if writer.rows:
+        stdout.print(f"Resumed after {count(len(writer.rows), 'row')}.")
     progress = f"Interrupted after {len(rows):,} of {plan.size:,} rows" if interrupted else "Finished"
-    stdout.print(f"{progress} in {time.monotonic() - began:.0f} s. Results: {writer.path}", soft_wrap=True)
-    if writer.backup:
-        stdout.print(f"The file that was there is now {writer.backup}", soft_wrap=True)
+    print_ending(stdout, progress, time.monotonic() - began, writer)
+    if interrupted and writer.path.is_file():
+        stdout.print("The same command with --resume goes on from there.")
 
     if interrupted or any(row.is_broken for row in rows):
         raise typer.Exit(130 if interrupted else 1)
-    require_a_verdict(rows, plan)
+    if rows:  # a shard may hold none
+        require_a_verdict(rows, plan)
 
 
-def _collect(plan: "Plan", settings: "Settings", writer: "ResultWriter", console: "Console") -> list["Row"]:
-    """Saves each row as it comes. Ctrl-C and SIGTERM end the run early, with the rows so far."""
+def _check_ray(devices: Sequence[str]) -> None:
+    if not set(devices) <= {"cpu", "cuda:0"}:
+        raise UsageError("with --ray, --device takes cpu or cuda; the cluster chooses the GPUs")
+    if not importlib.util.find_spec("ray"):
+        raise UsageError("--ray needs ray, which is kbench's extra `ray`: pip install ray")
+
+
+def _collect(site: "Site", plan: "Plan", settings: "Settings", writer: "ResultWriter", log: "Console") -> list["Row"]:
+    """Ctrl-C and SIGTERM end the run early, with the rows so far."""
     from ..render.progress import progress_bar
-    from ..runner.run import run_plan
+    from ..runner.sweep import sweep
 
     rows: list[Row] = []
-    with (
-        suppress(KeyboardInterrupt),
-        sigterm_interrupts(),
-        progress_bar(console, plan.size) as show,
-        closing(run_plan(plan, settings, lambda doing: show(len(rows), doing))) as results,
-    ):
-        for row in results:
-            writer.write(row)
-            rows.append(row)
+    with suppress(KeyboardInterrupt), sigterm_interrupts(), progress_bar(log, plan.size) as show:
+        sweep(site, plan, settings, writer, rows, show)
     return rows

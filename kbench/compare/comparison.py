@@ -10,9 +10,10 @@ import numpy as np
 from ..results.arrays import Integers, split_by
 from ..results.reader import Results
 from ..results.schema import Row
+from .compiled import judge_kernels
 from .criteria import Criteria
 from .estimates import Estimates, estimate
-from .matching import Matched, match, require_common_rows, require_same_hardware
+from .matching import Matched, match, require_common_rows, require_same_hardware, require_same_kind
 from .metrics import HOST, METRICS, TIME
 from .notes import explain
 from .significance import Judged, judge
@@ -26,6 +27,7 @@ def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
     matched = match(base, new)
     if not matched.pairs:
         require_common_rows(base, new.name, [row.key for row in new.rows])
+    require_same_kind(base, new, matched.pairs)
     require_same_hardware(matched.pairs, criteria)
     return conclude(matched, [estimate(matched.pairs, metric, interleaved=False) for metric in METRICS], criteria)
 
@@ -52,7 +54,8 @@ def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteri
     ]
     entries.sort(key=_worst_first)
     names = matched.base.name, matched.new.name
-    return Comparison(*names, criteria.threshold, entries, geometric_means(estimates), explain(matched, estimates))
+    means, target = geometric_means(estimates), matched.new.rows[0].target if matched.new.rows else ""
+    return Comparison(*names, criteria.threshold, entries, means, explain(matched, estimates, entries), target)
 
 
 def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
@@ -73,6 +76,8 @@ def _precedence(judged: Judged) -> Integers:
 def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria: Criteria) -> Entry:
     if base and changes and new.status == base.status == "pass":
         verdict = changes[0].verdict
+        if verdict in (Verdict.REGRESSED, Verdict.IMPROVED) and _may_be_the_disturbance(base, new, verdict, criteria):
+            verdict = Verdict.INCONCLUSIVE
         return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, "", changes)
     if new.is_broken:
         what = new.detail or ("a wrong result" if new.status == "fail" else "an error")
@@ -86,10 +91,21 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
         return Entry(*new.key, Verdict.ADDED, False, "skipped in the baseline" if base else "")
     if base.is_broken:
         return Entry(*new.key, Verdict.FIXED, False, f"was: {base.detail or base.status}")
+    if new.target:
+        verdict, reason = judge_kernels(base.kernels, new.kernels)
+        return Entry(*new.key, verdict, verdict is Verdict.REGRESSED, reason)
     if base.time_us or new.time_us:
         side = "new run" if base.time_us else "baseline"
         return Entry(*new.key, Verdict.INCONCLUSIVE, False, f"not timed in the {side}")
     return Entry(*new.key, Verdict.SAME, False, "passes, not timed")
+
+
+def _may_be_the_disturbance(base: Row, new: Row, verdict: Verdict, criteria: Criteria) -> bool:
+    """Only if the slower row is marked and torch suffered there too. An idle neighbour must not hide a regression."""
+    slow, fast = (new, base) if verdict is Verdict.REGRESSED else (base, new)
+    if not slow.disturbed:
+        return False
+    return not (slow.ref_us and fast.ref_us) or slow.ref_us > fast.ref_us * (1 + criteria.threshold)
 
 
 def _worst_first(entry: Entry) -> tuple[int, bool, float]:

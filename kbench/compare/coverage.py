@@ -36,6 +36,8 @@ class Coverage:
     def _admits(self, selection: Selection, row: Row, earlier: Selection | None) -> bool:
         if selection.ops and row.op.lower() not in map(str.lower, selection.ops):
             return False
+        if selection.shard and not selection.shard.holds(row.op, row.case):
+            return False
         if (
             not selection.ops
             and selection.has_own_code != bool(earlier and earlier.has_own_code)

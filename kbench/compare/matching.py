@@ -58,11 +58,18 @@ def _some(names: Collection[str]) -> str:
 def hardware_difference(pairs: Sequence[Pair]) -> str | None:
     """Beside timed rows, it does not matter which CPU ran the interpreter."""
     for base, new in [pair for pair in pairs if pair[0].time_us and pair[1].time_us] or pairs:
-        if (base.hardware and new.hardware and base.hardware != new.hardware) or (
-            base.threads and new.threads and base.threads != new.threads
-        ):
+        facts = (base.hardware, new.hardware), (base.threads, new.threads), (base.target, new.target)
+        if any(before and after and before != after for before, after in facts):
             return f"{base.machine} against {new.machine}"
     return None
+
+
+def require_same_kind(base: Results, new: Results, pairs: Sequence[Pair]) -> None:
+    """That a kernel compiles says nothing of its results or its time."""
+    for before, after in pairs:
+        if bool(before.target) != bool(after.target):
+            inspected, run = (base, new) if before.target else (new, base)
+            raise UsageError(f"{inspected.name} is from `kbench inspect` and {run.name} is not; compare two of a kind")
 
 
 def require_same_hardware(pairs: Sequence[Pair], criteria: Criteria) -> None:

@@ -10,14 +10,17 @@ import numpy as np
 from ..text import count
 from .estimates import Estimates
 from .matching import Matched, Pair, hardware_difference
-from .verdicts import Basis
+from .verdicts import Basis, Entry, Verdict
 
 _NOTABLE_DRIFT = 0.03
 
 
-def explain(matched: Matched, estimates: Sequence[Estimates]) -> list[str]:
+def explain(matched: Matched, estimates: Sequence[Estimates], entries: Sequence[Entry]) -> list[str]:
     warnings = dict.fromkeys([*matched.base.warnings, *matched.new.warnings])
-    return [*warnings, *_on_coverage(matched), *_on_conditions(matched.pairs), *_on_method(estimates)]
+    if any(new.target for _, new in matched.pairs[:1]):
+        return [*warnings, *_on_coverage(matched), *_on_inspections(matched.pairs, entries)]
+    conditions = [*_on_conditions(matched.pairs), *_on_disturbance(matched)]
+    return [*warnings, *_on_coverage(matched), *conditions, *_on_method(estimates)]
 
 
 def _on_coverage(matched: Matched) -> Iterator[str]:
@@ -43,6 +46,26 @@ def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
             if before != after and "" not in (before, after):
                 yield f"{what} differs ({before} against {after}){effect}."
                 break
+
+
+def _on_inspections(pairs: Sequence[Pair], entries: Sequence[Entry]) -> Iterator[str]:
+    for column, what in (("target", "The target"), ("triton", "Triton's version")):
+        values = (tuple(map(attrgetter(column), pair)) for pair in pairs)
+        if unlike := next((each for each in values if each[0] != each[1] and all(each)), None):
+            yield f"{what} differs ({' against '.join(unlike)}), so a change need not come from the code."
+    passed = {new.key for _, new in pairs if new.kernels}
+    if changed := sum(each.verdict is Verdict.SAME and bool(each.reason) and each[:3] in passed for each in entries):
+        yield f"Registers, shared memory or kernels changed in {count(changed, 'other case')}; --all-rows shows how."
+
+
+def _on_disturbance(matched: Matched) -> Iterator[str]:
+    for side, results in enumerate((matched.base, matched.new)):
+        if causes := Counter(pair[side].disturbed for pair in matched.pairs if pair[side].disturbed):
+            yield f"{results.name}: {count(causes.total(), 'row')} disturbed ({causes.most_common(1)[0][0]})."
+    if clocks := [(base.sm_mhz, new.sm_mhz) for base, new in matched.pairs if base.sm_mhz and new.sm_mhz]:
+        before, after = np.median(clocks, axis=0)
+        if abs(after / before - 1) > _NOTABLE_DRIFT:
+            yield f"The GPU's clock differs ({before:,.0f} against {after:,.0f} MHz)."
 
 
 def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:

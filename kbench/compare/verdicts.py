@@ -86,6 +86,7 @@ class Comparison:
     entries: Sequence[Entry]  # worst first
     means: Sequence[Mean]
     notes: Sequence[str]
+    target: str = ""  # of two inspections
 
     @property
     def fails(self) -> bool:

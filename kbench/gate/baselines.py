@@ -51,8 +51,8 @@ class RevisionBaseline:
                 for each in (self._plan.only(plan.work), plan)
             )
             for key in new.work:
-                new.prepare(key)
                 if key in base.work:
+                    new.prepare(key)
                     base.prepare(key)
                     yield self._both(base, new, key)
                 else:

@@ -15,6 +15,7 @@ from ..results.reader import Results
 from ..results.schema import Key, Row
 from ..results.writer import ResultWriter
 from ..runner.child import Tree
+from ..runner.compilers import compile_ahead
 from ..runner.plan import Plan, make_plan
 from ..runner.plan_apart import plan_apart
 from ..runner.run import Settings, require_a_verdict
@@ -49,6 +50,7 @@ def run_gate(
         log.print(f"Measuring {count(len(keys), 'suspect')} again in fresh processes", style="dim")
         return measure(plan.only(set(keys)))
 
+    compile_ahead(plan, settings, None, lambda doing: None)
     log.print(f"Measuring {count(plan.size, 'case')} of {name}", style="dim")
     with ExitStack() as stack:
         first = measure(plan, stack.enter_context(closing(ResultWriter(out, "gate"))).write if out else None)

@@ -38,6 +38,8 @@ def gather_sources(base: str, scratch: Path, has_own_code: bool) -> Sources:
     old: Results | Tree
     if is_file or base.lower().endswith(_FILE_ENDINGS):
         old = load_results(base)
+        if old.rows[0].target:
+            raise UsageError(f"{old.name} is from `kbench inspect`; inspect again, and use `kbench compare`")
     elif has_own_code:
         old = mirror_revision(Path.cwd(), base, scratch / "revision")
         if checkout:

@@ -36,13 +36,13 @@ def where(error: BaseException) -> str:
     outside = [each for each in lines if not each[0].startswith(_HARNESS)]
     # A kernel that was installed lies among the libraries, and is the first of them to be called.
     installed = [each for each in outside if "site-packages" in each[0]][:1]
-    for file, number, source in ([each for each in outside if not _is_library(each[0])] or installed)[-1:]:
+    for file, number, source in ([each for each in outside if not is_library(each[0])] or installed)[-1:]:
         name = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
         return f"{name}, line {number}" + (f": {one_line(source, 120)}" if source else "")
     return ""
 
 
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES) or "site-packages" in file
 
 

@@ -14,15 +14,17 @@ def repeat_command(row: Row, timeout_s: float | None = None) -> str:
     selection = None
     with suppress(ValueError, UsageError, RecursionError):
         selection = Selection.from_json(row.selection)
-    if not (selection and row.device and (row.backend in BACKENDS or selection.has_own_code)):
+    if not (selection and (row.device or row.target) and (row.backend in BACKENDS or selection.has_own_code)):
         return ""
-    words = ["kbench", "run", row.op, "-k", row.case]
+    words = ["kbench", "inspect" if row.target else "run", row.op, "-k", row.case]
     for path in selection.cases:
         words += ["--cases", path]
     impl = next((each for each in selection.impls_for(row.op) if each.name == row.backend), None)
     words += ["--impl", impl.argument] if impl else ["--backend", row.backend]
     if selection.shapes:  # it may be a shape that no table holds
         words += ["--shape", row.shape]
+    if row.target:
+        return shlex.join([*words, "--target", row.target])
     is_ours = row.backend in BACKENDS and not selection.has_own_code
     if row.device != "cuda:0" and (BACKENDS[row.backend].device_type != "cpu" if is_ours else selection.device):
         words += ["--device", row.device]

@@ -15,6 +15,7 @@ from ..text import count, one_line
 from .timings import is_large, mean_speedup
 
 if TYPE_CHECKING:
+    from ..results.writer import ResultWriter
     from ..runner.reproducers import Reproducer
 
 _PROBLEMS_SHOWN = 10
@@ -68,7 +69,7 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
         if timed:
             note = "; geometric-mean speedup over torch:"
         else:
-            note = "" if any(row.time_us for row in own) else " (not timed)"
+            note = "" if any(row.time_us or row.target for row in own) else " (not timed)"
         phrases = tally(own)
         if "skip" in phrases:
             phrases["skip"] += f" ({sum(row.status == 'skip' for row in own) / len(own):.0%})".replace("(0%", "(<1%")
@@ -78,9 +79,19 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
         width = max((len(op) for op, _ in kernels), default=0)
         for (op, _), rows_of_op in kernels.items():
             console.print(f"  {op:{width}}  {mean_speedups(rows_of_op)}")
+        if len(machines := dict.fromkeys(row.machine for row in own if row.time_us)) > 1:
+            _print_indented(console, f"Mixed hardware: {'; '.join(machines)}", "yellow")
+        for cause, times in Counter(row.disturbed for row in own if row.disturbed).most_common():
+            _print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")
         passes = (row.detail.split("; ") for row in own if row.status == "pass")
         for remark, times in Counter(each for said in passes for each in said if each in REMARKS).most_common():
             _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
+
+
+def print_ending(console: Console, outcome: str, seconds: float, writer: "ResultWriter") -> None:
+    console.print(f"{outcome} in {seconds:.0f} s. Results: {one_line(str(writer.path))}", soft_wrap=True)
+    if writer.backup:
+        console.print(f"The file that was there is now {one_line(str(writer.backup))}", soft_wrap=True)
 
 
 def mean_speedups(rows: Sequence[Row]) -> str:
@@ -96,7 +107,7 @@ def mean_speedups(rows: Sequence[Row]) -> str:
 def tally(rows: Sequence[Row]) -> dict[str, str]:
     totals: Counter[str] = Counter(row.status for row in rows)
     phrases = {
-        "pass": f"{totals['pass']:,} passed",
+        "pass": f"{totals['pass']:,} {'compiled' if any(row.target for row in rows) else 'passed'}",
         "fail": f"{totals['fail']:,} failed",
         "error": count(totals["error"], "error"),
         "skip": f"{totals['skip']:,} skipped",

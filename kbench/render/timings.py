@@ -15,6 +15,7 @@ from .figures import figure
 
 HEADERS = ("time\nµs", "torch\nµs", "\nspeedup", "\nGB/s", "of\npeak", "host\nµs", "torch\nhost µs", "\nspread")
 UNCAPTURED_LEGEND = "* Not capturable in a graph, so both times may include launch cost."
+DISTURBED_LEGEND = "! Disturbed, and measuring again did not help."
 
 _LARGE = 10**6  # bytes or elements; below this, a time is mostly the fixed cost of a call
 _FOLD_BEYOND_ROWS = 30
@@ -66,13 +67,15 @@ def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None
         console.print("Cases under 1 MB share the last line; --all-rows shows each.", style="dim")
     if has_uncaptured(rows):
         console.print(UNCAPTURED_LEGEND, style="dim")
+    if any(row.disturbed for row in listed):
+        console.print(DISTURBED_LEGEND, style="dim")
     console.print()
 
 
 def cells(row: Row) -> list[str | Text]:
     assert row.time_us
     return [
-        row.case + ("*" if row.timer == PLAIN_TIMER else ""),
+        row.case + ("*" if row.timer == PLAIN_TIMER else "") + "!" * bool(row.disturbed),
         figure(row.time_us),
         figure(row.ref_us),
         _speedup(row.speedup),

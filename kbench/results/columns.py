@@ -11,6 +11,7 @@ import numpy as np
 
 from ..text import one_line
 from .arrays import Floats, rounds_matrix
+from .kernels import parse_kernels
 from .numbers import BLANKS, Parser, number_parsers, parse_plain
 from .schema import (
     FORMAT,
@@ -25,7 +26,7 @@ from .schema import (
     Row,
     Status,
 )
-from .sheet import BadFile, Sheet, is_constant, no_such_columns
+from .sheet import BadFile, NoRows, Sheet, is_constant, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
 _BLANK_ROW = Row(op="", case="", backend="")
@@ -39,7 +40,7 @@ class Columns(NamedTuple):
 
 def parse_columns(sheet: Sheet) -> Columns:
     if not sheet.lines:
-        raise BadFile("it has a header and no rows")
+        raise NoRows("it has a header and no rows")
     if "format" in sheet.columns:  # first, since a newer format may spell anything else differently
         number = number_parsers({"format": sheet.columns["format"]}, sheet.delimiter)["format"]
         newest = max(each or FORMAT for each in _parse_column(sheet, "format", number))
@@ -52,13 +53,15 @@ def parse_columns(sheet: Sheet) -> Columns:
     names = [name for name in sheet.columns if name not in ("format", *rounds)]
     numeric = {name: sheet.columns[name] for name in names if name not in TEXT_COLUMNS}
     numbers = number_parsers(numeric, sheet.delimiter)
+    readers = {**dict.fromkeys(KEY_COLUMNS, _name), "status": _status, "kernels": _kernels}
     values = {
         name: _parse_numbers(sheet, name, numbers[name])
         if name in numbers
-        else _parse_column(sheet, name, _name if name in KEY_COLUMNS else _status if name == "status" else _text)
+        else _parse_column(sheet, name, readers.get(name, _text))
         for name in names
     }
     _require_times(values, rounds, sheet)
+    _require_kernels(values, sheet)
     return Columns(values, rounds, sheet.lines)
 
 
@@ -74,6 +77,14 @@ def _require_times(values: dict[str, list[Any]], rounds: dict[str, Floats], shee
         if any(signs_of_timing) or not (signs_of_timing or ("status" in values and not cell)):
             what = "NaN" if cell.lower() == "nan" else f"{cell!r}, not a time" if cell else "empty (NaN)"
             raise BadFile(f"line {sheet.lines[index]}: time_us is {what}; restore it, or delete the row")
+
+
+def _require_kernels(values: dict[str, list[Any]], sheet: Sheet) -> None:
+    """An inspection without its figures would pass every comparison."""
+    for index, target in enumerate(values.get("target", ())):
+        passed = "status" not in values or values["status"][index] == "pass"
+        if target and passed and not ("kernels" in values and values["kernels"][index]):
+            raise BadFile(f"line {sheet.lines[index]}: kernels is empty; restore it, or delete the row")
 
 
 def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
@@ -134,6 +145,11 @@ def _status(cell: str) -> str:
     if status not in get_args(Status):
         raise ValueError(f"is not one of {', '.join(get_args(Status))}")
     return status
+
+
+def _kernels(cell: str) -> str:
+    parse_kernels(text := _text(cell))
+    return text
 
 
 def _integer(number: float) -> int:

@@ -18,7 +18,7 @@ from ..text import count, one_line
 from .arrays import medians, rounds_of
 from .columns import Columns, parse_columns
 from .schema import COLUMNS, RATE_COLUMNS, ROUNDS_OF, TEXT_COLUMNS, Key, Row, with_rates
-from .sheet import BadFile, read_sheet
+from .sheet import BadFile, NoRows, read_sheet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
 _WORTH_A_PROCESS_BYTES = 8 * 2**20
 _ROWS_IN_CACHE = 500
-_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, "bytes", "flops", "max_error", "kbench", "commit", "started"}
+_PROVENANCE = ("kbench", "commit", "started", "planned_in_all", "settings", "code")
+_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, *_PROVENANCE, "bytes", "flops", "max_error"}
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class Results:
         return len(self.rows) < _planned(self.rows)
 
 
-def load_results(file: str | Path) -> Results:
-    results = _make_results(file, partial(_read_columns, file, COLUMNS))
+def load_results(file: str | Path, *, may_lack_rows: bool = False, size: int | None = None) -> Results:
+    """With `size`, only that many bytes count."""
+    results = _make_results(file, partial(_read_columns, file, COLUMNS, size), may_lack_rows)
     return replace(results, rows=[with_rates(row) if _has_stale_rates(row) else row for row in results.rows])
 
 
@@ -79,16 +81,18 @@ def load_to_compare(first: str, second: str) -> tuple[Results, Results]:
         return _make_results(first, columns.result), later
 
 
-def _read_columns(file: str | Path, wanted: Container[str]) -> Columns:
+def _read_columns(file: str | Path, wanted: Container[str], size: int | None = None) -> Columns:
     path = Path(os.path.expanduser(file))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    return parse_columns(read_sheet(path, wanted))
+    return parse_columns(read_sheet(path, wanted, size))
 
 
-def _make_results(file: str | Path, get_columns: Callable[[], Columns]) -> Results:
+def _make_results(file: str | Path, get_columns: Callable[[], Columns], may_lack_rows: bool = False) -> Results:
     name = one_line(str(file))
     try:
         rows, warnings = _make_rows(get_columns())
     except BadFile as problem:
+        if may_lack_rows and isinstance(problem, NoRows):
+            return Results(name, [])
         raise UsageError(f"cannot read {name or repr(name)}: {problem}") from None
     if len(rows) < (planned := _planned(rows)):
         warnings.append(f"it has {len(rows):,} of the {planned:,} rows that its run planned.")

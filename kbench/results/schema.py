@@ -17,7 +17,8 @@ VACUOUS = ("refused", "empty")  # how it begins if nothing was computed
 INTERPRETED = "under Triton's interpreter"
 CORRECTED = f"{INTERPRETED}, with its bf16 faults corrected"
 VARIES = "differs from run to run, within rounding"
-REMARKS = (INTERPRETED, CORRECTED, VARIES)
+READ_ZEROS = "the values that it read on the host were taken as zeros"
+REMARKS = (INTERPRETED, CORRECTED, VARIES, READ_ZEROS)
 
 # Limits on a file that is read.
 MAX_BYTES = 128 * 2**20  # after any decompression
@@ -69,6 +70,13 @@ class Row:
     started: str = ""
     suite: str = ""
     flops: int | None = None
+    sm_mhz: int | None = None
+    disturbed: str = ""
+    target: str = ""
+    kernels: str = ""
+    planned_in_all: int = 0
+    settings: str = ""
+    code: str = ""
 
     @property
     def key(self) -> Key:
@@ -76,7 +84,8 @@ class Row:
 
     @property
     def machine(self) -> str:
-        return ", ".join(filter(None, [self.hardware, count(self.threads, "thread") if self.threads else ""]))
+        threads = count(self.threads, "thread") if self.threads else ""
+        return ", ".join(filter(None, [self.hardware or self.target, threads]))
 
     @property
     def is_broken(self) -> bool:

@@ -25,14 +25,19 @@ class BadFile(Exception):
     """What is wrong, in words that can follow the file's name."""
 
 
+class NoRows(BadFile):
+    pass
+
+
 class Sheet(NamedTuple):
     columns: dict[str, list[str]]  # those that were wanted
     lines: list[int]  # where each row ends in the file
     delimiter: str
 
 
-def read_sheet(path: Path, wanted: Container[str]) -> Sheet:
-    data = _read_bytes(path)
+def read_sheet(path: Path, wanted: Container[str], size: int | None = None) -> Sheet:
+    """With `size`, only that many bytes count."""
+    data = _read_bytes(path)[:size]
     text = _decode(data)
     delimiter, header, header_line = _find_header(text)
     places = {name: place for place, name in enumerate(header) if name in wanted}
@@ -53,7 +58,7 @@ def read_sheet(path: Path, wanted: Container[str]) -> Sheet:
             # Most columns describe the run, and one copy of that is enough.
             sheet.columns[name] += column[:1] * len(column) if is_constant(column) else column
     # A cut in the very last cell leaves a whole row, but kbench's last columns repeat their values.
-    unended = header[-1] in ("started", "suite") and not data.rstrip(b"\0").endswith((b"\n", b"\r"))
+    unended = header[-1] in ("started", "suite", "code") and not data.rstrip(b"\0").endswith((b"\n", b"\r"))
     if unended and any(cell != last_cells[-1] and cell.startswith(last_cells[-1]) for cell in last_cells):
         raise BadFile(f"line {sheet.lines[-1]} is cut off in its last cell; complete or delete it")
     return sheet

@@ -3,23 +3,30 @@
 import csv
 import io
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from ..destination import check_path
-from ..errors import UsageError
+from ..errors import CannotWrite, UsageError
 from ..text import one_line
-from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .lock import open_locked
+from .reader import load_results
+from .schema import COLUMNS, MAX_BYTES, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
 RUNS = Path("results", "runs")
+HEADER = f"{','.join(COLUMNS)}\n".encode()
 _SIGNATURE = ",".join(COLUMNS[:4]).encode()
 
 
-def check_destination(text: str) -> Path:
-    return check_path(text, "--out", "a kbench result file", _is_result_file)
+def check_destination(text: str, to_resume: bool = False) -> Path:
+    """A file to resume is judged when it is read."""
+    path = check_path(text, "--out", "a kbench result file", lambda path: to_resume or _is_result_file(path))
+    if to_resume and path.exists() and not path.is_file():
+        raise UsageError(f"cannot resume {path}: it is not a regular file")
+    return path
 
 
 def _is_result_file(path: Path) -> bool:
@@ -30,37 +37,92 @@ def _is_result_file(path: Path) -> bool:
 class ResultWriter:
     """Without a path, makes a new file in results/runs. An earlier result at the path is kept as `backup`."""
 
-    def __init__(self, path: Path | None, label: str) -> None:
+    def __init__(self, path: Path | None, label: str, rows: Iterable[Row] = ()) -> None:
         self.backup: Path | None = None
-        self._size = 0
-        try:
+        self.rows: Sequence[Row] = ()  # of the run that is resumed
+        with self._naming_errors(path or RUNS):
             self.path = path or _new_run_file(label)
-            if self.path.is_file() and self.path.stat().st_size:
-                real = self.path.resolve() if self.path.is_symlink() else self.path
-                self.backup = real.replace(real.with_name(f"{real.name}.bak"))
-            self._file = self.path.open("wb", buffering=0)
-        except OSError as error:
-            raise UsageError(f"cannot write {path or RUNS}: {error.strerror}") from None
-        self._append(COLUMNS)
+            self._file = open_locked(self.path)
+        try:
+            self._begin(rows)
+        except BaseException:
+            self.close()
+            raise
 
     def write(self, row: Row) -> None:
-        self._append(_cell(getattr(row, column)) for column in COLUMNS)
+        self._append(_line(_cell(getattr(row, column)) for column in COLUMNS))
 
     def close(self) -> None:
         self._file.close()
 
-    def _append(self, cells: Iterable[str]) -> None:
-        line = io.StringIO()
-        csv.writer(line, lineterminator="\n").writerow(cells)
-        data = rest = line.getvalue().encode()
+    def _begin(self, rows: Iterable[Row]) -> None:
+        self._start_afresh(rows)
+
+    def _start_afresh(self, rows: Iterable[Row]) -> None:
+        """If the new file cannot be begun, the earlier one goes back to its place."""
+        real = self.path.resolve() if self.path.is_symlink() else self.path
+        with self._naming_errors(self.path), ExitStack() as undo:
+            if self.path.is_file() and self.path.stat().st_size:
+                self.backup = real.replace(real.with_name(f"{real.name}.bak"))
+                with self._file:
+                    try:
+                        self._file = open_locked(self.path)
+                    except OSError:
+                        self.backup.replace(real)
+                        raise
+                undo.callback(self.backup.replace, real)
+            self._size = 0
+            self._append(HEADER)
+            for row in rows:
+                self.write(row)
+            undo.pop_all()
+
+    def _append(self, line: bytes) -> None:
+        with self._naming_errors(self.path):
+            try:
+                rest = line
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except BaseException:
+                with suppress(OSError):
+                    self._file.truncate(self._size)  # leave no half row behind
+                raise
+        self._size += len(line)
+
+    @staticmethod
+    @contextmanager
+    def _naming_errors(path: Path) -> Iterator[None]:
         try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            yield
         except OSError as error:
-            with suppress(OSError):
-                self._file.truncate(self._size)  # leave no half row behind
-            raise UsageError(f"cannot write {self.path}: {error.strerror}") from None
-        self._size += len(data)
+            raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
+
+
+class ResumingWriter(ResultWriter):
+    """Holds the file and reads its `rows`. Nothing in it changes before `go_on`."""
+
+    def _begin(self, rows: Iterable[Row]) -> None:
+        with self._naming_errors(self.path), self.path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        self._is_as_written = HEADER.startswith(data[: len(HEADER)])
+        # A run that was killed may have left half a row.
+        self._size = data.rfind(b"\n") + 1 if self._is_as_written else len(data)
+        self.rows = load_results(self.path, may_lack_rows=True, size=self._size).rows if self._size else ()
+
+    def go_on(self) -> None:
+        if not self._is_as_written:  # a spreadsheet saved it, and a row of ours would not fit its columns
+            self._start_afresh(self.rows)
+            return
+        with self._naming_errors(self.path):
+            self._file.truncate(self._size)
+        if not self._size:
+            self._append(HEADER)
+
+
+def _line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()
 
 
 def _new_run_file(label: str) -> Path:

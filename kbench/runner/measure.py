@@ -1,6 +1,7 @@
 """Times a kernel that passed, and makes sure that what was timed was right too."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
 from ..backends import BACKENDS, REFERENCE
@@ -8,10 +9,12 @@ from ..catalog import Table
 from ..check.trial import Rules, Trial
 from ..inputs import Arguments
 from ..spec import Case
-from ..timing import cpu
+from ..timing import cpu, nvml
 from ..timing.ceiling import bytes_read, ceiling_gbps, require_possible
-from ..timing.rounds import Paired, Thunk
-from .messages import MEASURING_CEILING, Timing
+from ..timing.disturbance import Watch
+from ..timing.exclusive import alone_on
+from ..timing.rounds import Paired, Thunk, unpaced
+from .messages import MEASURING_CEILING, WAITING_FOR_DEVICE, Timing
 
 
 def measure(
@@ -25,14 +28,15 @@ def measure(
     flops = int(arguments.apply(op.flops)) if op.flops else None
     calls, captured = _calls(trial), None
 
-    enter("timing")
-    if trial.device.type == "cuda":
-        from ..timing import gpu
+    watch = Watch(nvml.sampler(trial.device))
+    with _alone(trial, "timing", pace, enter) as pace:
+        if trial.device.type == "cuda":
+            from ..timing import gpu
 
-        times, timer, captured = gpu.time_calls(*calls, may_capture, pace)
-        host = gpu.time_host(*calls, pace)
-    else:
-        times, timer, host = cpu.time_calls(*calls, pace), cpu.TIMER, _cpu_overhead(trial, miniature, pace, enter)
+            times, timer, captured = gpu.time_calls(*calls, may_capture, pace, watch)
+            host = gpu.time_host(*calls, pace)
+        else:
+            times, timer, host = cpu.time_calls(*calls, pace), cpu.TIMER, _cpu_overhead(trial, miniature, pace, enter)
 
     if trial.rules.guards:
         trial.bench.require_intact_bands()
@@ -40,12 +44,18 @@ def measure(
             trial.check_replay(captured.graph.replay, captured.result, arguments)
         del captured
         trial.recheck()
-    enter(MEASURING_CEILING)
-    if trial.rules.guards:
-        # An operator that nobody described may need only a part of its inputs, as a gather does.
-        least = moved if op.bytes_moved or (table.file and not table.own) else trial.bytes_surely_written
-        require_possible(trial.device, least, min(times.kernel), min(times.control))
-    return Timing(timer, times, host, moved, ceiling_gbps(trial.device, moved), flops)
+    with _alone(trial, MEASURING_CEILING, unpaced, enter):
+        if trial.rules.guards:
+            # An operator that nobody described may need only a part of its inputs, as a gather does.
+            least = moved if op.bytes_moved or (table.file and not table.own) else trial.bytes_surely_written
+            require_possible(trial.device, least, min(times.kernel), min(times.control))
+        ceiling = ceiling_gbps(trial.device, moved)
+    return Timing(timer, times, host, moved, ceiling, flops, watch.sm_mhz, watch.disturbed)
+
+
+def _alone(trial: Trial, stage: str, pace: Thunk, enter: Callable[[str], None]) -> AbstractContextManager[Thunk]:
+    enter(stage)
+    return alone_on(trial.device, pace, lambda is_waiting: enter(WAITING_FOR_DEVICE if is_waiting else stage))
 
 
 def _cpu_overhead(trial: Trial, miniature: Case | None, pace: Thunk, enter: Callable[[str], None]) -> Paired:

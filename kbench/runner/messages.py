@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ..backends import Backend
 from ..catalog import Table
+from ..inspection.targets import Target
 from ..layouts import Shape
 from ..results.schema import Status
 from ..timing.rounds import Paired
@@ -22,6 +23,8 @@ class Setup:
     timed: bool = True
     tree: Tree | None = None
     guards: bool = True
+    target: Target | None = None  # compile for this GPU, and run nothing
+    warms_up: bool = False  # that is done only to fill the caches
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Turn:
 
 # It is done once for each worker, and is no part of the case's time limit.
 MEASURING_CEILING = "measuring the machine's ceiling"
+WAITING_FOR_DEVICE = "waiting for another kbench to finish timing"  # nor is this
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Timing:
     bytes: int
     ceiling_gbps: float
     flops: int | None = None
+    sm_mhz: int | None = None
+    disturbed: str = ""
 
 
 # How the details of errors begin that a busy machine can cause in a kernel that is right.
@@ -95,3 +101,4 @@ class Outcome:
     timing: Timing | None = None
     spoilt: bool = False  # the worker must not be used again
     capture_failed: bool = False
+    kernels: str = ""  # of an inspection

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from .. import catalog, machine
-from ..backends import BACKENDS, Backend, own_backend
+from ..backends import BACKENDS, TRITON, Backend, own_backend
 from ..catalog import Table
 from ..errors import UsageError, unknown
 from ..selection import Selection
@@ -24,6 +24,8 @@ def choose_device(asked: str | None) -> str:
 
 
 def offer_backends(selection: Selection) -> tuple[list[Offer], list[str]]:
+    if selection.target:
+        return _offer_to_compile(selection)
     device, tables = choose_device(selection.device), selection.tables()
     wanted = [(table, backend) for table in tables for backend in _wanted_backends(selection, table, device)]
     notes = _unserved(selection, tables, wanted)
@@ -37,6 +39,17 @@ def offer_backends(selection: Selection) -> tuple[list[Offer], list[str]]:
         else:
             offered.append((table, backend, "cpu" if elsewhere else device))
     return offered, list(dict.fromkeys(notes))
+
+
+def _offer_to_compile(selection: Selection) -> tuple[list[Offer], list[str]]:
+    """Only Triton's launches can be found, and a kernel of the user's may have some."""
+    tables = selection.tables()
+    wanted = [(table, backend) for table in tables for backend in _wanted_backends(selection, table, "cuda:0")]
+    for _, backend in wanted:
+        if not (backend.own or backend.name == TRITON) and backend.name in selection.backends:
+            raise UsageError(f"inspect takes the triton backend and your own kernels, not {backend.name}")
+    wanted = [(table, backend) for table, backend in wanted if backend.own or backend.name == TRITON]
+    return [(table, backend, "cuda:0") for table, backend in wanted], _unserved(selection, tables, wanted)
 
 
 def _wanted_backends(selection: Selection, table: Table, device: str) -> list[Backend]:

@@ -13,6 +13,9 @@ from .. import catalog
 from ..backends import Backend
 from ..catalog import Table
 from ..errors import NothingToRun
+from ..fingerprint import fingerprint
+from ..inspection import stand_ins
+from ..inspection.targets import TARGETS
 from ..layouts import format_shape
 from ..own import interpreter
 from ..own.impls import Impl
@@ -77,6 +80,8 @@ class Plan:
     batches: Sequence[Batch]
     notes: Sequence[str]  # what was left out, and why
     tree: Tree | None = None  # where the tables and kernels are, if not in the installed kbench
+    code: str = ""  # its fingerprint
+    size_in_all: int = 0  # of a shard: the rows of all the shards together
 
     @property
     def size(self) -> int:
@@ -98,6 +103,15 @@ class Plan:
         cut = (replace(each, cases=[case for case in each.cases if each.key(case) in keys]) for each in self.batches)
         return replace(self, batches=[batch for batch in cut if batch.cases])
 
+    def sharded(self) -> "Plan":
+        """The part that the selection's shard holds, which may be nothing."""
+        if not (shard := self.selection.shard):
+            return self
+        return replace(self.only({key for key in self.work if shard.holds(*key[:2])}), size_in_all=self.size)
+
+    def on(self, device: str) -> "Plan":
+        return replace(self, batches=[replace(batch, device=device) for batch in self.batches])
+
 
 def make_plan(selection: Selection) -> Plan:
     """Raises NothingToRun with the cause, or another UsageError for a user's code that does not load."""
@@ -106,7 +120,8 @@ def make_plan(selection: Selection) -> Plan:
     notes += left_out
     if batches:
         own = dict.fromkeys(batch.table for batch in batches if batch.table.own)
-        return Plan(selection, batches, [*notes, *filter(None, map(_blind_spot, own))])
+        notes += [] if selection.target else filter(None, map(_blind_spot, own))
+        return Plan(selection, batches, notes, code=fingerprint(selection))
     if not offered or left_out:
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_batches(replace(selection, suite="full"), offered)
@@ -124,7 +139,9 @@ def no_match(in_full_suite: int) -> NothingToRun:
 
 def prepare_for_own_code(selection: Selection) -> None:
     """A file may launch its kernel as it is imported."""
-    if selection.has_own_code and choose_device(selection.device) == "cpu":
+    if selection.has_own_code and selection.target:
+        stand_ins.install(TARGETS[selection.target])
+    elif selection.has_own_code and choose_device(selection.device) == "cpu":
         interpreter.install()
 
 
@@ -137,6 +154,7 @@ def _make_batches(selection: Selection, offered: Sequence[Offer]) -> tuple[list[
         module_file = _load(backend.impl) if backend.impl else None
         device_type, limit = torch.device(device).type, backend.max_elements
         picked = selection.pick(cases[table].values(), device_type)
+        picked = [case for case in picked if not (selection.target and case.raises)]  # those launch nothing
         small = [
             PlannedCase(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
             for case in picked

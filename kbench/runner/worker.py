@@ -1,5 +1,6 @@
 """The parent's handle on a worker process. Whatever happens to the process, a job gets an outcome."""
 
+import math
 import os
 import signal
 import subprocess
@@ -10,13 +11,27 @@ from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing import Pipe
+from threading import Event
 from typing import Any
 
 from .. import machine
 from ..catalog import Table
 from ..text import one_line
 from .child import python_command
-from .messages import KILLED, MEASURING_CEILING, TIMED_OUT, Job, Outcome, Ready, Setup, ShrinkJob, Shrunk, Stage, Turn
+from .messages import (
+    KILLED,
+    MEASURING_CEILING,
+    TIMED_OUT,
+    WAITING_FOR_DEVICE,
+    Job,
+    Outcome,
+    Ready,
+    Setup,
+    ShrinkJob,
+    Shrunk,
+    Stage,
+    Turn,
+)
 from .turns import take_turns
 
 _START_TIMEOUT_S = 900  # imports and builds
@@ -29,8 +44,13 @@ class _Lost(Exception):
     """The process died or hung."""
 
 
+class Cancelled(Exception):
+    """Another thread has ended the run."""
+
+
 class _Process:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, cancel: Event) -> None:
+        self._cancel = cancel
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
         self._connection, theirs = Pipe()
         with theirs:
@@ -54,8 +74,10 @@ class _Process:
             self._connection.send(message)
 
     def receive(self, timeout_s: float) -> Any:
-        deadline = time.monotonic() + timeout_s
+        deadline, put_by = time.monotonic() + timeout_s, 0.0
         while (left := deadline - time.monotonic()) > 0:
+            if self._cancel.is_set():
+                raise Cancelled
             if self._connection.poll(min(left, _POLL_S)):
                 try:
                     message = self._connection.recv()
@@ -65,7 +87,11 @@ class _Process:
                     self._idle = isinstance(message, Ready | Outcome)
                     return message
                 self._doing = message.doing
-                if self._doing == MEASURING_CEILING:
+                if self._doing == WAITING_FOR_DEVICE:
+                    deadline, put_by = math.inf, left
+                elif deadline == math.inf:
+                    deadline = time.monotonic() + put_by
+                elif self._doing == MEASURING_CEILING:
                     deadline += _START_TIMEOUT_S
             elif self._process.poll() is not None:  # a child of its own holds the connection open
                 raise _Lost(self._cause_of_death(self._doing))
@@ -74,11 +100,11 @@ class _Process:
     def set_frozen(self, frozen: bool) -> None:
         self._process.send_signal(signal.SIGSTOP if frozen else signal.SIGCONT)
 
-    def stop(self) -> None:
+    def stop(self, at_once: bool) -> None:
         """An idle worker leaves by itself, which lets a profiler or a sanitizer finish its report."""
         self._connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=_EXIT_TIMEOUT_S if self._idle else 0)
+            self._process.wait(timeout=_EXIT_TIMEOUT_S if self._idle and not at_once else 0)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -104,9 +130,9 @@ class _Process:
 class Worker:
     """Starts at once, so that its imports and builds overlap other work, and again after each loss."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._process: _Process | None = _Process(setup)
+    def __init__(self, setup: Setup, cancel: Event | None = None) -> None:
+        self._setup, self._cancel = setup, cancel or Event()
+        self._process: _Process | None = _Process(setup, self._cancel)
         self.is_ready = False
         self.ready = Ready()
         self._losses: Counter[Table] = Counter()
@@ -118,7 +144,7 @@ class Worker:
     def turns(self, job: Job, timeout_s: float) -> Generator[None, None, Outcome]:
         """Yields whenever a paced job waits for its turn."""
         if self._setup.backend.is_foreign:
-            if self._losses[job.table] >= _MOST_LOSSES:
+            if self._losses[job.table] >= (1 if self._setup.warms_up else _MOST_LOSSES):
                 return Outcome("skip", f"not run: the kernel had already brought down its worker {_MOST_LOSSES} times")
             job = replace(job, may_capture=job.may_capture and job.table not in self._uncapturable)
         if job.table not in self.ready.broken:
@@ -163,7 +189,7 @@ class Worker:
     def wait_until_ready(self) -> None:
         if self.is_ready or len(self.ready.broken) == len(self._setup.tables):
             return
-        self._process = self._process or _Process(self._setup)
+        self._process = self._process or _Process(self._setup, self._cancel)
         try:
             self.ready, self.is_ready = self._process.receive(_START_TIMEOUT_S), True
         except _Lost as loss:  # it would only fail again for each case
@@ -172,14 +198,14 @@ class Worker:
 
     def close(self) -> None:
         if self._process:
-            self._process.stop()
+            self._process.stop(at_once=self._setup.target is not None)
         self._process, self.is_ready = None, False
 
 
 def _environment(setup: Setup) -> dict[str, str]:
     interpreted = setup.backend.interpreted
     environment = {**os.environ, "TRITON_INTERPRET": str(int(interpreted)), "PYTHONUNBUFFERED": "1"}
-    if interpreted:
+    if interpreted or setup.target:
         environment["OMP_NUM_THREADS"] = "1"
     elif setup.device == "cpu":
         environment.setdefault("OMP_NUM_THREADS", str(machine.cpu_threads()))

@@ -1,10 +1,7 @@
 """The worker process: takes jobs from its parent until the connection closes."""
 
-import ctypes
 import gc
 import os
-import signal
-import sys
 import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,28 +10,42 @@ from .. import catalog
 from ..backends import REFERENCE, Backend
 from ..catalog import Table
 from ..errors import UsageError
+from ..inspection import stand_ins
 from ..own.loading import keep_compiling
 from ..results.schema import DETAIL_LIMIT
+from ..spec import Case
 from ..text import one_line
 from ..timing.rounds import unpaced
 from .messages import Job, Ready, Setup, ShrinkJob, Stage, Turn
 
-_PR_SET_PDEATHSIG = 1
 _WORTH_COLLECTING = 2**22  # elements
 
 
 def main(connection: str) -> None:
     descriptor = int(connection)
-    if sys.platform == "linux":  # a hung kernel would never notice that its parent was killed
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.set_inheritable(descriptor, False)
     with suppress(EOFError, ConnectionError):
-        _serve(Connection(descriptor))
+        parent = Connection(descriptor)
+        setup: Setup = parent.recv()
+        (_compile if setup.target else _run)(parent, setup)
 
 
-def _serve(parent: Connection) -> None:
-    setup: Setup = parent.recv()
+def _compile(parent: Connection, setup: Setup) -> None:
+    assert setup.target
+    stand_ins.install(setup.target, setup.warms_up)
 
+    from ..inspection.execute import Inspection
+
+    warnings.simplefilter("ignore")
+    cases, broken = _load_tables(setup)
+    inspections = {table: Inspection(table, setup, lambda stage: parent.send(Stage(stage))) for table in cases}
+    parent.send(Ready(broken=broken))
+    while True:
+        job: Job = parent.recv()
+        parent.send(inspections[job.table].run(cases[job.table][job.case]))
+
+
+def _run(parent: Connection, setup: Setup) -> None:
     import torch
 
     from .. import machine
@@ -54,10 +65,8 @@ def _serve(parent: Connection) -> None:
         parent.send(Turn())
         parent.recv()
 
-    broken = {table: problem for table in setup.tables if (problem := _prepare(table, setup.backend))}
-    usable = [table for table in setup.tables if table not in broken]
-    cases = {table: catalog.cases_of(table, setup.extra_shapes) for table in usable}
-    executions = {table: Execution(table, setup, lambda stage: parent.send(Stage(stage))) for table in usable}
+    cases, broken = _load_tables(setup)
+    executions = {table: Execution(table, setup, lambda stage: parent.send(Stage(stage))) for table in cases}
     threads = torch.get_num_threads() if device.type == "cpu" else None
     parent.send(Ready(machine.hardware(device), threads, broken))
 
@@ -75,6 +84,12 @@ def _serve(parent: Connection) -> None:
         if device.type == "cuda" and not outcome.spoilt:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
         parent.send(outcome)
+
+
+def _load_tables(setup: Setup) -> tuple[dict[Table, dict[str, Case]], dict[Table, str]]:
+    """The cases of those that are usable, and what is wrong with the others."""
+    broken = {table: problem for table in setup.tables if (problem := _prepare(table, setup.backend))}
+    return {table: catalog.cases_of(table, setup.extra_shapes) for table in setup.tables if table not in broken}, broken
 
 
 def _prepare(table: Table, backend: Backend) -> str | None:

@@ -9,6 +9,7 @@ import torch
 from triton.testing import do_bench
 
 from ..results.schema import GRAPH_TIMER, PLAIN_TIMER
+from .disturbance import Watch
 from .rounds import (
     ROUND_MS,
     ROUNDS,
@@ -32,13 +33,13 @@ class Captured(NamedTuple):
 
 
 def time_calls(
-    kernel: Thunk, control: Thunk, may_capture: bool, pace: Thunk = unpaced
+    kernel: Thunk, control: Thunk, may_capture: bool, pace: Thunk = unpaced, watch: Watch | None = None
 ) -> tuple[Paired, str, Captured | None]:
     """Both sides get the same timer, whose name comes back with the times and one of the kernel's graphs."""
     captures = may_capture and not _synchronises(kernel) and not _synchronises(control)
     if not (captures and (ours := _graphs(kernel)) and (theirs := _graphs(control))):
-        return alternate(device_us, kernel, control, pace), PLAIN_TIMER, None
-    times = alternate(lambda graphs: device_us(next(graphs).graph.replay), cycle(ours), cycle(theirs), pace)
+        return alternate(device_us, kernel, control, pace, watch), PLAIN_TIMER, None
+    times = alternate(lambda graphs: device_us(next(graphs).graph.replay), cycle(ours), cycle(theirs), pace, watch)
     return times, GRAPH_TIMER, ours[-1]
 
 

@@ -5,7 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, TypeVar
+
+from .disturbance import Watch
 
 ROUNDS = 7
 WARMUP_MS = 0.2
@@ -30,19 +33,24 @@ class Paired(NamedTuple):
     control: tuple[float, ...] = ()
 
 
-def alternate(measure: Callable[[Side], float], kernel: Side, control: Side, pace: Thunk = unpaced) -> Paired:
+def alternate(
+    measure: Callable[[Side], float], kernel: Side, control: Side, pace: Thunk = unpaced, watch: Watch | None = None
+) -> Paired:
     """Drift in the machine hits both sides alike, and each goes first in every other round.
 
     `pace` is called around every round, and may hold this process back while another takes its own.
     """
-    sides: list[tuple[Side, list[float]]] = [(kernel, []), (control, [])]
+
+    def take_round(order: int) -> list[float]:
+        return [measure(side) for side in (kernel, control)[::order]][::order]
+
+    rounds, steady = [], (watch or Watch(None)).steady
     with without_gc():
         pace()
         for round_ in range(ROUNDS):
-            for call, times in reversed(sides) if round_ % 2 else sides:
-                times.append(measure(call))
+            rounds.append(steady(partial(take_round, (-1) ** round_)))
             pace()
-    return Paired(*(tuple(times) for _, times in sides))
+    return Paired(*zip(*rounds, strict=True))
 
 
 def wall_clock_us(call: Thunk, budget_ms: float, at_most: int = 1000) -> float:

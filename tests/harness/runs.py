@@ -1,7 +1,6 @@
 """Made-up runs with known noise, for the code that reads and judges them."""
 
 import random
-from contextlib import closing
 from dataclasses import replace
 from statistics import median
 
@@ -65,7 +64,5 @@ def news(comparison):
 
 
 def save(path, rows):
-    with closing(ResultWriter(path, "")) as writer:
-        for row in rows:
-            writer.write(row)
+    ResultWriter(path, "", rows).close()
     return path

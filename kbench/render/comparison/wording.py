@@ -94,4 +94,5 @@ def outcome(comparison: Comparison) -> str:
 
 
 def subject(comparison: Comparison) -> str:
-    return f"{comparison.new} against {comparison.base}, threshold {100 * comparison.threshold:g}%"
+    terms = f"compiled for {comparison.target}" if comparison.target else f"threshold {100 * comparison.threshold:g}%"
+    return f"{comparison.new} against {comparison.base}, {terms}"

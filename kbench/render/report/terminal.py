@@ -8,6 +8,7 @@ from rich.text import Text
 from ...results.history import History, Trend
 from ..console import make_table
 from ..figures import figure, percent
+from ..kernels import print_kernels
 from ..repeat import repeat_command
 from ..summary import print_problems, print_summary
 from ..timings import print_timings
@@ -30,6 +31,7 @@ def print_history(console: Console, history: History, every_row: bool) -> None:
     if several:
         console.print("Times are the latest of each case.", style="dim")
     print_timings(console, history.latest, every_row)
+    print_kernels(console, history.latest, every_row)
     for trend in history.trends:
         _print_trend(console, history, trend)
     if history.trends:

@@ -1,0 +1,42 @@
+"""`kbench merge`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from ..text import count, one_line
+
+
+def merge(
+    files: Annotated[list[str], typer.Argument(metavar="FILE.csv...", help="Result files, such as a run's shards.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The result file to write.")],
+    allow_different_hardware: Annotated[
+        bool, typer.Option("--allow-different-hardware", help="Accept one backend's times from several machines.")
+    ] = False,
+) -> None:
+    """Join result files into one.
+
+    Exit status: 0 all well; 1 it is written, but has gaps, duplicates that differ, or mixed hardware or code;
+    2 a file cannot be read or written.
+    """
+    from ..render.console import make_console
+    from ..results.merge import merge
+    from ..results.reader import load_results
+    from ..results.writer import ResultWriter, check_destination
+
+    destination = check_destination(out)
+    results = [load_results(file, may_lack_rows=True) for file in files]
+    rows, findings = merge(results, allow_different_hardware)
+    with closing(ResultWriter(destination, "merged", rows)) as writer:
+        stdout = make_console()
+        for each in results:
+            for warning in each.warnings[: len(each.warnings) - each.is_cut_short]:  # that is among the findings
+                make_console(stderr=True).print(warning, style="yellow")
+        for words, fails in findings:
+            stdout.print(words, style="bold red" if fails else "yellow")
+        done = f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}. Results: {one_line(str(writer.path))}"
+        stdout.print(done, soft_wrap=True)
+        if writer.backup:
+            stdout.print(f"The file that was there is now {writer.backup}", soft_wrap=True)
+    raise typer.Exit(int(any(each.fails for each in findings)))

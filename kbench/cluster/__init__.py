@@ -1,0 +1,1 @@
+"""Runs on a Ray cluster. Only this folder imports ray, which is an extra."""
