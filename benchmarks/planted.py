@@ -50,8 +50,18 @@ def copy_project(destination: Path) -> Path:
 
 
 def plant_slowdown(project: Path) -> Path:
+    return _plant(project, _EDITS)
+
+
+def plant_mask(project: Path) -> Path:
+    """Masks every block of a flat launch at the very length, where an odd one ends inside a vector."""
+    whole = "whole = reveal(length)"
+    return _plant(project, [("kernels/sub/triton_device.py", f"{whole} // VECTOR * VECTOR", whole)])
+
+
+def _plant(project: Path, edits: list[tuple[str, str, str]]) -> Path:
     """Leaves the edits uncommitted, so that HEAD is the base to compare with."""
-    for name, old, new in _EDITS:
+    for name, old, new in edits:
         source = (project / name).read_text()
         if old not in source:
             raise RuntimeError(f"{name} no longer holds {old!r}; bring benchmarks/planted.py up to date")

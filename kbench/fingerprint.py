@@ -5,8 +5,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from . import __path__ as package_folders
-from . import cases
 from .own.files import NATIVE, own_files
 from .selection import Selection
 
@@ -14,11 +12,10 @@ _SHIPPED = (".py", ".html", ".jinja", *NATIVE)
 
 
 def package_files() -> dict[Path, Path]:
-    """Each file of kbench, by its place in the package. A gate's tree stands in for the folders that it has."""
-    folders = [*((Path(), each) for each in reversed(package_folders)), *((Path("cases"), x) for x in cases.__path__)]
+    """Each file of kbench, kernels and tables included, by its place in the package."""
+    folder = Path(__file__).parent
     return {
-        place / path.relative_to(folder): path
-        for place, folder in folders
+        path.relative_to(folder): path
         for parent, _, names in os.walk(folder, followlinks=True)
         for path in (Path(parent, name) for name in names if name.endswith(_SHIPPED) and not name.startswith("."))
     }

@@ -14,7 +14,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .. import catalog
 from ..commit import commit_of
-from ..fingerprint import fingerprint
 from ..results.schema import Key, Row
 from ..runner.plan import Plan
 from ..runner.run import Announce, Settings
@@ -33,13 +32,13 @@ class Cluster:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="kbench-")))
             self._arguments = (pack(selection, folder), settings, jobs, uuid.uuid4().hex)
-            code, commits = fingerprint(selection), cache(self._commit_of)
+            commits = cache(self._commit_of)
             stack.callback(ray.shutdown)  # which ends the workers
             connect(address, folder)
             self._slots = slots(selection.device, settings.timed)
             self._shared = Shared(commit_of=lambda key: commits(key[0], key[2]))
             self._first = self._lane(self._slots[0])
-            self.plan: Plan = replace(self._first.ask("plan"), selection=selection, code=code)
+            self.plan: Plan = replace(self._first.ask("plan"), selection=selection)
             self.close = stack.pop_all().close
 
     def start(self, plan: Plan, announce: Announce) -> list[RayLane]:

@@ -13,7 +13,7 @@ from .console import make_table
 HEADERS = ("regs", "spills", "shared", "loads", "stores")
 
 _EACH_CASE_UP_TO = 30
-_LEGEND = "In bytes: spills, shared memory, and each pointer's widest load and store."
+LEGEND = "In bytes: spills, shared memory, and each pointer's widest load and store."
 
 
 def print_kernels(console: Console, rows: Sequence[Row], every_row: bool) -> None:
@@ -21,7 +21,7 @@ def print_kernels(console: Console, rows: Sequence[Row], every_row: bool) -> Non
     folded = [_print_table(console, group, every_row) for group in groups.values()]
     if groups:
         hint = "\nCases that compile alike share a line; --all-rows shows each." * any(folded)
-        console.print(_LEGEND + hint, style="dim", end="\n\n")
+        console.print(LEGEND + hint, style="dim", end="\n\n")
 
 
 def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> bool:

@@ -13,7 +13,6 @@ from .. import catalog
 from ..backends import Backend
 from ..catalog import Table
 from ..errors import NothingToRun
-from ..fingerprint import fingerprint
 from ..inspection import stand_ins
 from ..inspection.targets import TARGETS
 from ..layouts import format_shape
@@ -80,7 +79,6 @@ class Plan:
     batches: Sequence[Batch]
     notes: Sequence[str]  # what was left out, and why
     tree: Tree | None = None  # where the tables and kernels are, if not in the installed kbench
-    code: str = ""  # its fingerprint
     size_in_all: int = 0  # of a shard: the rows of all the shards together
 
     @property
@@ -121,7 +119,7 @@ def make_plan(selection: Selection) -> Plan:
     if batches:
         own = dict.fromkeys(batch.table for batch in batches if batch.table.own)
         notes += [] if selection.target else filter(None, map(_blind_spot, own))
-        return Plan(selection, batches, notes, code=fingerprint(selection))
+        return Plan(selection, batches, notes)
     if not offered or left_out:
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_batches(replace(selection, suite="full"), offered)

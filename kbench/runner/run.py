@@ -64,7 +64,6 @@ def provenance(plan: Plan, settings: Settings) -> dict[str, Any]:
         "seed": settings.seed,
         "planned_in_all": plan.size_in_all,
         "settings": settings.to_json(),
-        "code": plan.code,
         "started": datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
     }
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import CannotWrite, UsageError
+from ..fingerprint import fingerprint
 from ..results.schema import MAX_ROWS, Row
 from ..results.writer import ResultWriter, ResumingWriter
 from ..text import count
@@ -33,7 +34,7 @@ def sweep(
     def announce(doing: str) -> None:
         show(len(rows), doing)
 
-    columns = provenance(plan, settings)
+    columns = {**provenance(plan, settings), "code": fingerprint(plan.selection)}
     earlier = writer.rows
     if earlier:
         require_same_run(writer.path, earlier, plan, columns)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.runtime import driver
 
-from kbench.spec import Op, sweep
+from kbench.spec import Call, Op, Tensor, sweep
 
 DEVICE = driver.active.get_active_torch_device()  # as Triton's tutorials begin
 TWO = torch.full((), 2.0, device="cuda")
@@ -46,8 +46,8 @@ def plain(x):
     assert x.is_cuda and x.device == DEVICE
     out = torch.empty(x.shape, dtype=x.dtype, device="cuda")
     with torch.cuda.device(x.device):
-        programs = min(triton.cdiv(x.numel(), 1024), 10**9 * torch.cuda.get_device_properties(0).multi_processor_count)
-        twice[(programs,)](out, x, x.numel(), BLOCK=1024)
+        assert torch.cuda.get_device_properties(0).multi_processor_count > 100
+        twice[(triton.cdiv(x.numel(), 1024),)](out, x, x.numel(), BLOCK=1024)
     return out
 
 
@@ -103,21 +103,28 @@ def buggy(x):
     return plain(x.lenght)
 
 
+WAYS = {
+    **{each.__name__: each for each in (plain, tuned, prewarmed, reads, waits, broken, greedy, spills, buggy)},
+    "custom": custom,
+    "function": Function.apply,
+    "compiled": torch.compile(plain),
+    "eager": lambda x: x + x,
+    "sparse": lambda x: plain(x[x > 0]),
+}
+
+
+def call(shape, way, layout="contiguous"):
+    return Call(Tensor(shape, "fp16", layout), way)
+
+
 OP = Op(
     name="twice",
-    reference=lambda x: 2 * x,
-    impls={
-        **{each.__name__: each for each in (plain, tuned, prewarmed, reads, waits, broken, greedy, spills, buggy)},
-        "custom": custom,
-        "function": Function.apply,
-        "compiled": torch.compile(plain),
-        "eager": lambda x: x + x,
-        "sparse": lambda x: plain(x[x > 0]),
-    },
+    reference=lambda x, way: 2 * x,
+    impls={"mine": lambda x, way: WAYS[way](x)},
     sweeps=[
-        sweep("even", shape=[(4096,)], dtype="fp16"),
-        sweep("odd", shape=[(4097,)], dtype="fp16"),
-        sweep("shifted", shape=[(4096,)], dtype="fp16", layout="misaligned"),
-        sweep("huge", shape=[(2**40,)], dtype="fp16"),  # 2 TiB
+        sweep("even", shape=[(4096,)], way=list(WAYS), call=call),
+        sweep("odd", shape=[(4097,)], way=["plain", "tuned"], call=call),
+        sweep("shifted", shape=[(4096,)], way="plain", layout="misaligned", call=call),
+        sweep("huge", shape=[(2**40,)], way="plain", call=call),  # 2 TiB
     ],
 )

@@ -14,6 +14,7 @@ from ...causes import group_problems
 from ...dtypes import FLOATS, INTEGERS
 from ...results.history import History
 from ...results.schema import Row, by_kernel
+from .. import kernels as compiled
 from .. import timings
 from ..figures import figure, percent
 from ..repeat import repeat_command
@@ -57,6 +58,7 @@ def render_page(histories: Sequence[History]) -> str:
         ],
         warnings=[warning for history in histories for run in history.runs for warning in run.warnings],
         charts=charts,
+        compiled=compiled,
         wording=wording,
         timings=timings,
         tally=tally,

@@ -1,0 +1,71 @@
+"""Holds `kbench inspect` to the kernels that a GPU loads: the same ones for each case, with the same figures.
+
+python -m benchmarks.registers [OP...] [--suite NAME]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from triton.runtime.jit import JITFunction
+
+from kbench import catalog
+from kbench.inputs import make_inputs
+from kbench.kernels._shared import shortcuts
+from kbench.results.kernels import parse_kernels
+from kbench.results.reader import load_results
+from kbench.results.schema import Row
+
+
+def inspect(arguments: Sequence[str]) -> Sequence[Row]:
+    target = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "out.csv")
+        command = [sys.executable, "-m", "kbench", "inspect", *arguments, "--target", target, "--out", str(out)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return load_results(out).rows
+
+
+def disagreements(rows: Sequence[Row]) -> list[str]:
+    cases = {op: catalog.load(table).cases() for op, table in catalog.tables().items()}
+    found = []
+    for row in rows:
+        op, launched = catalog.load(catalog.tables()[row.op]), []
+
+        def run(*args: Any, original: Any = JITFunction.run, launched: list[Any] = launched, **kwargs: Any) -> Any:
+            launched.append(original(*args, **kwargs))
+            return launched[-1]
+
+        inputs = make_inputs(cases[row.op][row.case], torch.device("cuda", 0), 0)
+        shortcuts.forget()
+        assert op.kernel
+        with mock.patch.object(JITFunction, "run", run):
+            op.kernel(*inputs.args, **inputs.kwargs, backend="triton")
+        loaded = [(x.name, x.n_regs, 4 * x.n_spills, x.metadata.shared) for x in dict.fromkeys(launched)]
+        said = [(x.name.partition("#")[0], x.registers, x.spills, x.shared) for x in parse_kernels(row.kernels)]
+        if loaded != said:
+            found.append(f"{row.op} {row.case}: the GPU has {loaded}, and inspect says {said}")
+    return found
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ops", nargs="*")
+    parser.add_argument("--suite", default="default")
+    given = parser.parse_args()
+    rows = inspect([*given.ops, "--suite", given.suite])
+    found = disagreements(rows)
+    print(
+        *found, f"{len(rows) - len(found):,} of {len(rows):,} cases agree on {torch.cuda.get_device_name()}", sep="\n"
+    )
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
