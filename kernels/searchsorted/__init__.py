@@ -41,6 +41,10 @@ def searchsorted(
     index_dtype = rules.index_dtype(out_int32)
     rules.check(sequence, values, shape, order, out, index_dtype)
     module = BACKENDS.choose(backend, sequence.device)
+    screen = None
+    if order is not None:
+        screen = module.sorter_screen(order) if hasattr(module, "sorter_screen") else None
+        rules.check_range(order, screen)
 
     read = _lay_out(sequence, values, order) if shape.numel() else ()
     direct = out is not None and out.shape == shape and _takes_result_directly(out, read)
@@ -50,7 +54,7 @@ def searchsorted(
         given = (sorted_sequence, input, sorter, out)
         if direct or out is None:
             is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
-            make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out)
+            make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out, screen)
             _SHORTCUTS.keep(backend, given, make)
     else:
         result.zero_()
@@ -66,7 +70,12 @@ def searchsorted(
 
 
 def _make_shortcut(
-    given: tuple[Any, ...], flags: tuple[Any, ...], result: torch.Tensor, again: Callable[..., object], laid_out: bool
+    given: tuple[Any, ...],
+    flags: tuple[Any, ...],
+    result: torch.Tensor,
+    again: Callable[..., object],
+    laid_out: bool,
+    screen: rules.Screen | None,
 ) -> Shortcut:
     like_sequence, like_values, like_sorter, like_out = map(like, given)
     own_right, own_int32, own_side = flags
@@ -91,7 +100,7 @@ def _make_shortcut(
             return None
         written = out if has_out else allocate()
         if has_sorter:
-            rules.check_range(sorter)
+            rules.check_range(sorter, screen)
         if not laid_out:
             sequence, values, sorter = _lay_out(sequence, values, sorter)
         again(written, sequence, values, sorter)

@@ -9,6 +9,7 @@ import torch
 import tvm_ffi
 
 from .._shared import native, native_cuda
+from .._shared.backends import missing_requirement
 
 # Where a tree began to pay on an H200.
 TREE_FROM, TREE_FROM_PER_ROW = 2**19, 1024  # values
@@ -68,6 +69,14 @@ def search(
 
     run(out, sequence, values, sorter)
     return run
+
+
+def sorter_screen(model: torch.Tensor) -> Callable[[torch.Tensor], bool] | None:
+    if missing_requirement("triton"):
+        return None
+    from . import triton_launch
+
+    return triton_launch.sorter_screen(model)
 
 
 def plan_tree(rows: int, length: int, per_row: int, itemsize: int, multiprocessors: int, shared: int) -> Tree | None:

@@ -1,12 +1,15 @@
 """The calls that torch.searchsorted refuses."""
 
+from collections.abc import Callable
+
 import torch
 
 from .._shared.operands import Operand, require_device
 from .._shared.outputs import require_writable
 
 _INT32_MAX = 2**31 - 1
-_READ_WHOLE_UP_TO = 512  # one copy from a GPU beat two reads for a sorter of 500, and lost for one of 3,500
+
+Screen = Callable[[torch.Tensor], bool]  # a backend's quick test for an index that is out of range
 
 
 def goes_right(right: bool, side: str | None) -> bool:
@@ -58,13 +61,12 @@ def _check_sorter(sorter: torch.Tensor, shape: torch.Size) -> None:
         raise RuntimeError(f"sorter must have the shape of sorted_sequence, {list(shape)}, not {list(sorter.shape)}")
     if sorter.dtype is not torch.int64:
         raise RuntimeError(f"sorter must be an int64 tensor, not {sorter.dtype}")
-    if sorter.numel():
-        check_range(sorter)
 
 
-def check_range(sorter: torch.Tensor) -> None:
-    read = sorter.cpu() if sorter.numel() <= _READ_WHOLE_UP_TO else sorter
-    lowest, highest = map(torch.Tensor.item, read.aminmax())
+def check_range(sorter: torch.Tensor, screen: Screen | None) -> None:
+    if not sorter.numel() or (screen and not screen(sorter)):
+        return
+    lowest, highest = map(torch.Tensor.item, sorter.aminmax())
     if lowest < 0 or highest >= sorter.shape[-1]:
         raise RuntimeError(f"sorter index out of range: {lowest if lowest < 0 else highest}")
 

@@ -1,4 +1,4 @@
-"""searchsorted's Triton kernel. It probes exactly where torch does, which decides the answer among NaNs."""
+"""searchsorted's Triton kernels. The search probes exactly where torch does, which decides the answer among NaNs."""
 
 import triton
 import triton.language as tl
@@ -40,3 +40,15 @@ def search(
         left = (left - past.to(INDEX)) >> 1
         remaining -= 1
     tl.store(out + index, (low - start).to(out.dtype.element_ty), inside)
+
+
+@triton.jit
+def any_outside(result, sorter, count, length, BLOCK: tl.constexpr):
+    """One program. Read as unsigned, a negative index is too large as well."""
+    highest = tl.zeros((BLOCK,), tl.uint64)
+    start = 0
+    while start < reveal(count):
+        at = start + tl.arange(0, BLOCK)
+        highest = tl.maximum(highest, tl.load(sorter + at, at < reveal(count), other=0).to(tl.uint64, bitcast=True))
+        start += BLOCK
+    tl.store(result, tl.max((highest >= reveal(length).to(tl.uint64)).to(tl.int32)))

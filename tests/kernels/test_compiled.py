@@ -55,8 +55,9 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         name(kernels.is_all_true, mask[::2]),
         name(kernels.is_all_true, mask.repeat(1000)),
         name(kernels.searchsorted, empty(64), empty(64)),
-        name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True),
     }
+    through_sorter = {"function": kernels.searchsorted, "sorter": order, "right": True, "out_int32": True}
+    compiled |= {each.compiled.name for each in compile_launches(order, 1, target=target, **through_sorter)}
     monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 1)
     compiled.add(name(kernels.searchsorted, empty(64), empty(64)))
 

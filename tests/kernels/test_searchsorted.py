@@ -48,11 +48,11 @@ def test_a_sorter_is_range_checked(search, tensor):
         search(tensor([5, 6, 7]), 6.5, sorter=tensor([0, 1, 3]))
 
 
-@pytest.mark.parametrize("length", [512, 513, 10**5])
+@pytest.mark.parametrize("length", [500, 4097, 2**14, 2**14 + 1])
 def test_the_first_index_out_of_range_on_either_side_is_found_anywhere(search, device, length):
     sequence = torch.arange(length, device=device)
     assert search(sequence, 7, sorter=sequence).item() == 7
-    for place, index in product([0, length // 2, -1], [-1, length]):
+    for place, index in product([0, length // 2, -1], [-1, length, 2**32, -(2**63)]):
         sorter = sequence.clone()
         sorter[place] = index
         with pytest.raises(RuntimeError, match=f"out of range: {index}$"):
