@@ -29,10 +29,7 @@ def make_shortcut(
     """For calls like the one that took `arguments`, (a, b, out, alpha), and gave `result`."""
     run, encode, by_address = repeat
     like_a, like_b, like_out = map(like, arguments[:3])
-    read_a, read_b = (
-        None if isinstance(each, torch.Tensor) else reusing_last(lambda value: encode(to_number(value)))
-        for each in arguments[:2]
-    )
+    read_a, read_b = (_reader(each, result.device, lambda value: encode(to_number(value))) for each in arguments[:2])
     read_factor = reusing_last(lambda alpha: encode(to_factor(alpha)))
     usual_alpha, alpha_type, usual_factor = arguments[3], type(arguments[3]), read_factor(arguments[3])
 
@@ -68,3 +65,10 @@ def make_shortcut(
         return out
 
     return into_out
+
+
+def _reader(operand: Operand, device: torch.device, convert: Callable[[Any], Any]) -> Callable[[Any], Any] | None:
+    """For an operand that travels by value: a number, or a 0-dim CPU tensor in a GPU call."""
+    if not isinstance(operand, torch.Tensor):
+        return reusing_last(convert)
+    return None if operand.device == device else lambda tensor: convert(tensor.item())

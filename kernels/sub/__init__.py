@@ -63,10 +63,10 @@ def _subtract(
     result, (a, b), loop = bind_output(plan, (a, b), out, dtype)
     if 0 in plan.shape:
         return result
-    a, b = numerics.by_value(a, scalar_dtype, plan.device), numerics.by_value(b, scalar_dtype, plan.device)
-    repeat = module.add_scaled(result, a, b, factor, dtype, loop, out is None)
+    x, y = numerics.by_value(a, scalar_dtype, plan.device), numerics.by_value(b, scalar_dtype, plan.device)
+    repeat = module.add_scaled(result, x, y, factor, dtype, loop, out is None)
 
-    read_as_given = all(x is given or not isinstance(given, torch.Tensor) for x, given in ((a, input), (b, other)))
+    read_as_given = all(own is given or not isinstance(given, torch.Tensor) for own, given in ((a, input), (b, other)))
     if repeat and read_as_given and not isinstance(alpha, torch.Tensor):
         to_number = partial(_to_number, "other" if isinstance(input, torch.Tensor) else "input", scalar_dtype)
         make = partial(

@@ -21,6 +21,12 @@ def _add_scaled_bytes(x, y, factor):
 
 
 @triton.jit
+def _in_every_byte(value, WORD: tl.constexpr):
+    ONES: tl.constexpr = (1 << WORD.primitive_bitwidth) // 255
+    return value.to(tl.uint8).to(WORD) * ONES
+
+
+@triton.jit
 def _position(pointer):
     """The low bits of an address, counted in elements of up to four bytes."""
     return pointer.to(tl.int64).to(tl.int32) >> pointer.dtype.element_ty.primitive_bitwidth // 16
@@ -42,7 +48,7 @@ def _row_words(operand, start, first, word, words, ACCESS: tl.constexpr, DTYPE: 
         high = tl.load(_as_words(pointer) + word + 1, word < tl.where(shift == 0, 0, words))
         return low >> shift | high << BITS << (64 - BITS - shift)
     elif BITS == 8:
-        return load(operand, start, None, ACCESS, DTYPE).to(tl.uint8).to(tl.uint64) * 0x0101010101010101
+        return _in_every_byte(load(operand, start, None, ACCESS, DTYPE), tl.uint64)
     else:
         return load(operand, start, None, ACCESS, DTYPE)
 
@@ -126,7 +132,7 @@ def _four_rows(operand, batch, down, along, mask, sizes, strides, ACCESS: tl.con
         second, fourth = _exchange(left_odd, right_odd, 16, 0xFFFF)
         return first, second, third, fourth
     else:
-        same = load(operand, 0, None, ACCESS, tl.uint8).to(tl.uint32) * 0x01010101
+        same = _in_every_byte(load(operand, 0, None, ACCESS, tl.uint8), tl.uint32)
         return same, same, same, same
 
 

@@ -36,6 +36,16 @@ def test_is_captured_in_a_graph(other):
     assert_identical(result, x - other(x))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int32], ids=str)
+def test_a_cpu_scalar_tensor_is_read_anew_for_each_call(dtype):
+    x, scalar = noise((33, 65), dtype, "cuda"), torch.tensor(0.0 if dtype.is_floating_point else 0)
+    for value in (1.7, -300, 0):
+        scalar.fill_(value)
+        assert_identical(kernels.sub(x, scalar), x - scalar)
+        assert_identical(kernels.sub(scalar, x), scalar - x)
+        assert_identical(kernels.sub_(x.clone(), scalar), x - scalar)
+
+
 def test_after_prewarm_no_length_scalar_or_alpha_compiles(monkeypatch):
     import triton
 
