@@ -21,6 +21,7 @@ from kbench.kernels._shared import shortcuts
 from kbench.results.kernels import parse_kernels
 from kbench.results.reader import load_results
 from kbench.results.schema import Row
+from kbench.spec import Case, Op
 
 
 def inspect(arguments: Sequence[str]) -> Sequence[Row]:
@@ -32,22 +33,29 @@ def inspect(arguments: Sequence[str]) -> Sequence[Row]:
         return load_results(out).rows
 
 
+def loaded_by(op: Op, case: Case) -> list[Any]:
+    """The compiled kernels that a real call launches, each once."""
+    assert op.kernel
+    launched, original = [], JITFunction.run
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        launched.append(original(*args, **kwargs))
+        return launched[-1]
+
+    inputs = make_inputs(case, torch.device("cuda", 0), 0)
+    shortcuts.forget()
+    with mock.patch.object(JITFunction, "run", run):
+        op.kernel(*inputs.args, **inputs.kwargs, backend="triton")
+    return list(dict.fromkeys(launched))
+
+
 def disagreements(rows: Sequence[Row]) -> list[str]:
-    cases = {op: catalog.load(table).cases() for op, table in catalog.tables().items()}
+    ops = {name: catalog.load(table) for name, table in catalog.tables().items()}
+    cases = {name: op.cases() for name, op in ops.items()}
     found = []
     for row in rows:
-        op, launched = catalog.load(catalog.tables()[row.op]), []
-
-        def run(*args: Any, original: Any = JITFunction.run, launched: list[Any] = launched, **kwargs: Any) -> Any:
-            launched.append(original(*args, **kwargs))
-            return launched[-1]
-
-        inputs = make_inputs(cases[row.op][row.case], torch.device("cuda", 0), 0)
-        shortcuts.forget()
-        assert op.kernel
-        with mock.patch.object(JITFunction, "run", run):
-            op.kernel(*inputs.args, **inputs.kwargs, backend="triton")
-        loaded = [(x.name, x.n_regs, 4 * x.n_spills, x.metadata.shared) for x in dict.fromkeys(launched)]
+        kernels = loaded_by(ops[row.op], cases[row.op][row.case])
+        loaded = [(x.name, x.n_regs, 4 * x.n_spills, x.metadata.shared) for x in kernels]
         said = [(x.name.partition("#")[0], x.registers, x.spills, x.shared) for x in parse_kernels(row.kernels)]
         if loaded != said:
             found.append(f"{row.op} {row.case}: the GPU has {loaded}, and inspect says {said}")

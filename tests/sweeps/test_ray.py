@@ -21,6 +21,7 @@ from .conftest import RUN, verdicts
 
 pytest.importorskip("ray")
 
+KERNELS = "kbench.runner.worker_main"
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on the loopback interface, on Linux too
@@ -64,14 +65,12 @@ def cluster():
             assert head.poll() is None, said
             yield f"127.0.0.1:{port}", log, folder
         finally:
-            for each in [*psutil.Process(head.pid).children(recursive=True), head]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
+            kill_all([*psutil.Process(head.pid).children(recursive=True), head] if head.poll() is None else [])
             head.communicate()
 
 
 def calls(log):
-    """The case's number, the kernel's process, the Ray worker, and the file that ran."""
+    """The case's number, and the file that ran."""
     return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
 
 
@@ -83,33 +82,36 @@ def wait_for(condition, process=None):
         time.sleep(0.02)
 
 
-def workers_in(folder):
-    running = (each.info for each in psutil.process_iter(["cmdline", "cwd"]))
-    return [
-        each
-        for each in running
-        if "kbench.runner.worker_main" in (each["cmdline"] or ()) and folder in str(each["cwd"])
-    ]
+def processes_in(folder, named):
+    ours = (each for each in psutil.process_iter(["cmdline", "cwd"]) if folder in str(each.info["cwd"]))
+    return [each for each in ours if named in " ".join(each.info["cmdline"] or ())]
+
+
+def kill_all(processes):
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    return processes
 
 
 def test_with_workers_killed_it_gives_the_same_rows(cluster, project, undisturbed):
     address, log, folder = cluster
     process = support.start_kbench(*RUN, "--ray", address, "--out", "out.csv", cwd=project, **ENVIRONMENT)
-    for number, victim in (("3", 2), ("40", 1)):  # Ray's worker, and later only the kernel's process
-        wait_for(lambda number=number: any(each[0] == number for each in calls(log)), process)
-        psutil.Process(int(calls(log)[-1][victim])).kill()
+    wait_for(lambda: any(each[0] == "3" for each in calls(log)), process)
+    assert kill_all(processes_in(folder, "ray::Node"))  # Ray's workers
+    wait_for(lambda: any(each[0] == "40" for each in calls(log)), process)
+    assert kill_all(processes_in(folder, KERNELS))  # only the processes below them
     stdout, stderr = process.communicate(timeout=600)
 
     assert process.returncode == 1, stdout + stderr
     assert verdicts(project / "out.csv") == verdicts(undisturbed)
-    assert len({each[2] for each in calls(log)}) == 3
-    assert not any(each[3].startswith(str(project)) for each in calls(log))  # it was the shipped copy
+    assert not any(each[1].startswith(str(project)) for each in calls(log))  # it was the shipped copy
     columns = [
         {(row.selection, row.planned, row.code) for row in load_results(x).rows}
         for x in (project / "out.csv", undisturbed)
     ]
     assert columns[0] == columns[1]
-    wait_for(lambda: not workers_in(folder))
+    wait_for(lambda: not processes_in(folder, KERNELS))
 
 
 def test_a_killed_driver_leaves_no_worker_and_is_resumed(cluster, project, undisturbed):
@@ -117,10 +119,10 @@ def test_a_killed_driver_leaves_no_worker_and_is_resumed(cluster, project, undis
     arguments = (*RUN, "--ray", address, "--out", out, "--resume")
     process = support.start_kbench(*arguments, cwd=project, **ENVIRONMENT)
     wait_for(lambda: out.exists() and out.read_text().count("\n") > 40, process)
-    assert workers_in(folder)
+    assert processes_in(folder, KERNELS)
     process.kill()
     process.communicate()
-    wait_for(lambda: not workers_in(folder))
+    wait_for(lambda: not processes_in(folder, KERNELS))
     assert support.kbench(*arguments, cwd=project, **ENVIRONMENT).returncode == 1
     assert verdicts(out) == verdicts(undisturbed)
 

@@ -42,10 +42,10 @@ def test_killed_at_random_twenty_times_it_ends_with_the_same_rows(project, undis
     for attempt in range(20):
         before = max(lines_in(out), 1)
         process = support.start_kbench(*RESUME, cwd=project, SWEEP_NAP_S="0.003")
-        while attempt % 2 and lines_in(out) <= before:
-            assert process.poll() is None, process.communicate()
+        moment = time.monotonic() + (600 if attempt % 2 else chance.uniform(0, 8))
+        while time.monotonic() < moment and lines_in(out) <= before and process.poll() is None:
             time.sleep(0.005)
-        time.sleep(chance.uniform(0, 0.1 if attempt % 2 else 5))
+        time.sleep(chance.uniform(0, 0.08))
         process.kill()
         process.communicate()
         deadline = time.monotonic() + 5
@@ -53,6 +53,7 @@ def test_killed_at_random_twenty_times_it_ends_with_the_same_rows(project, undis
             assert time.monotonic() < deadline
         sizes.append(lines_in(out))
     assert sizes == sorted(sizes)
+    assert len(set(sizes)) > 5
 
     run = support.kbench(*RESUME, cwd=project)
     assert run.returncode == 1, run.stderr

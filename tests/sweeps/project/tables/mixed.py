@@ -15,7 +15,7 @@ def kernel(x, number):
 
     if log := os.environ.get("SWEEP_LOG"):
         with Path(log).open("a") as file:
-            print(number, os.getpid(), os.getppid(), __file__, file=file)
+            print(number, __file__, file=file)
     time.sleep(float(os.environ.get("SWEEP_NAP_S", 0)))
     if number == 11:
         raise NotImplementedError
