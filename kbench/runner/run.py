@@ -2,6 +2,7 @@
 
 import json
 import platform
+from array import array
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -167,9 +168,10 @@ def _with_timing(row: Row, timing: Timing) -> Row:
         ceiling_gbps=timing.ceiling_gbps,
         sm_mhz=timing.sm_mhz,
         disturbed=timing.disturbed,
-        rounds_us=timing.device.kernel,
-        ref_rounds_us=timing.device.control,
-        host_rounds_us=timing.host.kernel,
-        ref_host_rounds_us=timing.host.control,
+        # A long run keeps every row, and tuples would take twice the memory.
+        rounds_us=array("d", timing.device.kernel),
+        ref_rounds_us=array("d", timing.device.control),
+        host_rounds_us=array("d", timing.host.kernel),
+        ref_host_rounds_us=array("d", timing.host.control),
     )
     return with_rates(timed)
