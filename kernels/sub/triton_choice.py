@@ -1,4 +1,4 @@
-"""Which Triton kernel suits a loop, in what shape, and with what arguments. The shapes were chosen on an H200."""
+"""Which Triton kernel suits a loop, in what shape, and with what arguments. The shapes were chosen on Hopper."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _WORDS, _WORD_THREADS = 512, 128
 
 # Rows, columns and threads. In a large call, by the element's size and whether it moves in vectors.
 _TILE, _HALF_TILE = (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
-_LARGE_TILES = {(1, True): (128, 128, 256), (2, True): (128, 128, 512), (4, False): (64, 128, 128)}
+_LARGE_TILES = {(1, True): (256, 128, 512), (2, True): (128, 128, 512), (4, False): (64, 128, 128)}
 
 
 class Memory(NamedTuple):
