@@ -2,12 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 # Any pip requirement for torch, such as torch==2.11.0.
 TORCH ?= torch
+# Installed last, so that it also replaces the one that torch asks for.
+TRITON ?= triton
 ARGS ?= sub --dtype bf16
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+INSPECT := $(BIN)/kbench inspect --suite full --target sm_90
+INSPECTED := results/inspect-sm_90.csv
 
-.PHONY: run test lint
+.PHONY: run test lint inspect inspect-baseline
 
 run: $(INSTALLED)
 	$(BIN)/kbench run $(ARGS)
@@ -21,7 +25,16 @@ lint: $(INSTALLED)
 	$(BIN)/mypy -p kbench -p benchmarks
 	@if command -v actionlint >/dev/null; then actionlint .github/workflows/*.yml; else echo "no actionlint: workflows not checked"; fi
 
+inspect: $(INSTALLED)
+	mkdir -p build
+	$(INSPECT) --out build/inspect.csv >/dev/null || test $$? = 1
+	$(BIN)/kbench compare $(INSPECTED) build/inspect.csv
+
+inspect-baseline: $(INSTALLED)
+	$(INSPECT) --out $(INSPECTED)
+
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet "$(TRITON)"
 	touch $@

@@ -17,8 +17,8 @@ class NothingToRun(UsageError):
     """The selection is sound, and empty."""
 
 
-class CannotWrite(UsageError):
-    """As when a disk is full."""
+class Halted(UsageError):
+    """A run cannot go on for now, as when a disk is full."""
 
 
 def tells_of_a_full_disk(message: str) -> bool:

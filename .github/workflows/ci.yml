@@ -21,13 +21,14 @@ env:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: .ci/run
+      - name: Lint, compare the compiled GPU kernels with their baseline, and test
+        run: .ci/run
 
   # A job of its own, so that nothing else runs while it measures.
   gate:

@@ -34,6 +34,7 @@ def gate(
     allow_missing: options.AllowMissing = False,
     impl: options.Impl = None,
     cases: options.Cases = None,
+    jobs: options.Jobs = None,
 ) -> None:
     """The CI job: run, compare, and measure suspects again.
 
@@ -48,7 +49,7 @@ def gate(
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
-    options.check_settings(seed or 0, timeout)
+    options.check_settings(seed or 0, timeout, jobs)
     destination = None if out is None else check_destination(out)
     with sigterm_interrupts(), TemporaryDirectory(prefix="kbench-gate-") as scratch:
         sources = gather_sources(base, Path(scratch), names_own_code(ops, impl, cases))
@@ -70,7 +71,7 @@ def gate(
         from ..gate.job import run_gate
         from ..runner.run import Settings
 
-        settings = Settings(sources.seed if seed is None else seed, timed=True, timeout_s=timeout)
+        settings = Settings(sources.seed if seed is None else seed, timed=True, timeout_s=timeout, jobs=jobs)
         comparison = run_gate(sources, selection, settings, criteria, destination, make_console(stderr=True))
     publish(comparison, format_, all_rows)
     raise typer.Exit(int(comparison.fails))

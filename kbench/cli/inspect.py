@@ -40,8 +40,18 @@ def inspect(
     from ..selection import parse_selection
 
     began, gpu = time.monotonic(), TARGETS[parse_target(target)]
-    filters = {"dtype": dtype, "shape": shape, "layout": layout, "keyword": keyword, "backend": backend}
-    selection = replace(parse_selection(ops=ops, suite=suite, impl=impl, cases=cases, **filters), target=gpu.name)  # type: ignore[arg-type]
+    selection = parse_selection(
+        ops=ops,
+        dtype=dtype,
+        shape=shape,
+        layout=layout,
+        keyword=keyword,
+        backend=backend,
+        suite=suite,
+        impl=impl,
+        cases=cases,
+    )
+    selection = replace(selection, target=gpu.name)
     options.check_settings(0, timeout, jobs)
     destination = None if out is None else check_destination(out)
     if not importlib.util.find_spec("triton"):
@@ -61,11 +71,11 @@ def inspect(
     stdout, stderr = make_console(), make_console(stderr=True)
     for note in plan.notes:
         stderr.print(note, style="yellow", soft_wrap=True)
-    found, settings = {}, Settings(0, timed=False, timeout_s=timeout, target=gpu)
+    found, settings = {}, Settings(0, timed=False, timeout_s=timeout, jobs=jobs, target=gpu)
     with (
         sigterm_interrupts(),
         progress_bar(stderr, plan.size) as show,
-        closing(compile_plan(plan, settings, jobs)) as results,
+        closing(compile_plan(plan, settings)) as results,
     ):
         show(0, "starting the compilers")
         for row in results:

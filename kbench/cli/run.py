@@ -94,11 +94,11 @@ def run(
     from ..runner.sites import open_site
     from ..runner.sweep import open_writer
 
-    settings = Settings(seed, not no_time, timeout, guards=not no_guards)
+    settings = Settings(seed, not no_time, timeout, guards=not no_guards, jobs=jobs)
     stdout, stderr = make_console(), make_console(stderr=True)
     if ray:
         stderr.print(f"Waiting for a worker of the Ray cluster at {one_line(ray)}", style="dim")
-    with closing(open_site(selection, settings, devices, ray, jobs)) as site:
+    with closing(open_site(selection, settings, devices, ray)) as site:
         plan = site.plan.sharded()
         with closing(open_writer(plan, destination, resume)) as writer:
             for note in plan.notes:

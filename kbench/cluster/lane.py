@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from ..errors import UsageError
+from ..errors import Halted, UsageError
 from ..results.schema import Key, Row
 from ..runner.lanes import TryAgain
 from ..runner.messages import KILLED
@@ -71,7 +71,7 @@ class RayLane:
                 return self._ask_once(method, *arguments)
             except _Lost as loss:
                 cause = str(loss)
-        raise UsageError(f"a worker of the cluster failed {ATTEMPTS} times in a row: {cause}")
+        raise Halted(f"a worker of the cluster failed {ATTEMPTS} times in a row: {cause}")
 
     def cancel(self) -> None:
         self._cancelled.set()

@@ -18,9 +18,9 @@ from .parcel import Parcel
 class Node:
     """The kernels run in processes of their own here too, so that a crash is a row and no lost worker."""
 
-    def __init__(self, parcel: Parcel, settings: Settings, jobs: int | None, run_id: str, slot: Slot) -> None:
+    def __init__(self, parcel: Parcel, settings: Settings, run_id: str, slot: Slot) -> None:
         self._selection, start, roots = parcel.unpack()
-        self._settings, self._jobs = settings, jobs
+        self._settings = settings
         self._site: ThisMachine | None = None
         self._run: Run | None = None
         start.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ class Node:
         return self._run_with(key).row(key)
 
     def _started_site(self) -> ThisMachine:
-        self._site = self._site or ThisMachine(self._selection, self._settings, (), self._jobs)
+        self._site = self._site or ThisMachine(self._selection, self._settings, ())
         return self._site
 
     def _run_with(self, key: Key) -> Run:

@@ -27,11 +27,11 @@ from .parcel import pack
 class Cluster:
     """A lane for each worker. The first of them makes the plan, so this machine needs no GPU."""
 
-    def __init__(self, selection: Selection, settings: Settings, address: str, jobs: int | None) -> None:
+    def __init__(self, selection: Selection, settings: Settings, address: str) -> None:
         self._selection, self._settings = selection, settings
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="kbench-")))
-            self._arguments = (pack(selection, folder), settings, jobs, uuid.uuid4().hex)
+            self._arguments = (pack(selection, folder), settings, uuid.uuid4().hex)
             commits = cache(self._commit_of)
             stack.callback(ray.shutdown)  # which ends the workers
             connect(address, folder)

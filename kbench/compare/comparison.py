@@ -75,9 +75,10 @@ def _precedence(judged: Judged) -> Integers:
 
 def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria: Criteria) -> Entry:
     if base and changes and new.status == base.status == "pass":
+        if base.disturbed or new.disturbed:
+            doubted = (_doubting_a_disturbed_time(base, new, each, criteria) for each in changes)
+            changes = tuple(sorted(doubted, key=lambda each: each.verdict is not Verdict.REGRESSED))
         verdict = changes[0].verdict
-        if verdict in (Verdict.REGRESSED, Verdict.IMPROVED) and _may_be_the_disturbance(base, new, verdict, criteria):
-            verdict = Verdict.INCONCLUSIVE
         return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, "", changes)
     if new.is_broken:
         what = new.detail or ("a wrong result" if new.status == "fail" else "an error")
@@ -100,12 +101,14 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
     return Entry(*new.key, Verdict.SAME, False, "passes, not timed")
 
 
-def _may_be_the_disturbance(base: Row, new: Row, verdict: Verdict, criteria: Criteria) -> bool:
+def _doubting_a_disturbed_time(base: Row, new: Row, change: Change, criteria: Criteria) -> Change:
     """Only if the slower row is marked and torch suffered there too. An idle neighbour must not hide a regression."""
-    slow, fast = (new, base) if verdict is Verdict.REGRESSED else (base, new)
-    if not slow.disturbed:
-        return False
-    return not (slow.ref_us and fast.ref_us) or slow.ref_us > fast.ref_us * (1 + criteria.threshold)
+    slow, fast = (new, base) if change.change > 0 else (base, new)
+    is_news = change.metric == TIME.name and change.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    torch_was_spared = slow.ref_us and fast.ref_us and slow.ref_us <= fast.ref_us * (1 + criteria.threshold)
+    if is_news and slow.disturbed and not (torch_was_spared or change.repeats):
+        return change._replace(verdict=Verdict.INCONCLUSIVE)
+    return change
 
 
 def _worst_first(entry: Entry) -> tuple[int, bool, float]:

@@ -50,7 +50,7 @@ def run_gate(
         log.print(f"Measuring {count(len(keys), 'suspect')} again in fresh processes", style="dim")
         return measure(plan.only(set(keys)))
 
-    compile_ahead(plan, settings, None, lambda doing: None)
+    compile_ahead(plan, settings, lambda doing: None)
     log.print(f"Measuring {count(plan.size, 'case')} of {name}", style="dim")
     with ExitStack() as stack:
         first = measure(plan, stack.enter_context(closing(ResultWriter(out, "gate"))).write if out else None)

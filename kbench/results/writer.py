@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from ..destination import check_path
-from ..errors import CannotWrite, UsageError
+from ..errors import Halted, UsageError
 from ..text import one_line
 from .lock import open_locked
 from .reader import load_results
@@ -95,7 +95,7 @@ class ResultWriter:
         try:
             yield
         except OSError as error:
-            raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
+            raise Halted(f"cannot write {path}: {error.strerror}") from None
 
 
 class ResumingWriter(ResultWriter):

@@ -20,9 +20,9 @@ _MOST_PROCESSES = 16
 _BYTES_PER_PROCESS = 2**30
 
 
-def compile_plan(plan: Plan, settings: Settings, jobs: int | None) -> Generator[Row, None, None]:
+def compile_plan(plan: Plan, settings: Settings) -> Generator[Row, None, None]:
     """For `settings.target`, in no fixed order. A process serves one backend, so those may have to take turns."""
-    backends, cores = list(dict.fromkeys(batch.backend for batch in plan.batches)), _cores(jobs)
+    backends, cores = list(dict.fromkeys(batch.backend for batch in plan.batches)), _cores(settings.jobs)
     for start in range(0, len(backends), cores):
         parts = [_part_of(plan, backend) for backend in backends[start : start + cores]]
         spare, cases = cores - len(parts), sum(part.size for part in parts)
@@ -35,7 +35,7 @@ def compile_plan(plan: Plan, settings: Settings, jobs: int | None) -> Generator[
             yield from spread(lanes)
 
 
-def compile_ahead(plan: Plan, settings: Settings, jobs: int | None, announce: Announce) -> None:
+def compile_ahead(plan: Plan, settings: Settings, announce: Announce) -> None:
     """Fills the compilers' caches, and ends before anything is timed. The run itself reports what fails here."""
     batches = [
         batch
@@ -43,10 +43,10 @@ def compile_ahead(plan: Plan, settings: Settings, jobs: int | None, announce: An
         if batch.device != "cpu" and not (batch.backend.peer or batch.backend.name == REFERENCE)
     ]
     part = replace(plan, batches=batches)
-    if _cores(jobs) > 1 and part.size >= 2 * _CASES_PER_PROCESS:
+    if _cores(settings.jobs) > 1 and part.size >= 2 * _CASES_PER_PROCESS:
         announce("compiling ahead")
         warming = replace(settings, target=_target_of(batches[0].device), warms_up=True)
-        with closing(compile_plan(part, warming, jobs)) as rows:
+        with closing(compile_plan(part, warming)) as rows:
             for done, _ in enumerate(rows, 1):
                 announce(f"compiling ahead: {done:,} of {part.size:,} cases")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import __version__, machine
 from ..commit import commit_of
-from ..errors import CannotWrite, UsageError, tells_of_a_full_disk
+from ..errors import Halted, UsageError, tells_of_a_full_disk
 from ..inspection.targets import Target
 from ..results.schema import VACUOUS, Key, Row, with_rates
 from .messages import Job, Outcome, Setup, Timing
@@ -30,6 +30,7 @@ class Settings:
     timed: bool
     timeout_s: float
     guards: bool = True
+    jobs: int | None = None  # processes that compile at once
     target: Target | None = None  # compile for this GPU, and run nothing
     warms_up: bool = False  # that is done only to fill the caches
 
@@ -117,7 +118,7 @@ class Run:
         job = Job(batch.table, case.id, paced=paced)
         outcome = yield from self._workers[batch.backend].turns(job, self._settings.timeout_s)
         if outcome.status == "error" and tells_of_a_full_disk(outcome.detail):  # no fault of the kernel's
-            raise CannotWrite(f"a disk is full, at {batch.op} {case.id}: {outcome.detail}")
+            raise Halted(f"a disk is full, at {batch.op} {case.id}: {outcome.detail}")
         return self._row_of(key, outcome)
 
     def _row_of(self, key: Key, outcome: Outcome) -> Row:

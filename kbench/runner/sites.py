@@ -30,9 +30,9 @@ class Site(Protocol):
 class ThisMachine:
     """A lane for each device."""
 
-    def __init__(self, selection: Selection, settings: Settings, devices: Sequence[str], jobs: int | None) -> None:
+    def __init__(self, selection: Selection, settings: Settings, devices: Sequence[str]) -> None:
         self._devices = list(map(choose_device, devices))
-        self._settings, self._jobs = settings, jobs
+        self._settings = settings
         self.plan = plan_safely(selection)
         self._runs: list[Run] = []
         self._stack = ExitStack()
@@ -47,17 +47,15 @@ class ThisMachine:
         return self._runs[0].outline(key)
 
     def compile_ahead(self, keys: Collection[Key], announce: Announce) -> None:
-        compile_ahead(self.plan.only(keys), self._settings, self._jobs, announce)
+        compile_ahead(self.plan.only(keys), self._settings, announce)
 
     def close(self) -> None:
         self._stack.close()
 
 
-def open_site(
-    selection: Selection, settings: Settings, devices: Sequence[str], ray: str | None, jobs: int | None
-) -> Site:
+def open_site(selection: Selection, settings: Settings, devices: Sequence[str], ray: str | None) -> Site:
     if ray is None:
-        return ThisMachine(selection, settings, devices, jobs)
+        return ThisMachine(selection, settings, devices)
     from ..cluster.site import Cluster
 
-    return Cluster(selection, settings, ray.strip(), jobs)
+    return Cluster(selection, settings, ray.strip())

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import CannotWrite, UsageError
+from ..errors import Halted, UsageError
 from ..fingerprint import fingerprint
 from ..results.schema import MAX_ROWS, Row
 from ..results.writer import ResultWriter, ResumingWriter
@@ -55,6 +55,6 @@ def sweep(
                 machine.require(row)
                 writer.write(row)
                 rows.append(row)
-    except CannotWrite as problem:
+    except Halted as problem:
         kept = f". The {count(len(rows), 'row')} so far {'is' if len(rows) == 1 else 'are'} safe in {writer.path}"
         raise UsageError(f"{problem}" + f"{kept}; --resume goes on from there" * bool(rows)) from None

@@ -24,8 +24,8 @@ def test_the_gpu_loads_the_kernels_that_inspect_describes():
 def test_after_compiling_ahead_a_run_compiles_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     plan = make_plan(parse_selection(ops=["sub"], suite="smoke", dtype=["bf16,fp32,int8"]))
-    settings = Settings(seed=0, timed=False, timeout_s=120)
-    compile_ahead(plan, settings, 4, lambda doing: None)
+    settings = Settings(seed=0, timed=False, timeout_s=120, jobs=4)
+    compile_ahead(plan, settings, lambda doing: None)
     built = set(tmp_path.glob("*/*.cubin")), set(tmp_path.glob("*/__triton_launcher*"))
     with closing(run_plan(plan, settings, lambda doing: None)) as rows:
         assert {row.status for row in rows} == {"pass"}

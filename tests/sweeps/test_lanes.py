@@ -75,7 +75,7 @@ def two_devices(project, monkeypatch):
     monkeypatch.setattr(sites, "choose_device", str)
     settings = Settings(seed=0, timed=False, timeout_s=600)
     selection = parse_selection(cases=["tables/mixed.py"], device="cpu")
-    with closing(sites.ThisMachine(selection, settings, ["cpu:0", "cpu:1"], None)) as site:
+    with closing(sites.ThisMachine(selection, settings, ["cpu:0", "cpu:1"])) as site:
         yield site, settings
 
 

@@ -7,14 +7,16 @@ from kbench.selection import parse_selection
 FILES = {
     "pack/__init__.py": "",
     "pack/entry.py": "import torch\nfrom . import near\ndef f():\n    import lazy\n    from .deep.inner import x\n",
-    "pack/near.py": "WEIGHTS = 'weights.bin'",
+    "pack/near.py": "WEIGHTS, SOURCES, UP = 'weights.bin', 'csrc/*.cu', '..'",
     "pack/deep/inner.py": "from ..far import y",
     "pack/far.py": "",
     "pack/weights.bin": "",
-    "pack/csrc/kernel.cu": "",
+    "pack/csrc/kernel.cu": '#include "../include/maths.h"',
+    "pack/include/maths.h": "",
+    "pack/beside.cpp": "",
     "lazy.py": "",
     "pack/unused.py": "",
-    "pack/build/generated.cpp": "",
+    "pack/inductor/generated.cpp": "",
     "notes.txt": "",
 }
 
@@ -36,8 +38,8 @@ def test_imports_are_followed_without_running_them(tmp_path, monkeypatch):
 def test_the_fingerprint_follows_the_code_and_nothing_else(tmp_path, monkeypatch):
     first = fingerprint(make(tmp_path / "here", monkeypatch))
     selection = make(tmp_path / "there", monkeypatch)
-    for name in ("notes.txt", "pack/unused.py", "pack/weights.bin"):
+    for name in ("notes.txt", "pack/inductor/generated.cpp", "pack/unused.py", "pack/weights.bin"):
         Path(name).write_text("changed = True")
     assert fingerprint(selection) == first
-    Path("pack/csrc/kernel.cu").write_text("// changed")
+    Path("pack/include/maths.h").write_text("// changed")
     assert fingerprint(selection) != first
