@@ -23,7 +23,13 @@ _WORDS, _WORD_THREADS = 512, 128
 
 # Rows, columns and threads. In a large call, by the element's size and whether it moves in vectors.
 _TILE, _HALF_TILE = (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
-_LARGE_TILES = {(1, True): (256, 128, 512), (2, True): (128, 128, 512), (4, False): (64, 128, 128)}
+_LARGE_TILES = {
+    (1, True): (256, 128, 512),
+    (2, True): (128, 128, 512),
+    (2, False): (32, 128, 256),
+    (4, False): (64, 128, 128),
+    (8, False): (64, 64, 512),
+}
 
 
 class Memory(NamedTuple):
@@ -81,7 +87,7 @@ def choose(loop: Loop, memories: tuple[Memory | None, ...], dtype: torch.dtype) 
 
 def _flat(call: _Call) -> Launch:
     if call.is_large:
-        block, threads = 256 * (call.vector if call.vector > 1 else 4), 256
+        block, threads = 256 * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)), 256
     else:
         block, threads = ONE_PROGRAM_UP_TO, 512 if call.vector >= 8 else 1024
     length = call.loop.numel
