@@ -27,6 +27,6 @@ def softmax(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
     if x.numel():
         rows = last.reshape(-1, last.shape[-1])
         block = triton.next_power_of_2(rows.shape[1])
-        warps = min(max(block // 512, 1), 32)
+        warps = min(max(block // 512, 1), 16)  # an AMD block has no room for more
         softmax_rows[(len(rows),)](out, rows, rows.shape[1], *rows.stride(), BLOCK=block, num_warps=warps)
     return out.movedim(-1, dim)

@@ -31,9 +31,10 @@ def inspect(
     impl: options.Impl = None,
     cases: options.Cases = None,
 ) -> None:
-    """Compile Triton kernels with no GPU: registers, spills, access widths.
+    """Compile Triton kernels with no GPU, for `compare` to gate on.
 
-    `kbench compare` gates on the file. Exit status: 0 all well, 1 a kernel does not compile, 2 bad usage.
+    Shows registers, spills, shared memory and the widths of global loads and stores.
+    Exit status: 0 all well, 1 a kernel does not compile, 2 bad usage.
     """
     from ..inspection.targets import TARGETS, parse_target
     from ..results.writer import ResultWriter, check_destination

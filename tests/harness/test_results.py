@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kbench.errors import UsageError
+from kbench.results.kernels import parse_kernels
 from kbench.results.reader import read_results
 from kbench.results.schema import Row
 from kbench.results.writer import ResultWriter, check_destination
@@ -81,6 +82,15 @@ def test_a_file_of_format_1_opens_whole():
     timed = rows.iloc[1]
     assert (timed.case, timed.time_us, timed.hardware) == ("transposed/8192x8192/bf16", 102.496, "NVIDIA H200")
     assert sorted(timed.rounds_us)[3] == timed.time_us
+
+
+def test_the_later_columns_of_format_1_open_whole():
+    released = Path(__file__).with_name("released")
+    timed = read_results(released / "format-1-sweep.csv").iloc[0]
+    assert (timed.sm_mhz, timed.settings) == (1980, '{"timed":true,"guards":true,"timeout":120.0}')
+    inspected = read_results(released / "format-1-inspection.csv").iloc[2]
+    (kernel,) = parse_kernels(inspected.kernels)
+    assert (inspected.target, kernel.name, kernel.loads) == ("sm_90", "flat", {"a": 16, "b": 16})
 
 
 def test_a_newer_format_is_named(tmp_path):
