@@ -10,9 +10,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from ..errors import Halted, UsageError
-from ..results.schema import Key, Row
+from ..results.schema import KILLED, Key, Row
 from ..runner.lanes import TryAgain
-from ..runner.messages import KILLED
 from ..runner.run import Announce
 from ..runner.worker import Cancelled
 from ..text import one_line

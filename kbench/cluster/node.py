@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from filelock import FileLock
 
-from ..errors import UsageError
+from ..errors import Halted
 from ..results.schema import Key, Row
 from ..runner.plan import Plan
 from ..runner.run import Run, Settings
@@ -57,5 +57,5 @@ class Node:
         site = self._started_site()
         self._run = self._run or site.start(site.plan, lambda doing: None)[0]
         if key not in self._run.work:
-            raise UsageError(f"one of the cluster's machines cannot run {' '.join(key)}: {'; '.join(site.plan.notes)}")
+            raise Halted(f"one of the cluster's machines cannot run {' '.join(key)}: {'; '.join(site.plan.notes)}")
         return self._run

@@ -6,8 +6,7 @@ from contextlib import ExitStack, closing
 from ..compare.criteria import Criteria
 from ..compare.matching import require_common_rows, require_same_hardware
 from ..results.reader import Results
-from ..results.schema import Key, Row
-from ..runner.messages import KILLED, OUT_OF_MEMORY
+from ..results.schema import KILLED, OUT_OF_MEMORY, Key, Row
 from ..runner.plan import Plan
 from ..runner.run import Announce, Run, Settings, run_plan
 from ..runner.turns import take_turns

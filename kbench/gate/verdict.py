@@ -12,8 +12,7 @@ from ..compare.pooling import pool
 from ..compare.significance import judge
 from ..compare.verdicts import Comparison, Verdict
 from ..results.reader import Results
-from ..results.schema import Key, Row
-from ..runner.messages import KILLED, OUT_OF_MEMORY, TIMED_OUT
+from ..results.schema import KILLED, OUT_OF_MEMORY, TIMED_OUT, Key, Row
 from ..text import count
 
 MOST_REPEATS = 5

@@ -20,6 +20,11 @@ VARIES = "differs from run to run, within rounding"
 READ_ZEROS = "the values that it read on the host were taken as zeros"
 REMARKS = (INTERPRETED, CORRECTED, VARIES, READ_ZEROS)
 
+# How the details of errors begin that a busy machine can cause in a kernel that is right.
+TIMED_OUT = "timed out"
+OUT_OF_MEMORY = "out of memory"
+KILLED = "the worker was killed"
+
 # Limits on a file that is read.
 MAX_BYTES = 128 * 2**20  # after any decompression
 MAX_ROWS = 250_000

@@ -13,8 +13,7 @@ from ..destination import check_path
 from ..errors import Halted, UsageError
 from ..text import one_line
 from .lock import open_locked
-from .reader import load_results
-from .schema import COLUMNS, MAX_BYTES, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
 RUNS = Path("results", "runs")
 HEADER = f"{','.join(COLUMNS)}\n".encode()
@@ -96,27 +95,6 @@ class ResultWriter:
             yield
         except OSError as error:
             raise Halted(f"cannot write {path}: {error.strerror}") from None
-
-
-class ResumingWriter(ResultWriter):
-    """Holds the file and reads its `rows`. Nothing in it changes before `go_on`."""
-
-    def _begin(self, rows: Iterable[Row]) -> None:
-        with self._naming_errors(self.path), self.path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        self._is_as_written = HEADER.startswith(data[: len(HEADER)])
-        # A run that was killed may have left half a row.
-        self._size = data.rfind(b"\n") + 1 if self._is_as_written else len(data)
-        self.rows = load_results(self.path, may_lack_rows=True, size=self._size).rows if self._size else ()
-
-    def go_on(self) -> None:
-        if not self._is_as_written:  # a spreadsheet saved it, and a row of ours would not fit its columns
-            self._start_afresh(self.rows)
-            return
-        with self._naming_errors(self.path):
-            self._file.truncate(self._size)
-        if not self._size:
-            self._append(HEADER)
 
 
 def _line(cells: Iterable[str]) -> bytes:

@@ -13,12 +13,12 @@ from ..check.streams import settle
 from ..check.trial import RUNNING_REFERENCE, Rules, Trial
 from ..faults import Fault, NoVerdict, Wrong
 from ..own import blame, interpreter, signature
-from ..results.schema import DETAIL_LIMIT, Status
+from ..results.schema import DETAIL_LIMIT, OUT_OF_MEMORY, Status
 from ..spec import Case
 from ..text import one_line
 from ..timing.rounds import CaptureFailed, Thunk, unpaced
 from .measure import measure
-from .messages import OUT_OF_MEMORY, Outcome, Setup
+from .messages import Outcome, Setup
 
 _OWN_REPEATS = 16
 # A kernel that wears out does so on any case, so only the first that passes is worth many calls.

@@ -87,12 +87,6 @@ class Timing:
     disturbed: str = ""
 
 
-# How the details of errors begin that a busy machine can cause in a kernel that is right.
-TIMED_OUT = "timed out"
-OUT_OF_MEMORY = "out of memory"
-KILLED = "the worker was killed"
-
-
 @dataclass(frozen=True)
 class Outcome:
     status: Status

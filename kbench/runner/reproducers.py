@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ..backends import REFERENCE
 from ..faults import Fault
-from ..results.schema import Key, Row
-from .messages import KILLED, OUT_OF_MEMORY, TIMED_OUT, ShrinkJob
+from ..results.schema import KILLED, OUT_OF_MEMORY, TIMED_OUT, Key, Row
+from .messages import ShrinkJob
 from .plan import Plan
 from .run import Settings, setups
 from .worker import Worker

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..errors import Halted, UsageError
 from ..fingerprint import fingerprint
+from ..results.resuming import ResumingWriter
 from ..results.schema import MAX_ROWS, Row
-from ..results.writer import ResultWriter, ResumingWriter
+from ..results.writer import ResultWriter
 from ..text import count
 from .lanes import spread
 from .plan import Plan

@@ -16,22 +16,10 @@ from typing import Any
 
 from .. import machine
 from ..catalog import Table
+from ..results.schema import KILLED, TIMED_OUT
 from ..text import one_line
 from .child import python_command
-from .messages import (
-    KILLED,
-    MEASURING_CEILING,
-    TIMED_OUT,
-    WAITING_FOR_DEVICE,
-    Job,
-    Outcome,
-    Ready,
-    Setup,
-    ShrinkJob,
-    Shrunk,
-    Stage,
-    Turn,
-)
+from .messages import MEASURING_CEILING, WAITING_FOR_DEVICE, Job, Outcome, Ready, Setup, ShrinkJob, Shrunk, Stage, Turn
 from .turns import take_turns
 
 _START_TIMEOUT_S = 900  # imports and builds

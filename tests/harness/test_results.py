@@ -71,7 +71,7 @@ def test_a_full_disk_is_named_and_leaves_whole_rows(tmp_path):
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); write(pathlib.Path(sys.argv[1]), *[ROW] * 99)"
     )
     run = subprocess.run([sys.executable, "-c", script, tmp_path / "a.csv"], capture_output=True, text=True, cwd=ROOT)
-    assert "UsageError: cannot write" in run.stderr
+    assert "Halted: cannot write" in run.stderr
     assert set(read_results(tmp_path / "a.csv").commit) == {ROW.commit}
 
 

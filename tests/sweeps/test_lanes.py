@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from kbench.cli.process import sigterm_interrupts
 from kbench.results.writer import ResultWriter
 from kbench.runner import sites
 from kbench.runner.lanes import TryAgain, spread
@@ -91,8 +92,12 @@ def test_each_device_has_a_worker_and_the_rows_are_the_same(two_devices, project
 def test_an_interrupt_ends_workers_that_hang(two_devices, project, monkeypatch):
     monkeypatch.setenv("SWEEP_NAP_S", "600")
     (site, settings), before = two_devices, set(psutil.Process().children())
-    with closing(ResultWriter(project / "out.csv", "")) as writer, pytest.raises(KeyboardInterrupt):
-        Timer(8, psutil.Process().send_signal, [2]).start()
+    with (
+        closing(ResultWriter(project / "out.csv", "")) as writer,
+        sigterm_interrupts(),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        Timer(8, psutil.Process().terminate).start()
         sweep(site, site.plan, settings, writer, [], lambda done, doing: None)
     site.close()
     assert set(psutil.Process().children()) <= before

@@ -38,6 +38,17 @@ Node.start_api_server = lambda *args, **kwargs: None
 main()
 """
 
+# A kernel that waits until a worker with the other GPU has called it too.
+MEETING = """
+import os, pathlib, time, kbench
+def sub(a, b):
+    gpu, folder = os.environ["CUDA_VISIBLE_DEVICES"], pathlib.Path(os.environ["SWEEP_LOG"]).parent
+    (folder / f"gpu-{gpu}").touch()
+    while len(list(folder.glob("gpu-*"))) < 2:
+        time.sleep(0.1)
+    raise NotImplementedError(f"{gpu} {kbench.__file__}")
+"""
+
 
 def free_port():
     with socket.socket() as probe:
@@ -99,7 +110,7 @@ def test_with_workers_killed_it_gives_the_same_rows(cluster, project, undisturbe
     process = support.start_kbench(*RUN, "--ray", address, "--out", "out.csv", cwd=project, **ENVIRONMENT)
     wait_for(lambda: any(each[0] == "3" for each in calls(log)), process)
     assert kill_all(processes_in(folder, "ray::Node"))  # Ray's workers
-    wait_for(lambda: any(each[0] == "40" for each in calls(log)), process)
+    wait_for(lambda: any(each[0] == "30" for each in calls(log)), process)
     assert kill_all(processes_in(folder, KERNELS))  # only the processes below them
     stdout, stderr = process.communicate(timeout=600)
 
@@ -118,7 +129,7 @@ def test_a_killed_driver_leaves_no_worker_and_is_resumed(cluster, project, undis
     (address, _, folder), out = cluster, project / "out.csv"
     arguments = (*RUN, "--ray", address, "--out", out, "--resume")
     process = support.start_kbench(*arguments, cwd=project, **ENVIRONMENT)
-    wait_for(lambda: out.exists() and out.read_text().count("\n") > 40, process)
+    wait_for(lambda: out.exists() and out.read_text().count("\n") > 25, process)
     assert processes_in(folder, KERNELS)
     process.kill()
     process.communicate()
@@ -128,12 +139,7 @@ def test_a_killed_driver_leaves_no_worker_and_is_resumed(cluster, project, undis
 
 
 def test_each_worker_has_one_whole_gpu_and_the_shipped_kbench(cluster, project):
-    (project / "seen.py").write_text(
-        "import os, kbench, time\n"
-        "def sub(a, b):\n"
-        "    time.sleep(0.5)\n"
-        "    raise NotImplementedError(os.environ['CUDA_VISIBLE_DEVICES'] + ' ' + kbench.__file__)\n"
-    )
+    (project / "seen.py").write_text(MEETING)
     arguments = ("run", "sub", "--impl", "seen.py:sub", "-k", "contiguous/1024x1024,/33x65/bf16", "--out", "out.csv")
     support.kbench(*arguments, "--ray", cluster[0], cwd=project, **ENVIRONMENT)
     seen = {

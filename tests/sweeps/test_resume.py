@@ -14,6 +14,7 @@ import pytest
 
 from kbench.errors import UsageError
 from kbench.results.reader import load_results
+from kbench.results.schema import KILLED
 from kbench.results.writer import HEADER, ResultWriter
 from tests.harness import runs, support
 
@@ -71,6 +72,14 @@ def test_half_a_row_is_done_again_and_no_other(project, undisturbed):
     assert out.read_bytes().startswith(kept)
     assert verdicts(out) == verdicts(undisturbed)
     assert {int(line.split()[0]) for line in (project / "log").read_text().splitlines()} == set(range(50, 60))
+
+
+def test_a_worker_that_was_killed_along_with_the_run_is_no_verdict(project, undisturbed, kbench):
+    rows = load_results(undisturbed).rows
+    killed = runs.changed(rows[56:58], status="error", detail=f"{KILLED} (SIGKILL) while running the kernel")
+    runs.save(project / "out.csv", [*rows[:56], *killed])
+    assert "Resumed after 56 rows" in kbench(*RESUME)[1]
+    assert verdicts(project / "out.csv") == verdicts(undisturbed)
 
 
 def test_a_file_that_a_spreadsheet_saved_is_resumed(project, undisturbed, kbench):
