@@ -7,7 +7,7 @@ from collections.abc import Collection
 from filelock import FileLock
 
 from ..errors import Halted
-from ..results.schema import Key, Row
+from ..results.schema import KILLED, Key, Row
 from ..runner.plan import Plan
 from ..runner.run import Run, Settings
 from ..runner.sites import ThisMachine
@@ -47,7 +47,12 @@ class Node:
         return self._run_with(key).outline(key)
 
     def row(self, key: Key) -> Row:
-        return self._run_with(key).row(key)
+        run = self._run_with(key)
+        row = run.row(key)
+        if row.detail.startswith(KILLED):  # had that been while it started, the run would give up on every case
+            run.close()
+            self._run = None
+        return row
 
     def _started_site(self) -> ThisMachine:
         self._site = self._site or ThisMachine(self._selection, self._settings, ())
@@ -55,7 +60,7 @@ class Node:
 
     def _run_with(self, key: Key) -> Run:
         site = self._started_site()
-        self._run = self._run or site.start(site.plan, lambda doing: None)[0]
+        self._run = self._run or site.start(site.plan, lambda doing: None)[-1]
         if key not in self._run.work:
             raise Halted(f"one of the cluster's machines cannot run {' '.join(key)}: {'; '.join(site.plan.notes)}")
         return self._run

@@ -79,7 +79,7 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
         width = max((len(op) for op, _ in kernels), default=0)
         for (op, _), rows_of_op in kernels.items():
             console.print(f"  {op:{width}}  {mean_speedups(rows_of_op)}")
-        if len(machines := dict.fromkeys(row.machine for row in own if row.time_us)) > 1:
+        if len(machines := dict.fromkeys(row.machine for row in own if row.time_us and row.hardware)) > 1:
             _print_indented(console, f"Mixed hardware: {'; '.join(machines)}", "yellow")
         for cause, times in Counter(row.disturbed for row in own if row.disturbed).most_common():
             _print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")

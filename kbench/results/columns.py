@@ -54,6 +54,7 @@ def parse_columns(sheet: Sheet) -> Columns:
     numeric = {name: sheet.columns[name] for name in names if name not in TEXT_COLUMNS}
     numbers = number_parsers(numeric, sheet.delimiter)
     readers = {**dict.fromkeys(KEY_COLUMNS, _name), "status": _status, "kernels": _kernels}
+    readers |= dict.fromkeys(("disturbed", "target", "settings", "code"), _text_or_blank)
     values = {
         name: _parse_numbers(sheet, name, numbers[name])
         if name in numbers
@@ -147,8 +148,13 @@ def _status(cell: str) -> str:
     return status
 
 
+def _text_or_blank(cell: str) -> str:
+    """For a column that is often empty, where pandas or R would have written NaN or NA."""
+    return "" if cell.strip().lower() in BLANKS else _text(cell)
+
+
 def _kernels(cell: str) -> str:
-    parse_kernels(text := _text(cell))
+    parse_kernels(text := _text_or_blank(cell))
     return text
 
 

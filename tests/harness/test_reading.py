@@ -117,7 +117,8 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
     ("damage", "message"),
     [
         (lambda text: text[:-60], "line 6 is cut off"),
-        (lambda text: text.replace(",flops", "").replace(",\n", "\n")[:-3], "line 6 is cut off in its last cell"),
+        (lambda text: frame(text).loc[:, :"suite"].to_csv(index=False)[:-3], "line 6 is cut off in its last cell"),
+        (lambda text: text.replace(",\n", ",x123456\n")[:-3], "line 6 is cut off in its last cell"),
         (lambda text: text[: text.index("<script>")], "line 5 is cut off inside a quoted cell"),
         (lambda text: gzip.compress(text.encode())[:-20], "gzip file that is cut off"),
         (lambda text: edited(text, 3, case="c0"), r"lines 2 and 3 are duplicate rows that disagree \(sub c0 triton\)"),

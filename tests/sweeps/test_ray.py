@@ -125,6 +125,14 @@ def test_with_workers_killed_it_gives_the_same_rows(cluster, project, undisturbe
     wait_for(lambda: not processes_in(folder, KERNELS))
 
 
+def test_a_process_that_is_killed_as_it_starts_is_started_again(cluster, project):
+    arguments = (*RUN, "-k", "n/number=0", "--ray", cluster[0], "--out", "out.csv")
+    process = support.start_kbench(*arguments, cwd=project, **ENVIRONMENT)
+    wait_for(lambda: kill_all(processes_in(cluster[2], KERNELS)), process)
+    stdout, stderr = process.communicate(timeout=600)
+    assert process.returncode == 0, stdout + stderr
+
+
 def test_a_killed_driver_leaves_no_worker_and_is_resumed(cluster, project, undisturbed):
     (address, _, folder), out = cluster, project / "out.csv"
     arguments = (*RUN, "--ray", address, "--out", out, "--resume")
