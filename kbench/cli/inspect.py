@@ -87,7 +87,7 @@ def inspect(
         print_kernels(stdout, rows, all_rows)
         print_problems(stdout, rows, repeat_command, all_rows)
         print_summary(stdout, rows)
-        print_ending(stdout, "Finished", time.monotonic() - began, writer)
+        print_ending(stdout, f"Finished in {time.monotonic() - began:.0f} s", writer)
     if any(row.is_broken for row in rows):
         raise typer.Exit(1)
     require_a_verdict(rows, plan)

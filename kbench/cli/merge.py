@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..text import count, one_line
+from ..text import count
 
 
 def merge(
@@ -21,6 +21,7 @@ def merge(
     2 a file cannot be read or written.
     """
     from ..render.console import make_console
+    from ..render.summary import print_ending
     from ..results.merge import merge
     from ..results.reader import load_results
     from ..results.writer import ResultWriter, check_destination
@@ -35,8 +36,5 @@ def merge(
                 make_console(stderr=True).print(warning, style="yellow")
         for words, fails in findings:
             stdout.print(words, style="bold red" if fails else "yellow")
-        done = f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}. Results: {one_line(str(writer.path))}"
-        stdout.print(done, soft_wrap=True)
-        if writer.backup:
-            stdout.print(f"The file that was there is now {writer.backup}", soft_wrap=True)
+        print_ending(stdout, f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}", writer)
     raise typer.Exit(int(any(each.fails for each in findings)))

@@ -119,7 +119,7 @@ def run(
     if writer.rows:
         stdout.print(f"Resumed after {count(len(writer.rows), 'row')}.")
     progress = f"Interrupted after {len(rows):,} of {plan.size:,} rows" if interrupted else "Finished"
-    print_ending(stdout, progress, time.monotonic() - began, writer)
+    print_ending(stdout, f"{progress} in {time.monotonic() - began:.0f} s", writer)
     if interrupted and writer.path.is_file():
         stdout.print("The same command with --resume goes on from there.")
 

@@ -26,7 +26,7 @@ _LLVM_BYTES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8}
 class _Flow:
     def __init__(self) -> None:
         self._parameters: dict[str, str] = {}
-        self._sources: dict[str, list[str]] = defaultdict(list)
+        self._users: dict[str, list[str]] = defaultdict(list)  # the values that are made from each
         self._accesses: list[tuple[bool, str, int]] = []
 
     def name(self, parameters: Sequence[str], names: Sequence[str]) -> None:
@@ -34,24 +34,21 @@ class _Flow:
         self._parameters.update(zip(parameters, names, strict=False))
 
     def assign(self, value: str, sources: Sequence[str]) -> None:
-        self._sources[value] += sources
+        for source in sources:
+            self._users[source].append(value)
 
     def access(self, is_store: bool, address: str, width: int) -> None:
         self._accesses.append((is_store, address, width))
 
     def widths(self) -> tuple[Widths, Widths]:
         """Of loads and of stores, in the order of the parameters."""
-        users = defaultdict(list)
-        for value, sources in self._sources.items():
-            for source in sources:
-                users[source].append(value)
         origins: dict[str, set[str]] = defaultdict(set)
         for parameter, name in self._parameters.items():
             waiting = [parameter]
             while waiting:
                 if name not in origins[value := waiting.pop()]:
                     origins[value].add(name)
-                    waiting += users[value]
+                    waiting += self._users[value]
         widest: dict[tuple[bool, str], int] = defaultdict(int)
         for is_store, address, width in self._accesses:
             for name in origins[address] or [UNTRACED]:

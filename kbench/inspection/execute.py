@@ -50,9 +50,7 @@ class Inspection:
             return "error", f"{type(cause).__name__} while compiling {kernel}{told}"
         if error is self._tensors.refusal or self._tensors.reads:
             return "skip", f"it needs real tensors: {type(cause).__name__}: {one_line(said, 100)} ({place})"
-        if self._backend.is_foreign and isinstance(cause, NotImplementedError):
-            return "skip", "not implemented" + f": {said}" * bool(said)
-        if self._backend.is_foreign and (reason := signature.misfit_in(cause, self._kernel, case.call)):
+        if self._backend.is_foreign and (reason := signature.declined(cause, self._kernel, case.call)):
             return "skip", reason
         return "error", f"{type(cause).__name__} while preparing the launch{told}"
 

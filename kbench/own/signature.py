@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from ..spec import Call
+from ..text import one_line
+from . import blame
 
 
 def misfit(function: Callable[..., Any], call: Call) -> str | None:
@@ -22,6 +24,14 @@ def misfit(function: Callable[..., Any], call: Call) -> str | None:
             return _lacks(lacking)
         return f"its signature does not fit {len(call.args)} positional arguments ({error})"
     return None
+
+
+def declined(error: BaseException, function: Callable[..., Any], call: Call) -> str | None:
+    """Why, if what it raised says that the call is not for it."""
+    if isinstance(error, NotImplementedError):
+        said = one_line(blame.message(error), 400)
+        return "not implemented" + f": {said}" * bool(said)
+    return misfit_in(error, function, call)
 
 
 def misfit_in(error: BaseException, function: Callable[..., Any], call: Call) -> str | None:

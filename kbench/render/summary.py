@@ -88,8 +88,8 @@ def print_summary(console: Console, rows: Sequence[Row]) -> None:
             _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
 
 
-def print_ending(console: Console, outcome: str, seconds: float, writer: "ResultWriter") -> None:
-    console.print(f"{outcome} in {seconds:.0f} s. Results: {one_line(str(writer.path))}", soft_wrap=True)
+def print_ending(console: Console, outcome: str, writer: "ResultWriter") -> None:
+    console.print(f"{outcome}. Results: {one_line(str(writer.path))}", soft_wrap=True)
     if writer.backup:
         console.print(f"The file that was there is now {one_line(str(writer.backup))}", soft_wrap=True)
 

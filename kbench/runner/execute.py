@@ -110,9 +110,7 @@ class Execution:
         if self._stage == RUNNING_REFERENCE:
             if self.table.file is None and not out_of_memory:
                 return replace(_outcome("skip", f"torch refuses this call here: {said}"), spoilt=spoilt)
-        elif foreign and isinstance(cause, NotImplementedError):
-            return _outcome("skip", "not implemented" + f": {said}" * bool(said))
-        elif foreign and (reason := signature.misfit_in(cause, self.kernel, case.call) or usage.excuse):
+        elif foreign and (reason := signature.declined(cause, self.kernel, case.call) or usage.excuse):
             return _outcome("skip", reason)
         what = OUT_OF_MEMORY if out_of_memory else type(cause).__name__
         place = blame.where(error) if foreign or self.table.own else ""
