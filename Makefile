@@ -11,7 +11,7 @@ INSTALLED := $(VENV)/.installed
 INSPECT := $(BIN)/kbench inspect --suite full --target sm_90
 INSPECTED := results/inspect-sm_90.csv
 
-.PHONY: run test lint inspect inspect-baseline
+.PHONY: run test test-quick lint inspect inspect-baseline
 
 run: $(INSTALLED)
 	$(BIN)/kbench run $(ARGS)
@@ -19,10 +19,14 @@ run: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest -m "not slow" $(PYTEST_ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p kbench -p benchmarks
+	$(BIN)/lint-imports --no-cache --no-logo
 	@if command -v actionlint >/dev/null; then actionlint .github/workflows/*.yml; else echo "no actionlint: workflows not checked"; fi
 
 inspect: $(INSTALLED)

@@ -5,16 +5,26 @@ python -m benchmarks.case_cost [OP...] [--impl FILE.py:FUNCTION] [--cases FILE.p
 
 import argparse
 import time
-from contextlib import closing
-from pathlib import Path
 from statistics import median
 
-from kbench.results.writer import ResultWriter
-from kbench.runner.plan_apart import plan_safely
-from kbench.runner.run import Run, Settings
-from kbench.selection import parse_selection
+from kbench import Session
+from kbench.model.progress import Progress
+from kbench.plan.options import Options, parse_request
 
 TARGET_S = 0.15  # on a GPU
+
+
+class Stopwatch(Progress):
+    """A row's time starts when its job is announced, after any wait for the workers."""
+
+    def __init__(self) -> None:
+        self.costs: list[float] = []
+
+    def doing(self, what: str) -> None:
+        self._began = time.perf_counter()
+
+    def advance(self) -> None:
+        self.costs.append(time.perf_counter() - self._began)
 
 
 def main() -> int:
@@ -22,24 +32,13 @@ def main() -> int:
     parser.add_argument("ops", nargs="*")
     parser.add_argument("--impl", action="append")
     parser.add_argument("--cases", action="append")
-    parser.add_argument("--out", type=Path)
-    given = parser.parse_args()
-    began = time.perf_counter()
-    plan = plan_safely(parse_selection(ops=given.ops, impl=given.impl, cases=given.cases))
-    costs, broken = [], 0
-    with (
-        closing(Run(plan, Settings(seed=0, timed=True, timeout_s=120), lambda doing: None)) as run,
-        closing(ResultWriter(given.out, plan.label)) as writer,
-    ):
-        for key in run.work:
-            run.prepare(key)
-            start = time.perf_counter()
-            row = run.row(key)
-            costs += [time.perf_counter() - start] * bool(row.time_us)
-            broken += row.is_broken
-            writer.write(row)
-    print(f"{plan.size:,} rows in {time.perf_counter() - began:.0f} s on {row.machine}, {broken} of them broken")
-    if not costs:
+    parser.add_argument("--out")
+    request, stopwatch, began = parse_request(Options(**vars(parser.parse_args()))), Stopwatch(), time.perf_counter()
+    with Session() as session:
+        rows = session.execute(request, stopwatch).rows
+    broken = sum(row.is_broken for row in rows)
+    print(f"{len(rows):,} rows in {time.perf_counter() - began:.0f} s on {rows[-1].machine}, {broken} of them broken")
+    if not (costs := [cost for cost, row in zip(stopwatch.costs, rows, strict=True) if row.time_us]):
         return 1
     slow = sorted(costs)[len(costs) * 9 // 10]
     print(f"{len(costs):,} timed cases: median {median(costs):.3f} s (target {TARGET_S}), 90th percentile {slow:.3f} s")

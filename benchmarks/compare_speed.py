@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from kbench.render.comparison import FORMATS
+from kbench.render.formats import FORMATS
 from kbench.results.reader import load_results
 from kbench.results.schema import ROUNDS_OF, with_rates
 from kbench.results.writer import ResultWriter
@@ -40,13 +40,13 @@ def write_file(path: Path, size: int, seed: int) -> Path:
 
 
 def measure(files: list[Path], format_: str) -> tuple[float, int]:
-    """Seconds from the start of the process to its end, and the peak memory of it and its helper together."""
+    """Seconds from the start of the process to its end, and its peak memory."""
     began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "kbench", "compare", *map(str, files), "--format", format_]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
+                peak = max(peak, process.memory_info().rss)
             time.sleep(0.05)
     if process.returncode not in (0, 1):
         sys.exit("kbench compare failed")

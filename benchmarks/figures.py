@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 import typer
 
-from kbench.errors import UsageError
-from kbench.results.reader import read_results
+from kbench import UsageError, read_results
 
 ELEMENTWISE = ("sub", "sub_", "sub_tile", "add_constant")
 PEERS = ("compile", "flaggems")

@@ -15,13 +15,14 @@ from unittest import mock
 import torch
 from triton.runtime.jit import JITFunction
 
-from kbench import catalog
-from kbench.inputs import make_inputs
 from kbench.kernels._shared import shortcuts
+from kbench.model.builtin import builtin_tables
 from kbench.results.kernels import parse_kernels
 from kbench.results.reader import load_results
 from kbench.results.schema import Row
+from kbench.sources.tables import BuiltInTable
 from kbench.spec import Case, Op
+from kbench.worker.inputs import make_inputs
 
 
 def inspect(arguments: Sequence[str]) -> Sequence[Row]:
@@ -50,7 +51,7 @@ def loaded_by(op: Op, case: Case) -> list[Any]:
 
 
 def disagreements(rows: Sequence[Row]) -> list[str]:
-    ops = {name: catalog.load(table) for name, table in catalog.tables().items()}
+    ops = {name: BuiltInTable(name).load() for name in builtin_tables()}
     cases = {name: op.cases() for name, op in ops.items()}
     found = []
     for row in rows:

@@ -51,7 +51,7 @@ def watch(run: psutil.Popen, out: Path) -> list[Tenth]:
             time.sleep(0.02)
             rows += file.read().count(b"\n")
             if rows >= (len(tenths) + 1) * CASES // 10 - 50:  # a little early, while the last worker lives
-                workers = sum(each.memory_info().rss for each in run.children())
+                workers = sum(each.memory_info().rss for each in run.children(recursive=True) if not each.children())
                 tenths.append(Tenth(time.monotonic() - began, run.memory_info().rss / 1e6, workers / 1e6))
                 began = time.monotonic()
     return tenths

@@ -1,6 +1,52 @@
 """A correctness and benchmarking harness for compute kernels.
 
-The public Python interface is `kbench.kernels`, `kbench.spec` and `kbench.testing`; every other module is internal.
+The public Python interface is the names of `__all__`, and the modules `kbench.kernels`, `kbench.spec` and
+`kbench.testing`. Every other module is internal. Each is imported when first used, so this one loads no torch.
 """
 
-__version__ = "0.1.0"
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from .model.errors import UsageError
+from .model.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .session import Session
+
+__all__ = ["Session", "UsageError", "read_results", "run"]
+
+
+def run(*ops: str, **options: Any) -> "pd.DataFrame":
+    """Checks and times as `kbench run` does, and returns the rows. `Session.run` lists the options.
+
+    Each call imports torch anew for its workers. To run more than once, use a `Session`.
+    """
+    from .session import Session
+
+    with Session() as session:
+        return session.run(*ops, **options)
+
+
+def read_results(file: str | os.PathLike[str]) -> "pd.DataFrame":
+    """A result file of any release, with today's columns. Raises `UsageError` if it cannot be read."""
+    from .results.reader import load_results
+    from .results.records import as_frame
+
+    if not isinstance(file, str | os.PathLike):
+        raise UsageError(f"read_results takes the name of a file, not {type(file).__name__}")
+    return as_frame(load_results(os.fspath(file), may_lack_rows=True).rows)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Session":
+        return importlib.import_module(".session", __name__).Session
+    if name in ("kernels", "spec", "testing"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module 'kbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,16 +2,20 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from .errors import UsageError
-from .results.schema import Key, Row
-from .runner.plan_apart import plan_safely
-from .selection import parse_selection
+from .model.errors import UsageError
+from .model.job import Key
+from .model.progress import Progress
+from .plan.options import Options, parse_selection, parse_settings
+from .render.repeat import repeat_command
+from .results.schema import Row
+from .results.status import exit_status
+from .session import OpenPlan, Session
 
 __all__ = ["make_test"]
 
@@ -29,38 +33,42 @@ def make_test(
 ) -> Callable[..., None]:
     """A test for each row of `kbench run --no-time` with these arguments. Paths start at the calling file's folder."""
     __tracebackhide__ = True
-    from .render.repeat import repeat_command
-    from .runner.run import Run, Settings
-
     caller = Path(sys._getframe(1).f_globals.get("__file__", "test")).absolute().parent
+    options = Options(ops, cases=cases, impl=impl, suite=suite, device=device, seed=seed, timeout=timeout, no_time=True)
     try:
-        selection = parse_selection(
-            ops=ops, cases=_texts(cases), impl=_texts(impl), suite=suite, device=device, folder=caller
-        )
-        plan = plan_safely(selection)
+        plan = _session().plan(parse_selection(options, folder=caller), parse_settings(options))
     except UsageError as error:
         raise pytest.fail.Exception(f"kbench: {error}", pytrace=False) from None
 
     @cache
-    def run_for(config: pytest.Config) -> Run:
-        run = Run(plan, Settings(seed, timed=False, timeout_s=timeout), lambda doing: None)
-        config.add_cleanup(run.close)
-        return run
+    def opened(config: pytest.Config) -> OpenPlan:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.callback(_session().close)
+        return stack.enter_context(_session().open(plan, Progress()))
 
     rows: dict[Key, Row] = {}
 
     def row_of(key: Key, config: pytest.Config) -> Row:
         if key not in rows:
-            rows[key] = run_for(config).row(key)
+            rows[key] = opened(config).row(key)
         return rows[key]
 
-    keys = [pytest.param(key, id=f"{key[0]}-{key[2]}-{key[1]}") for key in plan.work]
+    def require_a_verdict(config: pytest.Config) -> None:
+        """Runs only as many cases as it takes to judge each kernel once."""
+        judged: set[str] = set()
+        for key in plan.by_key:
+            if key[2] not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
+                judged.add(row.backend)
+        if reason := exit_status(list(rows.values()), plan.user_kernels).reason:
+            pytest.fail(reason, pytrace=False)
+
+    keys = [pytest.param(key, id=f"{key[0]}-{key[2]}-{key[1]}") for key in plan.by_key]
 
     @pytest.mark.parametrize("case", [*keys, pytest.param(None, id=_ANY_RAN)])
     def test(case: Key | None, pytestconfig: pytest.Config) -> None:
         if case is None:
-            if all(row_of(key, pytestconfig).status == "skip" for key in plan.work):
-                pytest.fail("nothing ran: every case was skipped", pytrace=False)
+            require_a_verdict(pytestconfig)
         elif (row := row_of(case, pytestconfig)).status == "skip":
             pytest.skip(row.detail)
         elif row.is_broken:
@@ -69,5 +77,7 @@ def make_test(
     return test
 
 
-def _texts(given: Any) -> list[str]:
-    return [str(given)] if isinstance(given, str | Path) else list(map(str, given))
+@cache
+def _session() -> Session:
+    """One for all the test files, so that torch is imported once."""
+    return Session()

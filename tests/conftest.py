@@ -1,19 +1,28 @@
+import gc
 import os
+import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from kbench.own import interpreter
+from kbench.cli import main
+from kbench.executors.fork_server import ForkServers
+from kbench.worker import interpreter
+
+from .support.commands import run_here
+from .support.project import RUN, copy_project, verdicts
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-
 if os.environ.get("TRITON_INTERPRET") == "1":
     interpreter.speed_up()
+
+os.environ.pop("GITHUB_STEP_SUMMARY", None)  # the tests' made-up regressions would land on a workflow's page
+os.environ["COLUMNS"] = "80"
 
 
 def pytest_addoption(parser):
@@ -23,3 +32,48 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+class SharedServers(ForkServers):
+    def close(self):
+        """They outlive each session."""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def servers():
+    """Every session in this process forks its workers from these, so that torch is imported once."""
+    shared = SharedServers()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kbench.session.ForkServers", lambda: shared)
+        yield shared
+    ForkServers.close(shared)
+
+
+@pytest.fixture
+def kbench(capsys, monkeypatch, tmp_path):
+    """The command line in this process, in tmp_path. Returns the exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["kbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    yield call
+    gc.unfreeze()  # compare freezes what it loaded, expecting the process to end
+
+
+@pytest.fixture
+def project(tmp_path):
+    return copy_project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The result file of the project's table, run once from end to end."""
+    folder = copy_project(tmp_path_factory.mktemp("undisturbed"))
+    run = run_here(*RUN, "--out", "whole.csv", cwd=folder)
+    assert run.returncode == 1, run.stderr
+    assert {each[3] for each in verdicts(folder / "whole.csv")} == {"pass", "fail", "error", "skip"}
+    return folder / "whole.csv"

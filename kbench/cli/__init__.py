@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from .. import __version__
-from ..errors import UsageError, tells_of_a_full_disk
-from ..text import one_line
+from ..model.errors import UsageError, mentions_full_disk
+from ..model.text import one_line
+from ..model.version import __version__
 from .compare import compare
 from .env import env
 from .gate import gate
@@ -55,7 +55,7 @@ def main() -> None:
         status = 130
     except Exception as error:
         # typer's usage errors have no public base class in all of the versions that we support.
-        is_plain = isinstance(error, UsageError) or (isinstance(error, OSError) and tells_of_a_full_disk(str(error)))
+        is_plain = isinstance(error, UsageError) or (isinstance(error, OSError) and mentions_full_disk(str(error)))
         describe = error.__str__ if is_plain else getattr(error, "format_message", None)
         if describe is None:
             raise

@@ -22,18 +22,16 @@ def compare(
     Exit status: 0 all well, 1 a case regressed, broke or vanished, 2 the files cannot be read or compared.
     """
     from ..compare.criteria import Criteria, parse_threshold
-    from ..render.comparison import parse_format, publish
-    from ..results.reader import load_to_compare
-    from ..timing.rounds import without_gc
+    from ..render.formats import parse_format, publish_comparison
+    from ..worker.timing.rounds import without_gc
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
     with without_gc():  # large files make millions of objects, and none is garbage before the end
-        files = load_to_compare(baseline, new)
-
         from ..compare.comparison import compare
+        from ..results.reader import load_to_compare
 
-        comparison = compare(*files, criteria)
-        publish(comparison, format_, all_rows)
+        comparison = compare(load_to_compare(baseline), load_to_compare(new), criteria)
+        publish_comparison(comparison, format_, all_rows)
         gc.freeze()
     raise typer.Exit(int(comparison.fails))

@@ -1,7 +1,5 @@
 """`kbench gate`."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -19,7 +17,7 @@ def gate(
     shape: options.Shape = None,
     layout: options.Layout = None,
     backend: options.Backend = None,
-    keyword: options.Keyword = None,
+    k: options.Keyword = None,
     suite: options.Suite = None,
     device: options.Device = None,
     seed: Annotated[
@@ -40,38 +38,17 @@ def gate(
 
     Exit status: 0 all well, 1 a case regressed, broke or vanished, 2 bad usage or an unusable baseline.
     """
+    given = options.collect(locals())
+
     from ..compare.criteria import Criteria, parse_threshold
-    from ..gate.sources import gather_sources
-    from ..render.comparison import parse_format, publish
-    from ..render.console import make_console
-    from ..results.writer import check_destination
-    from ..selection import names_own_code, parse_selection
+    from ..gate.run import run_gate
+    from ..render.formats import parse_format, publish_comparison
+    from ..render.progress import show_progress
+    from ..session import Session
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
-    options.check_settings(seed or 0, timeout, jobs)
-    destination = None if out is None else check_destination(out)
-    with sigterm_interrupts(), TemporaryDirectory(prefix="kbench-gate-") as scratch:
-        sources = gather_sources(base, Path(scratch), names_own_code(ops, impl, cases))
-        selection = parse_selection(
-            ops=ops,
-            dtype=dtype,
-            shape=shape,
-            layout=layout,
-            keyword=keyword,
-            backend=backend,
-            suite=suite,
-            device=device,
-            impl=impl,
-            cases=cases,
-            known_ops=sources.ops,
-        )
-
-        # Only now, with the arguments known to be good, is torch imported.
-        from ..gate.job import run_gate
-        from ..runner.run import Settings
-
-        settings = Settings(sources.seed if seed is None else seed, timed=True, timeout_s=timeout, jobs=jobs)
-        comparison = run_gate(sources, selection, settings, criteria, destination, make_console(stderr=True))
-    publish(comparison, format_, all_rows)
+    with sigterm_interrupts(), Session() as session, show_progress() as progress:
+        comparison = run_gate(session, base, given, criteria, progress)
+    publish_comparison(comparison, format_, all_rows)
     raise typer.Exit(int(comparison.fails))

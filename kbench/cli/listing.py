@@ -1,5 +1,7 @@
 """`kbench list`."""
 
+from functools import partial
+
 from . import options
 
 
@@ -8,25 +10,26 @@ def list_(
     dtype: options.Dtype = None,
     shape: options.Shape = None,
     layout: options.Layout = None,
-    keyword: options.Keyword = None,
+    k: options.Keyword = None,
     suite: options.Suite = None,
     device: options.Device = None,
     cases: options.Cases = None,
 ) -> None:
     """List operators and backends, or an operator's cases."""
-    from ..selection import parse_selection
+    given = options.collect(locals())
 
-    selection = parse_selection(
-        ops=ops, dtype=dtype, shape=shape, layout=layout, keyword=keyword, suite=suite, device=device, cases=cases
-    )
-
-    from .. import inventory
+    from ..plan.listing import list_backends, list_cases, list_operators
+    from ..plan.options import parse_selection
     from ..render.console import make_console
     from ..render.inventory import print_backends, print_cases, print_operators
+    from ..session import Session
 
-    console = make_console()
-    if not (ops or dtype or shape or layout or keyword or suite):
-        print_operators(console, inventory.operators(selection))
-        print_backends(console, inventory.backends())
-    else:
-        print_cases(console, inventory.cases(selection))
+    selection, console = parse_selection(given), make_console()
+    with Session() as session:
+        # A device's cases can be listed on a machine that lacks it.
+        device_type = (selection.device or session.default_device()).partition(":")[0]
+        if ops or dtype or shape or layout or k or suite:
+            print_cases(console, session.ask(partial(list_cases, selection, device_type), selection))
+        else:
+            print_operators(console, session.ask(partial(list_operators, selection, device_type), selection))
+            print_backends(console, session.ask(list_backends))

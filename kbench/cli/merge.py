@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..text import count
+from ..model.text import count
 
 
 def merge(
@@ -21,7 +21,7 @@ def merge(
     2 a file cannot be read or written.
     """
     from ..render.console import make_console
-    from ..render.summary import print_ending
+    from ..render.run.wording import saved_in
     from ..results.merge import merge
     from ..results.reader import load_results
     from ..results.writer import ResultWriter, check_destination
@@ -36,5 +36,8 @@ def merge(
                 make_console(stderr=True).print(warning, style="yellow")
         for words, fails in findings:
             stdout.print(words, style="bold red" if fails else "yellow")
-        print_ending(stdout, f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}", writer)
+        for line in saved_in(
+            f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}", writer.path, writer.backup
+        ):
+            stdout.print(line, soft_wrap=True)
     raise typer.Exit(int(any(each.fails for each in findings)))

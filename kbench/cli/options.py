@@ -1,14 +1,15 @@
 """The options that several commands share."""
 
-import math
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..errors import UsageError
+from ..model.job import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
 
-DEFAULT_TIMEOUT_S = 120.0
-MOST_JOBS = 256
+if TYPE_CHECKING:
+    from ..plan.options import Options
 
 Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators, or torch:NAME; all by default.")]
 Dtype = Annotated[list[str] | None, typer.Option("--dtype", metavar="D", help="Such as bf16, fp32 or int8.")]
@@ -61,10 +62,8 @@ AllowHardware = Annotated[
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Do not fail on cases that are gone or skipped.")]
 
 
-def check_settings(seed: int, timeout_s: float, jobs: int | None = None) -> None:
-    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
-        raise UsageError(f"--jobs takes a number from 1 to {MOST_JOBS}")
-    if not 0 < timeout_s < math.inf:
-        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout_s:g}")
-    if not 0 <= seed < 2**32:
-        raise UsageError(f"--seed takes a number from 0 to {2**32 - 1}")
+def collect(parameters: Mapping[str, Any]) -> "Options":
+    """Those of a command's parameters that say what is run, which have the same names in Python."""
+    from ..plan.options import Options
+
+    return Options(**{field.name: parameters[field.name] for field in fields(Options) if field.name in parameters})

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..errors import UsageError
-from ..text import one_line
+from ..model.errors import UsageError
+from ..model.text import one_line
 from . import options
 
 
@@ -19,9 +19,9 @@ def report(
 
     Exit status: 0 whatever the files hold, 2 if one cannot be read.
     """
-    from ..destination import check_page_destination, write_page
     from ..render.console import make_console
     from ..render.report.terminal import print_history
+    from ..results.destination import check_page_destination, write_page
     from ..results.history import histories
     from ..results.reader import load_results
 

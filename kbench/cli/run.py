@@ -1,28 +1,16 @@
 """`kbench run`."""
 
-import importlib.util
-import math
 import time
-from collections.abc import Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import UsageError
-from ..text import count, one_line
+from ..model.errors import UsageError
 from . import options
 from .process import sigterm_interrupts
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
-    from ..results.schema import Row
-    from ..results.writer import ResultWriter
-    from ..runner.plan import Plan
-    from ..runner.run import Settings
-    from ..runner.sites import Site
+    from ..plan.options import Request
 
 
 def run(
@@ -31,7 +19,7 @@ def run(
     shape: options.Shape = None,
     layout: options.Layout = None,
     backend: options.Backend = None,
-    keyword: options.Keyword = None,
+    k: options.Keyword = None,
     suite: options.Suite = None,
     device: Annotated[
         list[str] | None,
@@ -41,6 +29,7 @@ def run(
     no_time: Annotated[bool, typer.Option("--no-time", help="Check only.")] = False,
     out: options.Out = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    format_: options.Format = "table",
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
     impl: options.Impl = None,
     cases: options.Cases = None,
@@ -59,89 +48,25 @@ def run(
 
     Filters repeat or take commas. Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage.
     """
-    from ..results.writer import check_destination
-    from ..selection import parse_devices, parse_selection
-    from ..shards import parse_shard
+    given = options.collect(locals())
 
-    began, devices = time.monotonic(), parse_devices(device)
-    selection = parse_selection(
-        ops=ops,
-        dtype=dtype,
-        shape=shape,
-        layout=layout,
-        keyword=keyword,
-        backend=backend,
-        suite=suite,
-        device=devices[0] if devices else None,
-        impl=impl,
-        cases=cases,
-    )
-    selection = replace(selection, shard=None if shard is None else parse_shard(shard))
-    options.check_settings(seed, timeout, jobs)
-    if not 0 <= shrink < math.inf:
-        raise UsageError(f"--shrink takes a number of seconds, not {shrink:g}")
-    if ray is not None:
-        _check_ray(devices)
-    destination = None if out is None else check_destination(out, to_resume=resume)
+    from ..plan.options import parse_request
 
-    # Only now, with the arguments known to be good, is torch imported.
-    from ..render.console import make_console
-    from ..render.repeat import repeat_command
-    from ..render.summary import print_ending, print_problems, print_summary, problems_shown
-    from ..render.timings import print_timings
-    from ..runner.reproducers import save_reproducers
-    from ..runner.run import Settings, require_a_verdict
-    from ..runner.sites import open_site
-    from ..runner.sweep import open_writer
-
-    settings = Settings(seed, not no_time, timeout, guards=not no_guards, jobs=jobs)
-    stdout, stderr = make_console(), make_console(stderr=True)
-    if ray:
-        stderr.print(f"Waiting for a worker of the Ray cluster at {one_line(ray)}", style="dim")
-    with closing(open_site(selection, settings, devices, ray)) as site:
-        plan = site.plan.sharded()
-        with closing(open_writer(plan, destination, resume)) as writer:
-            for note in plan.notes:
-                stderr.print(note, style="yellow", soft_wrap=True)
-            rows = _collect(site, plan, settings, writer, stderr)
-    interrupted, reproducers = len(rows) < plan.size, {}
-    if shrink and not (interrupted or ray) and (causes := problems_shown(rows)):
-        stderr.print(f"Shrinking {count(len(causes), 'failure')}", style="dim")
-        with sigterm_interrupts():
-            reproducers = save_reproducers(plan, settings, causes, shrink, writer.path)
-
-    print_timings(stdout, rows, all_rows)
-    chosen_timeout = None if timeout == options.DEFAULT_TIMEOUT_S else timeout
-    print_problems(stdout, rows, lambda row: repeat_command(row, chosen_timeout), all_rows, reproducers)
-    print_summary(stdout, rows)
-    if selection.shard:
-        stdout.print(f"Shard {selection.shard} holds {plan.size:,} of the selection's {count(site.plan.size, 'row')}.")
-    if writer.rows:
-        stdout.print(f"Resumed after {count(len(writer.rows), 'row')}.")
-    progress = f"Interrupted after {len(rows):,} of {plan.size:,} rows" if interrupted else "Finished"
-    print_ending(stdout, f"{progress} in {time.monotonic() - began:.0f} s", writer)
-    if interrupted and writer.path.is_file():
-        stdout.print("The same command with --resume goes on from there.")
-
-    if interrupted or any(row.is_broken for row in rows):
-        raise typer.Exit(130 if interrupted else 1)
-    if rows:  # a shard may hold none
-        require_a_verdict(rows, plan)
+    execute(parse_request(given), format_, all_rows)
 
 
-def _check_ray(devices: Sequence[str]) -> None:
-    if not set(devices) <= {"cpu", "cuda:0"}:
-        raise UsageError("with --ray, --device takes cpu or cuda; the cluster chooses the GPUs")
-    if not importlib.util.find_spec("ray"):
-        raise UsageError("--ray needs ray, which is kbench's extra `ray`: pip install ray")
+def execute(request: "Request", format_: str, all_rows: bool) -> None:
+    from ..render.formats import parse_format, print_out, publish_run
+    from ..render.progress import show_progress
+    from ..render.run.wording import closing_lines
+    from ..session import Session
 
-
-def _collect(site: "Site", plan: "Plan", settings: "Settings", writer: "ResultWriter", log: "Console") -> list["Row"]:
-    """Ctrl-C and SIGTERM end the run early, with the rows so far."""
-    from ..render.progress import progress_bar
-    from ..runner.sweep import sweep
-
-    rows: list[Row] = []
-    with suppress(KeyboardInterrupt), sigterm_interrupts(), progress_bar(log, plan.size) as show:
-        sweep(site, plan, settings, writer, rows, show)
-    return rows
+    began, format_ = time.monotonic(), parse_format(format_)
+    with sigterm_interrupts(), Session() as session, show_progress() as progress:
+        done = session.execute(request, progress)
+    publish_run(done, format_, all_rows)
+    closing = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))
+    print_out(closing) if format_ == "table" else typer.echo(closing, nl=False, err=True)  # a document has stdout alone
+    if done.ending.reason:
+        raise UsageError(done.ending.reason)
+    raise typer.Exit(done.ending.status)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from .. import catalog
-from ..backends import BACKENDS, REFERENCE, RESERVED
-from ..errors import UsageError
-from ..layouts import known_shape
+from ..model.backends import NATIVE_BACKENDS, PEERS, TORCH
+from ..model.builtin import builtin_tables
+from ..model.errors import UsageError
+from ..model.layouts import known_shape
+from ..model.selection import Selection
+from ..model.sweeps import SUITES
 from ..results.reader import Results
 from ..results.schema import Row
-from ..selection import Selection
-from ..spec import SUITES
 
 
 class Coverage:
@@ -20,7 +20,7 @@ class Coverage:
         self._ids: dict[str, set[str]] = defaultdict(set)
         for row in known:
             self._ids[row.op].add(row.case)
-        self._built_in = catalog.tables()
+        self._built_in = builtin_tables()
         self._ops = {row.op for row in run.rows}
         self._backends = {row.backend for row in run.rows}
         self._device_types = {device.partition(":")[0] for device in {row.device for row in run.rows}}
@@ -40,7 +40,7 @@ class Coverage:
             return False
         if (
             not selection.ops
-            and selection.has_own_code != bool(earlier and earlier.has_own_code)
+            and selection.has_user_code != bool(earlier and earlier.has_user_code)
             and row.op not in self._ops
         ):
             return False  # with no operator named, a run takes the user's tables or ours, and never both
@@ -60,14 +60,14 @@ class Coverage:
             return row.backend in named
         if earlier and any(each.name == row.backend for each in earlier.impls_for(row.op)):
             return False
-        is_peer = row.backend in BACKENDS.keys() - RESERVED and bool(earlier and row.backend in earlier.backends)
-        is_rival = is_peer or row.backend == REFERENCE
-        is_in_own_table = bool(selection.cases) and row.op not in self._built_in and not is_rival
-        return is_in_own_table or self._is_default(row.backend)
+        is_peer = row.backend in PEERS and bool(earlier and row.backend in earlier.backends)
+        is_rival = is_peer or row.backend == TORCH
+        is_in_users_table = bool(selection.cases) and row.op not in self._built_in and not is_rival
+        return is_in_users_table or self._is_default(row.backend)
 
     def _is_default(self, name: str) -> bool:
-        backend = BACKENDS.get(name)
-        return name in self._backends or bool(backend and backend.default and backend.device_type in self._device_types)
+        backend = NATIVE_BACKENDS.get(name)
+        return name in self._backends or bool(backend and backend.device_type in self._device_types)
 
 
 @cache

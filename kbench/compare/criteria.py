@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ..errors import UsageError
+from ..model.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..errors import UsageError
+from ..model.errors import UsageError
+from ..model.job import Key
 from ..results.reader import Results
-from ..results.schema import Key, Row
+from ..results.schema import Row
 from .coverage import Coverage
 from .criteria import Criteria
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from ..model.timer import EVENT_TIMER, GRAPH_TIMER
 from ..results.arrays import Flags, Floats
-from ..results.schema import GRAPH_TIMER, PLAIN_TIMER
 from .metrics import HOST, Metric
 
 _SHORT_KERNEL_US = 10
@@ -55,7 +55,7 @@ def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> N
     classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else NoiseClass.CPU, dtype=object)
     if metric is not HOST:
         classes[timers == ""] = NoiseClass.UNKNOWN
-        classes[timers == PLAIN_TIMER] = NoiseClass.UNCAPTURED
+        classes[timers == EVENT_TIMER] = NoiseClass.UNCAPTURED
         classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL
         classes[(timers == GRAPH_TIMER) & (times_us < _SHORT_KERNEL_US)] = NoiseClass.SHORT_KERNEL
     return classes

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from ..text import count
+from ..model.text import count
 from .estimates import Estimates
 from .matching import Matched, Pair, hardware_difference
 from .verdicts import Basis, Entry, Verdict

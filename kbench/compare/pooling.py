@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .estimates import Estimates
-from .rounds import tame
+from .rounds import winsorise
 
 # A few processes say little about their own variance, so the one that the rounds predict counts as this many more.
 _PREDICTION_COUNTS_AS = 6
@@ -34,7 +34,7 @@ def pool(first: Estimates, repeats: Sequence[Estimates], *, one_baseline: bool) 
         base_us, new_us, changes, cancelled, variances = np.array(samples[row.key]).T
         count = len(changes)
         if count >= _FEWEST_TO_OUTVOTE_ONE:
-            changes = tame(changes[None])[0]
+            changes = winsorise(changes[None])[0]
         predicted = variances.mean() / (2 if one_baseline else 1)
         freedom = _PREDICTION_COUNTS_AS + count - 1
         per_process = (_PREDICTION_COUNTS_AS * predicted + count * changes.var()) / freedom

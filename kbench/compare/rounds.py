@@ -23,13 +23,13 @@ def means(logs: Floats) -> Means:
     """Of each row of a matrix that is padded with NaN."""
     sizes = lengths(logs)
     enough = np.where(sizes >= _FEWEST_ROUNDS, sizes, np.nan)
-    tamed = tame(logs)
-    mean = np.nansum(tamed, axis=1) / np.where(sizes, sizes, np.nan)
-    squares = np.nansum((tamed - mean[:, None]) ** 2, axis=1)
+    winsorised = winsorise(logs)
+    mean = np.nansum(winsorised, axis=1) / np.where(sizes, sizes, np.nan)
+    squares = np.nansum((winsorised - mean[:, None]) ** 2, axis=1)
     return Means(mean, squares / (enough - 1) / enough, enough - 1)
 
 
-def tame(logs: Floats) -> Floats:
+def winsorise(logs: Floats) -> Floats:
     """Pulls in each row's wildest value, if it stands alone."""
     middle = medians(logs)[:, None]
     reach = np.maximum(ranked(np.abs(logs - middle), lengths(logs) - 2).T, _DISTURBED)

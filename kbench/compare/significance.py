@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit  # scipy.stats takes longer to import than a comparison may
+from scipy.special import stdtr, stdtrit
+from scipy.stats import false_discovery_control
 
 from ..results.arrays import Flags, Floats, Integers, split_by
 from .estimates import Estimates
@@ -99,10 +100,10 @@ def _p_value(size: Floats, variance: Floats, freedom: Floats | float) -> Floats:
 
 def _discoveries(families: Sequence[Floats]) -> list[Flags]:
     """Benjamini and Hochberg's procedure, over all the p-values that are not NaN."""
-    ordered = np.sort(np.concatenate(families))
-    ordered = ordered[~np.isnan(ordered)]
-    passing = ordered[ordered * len(ordered) <= FALSE_ALARM_RATE * np.arange(1, len(ordered) + 1)]
-    return [family <= passing.max(initial=-1) for family in families]
+    p_values = np.concatenate(families)
+    known, found = ~np.isnan(p_values), np.zeros(len(p_values), dtype=bool)
+    found[known] = false_discovery_control(p_values[known]) <= FALSE_ALARM_RATE
+    return np.split(found, np.cumsum([len(family) for family in families[:-1]]))
 
 
 def _group(estimates: Estimates) -> _Groups:

@@ -4,11 +4,19 @@ from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
+from rich.text import Text
+
+STATUS_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "skip": "yellow"}
 
 
 def make_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_indented(console: Console, text: str, style: str = "", indent: int = 2) -> None:
+    console.print(Padding(Text(text, style), (0, 0, 0, indent), expand=False))
 
 
 def make_table(left: Iterable[str], right: Iterable[str] = ()) -> Table:

@@ -1,32 +1,13 @@
 """The listings of `kbench list` and `kbench env`."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
-from ..text import count, one_line
+from ..model.inventory import BackendEntry, CaseEntry, OperatorEntry
+from ..model.text import count, one_line
 from .console import make_table
-
-
-class OperatorEntry(NamedTuple):
-    name: str
-    backends: Sequence[str]
-    suite_sizes: Mapping[str, int]
-
-
-class CaseEntry(NamedTuple):
-    op: str
-    id: str
-    layout: str
-    suite: str
-
-
-class BackendEntry(NamedTuple):
-    name: str
-    summary: str
-    missing: str | None
 
 
 def print_operators(console: Console, operators: Sequence[OperatorEntry]) -> None:

@@ -16,12 +16,14 @@ _EACH_CASE_UP_TO = 30
 LEGEND = "In bytes: spills, shared memory, and each pointer's widest load and store."
 
 
-def print_kernels(console: Console, rows: Sequence[Row], every_row: bool) -> None:
+def print_kernels(console: Console, rows: Sequence[Row], every_row: bool) -> bool:
+    """Returns whether cases share a line."""
     groups = by_kernel([row for row in rows if row.kernels])
     folded = [_print_table(console, group, every_row) for group in groups.values()]
     if groups:
-        hint = "\nCases that compile alike share a line; --all-rows shows each." * any(folded)
+        hint = "\nCases that compile alike share a line." * any(folded)
         console.print(LEGEND + hint, style="dim", end="\n\n")
+    return any(folded)
 
 
 def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> bool:

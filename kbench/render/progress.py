@@ -1,44 +1,56 @@
-"""The progress bar."""
+"""Notes on stderr, and a progress bar if that is a terminal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich import progress
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-_FEWEST_ROWS_PER_LINE = 100
+from ..model.progress import Progress
+from .console import make_console
+
+
+class _Notes(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def note(self, text: str) -> None:
+        self._console.print(text, style="yellow", soft_wrap=True)
+
+
+class _Bar(_Notes):
+    """It is drawn only when told: a redraw thread would disturb CPU timings."""
+
+    def __init__(self, bar: progress.Progress) -> None:
+        super().__init__(bar.console)
+        self._bar, self._task = bar, bar.add_task("", total=None)
+
+    def begin(self, total: int, done: int = 0) -> None:
+        self._bar.reset(self._task, total=total, completed=done)
+
+    def advance(self) -> None:
+        self._bar.advance(self._task)
+
+    def doing(self, what: str) -> None:
+        self._bar.update(self._task, description=what, refresh=True)
 
 
 @contextmanager
-def progress_bar(console: Console, total: int) -> Iterator[Callable[[int, str], None]]:
-    """Yields `show(done, doing)`. The bar is drawn only then: a redraw thread would disturb CPU timings."""
-    if not console.is_interactive:
-        yield _log_each_tenth(console, total)
+def show_progress() -> Iterator[Progress]:
+    console = make_console(stderr=True)
+    if not (console.is_interactive and console.file.isatty()):  # FORCE_COLOR makes rich take a pipe for a terminal
+        yield _Notes(console)
         return
     doing = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-    with Progress(
-        BarColumn(20),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False, table_column=doing),
+    with progress.Progress(
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False, table_column=doing),
         console=console,
         auto_refresh=False,
         transient=True,
         expand=True,
-    ) as progress:
-        task = progress.add_task("", total=total)
-        yield lambda done, doing: progress.update(task, completed=done, description=doing, refresh=True)
-
-
-def _log_each_tenth(console: Console, total: int) -> Callable[[int, str], None]:
-    """For a log, where a long run should not look hung."""
-    step = max(total // 10, _FEWEST_ROWS_PER_LINE)
-
-    def show(done: int, doing: str) -> None:
-        if done and done % step == 0 and done not in shown:
-            shown.add(done)
-            console.print(f"{done:,} of {total:,} rows", style="dim")
-
-    shown: set[int] = set()
-    return show
+    ) as bar:
+        yield _Bar(bar)

@@ -3,18 +3,20 @@
 import shlex
 from contextlib import suppress
 
-from ..backends import BACKENDS
-from ..errors import UsageError
+from ..model.backends import BACKENDS
+from ..model.errors import UsageError
+from ..model.job import DEFAULT_TIMEOUT_S
+from ..model.selection import Selection
+from ..results.recorded_options import options_of
 from ..results.schema import Row
-from ..selection import Selection
 
 
-def repeat_command(row: Row, timeout_s: float | None = None) -> str:
+def repeat_command(row: Row) -> str:
     """Empty for a row that kbench did not write."""
     selection = None
     with suppress(ValueError, UsageError, RecursionError):
         selection = Selection.from_json(row.selection)
-    if not (selection and (row.device or row.target) and (row.backend in BACKENDS or selection.has_own_code)):
+    if not (selection and (row.device or row.target) and (row.backend in BACKENDS or selection.has_user_code)):
         return ""
     words = ["kbench", "inspect" if row.target else "run", row.op, "-k", row.case]
     for path in selection.cases:
@@ -25,10 +27,11 @@ def repeat_command(row: Row, timeout_s: float | None = None) -> str:
         words += ["--shape", row.shape]
     if row.target:
         return shlex.join([*words, "--target", row.target])
-    is_ours = row.backend in BACKENDS and not selection.has_own_code
+    is_ours = row.backend in BACKENDS and not selection.has_user_code
     if row.device != "cuda:0" and (BACKENDS[row.backend].device_type != "cpu" if is_ours else selection.device):
         words += ["--device", row.device]
     words += ["--seed", str(row.seed)]
-    if timeout_s is not None:
+    timeout_s = options_of(row.settings).get("timeout")
+    if isinstance(timeout_s, float) and timeout_s != DEFAULT_TIMEOUT_S:
         words += ["--timeout", f"{timeout_s:g}"]
     return shlex.join(words)

@@ -1,97 +1,57 @@
-"""What went wrong in a run, and its totals."""
+"""The totals of a run, for each operator and backend."""
 
-import shlex
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
-from ..causes import group_problems, is_own_exception
-from ..results.schema import REMARKS, Key, Row, by_kernel
-from ..text import count, one_line
+from ..model.detail import REMARKS
+from ..model.text import count
+from ..results.schema import Row, by_kernel
+from .console import STATUS_STYLES, print_indented
 from .timings import is_large, mean_speedup
 
-if TYPE_CHECKING:
-    from ..results.writer import ResultWriter
-    from ..runner.reproducers import Reproducer
-
-_PROBLEMS_SHOWN = 10
-_BROKEN = ("error", "fail")
-_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "skip": "yellow"}
+ALL_ROWS_ADVICE = "--all-rows shows every row by itself."
 
 
-def problems_shown(rows: Sequence[Row]) -> list[Row]:
-    """The row that stands for each cause."""
-    return [group.rows[0] for group in group_problems(rows, _BROKEN)[:_PROBLEMS_SHOWN]]
+def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = False) -> None:
+    """`hides_rows` says that a table before it did."""
+    if hides_rows:
+        console.print(ALL_ROWS_ADVICE, style="dim", end="\n\n")
+    kernels, ops = by_kernel(rows), list(dict.fromkeys(row.op for row in rows))
+    for op, backend in sorted(kernels, key=lambda kernel: ops.index(kernel[0])):
+        _print_totals(console, f"{op} on {backend}", kernels[op, backend])
 
 
-def print_problems(
-    console: Console,
-    rows: Sequence[Row],
-    repeat: Callable[[Row], str],
-    every_row: bool,
-    reproducers: "Mapping[Key, Reproducer] | None" = None,
-) -> None:
-    """Skips, then errors and failures. Rows with one cause are shown once."""
-    for statuses in (("skip",), _BROKEN):
-        groups = group_problems(rows, statuses, every_row)
-        shown = groups if every_row else groups[:_PROBLEMS_SHOWN]
-        for (first, *others), shared in shown:
-            more = f" and {count(len(others), 'other case')}" if others else ""
-            heading = f" {first.op} on {first.backend}: {first.case}{more}"
-            console.print(Text.assemble((first.status.upper(), _STYLES[first.status]), heading))
-            _print_indented(console, first.detail)
-            if shared:
-                _print_indented(console, f"It fails only when {shared}.", "bold")
-            if first.is_broken and (command := repeat(first)):
-                console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
-            if reproducer := (reproducers or {}).get(first.key):
-                _print_indented(console, f"{one_line(reproducer.summary, 300)}:")
-                console.print(f"  python {shlex.quote(str(reproducer.script))}", style="cyan", soft_wrap=True)
-            console.print()
-        if any(is_own_exception(group.rows[0].detail) for group in shown):
-            console.print("To have calls skipped that your kernel is not meant for, raise NotImplementedError.\n")
-        if hidden := sum(len(group.rows) for group in groups[len(shown) :]):
-            console.print(f"{hidden:,} more like these are in the file; --all-rows shows them.\n")
+def _print_totals(console: Console, name: str, rows: Sequence[Row]) -> None:
+    phrases = tally(rows)
+    if "skip" in phrases:
+        phrases["skip"] += f" ({sum(row.status == 'skip' for row in rows) / len(rows):.0%})".replace("(0%", "(<1%")
+    counts = Text(", ").join(Text(phrase, STATUS_STYLES[status]) for status, phrase in phrases.items())
+    untimed = "" if any(row.time_us or row.target for row in rows) else " (not timed)"
+    console.print(Text.assemble((name, "bold"), ": ", counts, untimed))
+    if margin := worst_margin(rows):
+        print_indented(console, f"worst margin: {margin}")
+    if speedups := mean_speedups(rows):
+        print_indented(console, f"geometric-mean speedup: {speedups}")
+    if len(machines := dict.fromkeys(row.machine for row in rows if row.time_us and row.hardware)) > 1:
+        print_indented(console, f"Mixed hardware: {'; '.join(machines)}", "yellow")
+    for cause, times in Counter(row.disturbed for row in rows if row.disturbed).most_common():
+        print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")
+    passes = [row for row in rows if row.status == "pass" and not row.is_vacuous]
+    for remark, words in REMARKS.items():
+        if times := sum(row.has(remark) for row in passes):
+            print_indented(console, f"{count(times, 'pass', 'passes')}: {words}", "dim")
 
 
-def _print_indented(console: Console, text: str, style: str = "") -> None:
-    console.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
-
-
-def print_summary(console: Console, rows: Sequence[Row]) -> None:
-    for backend in dict.fromkeys(row.backend for row in rows):
-        own = [row for row in rows if row.backend == backend]
-        timed = [row for row in own if row.speedup]
-        if timed:
-            note = "; geometric-mean speedup over torch:"
-        else:
-            note = "" if any(row.time_us or row.target for row in own) else " (not timed)"
-        phrases = tally(own)
-        if "skip" in phrases:
-            phrases["skip"] += f" ({sum(row.status == 'skip' for row in own) / len(own):.0%})".replace("(0%", "(<1%")
-        counts = Text(", ").join(Text(phrase, _STYLES[status]) for status, phrase in phrases.items())
-        console.print(Text.assemble((backend, "bold"), ": ", counts, note))
-        kernels = by_kernel(timed)
-        width = max((len(op) for op, _ in kernels), default=0)
-        for (op, _), rows_of_op in kernels.items():
-            console.print(f"  {op:{width}}  {mean_speedups(rows_of_op)}")
-        if len(machines := dict.fromkeys(row.machine for row in own if row.time_us and row.hardware)) > 1:
-            _print_indented(console, f"Mixed hardware: {'; '.join(machines)}", "yellow")
-        for cause, times in Counter(row.disturbed for row in own if row.disturbed).most_common():
-            _print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")
-        passes = (row.detail.split("; ") for row in own if row.status == "pass")
-        for remark, times in Counter(each for said in passes for each in said if each in REMARKS).most_common():
-            _print_indented(console, f"{count(times, 'pass', 'passes')}: {remark}", "dim")
-
-
-def print_ending(console: Console, outcome: str, writer: "ResultWriter") -> None:
-    console.print(f"{outcome}. Results: {one_line(str(writer.path))}", soft_wrap=True)
-    if writer.backup:
-        console.print(f"The file that was there is now {one_line(str(writer.backup))}", soft_wrap=True)
+def worst_margin(rows: Sequence[Row]) -> str:
+    """Empty if no row has one."""
+    worst = max((row.margin for row in rows if row.margin is not None), default=None)
+    if worst is None or worst in (0, math.inf):
+        return {None: "", 0: "0 (exact)", math.inf: "infinite (an error where none is allowed)"}[worst]
+    return f"{worst:.2f}" if 0.01 <= worst < 1000 else f"{worst:.1e}"
 
 
 def mean_speedups(rows: Sequence[Row]) -> str:

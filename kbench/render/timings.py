@@ -1,15 +1,17 @@
 """The table of times."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
-from ..layouts import known_shape
-from ..results.schema import PLAIN_TIMER, Row, by_kernel
-from ..text import count
+from ..model.layouts import known_shape
+from ..model.text import count
+from ..model.timer import EVENT_TIMER
+from ..results.schema import Row, by_kernel
 from .console import make_table
 from .figures import figure
 
@@ -24,6 +26,21 @@ _WIDE_COLUMNS = 100
 _NOTABLE = 1.05
 
 
+class TimingTable(NamedTuple):
+    """Of one operator and backend."""
+
+    title: str
+    headers: list[str]  # of the figures
+    lines: list[list[str | Text]]
+    listed: Sequence[Row]  # those with a line of their own
+    small: Sequence[Row]  # those that share the last
+    left_out: int
+
+    @property
+    def hides_rows(self) -> bool:
+        return bool(self.small or self.left_out)
+
+
 def is_large(row: Row) -> bool:
     """So is a row of unknown size, which should not be folded away."""
     shape = known_shape(row.shape)
@@ -36,46 +53,56 @@ def mean_speedup(rows: Sequence[Row]) -> float | None:
 
 
 def has_uncaptured(rows: Sequence[Row]) -> bool:
-    return any(row.timer == PLAIN_TIMER for row in rows)
+    return any(row.timer == EVENT_TIMER for row in rows)
 
 
-def print_timings(console: Console, rows: Sequence[Row], every_row: bool) -> None:
-    for group in by_kernel([row for row in rows if row.time_us is not None]).values():
-        _print_table(console, group, every_row)
+def timing_tables(rows: Sequence[Row], every_row: bool, width: float = math.inf) -> list[TimingTable]:
+    timed = by_kernel([row for row in rows if row.time_us is not None])
+    return [_timing_table(group, every_row, width) for group in timed.values()]
 
 
-def _print_table(console: Console, rows: Sequence[Row], every_row: bool) -> None:
-    first = rows[0]
-    machine = f": {first.machine}" if first.machine else ""
-    console.print(Text.assemble((f"{first.op} on {first.backend}", "bold"), machine))
+def legend(tables: Sequence[TimingTable]) -> Iterator[str]:
+    if any(table.small for table in tables):
+        yield "Cases under 1 MB share the last line of a table."
+    if any(has_uncaptured([*table.listed, *table.small]) for table in tables):
+        yield UNCAPTURED_LEGEND
+    if any(row.disturbed for table in tables for row in table.listed):
+        yield DISTURBED_LEGEND
 
+
+def print_timings(console: Console, rows: Sequence[Row], every_row: bool) -> bool:
+    """Returns whether any row has no line of its own."""
+    tables = timing_tables(rows, every_row, console.width)
+    for each in tables:
+        console.print(each.title, style="bold")
+        table = make_table(["\ncase"], each.headers)
+        for place, line in enumerate(each.lines):
+            table.add_row(*line, style="dim" if place >= len(each.listed) else None)
+        console.print(table, "", sep="\n")
+    if lines := list(legend(tables)):
+        console.print("\n".join(lines), style="dim", end="\n\n")
+    return any(table.hides_rows for table in tables)
+
+
+def _timing_table(rows: Sequence[Row], every_row: bool, width: float) -> TimingTable:
     fold = not every_row and len(rows) > _FOLD_BEYOND_ROWS
     small = [row for row in rows if fold and not is_large(row)]
-    listed = [row for row in rows if not fold or is_large(row)]
+    listed = [row for row in rows if not fold or is_large(row)][: None if every_row else _MOST_ROWS]
     counts_flops = any(row.flops for row in rows)
-    headers = HEADERS if console.width >= _WIDE_COLUMNS + 10 * counts_flops else HEADERS[: -2 - counts_flops]
-    table = make_table(["\ncase"], [*headers, *["\nGFLOP/s"] * counts_flops])
-    for row in listed if every_row else listed[:_MOST_ROWS]:
-        table.add_row(*cells(row)[: 1 + len(headers)], *[_gflops(row)] * counts_flops)
+    headers = HEADERS if width >= _WIDE_COLUMNS + 10 * counts_flops else HEADERS[: -2 - counts_flops]
+    lines = [[*cells(row)[: 1 + len(headers)], *[_gflops(row)] * counts_flops] for row in listed]
+    if left_out := len(rows) - len(small) - len(listed):
+        lines.append([f"{left_out:,} more, in the file"])
     if small:
-        table.add_row(*_folded_cells(small)[: 1 + len(headers)], style="dim")
-    console.print(table)
-
-    if not every_row and len(listed) > _MOST_ROWS:
-        console.print(f"{len(listed) - _MOST_ROWS:,} more are in the file; --all-rows shows them.", style="dim")
-    if small:
-        console.print("Cases under 1 MB share the last line; --all-rows shows each.", style="dim")
-    if has_uncaptured(rows):
-        console.print(UNCAPTURED_LEGEND, style="dim")
-    if any(row.disturbed for row in listed):
-        console.print(DISTURBED_LEGEND, style="dim")
-    console.print()
+        lines.append(_folded_cells(small)[: 1 + len(headers)])
+    title = ": ".join(filter(None, [f"{rows[0].op} on {rows[0].backend}", rows[0].machine]))
+    return TimingTable(title, [*headers, *["\nGFLOP/s"] * counts_flops], lines, listed, small, left_out)
 
 
 def cells(row: Row) -> list[str | Text]:
     assert row.time_us
     return [
-        row.case + ("*" if row.timer == PLAIN_TIMER else "") + "!" * bool(row.disturbed),
+        row.case + ("*" if row.timer == EVENT_TIMER else "") + "!" * bool(row.disturbed),
         figure(row.time_us),
         figure(row.ref_us),
         _speedup(row.speedup),

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .schema import Rounds
+from .schema import Times
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
-def rounds_matrix(rounds: Sequence[Rounds], width: int = 1) -> Floats:
+def rounds_matrix(rounds: Sequence[Times], width: int = 1) -> Floats:
     """At least `width` wide."""
     sizes = np.fromiter(map(len, rounds), int, len(rounds))
     matrix = np.full((len(rounds), sizes.max(initial=width)), np.nan)
@@ -22,7 +22,7 @@ def rounds_matrix(rounds: Sequence[Rounds], width: int = 1) -> Floats:
     return matrix
 
 
-def rounds_of(matrix: Floats) -> list[Rounds]:
+def rounds_of(matrix: Floats) -> list[Times]:
     """The inverse of `rounds_matrix`. Arrays take a third of the memory of tuples, and go back far faster."""
     packed, starts = array("d", matrix.tobytes()), np.arange(0, matrix.size, matrix.shape[1])
     return list(map(packed.__getitem__, map(slice, starts.tolist(), (starts + lengths(matrix)).tolist())))

@@ -1,6 +1,8 @@
 """Turns a sheet's text into values, column by column, and names the first cell that is no such value."""
 
+import io
 import math
+import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,8 +10,10 @@ from itertools import compress
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+import pandas as pd
 
-from ..text import one_line
+from ..model.outcome import Status
+from ..model.text import one_line
 from .arrays import Floats, rounds_matrix
 from .kernels import parse_kernels
 from .numbers import BLANKS, Parser, number_parsers, parse_plain
@@ -18,18 +22,18 @@ from .schema import (
     INTEGER_COLUMNS,
     KEY_COLUMNS,
     MAX_ROUNDS,
+    NUMBER_COLUMNS,
     RATE_COLUMNS,
     ROUNDS_OF,
-    TEXT_COLUMNS,
     TEXT_MARK,
-    Rounds,
     Row,
-    Status,
+    Times,
 )
-from .sheet import BadFile, NoRows, Sheet, is_constant, no_such_columns
+from .sheet import BadFile, NoRows, Sheet, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
-_BLANK_ROW = Row(op="", case="", backend="")
+_OFTEN_EMPTY = ("disturbed", "target", "settings", "code", "cause", "stage", "error", "location", "remarks")
+_BLANK_ROW = Row()
 
 
 class Columns(NamedTuple):
@@ -51,10 +55,10 @@ def parse_columns(sheet: Sheet) -> Columns:
 
     rounds = {name: _parse_rounds(sheet, name) for name in ROUNDS_OF.values() if name in sheet.columns}
     names = [name for name in sheet.columns if name not in ("format", *rounds)]
-    numeric = {name: sheet.columns[name] for name in names if name not in TEXT_COLUMNS}
+    numeric = {name: sheet.columns[name] for name in names if name in NUMBER_COLUMNS}
     numbers = number_parsers(numeric, sheet.delimiter)
-    readers = {**dict.fromkeys(KEY_COLUMNS, _name), "status": _status, "kernels": _kernels}
-    readers |= dict.fromkeys(("disturbed", "target", "settings", "code"), _text_or_blank)
+    readers = {**dict.fromkeys(KEY_COLUMNS, _name), "status": _status, "kernels": _kernels, "first_index": _index}
+    readers |= dict.fromkeys(_OFTEN_EMPTY, _text_or_blank)
     values = {
         name: _parse_numbers(sheet, name, numbers[name])
         if name in numbers
@@ -104,10 +108,11 @@ def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
 def _parse_rounds(sheet: Sheet, name: str) -> Floats:
     cells = sheet.columns[name]
     filled = np.fromiter(map(bool, map(str.strip, cells)), bool)
-    if filled.any():
+    if filled.any() and cells[filled.argmax()].count(" ") < MAX_ROUNDS:
         with suppress(ValueError):  # likewise, if the rows that have rounds all have as many
-            found = np.loadtxt(list(compress(cells, filled.tolist())), ndmin=2, comments=None)
-            if found.shape[1] <= MAX_ROUNDS and _in_range(found, _SHORTEST_US):
+            lines = io.BytesIO("\n".join(compress(cells, filled.tolist())).encode())
+            found = pd.read_csv(lines, sep=" ", header=None, dtype=float).to_numpy()
+            if _in_range(found, _SHORTEST_US):
                 matrix = np.full((len(cells), found.shape[1]), np.nan)
                 matrix[filled] = found
                 return matrix
@@ -120,15 +125,14 @@ def _in_range(figures: Floats, least: float) -> bool:
 
 def _parse_column(sheet: Sheet, name: str, parse: Callable[[str], object]) -> list[Any]:
     cells = sheet.columns[name]
-    constant = is_constant(cells)
-    values: dict[str, object] = dict.fromkeys(cells[:1] if constant else cells)
+    values: dict[str, object] = dict.fromkeys(cells)  # most columns describe the run, and repeat one value
     for cell in values:
         try:
             values[cell] = parse(cell)
         except ValueError as problem:
             shown = f" {one_line(cell, 40)!r}" if cell.strip() else ""
             raise BadFile(f"line {sheet.lines[cells.index(cell)]}: {name}{shown} {problem}") from None
-    return [values[cells[0]]] * len(cells) if constant else list(map(values.__getitem__, cells))
+    return list(map(values.__getitem__, cells))
 
 
 def _text(cell: str) -> str:
@@ -158,6 +162,14 @@ def _kernels(cell: str) -> str:
     return text
 
 
+def _index(cell: str) -> tuple[int, ...] | None:
+    if not (text := _text_or_blank(cell)):
+        return None
+    if not re.fullmatch(r"\[[0-9, ]{0,600}\]", text):
+        raise ValueError("is not an index such as [31, 33]")
+    return tuple(map(int, re.findall("[0-9]+", text)))
+
+
 def _integer(number: float) -> int:
     if not 0 <= number < 2**63:
         raise ValueError("is out of range")
@@ -177,7 +189,7 @@ def _time(time: float) -> float:
     return time
 
 
-def _rounds(cell: str) -> Rounds:
+def _rounds(cell: str) -> Times:
     words = cell.replace(",", ".").split()  # never grouped: to a spreadsheet the cell is text
     if len(words) > MAX_ROUNDS:
         raise ValueError(f"has more than {MAX_ROUNDS} rounds, which is the limit")

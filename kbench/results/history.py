@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from ..model.job import Key
 from .reader import Results
-from .schema import Key, Row, by_kernel
+from .schema import Row, by_kernel
 
 _MOVERS = 5
 _NOTABLE_SHARE, _NOTABLE_US = 0.05, 2  # or the jitter of the shortest kernels would fill the list

@@ -5,7 +5,7 @@ import io
 import os
 from pathlib import Path
 
-from ..errors import UsageError
+from ..model.errors import UsageError
 
 
 def open_locked(path: Path) -> io.FileIO:

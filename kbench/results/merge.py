@@ -9,12 +9,13 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from ..errors import UsageError
-from ..shards import Shard, parse_shard
-from ..text import count
-from .options import options_of
+from ..model.errors import UsageError
+from ..model.job import Key
+from ..model.shards import Shard, parse_shard
+from ..model.text import count
 from .reader import Results
-from .schema import MAX_ROWS, Key, Row
+from .recorded_options import options_of
+from .schema import MAX_ROWS, Row
 
 _MOST_NAMED = 5
 _WORST_FIRST = ("fail", "error", "pass", "skip")

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from itertools import takewhile
 
+from ..model.outcome import Cause
 from .reader import load_results
-from .schema import KILLED, MAX_BYTES, Row
+from .schema import MAX_BYTES, Row
 from .writer import HEADER, ResultWriter
 
 
@@ -34,4 +35,4 @@ class ResumingWriter(ResultWriter):
 
 def _may_be_the_interruption(row: Row) -> bool:
     """Whoever ends a whole job may reach the worker a moment before its parent."""
-    return row.status == "error" and row.detail.startswith((KILLED, "the worker crashed (SIGTERM"))
+    return row.cause == Cause.KILLED or row.error == "SIGTERM"

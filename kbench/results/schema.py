@@ -3,44 +3,27 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Literal
 
-from ..text import count
+from ..model.job import Key
+from ..model.outcome import Remark, Status
+from ..model.text import count
 
 FORMAT = 1
-DETAIL_LIMIT = 600  # characters
-GRAPH_TIMER = "graph"
-PLAIN_TIMER = "do_bench"  # the one timer whose times may include launch cost
-
-# What the detail of a pass may say.
-VACUOUS = ("refused", "empty")  # how it begins if nothing was computed
-INTERPRETED = "under Triton's interpreter"
-CORRECTED = f"{INTERPRETED}, with its bf16 faults corrected"
-VARIES = "differs from run to run, within rounding"
-READ_ZEROS = "the values that it read on the host were taken as zeros"
-REMARKS = (INTERPRETED, CORRECTED, VARIES, READ_ZEROS)
-
-# How the details of errors begin that a busy machine can cause in a kernel that is right.
-TIMED_OUT = "timed out"
-OUT_OF_MEMORY = "out of memory"
-KILLED = "the worker was killed"
 
 # Limits on a file that is read.
 MAX_BYTES = 128 * 2**20  # after any decompression
 MAX_ROWS = 250_000
 MAX_ROUNDS = 100
 
-Key = tuple[str, str, str]
-Status = Literal["pass", "fail", "error", "skip"]
-Rounds = Sequence[float]
+Times = Sequence[float]  # one for each round
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(slots=True)  # never changed once made, but a frozen class takes several times as long to make
 class Row:
     format: int = FORMAT
-    op: str
-    case: str
-    backend: str
+    op: str = ""
+    case: str = ""
+    backend: str = ""
     dtype: str = ""
     shape: str = ""
     layout: str = ""
@@ -57,10 +40,10 @@ class Row:
     max_error: float | None = None
     timer: str = ""
     detail: str = ""
-    rounds_us: Rounds = ()
-    ref_rounds_us: Rounds = ()
-    host_rounds_us: Rounds = ()
-    ref_host_rounds_us: Rounds = ()
+    rounds_us: Times = ()
+    ref_rounds_us: Times = ()
+    host_rounds_us: Times = ()
+    ref_host_rounds_us: Times = ()
     seed: int = 0
     selection: str = ""
     planned: int = 0
@@ -82,6 +65,14 @@ class Row:
     planned_in_all: int = 0
     settings: str = ""
     code: str = ""
+    cause: str = ""  # the value of a Cause; text, so that a later kbench may add more
+    margin: float | None = None
+    wrong_elements: int | None = None
+    first_index: tuple[int, ...] | None = None
+    stage: str = ""  # the value of a Stage
+    error: str = ""
+    location: str = ""
+    remarks: str = ""  # values of Remark, separated by spaces
 
     @property
     def key(self) -> Key:
@@ -89,12 +80,23 @@ class Row:
 
     @property
     def machine(self) -> str:
-        threads = count(self.threads, "thread") if self.threads else ""
-        return ", ".join(filter(None, [self.hardware or self.target, threads]))
+        return describe_hardware(self.hardware or self.target, self.threads)
 
     @property
     def is_broken(self) -> bool:
         return self.status in ("fail", "error")
+
+    @property
+    def is_vacuous(self) -> bool:
+        """A pass in which nothing was computed."""
+        return self.has(Remark.REFUSED) or self.has(Remark.EMPTY)
+
+    def has(self, remark: Remark) -> bool:
+        return remark in self.remarks.split()
+
+
+def describe_hardware(model: str, threads: int | None) -> str:
+    return ", ".join(filter(None, [model, count(threads, "thread") if threads else ""]))
 
 
 def by_kernel(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
@@ -119,6 +121,7 @@ def with_rates(row: Row) -> Row:
 COLUMNS = tuple(column.name for column in fields(Row))
 TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
 INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
+NUMBER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None, float | None))
 RATE_COLUMNS = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
 KEY_COLUMNS = ("op", "case", "backend")
 ROUNDS_OF = {

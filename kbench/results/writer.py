@@ -9,9 +9,9 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from ..destination import check_path
-from ..errors import Halted, UsageError
-from ..text import one_line
+from ..model.errors import RunAborted, UsageError
+from ..model.text import one_line
+from .destination import check_path
 from .lock import open_locked
 from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
@@ -49,7 +49,12 @@ class ResultWriter:
             raise
 
     def write(self, row: Row) -> None:
-        self._append(_line(_cell(getattr(row, column)) for column in COLUMNS))
+        cells = {column: getattr(row, column) for column in COLUMNS}
+        cells["first_index"] = None if row.first_index is None else str(list(row.first_index))
+        self._append(_line(map(_cell, cells.values())))
+
+    def go_on(self) -> None:
+        """The run is known to fit the file. Only one that is resumed has waited for that."""
 
     def close(self) -> None:
         self._file.close()
@@ -94,7 +99,7 @@ class ResultWriter:
         try:
             yield
         except OSError as error:
-            raise Halted(f"cannot write {path}: {error.strerror}") from None
+            raise RunAborted(f"cannot write {path}: {error.strerror}") from None
 
 
 def _line(cells: Iterable[str]) -> bytes:

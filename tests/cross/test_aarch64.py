@@ -15,11 +15,13 @@ import torch
 import tvm_ffi
 from tvm_ffi import libinfo
 
-from kbench import catalog, kernels
-from kbench.check.trial import Rules, Trial
-from kbench.faults import Wrong
+from kbench import kernels
 from kbench.kernels._shared import native, shortcuts, toolchain
 from kbench.kernels._shared.strides import reach
+from kbench.model.builtin import builtin_tables
+from kbench.model.stops import WrongResult
+from kbench.sources.tables import BuiltInTable
+from tests.support.checks import check
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 SOURCES = sorted(Path(kernels.__file__).parent.glob("*/cpu.cpp"))
@@ -94,14 +96,15 @@ def emulated_calls(tmp_path_factory):
         yield calls
 
 
-@pytest.mark.parametrize("name", catalog.tables())
+@pytest.mark.slow
+@pytest.mark.parametrize("name", builtin_tables())
 def test_the_table_passes(emulated_calls, name):
-    op = catalog.load(catalog.tables()[name])
+    op = BuiltInTable(name).load()
     cases = [case for case in op.cases().values() if case.elements <= MAX_ELEMENTS and case.in_suite("full", "cpu")]
     emulated_calls.clear()
     for case in cases:
         try:
-            Trial(op, case, partial(op.kernel, backend="cpu"), torch.device("cpu"), 0, Rules(guards=False)).check()
-        except Wrong as wrong:
+            check(op, case, partial(op.kernel, backend="cpu"), strict=True, guards=False)
+        except WrongResult as wrong:
             pytest.fail(f"{case.id}: {wrong}")
     assert len(emulated_calls) > len(cases) / 2

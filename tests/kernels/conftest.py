@@ -35,6 +35,19 @@ def tensor(device):
     return partial(torch.tensor, device=device)
 
 
+@pytest.fixture
+def launches_past_a_low_limit(backend, monkeypatch):
+    """Lowers the limit of Triton's 32-bit indices, and lists the launches."""
+    if backend == "cpu":
+        pytest.skip("the C++ indexes in 64 bits")
+    from kbench.kernels._shared import triton_host
+
+    launches, launch = [], triton_host.launch
+    monkeypatch.setattr(triton_host, "INDEX_LIMIT", 700)
+    monkeypatch.setattr(triton_host, "launch", lambda *args, **kwargs: launches.append(args) or launch(*args, **kwargs))
+    return launches
+
+
 @pytest.fixture(autouse=True)
 def no_shortcuts():
     """A test that patches a backend must neither meet an earlier test's shortcut nor leave one."""

@@ -42,6 +42,7 @@ def test_any_call_matches_torch(backend, device, call, constant):
 
 @pytest.mark.skipif(toolchain.cuda_problem() is not None, reason=str(toolchain.cuda_problem()))
 @pytest.mark.skipif(INTERPRETING, reason="runs in the main process")
+@pytest.mark.slow
 def test_the_cuda_source_builds_with_no_gpu_and_refuses_cpu_tensors():
     from kbench.kernels.add_constant import cuda
 

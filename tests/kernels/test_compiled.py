@@ -12,6 +12,8 @@ from .ahead_of_time import SM_90, compile_launches
 
 pytest.importorskip("triton")
 
+pytestmark = pytest.mark.slow
+
 
 def compile_for(*operands, **keywords):
     return compile_launches(*operands, **keywords)[-1][:2]

@@ -1,7 +1,11 @@
 """The promises that all five kernels make."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 import torch
@@ -155,11 +159,24 @@ def test_unsupported_tensors_are_refused_by_name(call, make, cause):
         call(make(torch.ones(1, 1)))
 
 
-def test_prewarm_leaves_nothing_to_build(monkeypatch):
+@pytest.mark.slow
+@pytest.mark.skipif(INTERPRETING, reason="runs in the main process")
+def test_prewarm_leaves_nothing_to_build():
+    """In a process of its own, since this one has loaded every library already."""
     if reason := missing_requirement("cpu"):
         pytest.skip(reason)
-    kernels.prewarm(device="cpu")
-    monkeypatch.setattr("kbench.kernels._shared.native.load_cpp", pytest.fail)
-    x = noise((3, 5), torch.int32)
-    for kernel in KERNELS.values():
-        assert_identical(kernel.ours(x), kernel.torchs(x))
+    script = f"from {__name__} import call_each_kernel_after_prewarm as check; check()"
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def call_each_kernel_after_prewarm():
+    from kbench.kernels._shared import native
+
+    with mock.patch.object(native, "load_cpp", wraps=native.load_cpp) as load:
+        kernels.prewarm(device="cpu")
+        loaded = load.call_count
+        x = noise((3, 5), torch.int32)
+        for kernel in KERNELS.values():
+            assert_identical(kernel.ours(x), kernel.torchs(x))
+    assert load.call_count == loaded > 0

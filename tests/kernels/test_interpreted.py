@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,14 +12,16 @@ OPERATORS = [
 ]
 
 
-@pytest.mark.parametrize("file", [f"test_{name}.py" for name in OPERATORS])
-def test_under_the_interpreter(file):
+@pytest.mark.slow
+def test_under_the_interpreter():
+    """Triton decides at import whether to interpret, so these run again in a process that does."""
     pytest.importorskip("triton")
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in OPERATORS]
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name(file)],
-        env={**os.environ, "TRITON_INTERPRET": "1"},
+        [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *files],
+        env={**os.environ, "TRITON_INTERPRET": "1", "COLUMNS": "400"},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout[-6000:]
-    assert " passed" in run.stdout
+    assert [file.name for file in files if not re.search(rf"{file.name}::\S+interpret.* PASSED", run.stdout)] == []

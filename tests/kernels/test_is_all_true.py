@@ -56,15 +56,13 @@ def test_a_false_is_found_in_whichever_block_it_lies(is_all_true, device):
     assert is_all_true(x)
 
 
-def test_a_strided_loop_past_the_index_limit_is_launched_in_pieces(is_all_true, backend, device, monkeypatch):
-    if backend == "cpu":
-        pytest.skip("the C++ indexes in 64 bits")
-    monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 700)
+def test_a_strided_loop_past_the_index_limit_is_launched_in_pieces(is_all_true, device, launches_past_a_low_limit):
     for index in (None, 0, -2):
         x = torch.ones(2000, dtype=torch.bool, device=device)
         if index is not None:
             x[index] = False
         assert is_all_true(x[::2]).item() is (index is None)
+    assert len(launches_past_a_low_limit) >= 3 * 3
 
 
 def test_a_number_is_refused(is_all_true):

@@ -41,6 +41,7 @@ def start_loader(source, **environment):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, **environment})
 
 
+@pytest.mark.slow
 def test_racing_processes_build_once_and_a_cut_off_library_is_built_again(source, tmp_path):
     log, wrapper = tmp_path / "log", tmp_path / "cxx"
     wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec {toolchain.compiler()[0]} "$@"\n')

@@ -60,6 +60,8 @@ def test_error_inputs(op_db, backend, device, name):
 
 def test_the_error_inputs_of_rsub_are_right_as_calls_of_sub(op_db, device):
     """They are refused only because rsub wants a tensor first, which sub does not."""
-    for error in op_db["rsub"].error_inputs(device):
+    errors = list(op_db["rsub"].error_inputs(device))
+    assert errors
+    for error in errors:
         operands = (*error.sample_input.args, error.sample_input.input)
         assert_identical(kernels.sub(*operands), torch.sub(*operands))

@@ -53,6 +53,7 @@ def compare_launches(library):
 
 @pytest.mark.skipif(not IS_KNOWN, reason="a later Triton takes the public call")
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.slow
 def test_the_driver_gets_the_same_launch(tmp_path):
     library, source = tmp_path / "libcuda.so.1", Path(__file__).with_name("stand_in_libcuda.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True)

@@ -57,8 +57,9 @@ def test_an_unsorted_sequence_gives_an_index_in_range(backend, device, length):
     [(1, 4096, 2**24, 0), (1, 2**16, 2**24, 1), (1, 2**26, 2**24, 4), (4096, 1000, 4096, 0)],
 )
 def test_the_top_of_a_planned_tree_fits_in_shared_memory(rows, length, per_row, depth):
-    assert cuda.plan_tree(rows, length, per_row, 4, **H200).depth == depth
-    assert 4 * (length // 8**depth + 1) <= H200["shared"]
+    planned = cuda.plan_tree(rows, length, per_row, 4, **H200).depth
+    assert 4 * (length // 8**planned + 1) <= H200["shared"]
+    assert planned == depth
 
 
 @pytest.mark.parametrize(("rows", "length", "per_row"), [(1, 100, 2**19 - 1), (2**16, 100, 100), (1, 2**30, 2**20)])
@@ -67,6 +68,7 @@ def test_few_values_get_no_tree(rows, length, per_row):
 
 
 @pytest.mark.skipif(toolchain.cuda_problem() is not None, reason=str(toolchain.cuda_problem()))
+@pytest.mark.slow
 def test_the_cuda_source_builds_with_no_gpu_and_refuses_cpu_tensors():
     x = torch.zeros(4, dtype=torch.int64)
     with pytest.raises(RuntimeError, match="wrong device"):

@@ -95,7 +95,8 @@ def test_an_overlap_is_seen_after_a_call_without_one(sub, device):
 
 def test_searchsorted_may_write_over_its_sequence_after_a_call_that_did_not(backend, device):
     sequence, values = noise(300, torch.int64, device).sort().values, noise(300, torch.int64, device, seed=1)
-    expected = kernels.searchsorted(sequence, values, out=torch.empty_like(values), backend=backend)
+    expected = torch.searchsorted(sequence, values)
+    kernels.searchsorted(sequence, values, out=torch.empty_like(values), backend=backend)
     assert_identical(kernels.searchsorted(sequence, values, out=sequence, backend=backend), expected)
 
 

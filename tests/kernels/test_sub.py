@@ -225,9 +225,7 @@ def test_a_backend_never_moves_tensors_or_stands_in_for_another():
 
 
 @pytest.mark.parametrize("other", [lambda x: x.flip(0), lambda x: x[0], lambda x: x.t(), lambda x: math.pi])
-def test_a_loop_past_the_index_limit_is_launched_in_pieces(sub, backend, device, monkeypatch, other):
-    if backend == "cpu":
-        pytest.skip("the C++ indexes in 64 bits")
-    monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 700)
+def test_a_loop_past_the_index_limit_is_launched_in_pieces(sub, device, launches_past_a_low_limit, other):
     x = noise((40, 40), torch.float32, device)
     assert_identical(sub(x, other(x)), x - other(x))
+    assert len(launches_past_a_low_limit) >= 3

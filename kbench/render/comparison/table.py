@@ -1,13 +1,10 @@
 """A comparison in the terminal."""
 
-from typing import TextIO
-
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from ...compare.verdicts import Comparison, Entry, Verdict
-from ..console import make_console, make_table
+from ..console import make_console, make_table, print_indented
 from . import wording
 
 _STYLES = {
@@ -22,11 +19,11 @@ _STYLES = {
 }
 
 
-def write(comparison: Comparison, stream: TextIO, every_row: bool) -> None:
+def render(comparison: Comparison, every_row: bool) -> str:
     console = make_console()
     with console.capture() as captured:  # rich answers a closed pipe with exit status 1, which means a regression
         _print(console, comparison, every_row)
-    stream.write(captured.get())
+    return captured.get()
 
 
 def _print(console: Console, comparison: Comparison, every_row: bool) -> None:
@@ -71,4 +68,4 @@ def _print_section(console: Console, section: wording.Section, name_backend: boo
     for reason, entries in by_reason.items():
         console.print("\n".join(f"  {label(entry)}" for entry in entries), soft_wrap=True)
         if reason:
-            console.print(Padding(Text(reason, "dim"), (0, 0, 0, 4), expand=False))
+            print_indented(console, reason, "dim", 4)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ...compare.metrics import HOST
 from ...compare.verdicts import Change, Comparison, Entry, Mean, Verdict
-from ...text import count
+from ...model.text import count
 from ..figures import figure, percent
+from ..summary import ALL_ROWS_ADVICE
 
 CHANGE_HEADERS = ("base µs", "new µs", "raw", "change", "95% interval")
 MEAN_HEADERS = ("cases", "raw", "change", "host cost")
@@ -23,6 +24,7 @@ class Section(NamedTuple):
     verdict: Verdict
     title: str
     entries: Sequence[Entry]  # those to show
+    hides_rows: bool
 
 
 def sections(comparison: Comparison, every_row: bool) -> Iterator[Section]:
@@ -32,9 +34,9 @@ def sections(comparison: Comparison, every_row: bool) -> Iterator[Section]:
         shown = entries if everything else entries[: _SHOWN.get(verdict, _SHOWN_OTHERWISE)]
         title = f"{verdict.value.capitalize()}: {count(len(entries), 'case')}"
         if len(shown) < len(entries):
-            title += f" (the first {len(shown)}; --all-rows shows all)"
+            title += f" (the first {len(shown)})"
         if shown:
-            yield Section(verdict, title, shown)
+            yield Section(verdict, title, shown, len(shown) < len(entries))
 
 
 def shown_means(comparison: Comparison, every_row: bool) -> Sequence[Mean]:
@@ -83,6 +85,8 @@ def legend(shown: Sequence[Section], every_row: bool) -> Iterator[str]:
         yield f"{RAW_MARK} From raw times, with no drift cancelled."
     if any(change.with_group for change in changes):
         yield f"{GROUP_MARK} Significant together with the operator's other cases, not by itself."
+    if any(section.hides_rows for section in shown):
+        yield ALL_ROWS_ADVICE
 
 
 def tally(comparison: Comparison) -> list[tuple[Verdict, str]]:

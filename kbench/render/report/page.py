@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from ...causes import group_problems
-from ...dtypes import FLOATS, INTEGERS
+from ...model.dtypes import FLOATS, INTEGERS
+from ...results.groups import group_problems
 from ...results.history import History
 from ...results.schema import Row, by_kernel
 from .. import kernels as compiled

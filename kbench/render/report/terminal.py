@@ -9,8 +9,8 @@ from ...results.history import History, Trend
 from ..console import make_table
 from ..figures import figure, percent
 from ..kernels import print_kernels
-from ..repeat import repeat_command
-from ..summary import print_problems, print_summary
+from ..problems import print_problems
+from ..summary import print_summary
 from ..timings import print_timings
 from . import wording
 
@@ -27,16 +27,15 @@ def print_history(console: Console, history: History, every_row: bool) -> None:
             console.print(f"{'   ' * several}{facts}", style="dim", soft_wrap=True)
     console.print()
 
-    print_problems(console, history.latest, repeat_command, every_row)
+    hidden = print_problems(console, history.latest, every_row)
     if several:
         console.print("Times are the latest of each case.", style="dim")
-    print_timings(console, history.latest, every_row)
-    print_kernels(console, history.latest, every_row)
+    hidden |= print_timings(console, history.latest, every_row) | print_kernels(console, history.latest, every_row)
     for trend in history.trends:
         _print_trend(console, history, trend)
     if history.trends:
         console.print(wording.TREND_LEGEND, style="dim", end="\n\n")
-    print_summary(console, history.latest)
+    print_summary(console, history.latest, hidden)
 
 
 def _print_trend(console: Console, history: History, trend: Trend) -> None:

@@ -1,0 +1,73 @@
+"""How long one small CPU case takes from command to verdict, against importing torch and Triton. Exits 1 on a miss.
+
+Each kind of kernel is run cold, by the command, and warm, in a session after its file was edited.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import kbench
+
+CASE = "contiguous/33x65/fp32"
+MOST_COLD, MOST_WARM = 1.75, 0.25  # times the import
+TRIES = 7
+
+KERNELS = {
+    "torch code": "def my_sub(a, b):\n    return a - b\n",
+    "Triton, interpreted": (Path(__file__).parents[1] / "examples" / "my_sub.py").read_text(),
+}
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def command(*arguments: str) -> Callable[[], object]:
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+def report(what: str, action: Callable[[], object], most: float) -> bool:
+    """The import is timed before each try, so that both meet the same machine."""
+    action()
+    imports, times = zip(
+        *((seconds(command("-c", "import torch, triton")), seconds(action)) for _ in range(TRIES)), strict=True
+    )
+    ratio: float = median(times) / median(imports)
+    verdict = "met" if ratio <= most else "MISSED"
+    measured = f"{median(times):5.2f} s, {ratio:.2f}x the import's {median(imports):.2f} s"
+    print(f"{what:28} {measured}; at most {most}x, {verdict}")
+    return ratio <= most
+
+
+def cold(folder: Path, *options: str) -> Callable[[], object]:
+    return command("-m", "kbench", "run", "sub", "-k", CASE, "--device", "cpu", "--out", f"{folder}/out.csv", *options)
+
+
+def warm(session: kbench.Session, file: Path) -> Callable[[], object]:
+    def edit_and_run() -> None:
+        file.write_text(f"{file.read_text()}EDITED_AT = {time.time()}\n")
+        assert list(session.run("sub", k=CASE, device="cpu", impl=f"{file}:my_sub").status) == ["pass"]
+
+    return edit_and_run
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as scratch, kbench.Session() as session:
+        folder, file = Path(scratch), Path(scratch, "my.py")
+        met = [report("cold, kbench's own", cold(folder), MOST_COLD)]
+        for kind, source in KERNELS.items():
+            file.write_text(source)
+            met.append(report(f"cold, {kind}", cold(folder, "--impl", f"{file}:my_sub"), MOST_COLD))
+            met.append(report(f"warm, {kind}", warm(session, file), MOST_WARM))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""Runs jobs on one device of this machine, with a worker for each implementation."""
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from threading import Event
+
+from ..model.detail import describe
+from ..model.errors import RunAborted, mentions_full_disk
+from ..model.job import Job
+from ..model.machine import Machine
+from ..model.progress import Progress
+from ..results.rows import Result
+from ..sources.implementations import InterpretedKernel
+from .fork_server import ForkServers
+from .process import WorkerProcess
+from .supervisor import Supervisor, by_worker
+from .turns import take_turns
+
+
+class LocalExecutor:
+    def __init__(
+        self,
+        servers: ForkServers,
+        jobs: Sequence[Job],
+        progress: Progress,
+        device: str | None = None,
+        spare: WorkerProcess | None = None,
+    ) -> None:
+        """Starts the workers for `jobs`. `device` replaces theirs, and `spare` is offered to the first."""
+        self._progress, self._device, self._cancel = progress, device, Event()
+        self._supervisors: dict[object, Supervisor] = {}
+        with ExitStack() as stack:
+            for key, group in by_worker(jobs).items():
+                supervisor, spare = Supervisor(servers, list(map(self._placed, group)), self._cancel, spare), None
+                self._supervisors[key] = stack.enter_context(closing(supervisor))
+            self.close = stack.pop_all().close
+
+    def wait_until_free(self) -> None:
+        """A device of this machine always is."""
+
+    def cancel(self) -> None:
+        self._cancel.set()
+
+    def machine_for(self, job: Job) -> Machine:
+        """Waits for every worker, since nothing may be timed until every build is over."""
+        own = self._supervisors[job.implementation.worker_key]
+        for each in [own] if isinstance(job.implementation, InterpretedKernel) else self._supervisors.values():
+            if not each.is_ready:
+                self._progress.doing("loading and building the kernels")
+                each.wait_until_ready()
+        return own.machine
+
+    def run(self, job: Job) -> Result:
+        return take_turns([self.steps(job, takes_turns=False)])[0]
+
+    def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Result]:
+        machine = self.machine_for(job)
+        self._progress.doing(str(job))
+        outcome = yield from self._supervisors[job.implementation.worker_key].steps(self._placed(job), takes_turns)
+        if outcome.status == "error" and mentions_full_disk(outcome.message):  # no fault of the kernel's
+            raise RunAborted(f"a disk is full, at {job.key[0]} {job.case.id}: {describe(outcome)}")
+        return Result(job, outcome, machine)
+
+    def _placed(self, job: Job) -> Job:
+        return replace(job, device=self._device) if self._device else job

@@ -1,0 +1,104 @@
+"""The gate's procedure: one pass over everything, then passes over the suspects until they are decided."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from ..compare.comparison import conclude, geometric_means
+from ..compare.criteria import Criteria
+from ..compare.estimates import Estimates, estimate
+from ..compare.matching import Matched, Pair, match
+from ..compare.metrics import METRICS
+from ..compare.pooling import pool
+from ..compare.significance import judge
+from ..compare.verdicts import Comparison, Verdict
+from ..model.job import Key
+from ..model.outcome import NO_ROOM, Cause
+from ..model.text import count
+from ..results.reader import Results
+from ..results.schema import Row
+
+MOST_REPEATS = 5
+REPEATS_TO_FAIL = 3
+_REPEATS_TO_CLEAR = 2  # of a row that would have failed on its first measurement
+
+# Measures the given rows again, in fresh processes.
+Remeasure = Callable[[Collection[Key]], Sequence[tuple[Row | None, Row]]]
+
+
+def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria, *, interleaved: bool) -> Comparison:
+    base_rows, new_rows = ({row.key: row for row in each.rows} for each in (base, new))
+    notes = _retry_transient_failures(base_rows, new_rows, remeasure)
+
+    def matched() -> Matched:
+        return match(replace(base, rows=list(base_rows.values())), replace(new, rows=list(new_rows.values())))
+
+    first_pairs = matched().pairs
+    first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
+    suspects, would_fail = _suspects(first, criteria)
+    suspected, current = len(suspects), first
+    repeats: list[list[Pair]] = []
+    while suspects and len(repeats) < MOST_REPEATS:
+        repeats.append([(before, row) for before, row in remeasure(suspects) if before])
+        for _, row in repeats[-1]:
+            if row.is_broken and not _may_be_the_machine(row):
+                new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
+        current = [_with_repeats(each, repeats, interleaved) for each in first]
+        suspects, regressed = _suspects(current, criteria)
+        if regressed and len(repeats) >= REPEATS_TO_FAIL:
+            break
+        if len(repeats) < _REPEATS_TO_CLEAR:
+            suspects |= would_fail
+        suspects = {key for key in suspects if not new_rows[key].is_broken}
+
+    if repeats:
+        times = "once" if len(repeats) == 1 else f"up to {len(repeats)} times"
+        notes.append(
+            f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower. "
+            f"The means are of the first pass."
+        )
+    comparison = conclude(matched(), current, criteria)
+    # Only the slow side of the noise was measured again, which would pull the means down.
+    return replace(comparison, means=geometric_means(first), notes=[*comparison.notes, *notes])
+
+
+def _retry_transient_failures(base_rows: dict[Key, Row], new_rows: dict[Key, Row], remeasure: Remeasure) -> list[str]:
+    """Replaces the rows that only the machine made fail, and says which. A wrong result or a crash always stands."""
+    never_ran = {key for key, row in new_rows.items() if row.status == base_rows.get(key, row).status == "skip"}
+    keys = [key for key, row in new_rows.items() if _may_be_the_machine(row) and key not in never_ran]
+    passed: list[tuple[Row | None, Row]] = []
+    for _ in range(_REPEATS_TO_CLEAR):
+        again = remeasure(keys) if keys else []
+        new_rows.update({row.key: row for _, row in again if row.is_broken})
+        passed = [(before, row) for before, row in again if row.status == "pass"]
+        keys = [row.key for _, row in passed]
+
+    notes = []
+    for before, row in passed:
+        failure = new_rows[row.key].detail
+        notes.append(f"{' '.join(row.key)} passed {_REPEATS_TO_CLEAR} times in fresh processes after: {failure}.")
+        new_rows[row.key] = row
+        if before:
+            base_rows[row.key] = before
+    return notes
+
+
+def _may_be_the_machine(row: Row) -> bool:
+    return row.status == "skip" or row.cause in (*NO_ROOM, Cause.TIMEOUT)
+
+
+def _suspects(estimates: Sequence[Estimates], criteria: Criteria) -> tuple[set[Key], set[Key]]:
+    """The rows that look slower, and those among them that would be called regressed."""
+    slower, regressed = set(), set()
+    for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
+        for (row, _), looks_slower, verdict in zip(each.pairs, judged.looks_slower, judged.verdicts, strict=True):
+            if looks_slower:
+                slower.add(row.key)
+            if verdict is Verdict.REGRESSED:
+                regressed.add(row.key)
+    return slower, regressed
+
+
+def _with_repeats(first: Estimates, repeats: Sequence[Sequence[Pair]], interleaved: bool) -> Estimates:
+    # A few suspects cannot show how noisy the machine is, so the first pass's figures stay.
+    estimates = [estimate(pairs, first.metric, interleaved=interleaved, noise=first.noise) for pairs in repeats]
+    return pool(first, estimates, one_baseline=not interleaved)

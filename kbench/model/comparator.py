@@ -1,0 +1,20 @@
+"""How one output of a kernel is held against the reference's. `kbench.worker.numerics` has the comparators."""
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Difference(NamedTuple):
+    max_error: float = 0.0
+    margin: float = 0.0  # the worst error over its allowance; infinite where none is allowed
+    wrong: "Tensor | None" = None  # a mask, if any element is
+
+
+class Comparator(Protocol):
+    def compare(self, got: "Tensor") -> Difference:
+        """`got` has the shape and the dtype of the reference's output."""
+
+    def may_vary(self) -> bool:
+        """Whether two calls on the same values may differ, as sums of atomic additions do."""

@@ -1,0 +1,121 @@
+"""The one place where an outcome becomes prose: a row's `detail`. Nothing reads that back."""
+
+import math
+import signal
+
+from .outcome import Cause, Location, Outcome, Remark, Stage, WrongElements
+from .text import one_line
+
+DETAIL_LIMIT = 600  # characters
+
+REMARKS = {
+    Remark.REFUSED: "refused, as torch does",
+    Remark.EMPTY: "empty, so there is nothing to time",
+    Remark.INTERPRETED: "under Triton's interpreter",
+    Remark.INTERPRETED_BF16: "under Triton's interpreter, with its bf16 faults corrected",
+    Remark.VARIES: "differs from run to run, within rounding",
+    Remark.READ_ZEROS: "the values that it read on the host were taken as zeros",
+}
+FAILURES = {
+    Cause.WRONG_VALUES: "wrong values",
+    Cause.WRONG_FORM: "wrong form",
+    Cause.WRONG_REFUSAL: "wrong refusal",
+    Cause.UNWRITTEN_OUTPUT: "output left unwritten",
+    Cause.UNINITIALISED_READ: "reads uninitialised memory",
+    Cause.STRAY_READ: "reads out of bounds",
+    Cause.STRAY_WRITE: "writes out of bounds",
+    Cause.CHANGED_INPUT: "changes its input",
+    Cause.ALIASED_RESULT: "aliased result",
+    Cause.STALE_RESULT: "stale result",
+    Cause.WRONG_LATER: "goes wrong on later calls",
+    Cause.NONDETERMINISTIC: "differs from run to run",
+    Cause.SIDE_STREAM: "works on a side stream",
+    Cause.EARLY_RETURN: "returns before it is done",
+    Cause.WRONG_REPLAY: "wrong when replayed from a graph",
+    Cause.IMPOSSIBLY_FAST: "impossibly fast",
+}
+_HEADLINES = {
+    Cause.OUT_OF_MEMORY: "out of memory",
+    Cause.TIMEOUT: "timed out after {timeout_s:g} s",
+    Cause.EXCEPTION: "{error}",
+    Cause.BUILD_FAILED: "the {subject} backend did not build",
+    Cause.NOT_IMPLEMENTED: "not implemented",
+    Cause.TORCH_REFUSES: "torch refuses this call here",
+    Cause.NO_TRITON_LAUNCH: "it launches no Triton kernel",
+}
+_STAGES = {
+    Stage.STARTING: "starting",
+    Stage.INPUTS: "making the inputs",
+    Stage.REFERENCE: "running the reference",
+    Stage.KERNEL: "running the kernel",
+    Stage.COMPARING: "comparing the results",
+    Stage.COUNTING: "counting bytes and FLOPs",
+    Stage.TIMING: "timing",
+    Stage.OVERHEAD: "timing the overhead on a few elements",
+    Stage.REPLAY: "replaying the captured graph",
+    Stage.CEILING: "measuring the machine's ceiling",
+    Stage.WAITING: "waiting for another kbench to finish timing",
+    Stage.COMPILING: "compiling",
+    Stage.LAUNCHER: "preparing the launch",
+}
+
+
+def describe(outcome: Outcome) -> str:
+    if outcome.cause is None:
+        clauses = []
+    elif outcome.cause in FAILURES:
+        clauses = [f"{FAILURES[outcome.cause]}: {_evidence(outcome)}", *outcome.findings]
+    else:
+        clauses = [": ".join(filter(None, [_headline(outcome), outcome.message])) + located(outcome.location)]
+    return one_line("; ".join([*clauses, *(REMARKS[each] for each in outcome.remarks)]), DETAIL_LIMIT)
+
+
+def located(location: Location | None) -> str:
+    """Such as " (my.py, line 3: import foo)"."""
+    if location is None:
+        return ""
+    return f" ({location.file}, line {location.line}{f': {location.source}' if location.source else ''})"
+
+
+def signal_name(exit_code: int) -> str:
+    return next((each.name for each in signal.Signals if each == -exit_code), f"signal {-exit_code}")
+
+
+def _headline(outcome: Outcome) -> str:
+    assert outcome.cause
+    if outcome.cause in (Cause.KILLED, Cause.CRASHED):
+        what = f"the worker {_death(outcome)}"
+    elif outcome.cause is Cause.NEEDS_DATA and outcome.error:
+        what = f"it needs real tensors: {outcome.error}"
+    else:
+        what = _HEADLINES.get(outcome.cause, "").format_map(vars(outcome))
+    return f"{what} while {_STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage else what
+
+
+def _death(outcome: Outcome) -> str:
+    code = outcome.exit_code
+    if outcome.cause is Cause.KILLED:
+        on_ray = f", and Ray's own too, in the last of {outcome.attempts} attempts"
+        return "was killed" + (on_ray if outcome.attempts else " (SIGKILL, often for lack of memory)")
+    if code is None:
+        return "stopped answering"
+    return f"crashed ({signal_name(code)}, {signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+
+
+def _evidence(outcome: Outcome) -> str:
+    wrong, margin = outcome.elements, outcome.margin
+    if wrong is None:
+        return outcome.message
+    seen = ", ".join(filter(None, [outcome.message, _elements(wrong)]))
+    if wrong.state == "wrong" and margin and 1 < margin < math.inf:
+        return f"{seen}; {margin:,.{int(margin < 10)}f} times the error that rounding explains"
+    return seen
+
+
+def _elements(wrong: WrongElements) -> str:
+    counted, first = f"{wrong.number:,} of {wrong.total:,} elements", f"first at {list(wrong.first)}"
+    if wrong.state != "wrong":
+        fate = "got no value" if wrong.state == "poisoned" else "kept the old value"
+        return f"{counted} of {wrong.output or 'the result'} {fate}; {first}"
+    where, verb = f"in {wrong.output}, " if wrong.output else "", "differs" if wrong.number == 1 else "differ"
+    return f"{where}{counted} {verb}; {first}: got {wrong.got!r}, expected {wrong.expected!r}"

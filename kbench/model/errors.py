@@ -1,0 +1,49 @@
+"""Errors that are the user's to fix."""
+
+import difflib
+import errno
+import os
+from collections.abc import Collection, Iterable, Mapping
+
+_MOST_LISTED = 20
+_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "No usable temporary directory")
+
+
+class UsageError(Exception):
+    """Bad usage or unreadable input. The command line prints it as one line, and exits with status 2."""
+
+
+class NothingToRun(UsageError):
+    """The selection is sound, and empty."""
+
+
+class RunAborted(UsageError):
+    """A run cannot go on for now, as when a disk is full."""
+
+
+def mentions_full_disk(message: str) -> bool:
+    """For what the system or a compiler said, which comes with no error number."""
+    return any(each in message for each in _FULL_DISK)
+
+
+def one_of(kind: str, given: str, choices: Collection[str]) -> str:
+    """The choice that `given` names, in any case."""
+    names = {name.lower(): name for name in choices}
+    if given in choices:
+        return given
+    if given.lower() not in names:
+        raise unknown(kind, given, choices)
+    return names[given.lower()]
+
+
+def unknown(
+    kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None, guess: bool = True
+) -> UsageError:
+    """Names the nearest choice, or else all of them. One that `given` is the start of comes first."""
+    names = list(choices)
+    spellings = {**{name: name for name in names}, **(aliases or {})}
+    begun = [spelling for spelling in spellings if given and spelling.startswith(given.lower())]
+    nearest = begun or difflib.get_close_matches(given.lower(), spellings, n=1)
+    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    hint = f"did you mean {spellings[nearest[0]]}?" if nearest and guess else f"choose from {listed}"
+    return UsageError(f"unknown {kind} {given[:40]!r}; {hint}")

@@ -1,0 +1,56 @@
+"""The unit of work: one case, one implementation and the settings."""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .checkout import Checkout
+from .implementation import Implementation
+from .layouts import Shape
+from .targets import Target
+
+DEFAULT_TIMEOUT_S = 120.0
+
+Key = tuple[str, str, str]  # of a job and of its row: operator, case and backend
+
+
+class Settings(NamedTuple):
+    seed: int = 0
+    timed: bool = True
+    guards: bool = True
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    compilers: int | None = None  # processes that compile at once
+    may_capture: bool = True  # in a CUDA graph; it is switched off for a job whose capture failed
+    target: Target | None = None  # compile for this GPU, and run nothing
+
+    def to_json(self) -> str:
+        recorded = {"timed": self.timed, "guards": self.guards, "timeout": self.timeout_s}
+        return json.dumps(recorded, separators=(",", ":"))
+
+
+class CaseInfo(NamedTuple):
+    """What a row says of its case. Unlike the case itself, it can pass between processes."""
+
+    id: str
+    dtype: str
+    shape: str
+    layout: str
+    suite: str
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    implementation: Implementation
+    case: CaseInfo
+    device: str
+    settings: Settings
+    extra_shapes: tuple[Shape, ...] = ()  # of --shape, which may bring cases that the table does not list
+    checkout: Checkout | None = None  # where the code is, for one side of a gate
+
+    @property
+    def key(self) -> Key:
+        return self.implementation.table.op, self.case.id, self.implementation.name
+
+    def __str__(self) -> str:
+        op, case, backend = self.key
+        return f"{op} {backend} {case}"

@@ -1,0 +1,135 @@
+"""What came of a job, as data. `detail.py` puts it in words."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from .timer import Timing
+
+Status = Literal["pass", "fail", "error", "skip"]
+
+
+class Cause(str, Enum):
+    """Why a job did not pass. Result files hold the values, so never change one; docs/results.md lists them."""
+
+    status: Status
+
+    def __new__(cls, value: str, status: Status = "fail") -> "Cause":
+        member = str.__new__(cls, value)
+        member._value_, member.status = value, status
+        return member
+
+    WRONG_VALUES = "wrong-values"
+    WRONG_FORM = "wrong-form"
+    WRONG_REFUSAL = "wrong-refusal"
+    UNWRITTEN_OUTPUT = "unwritten-output"
+    UNINITIALISED_READ = "uninitialised-read"
+    STRAY_READ = "out-of-bounds-read"
+    STRAY_WRITE = "out-of-bounds-write"
+    CHANGED_INPUT = "changed-input"
+    ALIASED_RESULT = "aliased-result"
+    STALE_RESULT = "stale-result"
+    WRONG_LATER = "wrong-on-later-calls"
+    NONDETERMINISTIC = "nondeterministic"
+    SIDE_STREAM = "side-stream"
+    EARLY_RETURN = "early-return"
+    WRONG_REPLAY = "wrong-graph-replay"
+    IMPOSSIBLY_FAST = "impossibly-fast"
+
+    EXCEPTION = "exception", "error"
+    OUT_OF_MEMORY = "out-of-memory", "error"
+    TIMEOUT = "timeout", "error"
+    KILLED = "killed", "error"
+    CRASHED = "crashed", "error"
+    LOAD_FAILED = "load-failed", "error"
+    BUILD_FAILED = "build-failed", "error"
+
+    NOT_IMPLEMENTED = "not-implemented", "skip"
+    SIGNATURE_MISMATCH = "signature-mismatch", "skip"
+    TOO_LARGE = "too-large", "skip"
+    NEEDS_GPU = "needs-gpu", "skip"
+    RANDOM_REFERENCE = "random-reference", "skip"
+    TORCH_REFUSES = "torch-refuses", "skip"
+    TOO_MANY_CRASHES = "too-many-crashes", "skip"
+    NO_TRITON_LAUNCH = "no-triton-launch", "skip"
+    NEEDS_DATA = "needs-data", "skip"
+
+
+# One call on one set of values cannot show these.
+NEED_SEVERAL_CALLS = {
+    *(Cause.STALE_RESULT, Cause.WRONG_LATER, Cause.NONDETERMINISTIC),
+    *(Cause.SIDE_STREAM, Cause.WRONG_REPLAY, Cause.ALIASED_RESULT),
+}
+WORKER_LOST = {Cause.TIMEOUT, Cause.KILLED, Cause.CRASHED}
+NO_ROOM = {Cause.OUT_OF_MEMORY, Cause.KILLED}  # as a machine that is short of memory does to a right kernel
+
+
+class Remark(str, Enum):
+    """What there is to know of a pass. Result files hold these values too."""
+
+    REFUSED = "refused"
+    EMPTY = "empty"
+    INTERPRETED = "interpreted"
+    INTERPRETED_BF16 = "interpreted-bf16"
+    VARIES = "varies"
+    READ_ZEROS = "read-zeros"
+
+
+class Stage(str, Enum):
+    """What a worker is doing. Result files hold these values too."""
+
+    STARTING = "starting"
+    INPUTS = "inputs"
+    REFERENCE = "reference"
+    KERNEL = "kernel"
+    COMPARING = "comparing"
+    COUNTING = "counting"
+    TIMING = "timing"
+    OVERHEAD = "overhead"
+    REPLAY = "replay"
+    CEILING = "ceiling"
+    WAITING = "waiting"
+    COMPILING = "compiling"
+    LAUNCHER = "launcher"
+
+
+class WrongElements(NamedTuple):
+    number: int
+    total: int
+    first: tuple[int, ...]
+    got: object  # at `first`
+    expected: object
+    output: str = ""  # its name, unless it is all that was returned
+    state: Literal["wrong", "poisoned", "unchanged"] = "wrong"
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cause: Cause | None = None  # None for a pass
+    message: str = ""  # what a guard saw, or what an exception or a dying process said
+    elements: WrongElements | None = None
+    findings: tuple[str, ...] = ()  # what further calls showed about a wrong result
+    max_error: float | None = None
+    margin: float | None = None  # the worst error over its allowance
+    stage: Stage | None = None  # of an error
+    subject: str = ""  # the Triton kernel or the backend that did not compile
+    error: str = ""  # the type of an exception
+    location: Location | None = None
+    exit_code: int | None = None  # of a worker that died; negative for a signal
+    timeout_s: float | None = None
+    attempts: int = 0  # on a cluster, if each lost a whole Ray worker
+    remarks: tuple[Remark, ...] = ()
+    timing: Timing | None = None
+    kernels: str = ""  # of an inspection
+
+    @property
+    def status(self) -> Status:
+        return self.cause.status if self.cause else "pass"

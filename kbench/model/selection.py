@@ -1,0 +1,120 @@
+"""What the user asked to run. Every row of a result file records it."""
+
+import json
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .layouts import Shape, format_shape, parse_shape
+from .shards import Shard, parse_shard
+from .sweeps import SUITES, Case
+
+TORCH_PREFIX = "torch:"
+
+_RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
+_WORDS = ("shard", "target")
+
+
+class EntryPoint(NamedTuple):
+    """A function of the user's, as `--impl` names it."""
+
+    name: str  # its backend, in results
+    source: str  # a file, or a module
+    function: str
+    op: str = ""  # empty for every operator of the run
+
+    @property
+    def is_file(self) -> bool:
+        return self.source.endswith(".py")
+
+    @property
+    def default_name(self) -> str:
+        return self.function.rpartition(".")[2]
+
+    @property
+    def target(self) -> str:
+        return f"{self.source}:{self.function}"
+
+    @property
+    def argument(self) -> str:
+        """As `--impl` takes it."""
+        return self.target if self.name == self.default_name else f"{self.name}={self.target}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty filter admits everything."""
+
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    layouts: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    suite: str | None = None
+    device: str | None = None
+    impls: tuple[EntryPoint, ...] = ()
+    cases: tuple[str, ...] = ()  # the user's tables
+    shard: Shard | None = None
+    target: str | None = None  # of an inspection
+
+    @property
+    def has_user_code(self) -> bool:
+        return bool(self.impls or self.cases) or any(op.startswith(TORCH_PREFIX) for op in self.ops)
+
+    def impls_for(self, op: str) -> list[EntryPoint]:
+        return [each for each in self.impls if each.op.lower() in ("", op.lower())]
+
+    def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
+        by_id = {case.id: case for case in cases}
+        return [
+            case
+            for case in by_id.values()
+            if self.admits(case.id, case.dtype, case.shape, case.layouts, by_id)
+            and case.in_suite(self.suite_for(case.id), device_type)
+        ]
+
+    def admits(
+        self, case_id: str, dtype: str, shape: Shape | None, layouts: Iterable[str], ids: Container[str]
+    ) -> bool:
+        """Whether a case passes the filters. A keyword among its operator's `ids` selects that case alone."""
+        fragments = (keyword.lower() for keyword in self.keywords if keyword not in ids)
+        return (
+            (not self.keywords or case_id in self.keywords or any(each in case_id.lower() for each in fragments))
+            and (not self.dtypes or dtype in self.dtypes)
+            and (not self.shapes or shape in self.shapes)
+            and (not self.layouts or any(layout in self.layouts for layout in layouts))
+        )
+
+    def suite_for(self, case_id: str) -> str:
+        """A case named by its whole id or its shape is taken from any suite, unless one was asked for."""
+        return self.suite or ("full" if case_id in self.keywords or self.shapes else "default")
+
+    def to_json(self) -> str:
+        fields = {name: getattr(self, name) for name in _RECORDED} | {"shapes": list(map(format_shape, self.shapes))}
+        fields |= {name: str(getattr(self, name) or "") for name in _WORDS}
+        return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Selection | None":
+        """None if it has a filter from a later kbench. Raises ValueError or UsageError on anything but a selection."""
+        given = json.loads(text)
+        if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
+            raise ValueError(text)
+        if not given.keys() <= {*_RECORDED, *_WORDS}:
+            return None
+        suite, device = given.pop("suite", None), given.pop("device", None)
+        shard, target = (str(given.pop(name, "")) for name in _WORDS)
+        listed = given.pop("impls", [])
+        if not isinstance(listed, list) or not all(map(_is_words, [*given.values(), *listed])):
+            raise ValueError(text)
+        if any(len(each) != len(EntryPoint._fields) for each in listed):
+            return None
+        shapes, impls = tuple(map(parse_shape, given.pop("shapes", ()))), tuple(EntryPoint(*each) for each in listed)
+        words: dict[str, Any] = {name: tuple(each) for name, each in given.items()}
+        words |= {"shard": parse_shard(shard) if shard else None, "target": target or None}
+        return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls)
+
+
+def _is_words(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) for word in value)

@@ -1,0 +1,42 @@
+"""The GPUs that can be compiled for, and what a launcher may ask about them."""
+
+import re
+from typing import NamedTuple
+
+from .errors import unknown
+
+
+class Target(NamedTuple):
+    name: str
+    model: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_bytes: int  # the most that a block may have
+    memory_bytes: int
+    warp: int = 32
+    is_installed: bool = False  # in this machine, so that compiling for it fills the caches of a run
+
+    @property
+    def is_amd(self) -> bool:
+        return self.name.startswith("gfx")
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", "NVIDIA A100", (8, 0), 108, 163 * 1024, 80 * 2**30),
+        Target("sm_90", "NVIDIA H100", (9, 0), 132, 227 * 1024, 80 * 2**30),
+        Target("sm_100", "NVIDIA B200", (10, 0), 148, 227 * 1024, 180 * 2**30),
+        Target("gfx942", "AMD Instinct MI300X", (9, 4), 304, 64 * 1024, 192 * 2**30, warp=64),
+    )
+}
+_ALIASES = {"a100": "sm_80", "h100": "sm_90", "h200": "sm_90", "b200": "sm_100", "mi300": "gfx942"}
+
+
+def parse_target(text: str) -> str:
+    name = re.sub(r"^(?:sm[_-]?)?([0-9]+)a?$", r"sm_\1", text.strip().lower())
+    if name in TARGETS:
+        return name
+    if re.fullmatch(r"sm_[0-9]+|gfx[0-9a-f]+", name):  # the nearest name would be another GPU
+        raise unknown("target", text, TARGETS, guess=False)
+    raise unknown("target", text, TARGETS, _ALIASES)

@@ -1,1 +1,0 @@
-"""A user's own kernels and tables: naming, finding and importing them."""

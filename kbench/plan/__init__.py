@@ -1,0 +1,1 @@
+"""From the options of a command to jobs: filters, suites, shards and resuming."""

@@ -1,0 +1,47 @@
+"""What `kbench list` reports. Like planning, it is done in a worker."""
+
+from dataclasses import replace
+
+from ..model.backends import BACKENDS
+from ..model.builtin import builtin_tables
+from ..model.inventory import BackendEntry, CaseEntry, OperatorEntry
+from ..model.op import Table
+from ..model.selection import Selection
+from ..model.sweeps import SUITES
+from ..sources.implementations import NativeKernel
+from ..sources.peers import PEER_CLASSES
+from ..sources.tables import BuiltInTable, select_tables
+from .planner import no_match
+
+
+def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry]:
+    tables: dict[str, Table] = {name: BuiltInTable(name) for name in builtin_tables()}
+    tables |= {each.op: each for each in select_tables(selection)}
+    entries = []
+    for name, table in tables.items():
+        op, cases = table.load(), table.cases().values()
+        sizes = {suite: sum(case.in_suite(suite, device_type) for case in cases) for suite in SUITES}
+        given = [each.name for each in selection.impls_for(name)]
+        entries.append(OperatorEntry(name, [*op.backends, *op.impls, *given], sizes))
+    return entries
+
+
+def list_cases(selection: Selection, device_type: str) -> list[CaseEntry]:
+    def matching(filters: Selection) -> list[CaseEntry]:
+        return [
+            CaseEntry(table.op, case.id, case.layout, case.sweep.suites[device_type])
+            for table in select_tables(filters)
+            for case in filters.pick(table.cases(filters.shapes).values(), device_type)
+        ]
+
+    if entries := matching(selection):
+        return entries
+    raise no_match(len(matching(replace(selection, suite="full"))))
+
+
+def list_backends() -> list[BackendEntry]:
+    any_table = BuiltInTable("")
+    return [
+        BackendEntry(name, backend.summary, PEER_CLASSES.get(name, NativeKernel)(any_table, name).missing_requirement())
+        for name, backend in BACKENDS.items()
+    ]

@@ -1,0 +1,41 @@
+"""The part of a selection that one side of a gate has."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..model.builtin import builtin_tables
+from ..model.checkout import Checkout
+from ..model.errors import NothingToRun
+from ..model.selection import TORCH_PREFIX, Selection
+from ..sources.importing import NoSuchFunction, load_function
+from ..sources.tables import user_tables
+
+
+def what_exists(selection: Selection, checkout: Checkout) -> Selection:
+    """Either side may lack an operator of kbench's, and the base a user's file or function."""
+    if selection.has_user_code and not checkout.is_base:
+        return selection
+
+    def there(path: str) -> str:
+        if not (mirror := checkout.mirror):
+            return path
+        start = mirror.top / Path.cwd().relative_to(mirror.copy)  # the worker is in the copy
+        return str(mirror.reflect(start / path))
+
+    impls = []
+    for each in (x._replace(source=there(x.source)) if x.is_file else x for x in selection.impls):
+        with suppress(NoSuchFunction):
+            if not each.is_file or Path(each.source).is_file():
+                load_function(each)
+                impls.append(each)
+    cases = tuple(path for path in map(there, selection.cases) if Path(path).exists())
+    known = {*builtin_tables(), *user_tables(cases)}
+    ops = tuple(op for op in selection.ops if op in known or op.startswith(TORCH_PREFIX))
+    impls = [each for each in impls if each.op in ("", *known) or each.op.startswith(TORCH_PREFIX)]
+    if selection.ops and not ops:
+        raise NothingToRun(f"there is no table for {selection.ops[0]}")
+    has_operator = ops or cases or any(each.op for each in impls)
+    if selection.has_user_code and not (has_operator and (impls or cases or selection.backends)):
+        raise NothingToRun("none of the kernels is there")
+    return replace(selection, ops=ops, impls=tuple(impls), cases=cases)

@@ -1,0 +1,71 @@
+"""JSON, JUnit and Markdown, as runs and comparisons both use them. The user's text stays text in each."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+from xml.etree import ElementTree
+
+from ..model.detail import DETAIL_LIMIT
+from ..model.text import one_line
+
+_MOST_INDENTED = 5000  # items; indenting takes json several times as long, and nobody reads so many
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#!@^]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]", re.IGNORECASE)
+
+
+def json_document(head: dict[str, Any], name: str, items: Sequence[Any]) -> str:
+    return json.dumps({**head, name: items}, indent=2 if len(items) <= _MOST_INDENTED else None) + "\n"
+
+
+class JUnitTest(NamedTuple):
+    suite: str
+    name: str
+    result: Literal["failure", "error", "skipped"] | None = None  # None for a pass
+    kind: str = ""
+    message: str = ""
+    advice: str = ""
+
+
+def junit_document(tests: Sequence[JUnitTest], context: Sequence[str]) -> str:
+    """`context` is the output of the first suite."""
+    suites: dict[str, list[JUnitTest]] = defaultdict(list)
+    for test in tests:
+        suites[test.suite].append(test)
+    root = ElementTree.Element("testsuites", _totals("kbench", tests))
+    for name, members in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", _totals(name, members))
+        for test in members:
+            case = ElementTree.SubElement(suite, "testcase", classname=name, name=one_line(test.name))
+            if test.result:
+                result = ElementTree.SubElement(case, test.result, type=test.kind, message=test.message)
+                result.text = f"{test.message}\n{one_line(test.advice)}".strip()  # some readers show only this
+    if len(root) and context:
+        ElementTree.SubElement(root[0], "system-out").text = "\n".join(map(one_line, context))
+    ElementTree.indent(root)
+    # In ASCII, which is UTF-8 in any locale.
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "us-ascii").decode()}\n'
+
+
+def _totals(name: str, tests: Sequence[JUnitTest]) -> dict[str, str]:
+    results = Counter(test.result for test in tests)
+    counts = {"failures": results["failure"], "errors": results["error"], "skipped": results["skipped"]}
+    return {"name": name, "tests": str(len(tests)), **{key: str(number) for key, number in counts.items()}}
+
+
+def markdown_table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---"] * len(left) + ["---:"] * len(right)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [[*left, *right], rule, *rows])
+
+
+def markdown_code(text: str) -> str:
+    """For a cell of a table."""
+    if not text:
+        return ""
+    text = one_line(text, 2 * DETAIL_LIMIT).replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)

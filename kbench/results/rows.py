@@ -1,0 +1,69 @@
+"""Turns the outcome of a job into a row."""
+
+from array import array
+from statistics import median
+from typing import Any, NamedTuple
+
+from ..model.detail import describe, signal_name
+from ..model.job import Job
+from ..model.machine import Machine
+from ..model.outcome import Outcome
+from ..model.timer import Timing
+from .schema import Row, with_rates
+
+
+class Result(NamedTuple):
+    job: Job
+    outcome: Outcome
+    machine: Machine
+
+
+def make_row(result: Result, **run_columns: Any) -> Row:
+    job, outcome, machine = result
+    (op, case, backend), wrong, location = job.key, outcome.elements, outcome.location
+    row = Row(
+        op=op,
+        case=case,
+        backend=backend,
+        dtype=job.case.dtype,
+        shape=job.case.shape,
+        layout=job.case.layout,
+        suite=job.case.suite,
+        status=outcome.status,
+        cause=outcome.cause.value if outcome.cause else "",
+        detail=describe(outcome),
+        max_error=outcome.max_error,
+        margin=outcome.margin,
+        wrong_elements=wrong.number if wrong else None,
+        first_index=wrong.first if wrong else None,
+        stage=outcome.stage.value if outcome.stage else "",
+        error=signal_name(outcome.exit_code) if outcome.exit_code and outcome.exit_code < 0 else outcome.error,
+        location=f"{location.file}:{location.line}" if location else "",
+        remarks=" ".join(each.value for each in outcome.remarks),
+        kernels=outcome.kernels,
+        **machine._asdict(),
+        **(_timing_columns(outcome.timing) if outcome.timing else {}),
+        **run_columns,
+    )
+    return with_rates(row) if outcome.timing else row
+
+
+def _timing_columns(timing: Timing) -> dict[str, Any]:
+    calls, host = timing.calls, timing.host
+    return {
+        "timer": timing.timer,
+        "time_us": median(calls.kernel),
+        "ref_us": median(calls.control),
+        "host_us": median(host.kernel) if host.kernel else None,
+        "ref_host_us": median(host.control) if host.control else None,
+        "bytes": timing.bytes,
+        "flops": timing.flops,
+        "ceiling_gbps": timing.ceiling_gbps,
+        "sm_mhz": timing.sm_mhz,
+        "disturbed": timing.disturbed,
+        # A long run keeps every row, and tuples would take twice the memory.
+        "rounds_us": array("d", calls.kernel),
+        "ref_rounds_us": array("d", calls.control),
+        "host_rounds_us": array("d", host.kernel),
+        "ref_host_rounds_us": array("d", host.control),
+    }

@@ -1,0 +1,101 @@
+"""Imports a user's file or module, as Python would if it were run from where it lies."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from functools import cache, reduce
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..model.errors import UsageError, unknown
+from ..model.selection import EntryPoint
+from .tracebacks import cannot_load
+
+_roots: list[str] = []
+
+
+class NoSuchFunction(UsageError):
+    pass
+
+
+@cache
+def load_function(impl: EntryPoint) -> Callable[..., Any]:
+    module = import_file(Path(impl.source)) if impl.is_file else _import_module(impl.source)
+    try:
+        function = reduce(getattr, impl.function.split("."), module)
+    except AttributeError:
+        defined = [name for name, each in vars(module).items() if callable(each) and not name.startswith("_")]
+        problem = unknown("function", impl.function, defined) if defined else "there is no function"
+        raise NoSuchFunction(f"in {impl.source}: {problem}") from None
+    if type(function).__module__.startswith("triton.runtime"):
+        raise UsageError(f"{impl.target} is a Triton kernel, which needs a grid; name the function that launches it")
+    if not callable(function):
+        raise UsageError(f"{impl.target} is {type(function).__name__}, not a function")
+    return function
+
+
+def file_of(impl: EntryPoint) -> Path | None:
+    """Loads it, since a module's file is known only then."""
+    load_function(impl)
+    file = impl.source if impl.is_file else getattr(sys.modules[impl.source], "__file__", None)
+    return Path(os.path.relpath(file)) if file else None  # which means the same on a cluster's driver
+
+
+def lift_recompile_limit() -> None:
+    """After eight shapes torch.compile goes back to eager in silence, and eager is what would be checked."""
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = sys.maxsize
+
+
+def import_name(file: Path) -> tuple[Path, str]:
+    """The folder to import from, and the module's name there: a file in a package may import its neighbours."""
+    folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
+        folder, parts = folder.parent, [folder.name, *parts]
+    return folder, ".".join(parts) or file.stem
+
+
+@cache
+def import_file(path: Path) -> ModuleType:
+    file = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its neighbours
+    root, name = import_name(file)
+    _search_first(str(root))
+    sys.path += [each for each in dict.fromkeys(map(str, (file.parent, Path.cwd()))) if each not in sys.path]
+    top = name.partition(".")[0]
+    known = getattr(sys.modules.get(top), "__file__", "") or ""
+    is_free = (top not in sys.modules and top not in sys.stdlib_module_names) or known.startswith(f"{root / top}")
+    try:
+        if is_free and "." not in file.stem:
+            return importlib.import_module(name)
+        spec = importlib.util.spec_from_file_location(f"_user_{len(sys.modules)}_{top}", file)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise cannot_load(os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file), error) from None
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_first(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise NoSuchFunction(f"there is no module {name}; a file is named as FILE.py:FUNCTION") from None
+        raise cannot_load(name, error) from None
+
+
+def _search_first(folder: str) -> None:
+    """Two folders may each hold a `kernel.py`, and a file must get the one beside it."""
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        elsewhere = file and any(file.startswith(f"{root}{os.sep}{top}") for root in _roots if root != folder)
+        if elsewhere and top != "kbench" and (found := PathFinder.find_spec(top, [folder])) and found.origin:
+            del sys.modules[name]
+    sys.path.insert(0, folder)
+    _roots.append(folder)

@@ -1,0 +1,1 @@
+"""Tables for `torch:NAME`, made from PyTorch's OpInfo."""

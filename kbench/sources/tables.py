@@ -1,0 +1,103 @@
+"""Finds the tables that a selection names: kbench's, the user's and torch's."""
+
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ..model.builtin import builtin_tables
+from ..model.errors import UsageError, one_of
+from ..model.layouts import Shape
+from ..model.op import Op, Table
+from ..model.selection import TORCH_PREFIX, Selection
+from ..model.sweeps import Case
+from .importing import import_file
+from .tracebacks import cannot_load
+
+OPINFO_MODULE = "torch.testing._internal.common_methods_invocations"
+
+
+@dataclass(frozen=True)
+class BuiltInTable(Table):
+    @property
+    def file(self) -> Path | None:
+        return builtin_tables().get(self.op)
+
+    def load(self) -> Op:
+        op: Op = importlib.import_module(f"kbench.cases.{self.op}").OP
+        return op
+
+
+@dataclass(frozen=True)
+class UserTable(Table):
+    path: Path
+
+    @property
+    def file(self) -> Path:
+        return self.path
+
+    def load(self) -> Op:
+        return _declared_in(self.path)[self.op]
+
+    def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
+        op = self.load()
+        try:
+            return op.cases(extra_shapes)
+        except Exception as error:
+            raise cannot_load(f"the cases of {self.op}", error) from None
+
+
+@dataclass(frozen=True)
+class OpInfoTable(Table):
+    def load(self) -> Op:
+        from .opinfo.samples import make_table
+
+        return make_table(self.op.removeprefix(TORCH_PREFIX))
+
+
+def select_tables(selection: Selection) -> list[Table]:
+    """Imports the user's tables. With no operator named, it is theirs that run."""
+    users = user_tables(selection.cases)
+    known: dict[str, Table] = {**{name: BuiltInTable(name) for name in builtin_tables()}, **users}
+    named = selection.ops or [*users, *filter(None, (each.op for each in selection.impls))] or known
+    names = dict.fromkeys(name if name.startswith(TORCH_PREFIX) else one_of("operator", name, known) for name in named)
+    if not selection.ops and len(names) > 1 and any(not each.op for each in selection.impls):
+        raise UsageError(f"--impl needs its operator, as in: kbench run {next(iter(names))} --impl ...")
+    return [known.get(name) or OpInfoTable(name) for name in names]
+
+
+@cache
+def cases_of(table: Table, extra_shapes: tuple[Shape, ...]) -> Mapping[str, Case]:
+    """Once in a process, which may plan a run and then be its worker."""
+    return table.cases(extra_shapes)
+
+
+def user_tables(paths: Iterable[str]) -> dict[str, UserTable]:
+    """Imports the user's files. In a folder, those without an operator are passed over."""
+    found: dict[str, UserTable] = {}
+    for path in map(Path, paths):
+        files = filter(_may_declare, sorted(path.glob("[!_.]*.py"))) if path.is_dir() else [path]
+        declared = [UserTable(name, file) for file in files for name in _declared_in(file)]
+        if not declared:
+            raise UsageError(f"{path} declares no operator; it needs OP = Op(reference=..., sweeps=[...])")
+        for table in declared:
+            if found.setdefault(table.op, table).load() is not table.load():
+                raise UsageError(f"both {found[table.op].file} and {table.file} declare the operator {table.op}")
+    return found
+
+
+def _may_declare(file: Path) -> bool:
+    """A folder may hold scripts too, which must not be run."""
+    return file.is_file() and b"kbench" in (text := file.read_bytes()) and b"Op(" in text
+
+
+@cache
+def _declared_in(file: Path) -> dict[str, Op]:
+    found: dict[str, Op] = {}
+    for variable, op in vars(import_file(file)).items():
+        if isinstance(op, Op) and not variable.startswith("_"):
+            name = op.name or (file.stem if variable == "OP" else variable.lower())
+            if found.setdefault(name, op) is not op:
+                raise UsageError(f"{file} declares the operator {name} twice")
+    return found

@@ -1,0 +1,58 @@
+"""An exception as its user needs it: what it says, and the line of their code that it came from."""
+
+import os
+import sysconfig
+import traceback
+from pathlib import Path
+
+from ..model.detail import located
+from ..model.errors import UsageError
+from ..model.outcome import Location
+from ..model.text import one_line
+
+_KBENCH = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARIES = tuple(f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+_WRAPPERS = ("InterpreterError", "CompilationError")  # Triton's, around the error inside a kernel
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while type(error).__name__ in _WRAPPERS and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+def message(error: BaseException) -> str:
+    if isinstance(error, SyntaxError):
+        return error.msg
+    return str(getattr(error, "error_message", None) or error)  # the rest of Triton's is a listing
+
+
+def locate(error: BaseException) -> Location | None:
+    """None if no line of the user's is involved."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if (cause := root_cause(error)) is not error:
+        frames += traceback.extract_tb(cause.__traceback__)
+    lines = [(each.filename, each.lineno, each.line) for each in frames]
+    if isinstance(error, SyntaxError) and error.filename:
+        lines.append((error.filename, error.lineno, error.text))
+    outside = [each for each in lines if not (is_kbench(each[0]) or each[0].startswith("<"))]
+    # A kernel that was installed lies among the libraries, and is the first of them to be called.
+    installed = [each for each in outside if "site-packages" in each[0]][:1]
+    for file, number, source in ([each for each in outside if not is_library(each[0])] or installed)[-1:]:
+        name = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+        return Location(name, number or 0, one_line(source or "", 120))
+    return None
+
+
+def is_kbench(file: str) -> bool:
+    return file.startswith(_KBENCH)
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES) or "site-packages" in file
+
+
+def cannot_load(what: str, error: BaseException) -> UsageError:
+    cause = root_cause(error)
+    kind = "" if isinstance(cause, UsageError) else f"{type(cause).__name__}: "
+    return UsageError(f"cannot load {what}: {kind}{one_line(message(cause), 300)}{located(locate(error))}")

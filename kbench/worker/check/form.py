@@ -1,0 +1,131 @@
+"""All of an answer but its values: structure, shape, dtype, device, strides, and whose memory it lies in."""
+
+from collections.abc import Callable, Collection, Iterable
+from itertools import combinations
+from typing import Any
+
+import torch
+
+from ...model.outcome import Cause
+from ...model.stops import WrongResult
+from ..dispatch import is_plain
+from ..inputs import Arguments
+from ..outputs import RESULT, returned
+
+_FORM: dict[str, Callable[[torch.Tensor], object]] = {
+    "shape": lambda tensor: list(tensor.shape),
+    "dtype": lambda tensor: tensor.dtype,
+    "device": lambda tensor: tensor.device,
+    "storage": lambda tensor: tensor.layout,
+}
+
+
+def compare_refusals(got: Any, expected: Exception, strict: bool) -> None:
+    kind = type(expected).__name__
+    if not isinstance(got, Exception):
+        raise WrongResult(Cause.WRONG_REFUSAL, f"accepted a call that torch refuses with {kind}: {expected}")
+    if strict and type(got) is not type(expected):
+        raise WrongResult(Cause.WRONG_REFUSAL, f"raised {type(got).__name__} where torch raises {kind}: {got}")
+
+
+def compare_results(got: Any, expected: Any, strict: bool) -> None:
+    candidate, reference = returned(got), returned(expected)
+    if candidate.keys() != reference.keys():
+        raise WrongResult(Cause.WRONG_FORM, f"returned {_sketch(got)}, where the reference returns {_sketch(expected)}")
+    for name, wanted in reference.items():
+        actual = candidate[name]
+        if not isinstance(wanted, torch.Tensor):
+            if type(_native(actual)) is not type(_native(wanted)) or (isinstance(wanted, str) and actual != wanted):
+                raise WrongResult(Cause.WRONG_FORM, f"{name} is {_sketch(actual)}, not {_sketch(wanted)}")
+            continue
+        if type(actual) not in (torch.Tensor, torch.nn.Parameter, type(wanted)):  # a subclass can compute on demand
+            raise WrongResult(Cause.WRONG_FORM, f"returned {type(actual).__name__}{_within(name)}, not a plain tensor")
+        for what, read in _FORM.items():
+            if read(actual) != read(wanted):
+                raise WrongResult(
+                    Cause.WRONG_FORM, f"wrong {what}{_within(name)}: got {read(actual)}, expected {read(wanted)}"
+                )
+        if strict and is_plain(actual) and actual.stride() != wanted.stride():
+            strides = f"got {list(actual.stride())}, expected {list(wanted.stride())}"
+            raise WrongResult(Cause.WRONG_FORM, f"wrong strides{_within(name)}: {strides}")
+
+
+def compare_ownership(
+    got: Any, expected: Any, candidate: Arguments, reference: Arguments, written: Collection[str], strict: bool
+) -> None:
+    reference_results = _plain(returned(expected))
+    candidate_results = {name: each for name, each in _plain(returned(got)).items() if name in reference_results}
+    arguments = list(zip(candidate.tensors().items(), reference.tensors().values(), strict=True))
+    for name, result in candidate_results.items():
+        for (argument, actual), wanted in arguments:
+            is_it = result is actual or (
+                not strict and (result.data_ptr(), result.stride()) == (actual.data_ptr(), actual.stride())
+            )
+            if reference_results[name] is wanted and argument in written and not is_it:
+                raise WrongResult(Cause.WRONG_FORM, f"did not return {argument}, the tensor that it should write")
+            if share_memory(result, actual) and not share_memory(reference_results[name], wanted):
+                raise WrongResult(Cause.ALIASED_RESULT, f"{name} shares memory with {argument}")
+        if _repeats_elements(result) and not _repeats_elements(reference_results[name]):
+            raise WrongResult(
+                Cause.ALIASED_RESULT, f"elements of {name} share memory: its strides are {list(result.stride())}"
+            )
+    for left, right in combinations(candidate_results, 2):
+        if _coincide(candidate_results[left], candidate_results[right]) and not _coincide(
+            reference_results[left], reference_results[right]
+        ):
+            raise WrongResult(Cause.ALIASED_RESULT, f"{left} and {right} share memory")
+
+
+def compare_arguments(candidate: Arguments, reference: Arguments, strict: bool, written: Collection[str]) -> None:
+    for (name, actual), wanted in zip(candidate.tensors().items(), reference.tensors().values(), strict=True):
+        same_strides = actual.stride() == wanted.stride() or (name in written and not strict)
+        if not same_strides or any(read(actual) != read(wanted) for read in _FORM.values()):
+            raise WrongResult(Cause.CHANGED_INPUT, f"changed the shape or strides of {name}")
+
+
+def new_tensors(result: Any, arguments: Arguments) -> list[torch.Tensor]:
+    """What was returned in memory of its own."""
+    given = arguments.tensors().values()
+    return [each for each in _plain(returned(result)).values() if not any(share_memory(each, x) for x in given)]
+
+
+def require_fresh(results: Iterable[torch.Tensor], earlier: Collection[torch.Tensor]) -> None:
+    if any(_coincide(new, old) for new in results for old in earlier):
+        raise WrongResult(
+            Cause.ALIASED_RESULT, "two calls returned the same memory, so the second result replaces the first"
+        )
+
+
+def share_memory(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """By address, since NumPy and DLPack make a new storage of old memory."""
+    one, other = left.untyped_storage(), right.untyped_storage()
+    overlap = -other.nbytes() < other.data_ptr() - one.data_ptr() < one.nbytes()
+    return overlap and left.numel() > 0 and other.nbytes() > 0 and left.device == right.device
+
+
+def _coincide(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return left.numel() > 0 and right.numel() > 0 and left.data_ptr() == right.data_ptr()
+
+
+def _repeats_elements(tensor: torch.Tensor) -> bool:
+    return tensor.numel() > 0 and any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _plain(results: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: each for name, each in results.items() if isinstance(each, torch.Tensor) and is_plain(each)}
+
+
+def _native(value: Any) -> Any:
+    return value.item() if type(value).__module__ == "numpy" and not value.shape else value
+
+
+def _within(name: str) -> str:
+    return "" if name == RESULT else f" in {name}"
+
+
+def _sketch(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"a dict of {', '.join(map(str, value))}"
+    if isinstance(value, list | tuple):
+        return f"{len(value)} values"
+    return "a tensor" if isinstance(value, torch.Tensor) else repr(value) if value is None else type(value).__name__

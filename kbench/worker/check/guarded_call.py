@@ -1,0 +1,115 @@
+"""One call of a kernel under chosen conditions, always on the same memory."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from ...model.outcome import Cause
+from ...model.stops import WrongResult
+from ..dispatch import is_plain
+from ..inputs import Inputs
+from ..outputs import Outputs, collect, returned, snapshot
+from . import bands, streams
+from .allocations import POISONS, Allocations
+from .bands import BandedBuffer
+
+_LEAST_BANDED_BYTES = 2**28
+_STRAGGLERS_S = 0.1  # for threads that a call leaves running to show whether they were done
+
+
+class Conditions(NamedTuple):
+    poison: int | None = POISONS[0]  # None leaves the kernel's allocations alone
+    surroundings: int = 0  # what the inputs' guard bands hold: NaN, noise or zeros, in rotation
+    busy_stream: bool = False  # so that the inputs arrive late, and the outputs are taken at once
+    delays_other_streams: bool = False
+
+
+class Observed(NamedTuple):
+    result: Any  # or the exception, for a call that should be refused
+    at_return: Outputs | None
+    allocated: list[BandedBuffer]
+
+
+class Overrun(WrongResult):
+    def __init__(self, damage: bands.Damage, what: str) -> None:
+        super().__init__(Cause.STRAY_WRITE, f"{damage.words} {what}")
+        self.may_go_further = damage.may_go_further
+
+
+class GuardedInputs:
+    """The kernel's own copy of a case's inputs."""
+
+    def __init__(self, source: Inputs, device: torch.device, banded: bool, elements: int) -> None:
+        """Without bands each buffer is allocated to the byte, so that a memory checker sees any overrun."""
+        self._device = device
+        self.met_other_streams = False
+        self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
+        self._bands = {
+            spec: BandedBuffer(each.nbytes, each.device)
+            for spec, each in source.buffers.items()
+            if banded and each.numel()
+        }
+        buffers = {
+            spec: self._bands[spec].tensor(each.dtype, each.shape, (1,)).copy_(each)
+            if spec in self._bands
+            else each.clone()
+            for spec, each in source.buffers.items()
+        }
+        self.inputs = Inputs(source.call, buffers)
+
+    def call(
+        self,
+        kernel: Callable[..., Any],
+        values: Inputs | None,
+        conditions: Conditions,
+        written: Collection[str],
+        is_refusal: Callable[[Exception], bool],
+    ) -> Observed:
+        """Without `values`, the inputs stay as they are."""
+        self._surround(conditions.surroundings)
+
+        def synchronize() -> None:
+            if not conditions.busy_stream:
+                streams.synchronize(self._device)
+
+        allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, synchronize)
+        at_return, threads = None, set(threading.enumerate())
+        busy = streams.busy_stream(self._device, conditions.delays_other_streams)
+        with busy if conditions.busy_stream else nullcontext(set[int]()) as other_streams:
+            if values:
+                self.inputs.refill(values)
+            synchronize()
+            try:
+                with nullcontext() if conditions.poison is None else allocations:
+                    result = self.inputs.apply(kernel)
+            except Exception as error:
+                if not is_refusal(error):
+                    raise
+                result = error.with_traceback(None)
+            started = set(threading.enumerate()) - threads
+            if conditions.busy_stream or started:
+                at_return = snapshot(collect(result, self.inputs, written))
+        deadline = time.monotonic() + _STRAGGLERS_S
+        for thread in started:
+            with suppress(RuntimeError):  # one that Python did not start
+                thread.join(max(deadline - time.monotonic(), 0))
+        streams.synchronize(self._device)  # a fault on the device is no refusal, and belongs to this call
+        self.met_other_streams |= bool(other_streams)
+        return Observed(result, at_return, allocations.banded)
+
+    def require_intact_bands(self, observed: Observed | None = None) -> None:
+        results = returned(observed.result) if observed else {}
+        for each in [*(observed.allocated if observed else ()), *self._bands.values()]:
+            if damage := each.damage():
+                named = {**results, **self.inputs.tensors()}.items()
+                owners = (name for name, x in named if isinstance(x, torch.Tensor) and is_plain(x) and each.holds(x))
+                raise Overrun(damage, next(owners, "a tensor that it allocated"))
+
+    def _surround(self, surroundings: int) -> None:
+        for index, each in enumerate(self._bands.values()):
+            device, byte = each.inside.device, (0xFF, None, 0)[surroundings % 3]
+            each.fill_bands(bands.noise(index, device) if byte is None else bands.uniform(byte, device))

@@ -1,0 +1,65 @@
+"""Seeing each torch operator that a function calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..model import nested
+
+
+class OperatorHook(TorchDispatchMode):
+    """Calls `handle` for each of torch's own operators, those inside a custom operator included."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import dynamo: seconds in every worker
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or a compiled function would run eagerly, and be checked as what it is not
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, torch._ops.OpOverload) or any(each is not torch.Tensor for each in types):
+            return func(*args, **kwargs)
+        if func.namespace == "aten":
+            return self.handle(func, args, kwargs)
+        tensors = tensors_in((args, kwargs))
+        if not tensors or not all(map(is_plain, tensors)):
+            return func(*args, **kwargs)
+        key = torch._C.DispatchKey.CUDA if any(each.is_cuda for each in tensors) else torch._C.DispatchKey.CPU
+        with self:
+            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [each for each in nested.leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
+    )
+
+
+def is_new(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether an operator returned one tensor, in memory that it allocated."""
+    if not (isinstance(result, torch.Tensor) and is_plain(result) and result.numel()):
+        return False
+    address = result.untyped_storage().data_ptr()
+    return all(is_plain(each) and each.untyped_storage().data_ptr() != address for each in tensors_in((args, kwargs)))

@@ -1,0 +1,144 @@
+"""A worker process: answers its parent's requests until the connection closes."""
+
+import atexit
+import gc
+import os
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import torch
+
+from ..model.errors import UsageError
+from ..model.implementation import Implementation
+from ..model.job import Job
+from ..model.outcome import Cause, Outcome
+from ..model.sweeps import Case
+from ..sources.bytecode import distrust_bytecode
+from ..sources.implementations import InterpretedKernel, UserKernel
+from ..sources.importing import lift_recompile_limit
+from ..sources.mirror import enter_checkout
+from ..sources.tables import cases_of
+from . import interpreter, machine, threads
+from .inspect import fake_gpu
+from .inspect.inspector import Inspector
+from .messages import Call, Done, Prepare, Ready, Returned, Run, Shrink, Start, Turn
+from .runner import Runner
+from .timing import ceiling
+from .timing.rounds import CaptureFailed, no_turns
+
+_WORTH_COLLECTING = 2**22  # elements
+
+
+def serve(parent: Connection) -> None:
+    worker = _Worker(parent, parent.recv())
+    with suppress(EOFError, ConnectionError):
+        while True:
+            parent.send(worker.answer(parent.recv()))
+    # Tearing torch down takes longer than a small run, and only a memory checker or a profiler needs it.
+    if not worker.is_being_watched:
+        atexit._run_exitfuncs()
+        os._exit(0)
+
+
+class _Worker:
+    def __init__(self, parent: Connection, start: Start) -> None:
+        self._parent, self._start = parent, start
+        self._runners: dict[Implementation, Runner | Inspector] = {}
+        self.is_being_watched = False
+        warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
+        distrust_bytecode()
+        if start.checkout:
+            enter_checkout(start.checkout)
+        if start.target:
+            fake_gpu.install(start.target)
+
+    def answer(self, request: Call | Prepare | Run | Shrink) -> Returned | UsageError | Ready | Done:
+        match request:
+            case Call():
+                return self._call(request)
+            case Prepare():
+                return self._prepare(request)
+            case Run():
+                return self._run(request)
+            case Shrink():
+                return self._shrink(request)
+
+    def _call(self, request: Call) -> Returned | UsageError:
+        if request.imports_user_code and not self._start.target:  # a file may launch its kernel as it is imported
+            device = torch.device(self._start.device)
+            torch.cuda.set_device(device) if device.type == "cuda" else interpreter.install()
+        try:
+            return Returned(request.function())
+        except UsageError as error:
+            return error
+
+    def _prepare(self, request: Prepare) -> Ready:
+        first = request.jobs[0]
+        self.is_being_watched = not first.settings.guards
+        ceiling.BANDWIDTHS.update(request.bandwidths)
+        if first.settings.target:
+            threads.use(1)
+        elif torch.device(first.device).type == "cuda":
+            torch.cuda.set_device(first.device)
+        elif isinstance(first.implementation, InterpretedKernel):
+            threads.use(1)
+            interpreter.speed_up()
+        else:
+            threads.use(machine.cpu_threads(), bound=first.settings.timed)
+            if isinstance(first.implementation, UserKernel):
+                interpreter.install()
+        broken = {job.implementation: problem for job in request.jobs if (problem := self._load(job))}
+        return Ready(
+            machine.describe_software() if first.settings.target else machine.describe_machine(first.device), broken
+        )
+
+    def _load(self, job: Job) -> Outcome | None:
+        implementation = job.implementation
+        try:
+            self._runners[implementation] = (Inspector if job.settings.target else Runner)(job, self._parent.send)
+            cases_of(implementation.table, job.extra_shapes)
+            lift_recompile_limit()
+            implementation.build()
+        except UsageError as error:
+            return Outcome(Cause.LOAD_FAILED, str(error))
+        except Exception as error:
+            compiler_errors = " ".join(line for line in str(error).splitlines() if "error:" in line)
+            return Outcome(Cause.BUILD_FAILED, compiler_errors or str(error), subject=implementation.name)
+        return None
+
+    def _run(self, request: Run) -> Done:
+        job = request.job
+        runner, case = self._runners[job.implementation], _case_of(job)
+        if isinstance(runner, Inspector):
+            return Done(runner.run(case), True, {})
+        try:
+            outcome = runner.run(case, job.settings, self._take_turn if request.takes_turns else no_turns)
+        except CaptureFailed:
+            return Done(None, False, {})
+        return self._done(runner, case, outcome)
+
+    def _shrink(self, request: Shrink) -> Done:
+        from .shrink.search import shrink  # most workers never do
+
+        job = request.job
+        runner, case = self._runners[job.implementation], _case_of(job)
+        assert isinstance(runner, Runner)
+        with suppress(CaptureFailed):
+            shrink(runner, case, Cause(request.cause), request.detail, request.budget_s, self._parent.send)
+        return self._done(runner, case, Outcome(Cause(request.cause)))
+
+    def _done(self, runner: Runner, case: Case, outcome: Outcome) -> Done:
+        if outcome.status in ("fail", "error") and case.elements > _WORTH_COLLECTING:
+            gc.collect()  # a traceback holds the case's tensors in a cycle
+        if runner.device.type == "cuda" and runner.is_process_sound:
+            torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
+        return Done(outcome, runner.is_process_sound, ceiling.BANDWIDTHS)
+
+    def _take_turn(self) -> None:
+        self._parent.send(Turn())
+        self._parent.recv()
+
+
+def _case_of(job: Job) -> Case:
+    return cases_of(job.implementation.table, job.extra_shapes)[job.case.id]

@@ -1,0 +1,78 @@
+"""What a worker and its parent say to each other. Besides these, a worker sends each `Stage` as it enters it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..model.checkout import Checkout
+from ..model.implementation import Implementation
+from ..model.job import Job
+from ..model.machine import Machine
+from ..model.outcome import Outcome
+from ..model.targets import Target
+
+Bandwidths = dict[str, dict[int, float]]  # for each device, GB/s by the bytes that are moved
+
+
+class Start(NamedTuple):
+    """The first message, with all that cannot be changed later."""
+
+    device: str
+    checkout: Checkout | None = None
+    target: Target | None = None  # a GPU to fake
+    needs_opinfo: bool = False
+
+
+class Call(NamedTuple):
+    """Answered by `Returned`, or by the UsageError that it raised."""
+
+    function: Callable[[], Any]
+    imports_user_code: bool = False
+
+
+class Returned(NamedTuple):
+    value: Any
+
+
+class Prepare(NamedTuple):
+    """Answered by `Ready`. It names a job of each implementation that is to come."""
+
+    jobs: Sequence[Job]
+    bandwidths: Bandwidths  # that earlier workers measured
+
+
+class Ready(NamedTuple):
+    machine: Machine
+    broken: Mapping[Implementation, Outcome]  # those that did not load or build
+
+
+class Run(NamedTuple):
+    """Answered by `Done`."""
+
+    job: Job
+    takes_turns: bool = False
+
+
+class Turn(NamedTuple):
+    """A worker that takes turns sends this around each round, and goes on when it is sent back."""
+
+
+class Shrink(NamedTuple):
+    """Answered by any number of `Reproducer`s, since the next try may kill the worker, and then by `Done`."""
+
+    job: Job
+    cause: str  # of its row
+    detail: str  # likewise, for the script's heading
+    budget_s: float  # with none, the kernel is not run, and the script holds the case as it is
+
+
+class Reproducer(NamedTuple):
+    """The smallest failing call so far."""
+
+    summary: str
+    script: str
+
+
+class Done(NamedTuple):
+    outcome: Outcome | None  # None if a graph capture failed, so that the job is to be run again without one
+    is_reusable: bool  # the worker
+    bandwidths: Bandwidths

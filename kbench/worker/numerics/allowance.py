@@ -1,0 +1,24 @@
+"""How far from the float64 answer each element may be."""
+
+from typing import NamedTuple
+
+import torch
+
+
+class Allowance(NamedTuple):
+    exact: torch.Tensor
+    unit: torch.Tensor  # of error, for each element
+    worst: float  # units that one element may be off by
+    typical: float  # units that the root mean square may be
+    largest: float  # the value past which a result may be infinite
+    may_overflow: torch.Tensor  # where an intermediate does, so that any infinity or NaN is right
+
+    def errors(self, got: torch.Tensor) -> torch.Tensor:
+        """In units; infinite for an infinity or a NaN that has no excuse."""
+        got, exact = got.double(), self.exact
+        off = ((got - exact).abs() / self.unit).nan_to_num(torch.inf, torch.inf)
+        off = off.where(self.unit.isfinite(), torch.inf)
+        at_the_edge = exact.abs() + self.worst * self.unit > self.largest
+        overflows = got.isinf() & (got.sign() == exact.sign()) & at_the_edge
+        excused = (got == exact) | overflows | (got.isnan() & exact.isnan()) | (self.may_overflow & ~got.isfinite())
+        return off.masked_fill_(excused, 0)

@@ -1,0 +1,138 @@
+"""One implementation inside a worker: check a case, and time it if it is right."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from ..model.job import Job, Settings
+from ..model.outcome import Cause, Outcome, Remark, Stage
+from ..model.stops import Skipped, WrongResult
+from ..model.sweeps import Case
+from ..model.text import one_line
+from ..model.timer import Thunk
+from ..sources import tracebacks
+from ..sources.implementations import InterpretedKernel, UserKernel
+from ..sources.tables import OpInfoTable, UserTable
+from . import interpreter, signature
+from .check.checker import Checker
+from .check.fixture import Fixture
+from .check.guarded_call import Overrun
+from .check.streams import synchronize
+from .measure import measure
+from .memory import is_out_of_memory
+from .timing.rounds import CaptureFailed, no_turns
+
+_SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
+
+
+class Runner:
+    """It is made from one job, and serves all the others of that implementation."""
+
+    def __init__(self, job: Job, announce: Callable[[Stage], None] = lambda stage: None) -> None:
+        self.implementation, self.settings, self.device = job.implementation, job.settings, torch.device(job.device)
+        self.op, self.kernel = self.implementation.table.load(), self.implementation.load()
+        self.has_passed = False  # a case that is not empty
+        self.is_process_sound = True  # it may take another job
+        self.last_draw = 0  # of the latest case
+        self._announce, self._stage = announce, Stage.STARTING
+        self._once_right: Case | None = None
+
+    def fixture(self, case: Case) -> Fixture:
+        rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
+        rules = replace(rules, guards=self.settings.guards)
+        return Fixture(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
+
+    def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
+        """Raises CaptureFailed, after which the process is of no more use."""
+        self._stage = Stage.STARTING
+        self.implementation.reset()
+        log, checker = interpreter.begin(case.elements), Checker(self.fixture(case))
+        try:
+            if not self.implementation.rules.strict:
+                signature.require_fit(self.kernel, case.call)
+            return self._check_and_time(checker, log, settings or self.settings, take_turn)
+        except WrongResult as wrong:
+            if log.excuse and wrong.outcome.cause is Cause.WRONG_VALUES:
+                return log.excuse
+            if isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu":
+                self.is_process_sound = False
+            return wrong.outcome if checker.was_right else self._with_earlier_cases(wrong.outcome)
+        except Skipped as skip:
+            return skip.outcome
+        except CaptureFailed as failure:
+            self.is_process_sound = False
+            if failure.left_a_stream_running and self.settings.guards:
+                return Outcome(Cause.SIDE_STREAM, "in a graph capture, the current stream never waits for another")
+            raise
+        except Exception as error:
+            return self._after_exception(error, case, log)
+        finally:
+            self.last_draw = checker.draw
+            if checker.was_right and not (
+                self._once_right or case.raises or checker.is_empty or case.elements > _SMALL
+            ):
+                self._once_right = case
+
+    def _check_and_time(self, checker: Checker, log: interpreter.Log, settings: Settings, take_turn: Thunk) -> Outcome:
+        checker.check()
+        case = checker.fixture.case
+        if case.raises:
+            return Outcome(remarks=(Remark.REFUSED,))
+        timed = settings.timed and not isinstance(self.implementation, InterpretedKernel)
+        if checker.is_empty and (timed or isinstance(self.implementation, UserKernel)):
+            return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
+        self.has_passed = True
+        remarks, timing = (*log.remarks, *[Remark.VARIES] * checker.varies), None
+        if timed and case.sweep.timed and not log.launched:
+            timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
+        return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)
+
+    def _with_earlier_cases(self, wrong: Outcome) -> Outcome:
+        """A kernel that has stopped working fails each further case at its first call."""
+        may_be_worn_out = wrong.cause in (Cause.WRONG_VALUES, Cause.UNWRITTEN_OUTPUT, Cause.STALE_RESULT)
+        if not (self._once_right and self.settings.guards and may_be_worn_out):
+            return wrong
+        try:
+            Checker(self.fixture(self._once_right)).first_call()
+        except WrongResult as again:
+            sharper = (
+                x for x in (Cause.NONDETERMINISTIC, Cause.STALE_RESULT) if x in (wrong.cause, again.outcome.cause)
+            )
+            findings = (*wrong.findings, "a call that was right earlier is now wrong too")
+            return replace(wrong, cause=next(sharper, Cause.WRONG_LATER), findings=findings)
+        except Exception:  # the cause stands as it was found
+            pass
+        return wrong
+
+    def _after_exception(self, error: Exception, case: Case, log: interpreter.Log) -> Outcome:
+        root, out_of_memory = tracebacks.root_cause(error), is_out_of_memory(error)
+        table, may_decline = self.implementation.table, not self.implementation.rules.strict
+        message = one_line(tracebacks.message(root), 400)
+        is_the_kernels = may_decline and self._stage is not Stage.REFERENCE
+        if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call) or log.excuse):
+            return skip
+        if out_of_memory or not self._device_answers():
+            self.is_process_sound = False
+        if self._stage is Stage.REFERENCE and isinstance(table, OpInfoTable) and not out_of_memory:
+            return Outcome(Cause.TORCH_REFUSES, message)
+        return Outcome(
+            Cause.OUT_OF_MEMORY if out_of_memory else Cause.EXCEPTION,
+            message,
+            stage=self._stage,
+            error=type(root).__name__,
+            location=tracebacks.locate(error) if may_decline or isinstance(table, UserTable) else None,
+        )
+
+    def _enter(self, stage: Stage) -> None:
+        if stage is not self._stage:
+            self._stage = stage
+            self._announce(stage)
+
+    def _device_answers(self) -> bool:
+        """An illegal access poisons every later call on a GPU."""
+        try:
+            synchronize(self.device)
+        except Exception:
+            return False
+        return True

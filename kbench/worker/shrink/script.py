@@ -1,0 +1,205 @@
+"""A failing call as a Python file that needs only torch and the kernel."""
+
+import base64
+import os
+import re
+import sys
+import textwrap
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import torch
+
+from ...model import nested
+from ...model.call import Call, Tensor, View
+from ...model.layouts import format_shape
+from ...model.outcome import NEED_SEVERAL_CALLS, Cause
+from ...model.sweeps import Case
+from ...sources.implementations import InterpretedKernel, NamedKernel, TableKernel, UserKernel
+from ...sources.importing import import_file, import_name
+from ...sources.tables import UserTable
+from .. import interpreter
+from ..check.expected import Expected
+from ..inputs import Inputs
+from ..numerics import elements
+from ..numerics.allowance import Allowance
+from ..numerics.uniqueness import Unique
+from ..outputs import RESULT
+from ..runner import Runner
+
+_MOST_LISTED = 1200  # elements of a tensor; more are packed
+_ON_CPU = ', device="cpu"'
+_MOST_ELEMENTS = 2**24
+_MOST_CHARACTERS = 2**25
+_ALLOCATION_FAULTS = {
+    *(Cause.UNWRITTEN_OUTPUT, Cause.UNINITIALISED_READ, Cause.STRAY_WRITE),
+    *(Cause.SIDE_STREAM, Cause.EARLY_RETURN),
+}
+
+
+class _Code(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Origin(NamedTuple):
+    """Where a script finds the kernel."""
+
+    folder: str  # to import from; empty for a module that is installed
+    module: str
+    expression: str  # of `module`
+    file: str = ""  # for one that cannot be imported by name
+
+
+def describe_call(call: Call) -> str:
+    def brief(argument: Any) -> Any:
+        spec = argument.base if isinstance(argument, View) else argument
+        if not isinstance(spec, Tensor):
+            return argument
+        layout = "" if spec.layout == "contiguous" else f" {spec.layout}"
+        return _Code(f"{'a view of ' * (spec is not argument)}{spec.dtype}[{format_shape(spec.shape)}]{layout}")
+
+    args, kwargs = nested.replace_leaves((call.args, call.kwargs), brief)
+    return f"({', '.join([*map(repr, args), *(f'{name}={each!r}' for name, each in kwargs.items())])})"
+
+
+def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: int) -> str:
+    """`draw` is the one that failed. Raises ValueError if the data is too much for a script."""
+    if case.elements > _MOST_ELEMENTS:
+        raise ValueError("too large")
+    fixture, implementation = runner.fixture(case), runner.implementation
+    fixture.set_up()
+    answers = [fixture.expect(each) for each in dict.fromkeys([0, 1, draw] if cause in NEED_SEVERAL_CALLS else [draw])]
+    arguments = _arguments(answers[-1].original_inputs)
+    answers = [each for each in answers if _arguments(each.original_inputs) == arguments]  # a scalar may be drawn too
+    written = [name for name in fixture.written if name in answers[0].outputs]
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(repr=repr, literal=partial(_literal, device=runner.device), access=_access)
+    template = environment.from_string(Path(__file__).with_name("script.py.jinja").read_text("utf-8"))
+    title = f"{implementation.table.op} on {implementation.name}, from the case {case.id}"
+    script = template.render(
+        comment=[line for text in (title, detail) for line in textwrap.wrap(text, 110)],
+        origin=_origin(runner),
+        start=str(Path.cwd()),
+        device=str(runner.device),
+        interpreted=runner.device.type == "cpu" and isinstance(implementation, UserKernel | InterpretedKernel),
+        corrected=interpreter.log.corrected,
+        cause=cause.name,
+        watches_allocations=cause in _ALLOCATION_FAULTS,
+        repeats=cause in NEED_SEVERAL_CALLS,
+        strict=fixture.rules.strict,
+        refused=case.raises and type(answers[0].result).__name__,
+        arguments=arguments,
+        draws=list(map(_expectations, answers)),
+        written=written,
+        returns_written=[name for name in written if answers[0].inputs.tensors()[name] is answers[0].result],
+        poison=0xFF if draw != 1 else 0x7B,
+    )
+    if len(script) > _MOST_CHARACTERS:
+        raise ValueError("too large")
+    return script + "\n"
+
+
+def _expectations(answer: Expected) -> dict[str, Any]:
+    outputs = []
+    for name, expected in answer.outputs.items():
+        *_, allowance = None, *answer.allowances(name)
+        if expected.is_floating_point() and answer.unique is Unique.IN_VALUE:  # either zero will do
+            allowance = Allowance(expected.double(), torch.ones_like(expected).double(), 0, 0, 0, expected.isnan())
+        outputs.append((name, expected, allowance))
+    return {
+        "before": list(_storages(answer.original_inputs).values()),
+        "after": list(_storages(answer.inputs, like=answer.original_inputs).values()) if answer.written else None,
+        "outputs": outputs,
+    }
+
+
+def _storages(inputs: Inputs, like: Inputs | None = None) -> dict[int, torch.Tensor]:
+    """Each block of memory behind the arguments, as a flat tensor."""
+    flat: dict[int, torch.Tensor] = {}
+    for name, each in inputs.tensors().items():
+        whole = each.new_empty(0).set_(each.untyped_storage())
+        if like and not like.tensors()[name].untyped_storage().nbytes():  # an `out` that was resized
+            whole = whole[:0]
+        flat.setdefault(each.untyped_storage()._cdata, whole)
+    return flat
+
+
+def _arguments(inputs: Inputs) -> tuple[list[str], str, str]:
+    """Statements that make each tensor from `memory`, then the args and the kwargs."""
+    blocks, statements = _storages(inputs), []
+    names: dict[int, _Code] = {}
+    for tensor in inputs.tensors().values():
+        if id(tensor) not in names:
+            key, name = tensor.untyped_storage()._cdata, f"x{len(names)}"
+            block = f"memory[{list(blocks).index(key)}]" + f".view({tensor.dtype})" * (
+                tensor.dtype != blocks[key].dtype
+            )
+            made = f"{block}.as_strided({list(tensor.shape)}, {list(tensor.stride())}, {tensor.storage_offset()})"
+            statements.append(f"{name} = torch._neg_view({made})" if tensor.is_neg() else f"{name} = {made}")
+            names[id(tensor)] = _Code(name)
+
+    def spell(argument: Any) -> Any:
+        if isinstance(argument, torch.device):
+            return _Code(f"torch.device({str(argument)!r})")
+        return names.get(id(argument), argument)
+
+    args, kwargs = nested.replace_leaves((list(inputs.args), inputs.kwargs), spell)
+    compile(repr((args, kwargs)), "the arguments", "eval")  # not every object has a source form
+    return statements, repr(args), repr(kwargs)
+
+
+def _access(name: str) -> str:
+    """The expression for an output, from its name in a message."""
+    if name == RESULT or name.startswith("result["):
+        return name.removeprefix("the ")
+    if positional := re.match(r"argument (\d+)(.*)", name):
+        return f"args[{int(positional[1]) - 1}]{positional[2]}"
+    keyword, bracket, rest = name.partition("[")
+    return f"kwargs[{keyword!r}]{bracket}{rest}"
+
+
+def _literal(tensor: torch.Tensor, device: torch.device) -> str:
+    flat, shape = tensor.reshape(-1), "" if tensor.dim() == 1 else f", {list(tensor.shape)}"
+    if len(flat) > 8 and elements.is_constant(flat):
+        values = f"[{flat[0].item()!r}] * {len(flat)}"
+    elif len(flat) <= _MOST_LISTED:
+        listed = (flat.view(torch.uint8) if flat.dtype is torch.bool else flat).tolist()
+        values = "\n            ".join(textwrap.wrap(repr(listed), 100, break_on_hyphens=False))
+    else:
+        packed = zlib.compress(elements.bits(flat).cpu().contiguous().numpy().tobytes(), 1)
+        values = repr(base64.b64encode(packed).decode())
+    return f"tensor({values}, {tensor.dtype}{shape}{_ON_CPU * (tensor.device != device)})"
+
+
+def _origin(runner: Runner) -> _Origin:
+    implementation, table = runner.implementation, runner.implementation.table
+    if isinstance(implementation, NamedKernel):
+        impl = implementation.entry_point
+        if impl.is_file:
+            return _in_file(Path(impl.source), f"module.{impl.function}")
+        return _Origin(str(Path.cwd()), impl.source, f"module.{impl.function}")
+    if isinstance(implementation, TableKernel):
+        function, member, wrap = runner.op.impls.get(implementation.name), f"impls[{implementation.name!r}]", "{}"
+    else:
+        function, member, wrap = runner.op.kernel, "kernel", f"functools.partial({{}}, backend={implementation.name!r})"
+    module, name = sys.modules.get(getattr(function, "__module__", "")), getattr(function, "__name__", "")
+    if module and getattr(module, name, None) is function and (file := getattr(module, "__file__", None)):
+        if module.__name__.startswith("kbench.kernels") or "site-packages" in file:
+            return _Origin("", module.__name__, wrap.format(f"module.{name}"))
+        return _in_file(Path(file), wrap.format(f"module.{name}"))
+    # It has no name but the one in its table.
+    assert table.file
+    home = import_file(table.file) if isinstance(table, UserTable) else sys.modules[f"kbench.cases.{table.op}"]
+    variable = next(name for name, each in vars(home).items() if each is runner.op)
+    return _in_file(table.file, wrap.format(f"module.{variable}.{member}"))
+
+
+def _in_file(file: Path, expression: str) -> _Origin:
+    file = Path(os.path.abspath(file))  # noqa: PTH100
+    folder, module = import_name(file)
+    by_name = "." not in file.stem and module.partition(".")[0] not in {*sys.stdlib_module_names, "torch", "triton"}
+    return _Origin(str(folder), module, expression, "" if by_name else str(file))

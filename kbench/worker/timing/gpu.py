@@ -1,0 +1,116 @@
+"""Timing on a GPU, with Triton's `do_bench`."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from itertools import cycle
+
+import torch
+from triton.testing import do_bench
+
+from ...model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk
+from .disturbance import GpuMonitor
+from .rounds import ROUND_MS, ROUNDS, WARMUP_MS, Calls, CaptureFailed, alternate, wall_clock_us, without_gc
+
+_SPREAD_OUT_BYTES = 16 * 2**20  # results this large lie all over the memory, wherever they start
+_HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
+
+
+class EventTimer:
+    """Events around plain calls, so a launch that outlasts the cache flush is charged to the kernel."""
+
+    name = EVENT_TIMER
+    replay: Replay | None = None
+
+    def __init__(self, calls: Calls, monitor: GpuMonitor) -> None:
+        self._calls, self._monitor = calls, monitor
+
+    def time_calls(self, take_turn: Thunk) -> Rounds:
+        return alternate(device_us, *self._calls, take_turn, self._monitor)
+
+    def time_host(self, take_turn: Thunk) -> Rounds:
+        """How long the caller waits for a call to be queued."""
+
+        def one_round(call: Thunk) -> float:
+            taken = wall_clock_us(call, ROUND_MS, _HOST_CALLS)
+            torch.cuda.synchronize()
+            return taken
+
+        return alternate(one_round, *self._calls, take_turn)
+
+
+class GraphTimer(EventTimer):
+    """Events around replays of a captured call."""
+
+    name = GRAPH_TIMER
+
+    def __init__(self, calls: Calls, monitor: GpuMonitor, kernel: Sequence[Replay], control: Sequence[Replay]) -> None:
+        super().__init__(calls, monitor)
+        self._graphs, self.replay = [cycle(kernel), cycle(control)], kernel[-1]
+
+    @classmethod
+    def capture(cls, calls: Calls, monitor: GpuMonitor) -> "GraphTimer | None":
+        """None unless both sides can be captured, since they must get the same timer."""
+        if (
+            not any(map(_synchronises, calls))
+            and (kernel := _graphs(calls.kernel))
+            and (control := _graphs(calls.control))
+        ):
+            return cls(calls, monitor, kernel, control)
+        return None
+
+    def time_calls(self, take_turn: Thunk) -> Rounds:
+        """Once only: the graphs' memory is let go."""
+        (kernel, control), self._graphs = self._graphs, []
+        return alternate(lambda graphs: device_us(next(graphs).run), kernel, control, take_turn, self._monitor)
+
+
+def device_us(call: Thunk, budget_ms: float = ROUND_MS) -> float:
+    return 1e3 * float(do_bench(call, warmup=WARMUP_MS, rep=budget_ms, return_mode="median"))
+
+
+def _synchronises(call: Thunk) -> bool:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            call()
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    return any("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def _graphs(call: Thunk) -> list[Replay]:
+    """A graph for each round, each with its result at another address; none for a call that launches nothing.
+
+    The address of a flag that every block polls is worth 10% of a kernel's time. With one graph that
+    luck would hold for all the rounds, and look like a change in the code.
+    """
+    graphs: list[Replay] = []
+    before = torch.cuda.memory_reserved()
+    while len(graphs) < ROUNDS and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
+        if (captured := _capture(call)) is None:
+            return []
+        graphs.append(captured)
+    return graphs
+
+
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _capture(call: Thunk) -> Replay | None:
+    # Not `torch.cuda.graph`, which empties the allocator's cache each time.
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    try:
+        with without_gc(), torch.cuda.stream(_capture_stream()), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            graph.capture_begin()
+            result = call()
+            graph.capture_end()
+    except Exception as error:
+        raise CaptureFailed from error
+    return None if any("Graph is empty" in str(each.message) for each in caught) else Replay(graph.replay, result)

@@ -1,0 +1,67 @@
+"""Reads an NVIDIA GPU's clock, its reasons for throttling and its other users. Nothing is ever set."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from .disturbance import POWER_CAP, Sample
+
+# NVML's bits. The others are settings of the card, or mean that it is idle.
+_REASONS = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+@cache
+def sampler(device: torch.device) -> Callable[[], Sample] | None:
+    """None where NVML does not know the device."""
+    if device.type != "cuda" or torch.version.hip:
+        return None
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+    except pynvml.NVMLError:
+        return None
+
+    def ask(query: Callable[..., Any], *arguments: int) -> Any:
+        try:
+            return query(handle, *arguments)
+        except pynvml.NVMLError:  # a virtual machine may withhold any of them
+            return None
+
+    def sample() -> Sample:
+        bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+        users = frozenset(each.pid for each in ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ())
+        reasons = tuple(dict.fromkeys(name for bit, name in _REASONS.items() if bits & bit))
+        return Sample(ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM), reasons, count_other_processes(users))
+
+    return sample
+
+
+@lru_cache(maxsize=64)
+def count_other_processes(users: frozenset[int]) -> int:
+    """The run's own other workers have a context on the GPU too, and are idle."""
+    if len(users) < 2:
+        return 0
+    family = {os.getpid()}
+    with suppress(psutil.Error):
+        session = psutil.Process(psutil.Process(os.getppid()).ppid())  # the parent is its fork server
+        family |= {session.pid, *(each.pid for each in session.children(recursive=True))}
+    if os.getpid() in users:
+        return len(users - family)
+    return max(len(users) - sum(map(_uses_a_gpu, family)), 0)  # in a container, NVML has the host's numbers
+
+
+def _uses_a_gpu(pid: int) -> bool:
+    try:
+        return "/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_text()
+    except OSError:
+        return False

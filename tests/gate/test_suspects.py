@@ -1,0 +1,98 @@
+"""What the gate makes of its repeats, with measurements that the test dictates."""
+
+from itertools import count
+
+import pytest
+
+from kbench.compare.criteria import Criteria
+from kbench.gate.suspects import confirm
+from kbench.model.outcome import Cause
+from kbench.results.reader import Results
+from tests.support.runs import news, run, scaled, untimed
+
+
+def unchanged(rows):
+    return rows
+
+
+def slowed(rows):
+    return scaled(rows, ["c0"], time_us=1.15)
+
+
+def broken(cause):
+    return lambda rows: [untimed(rows[0], cause.status, f"its {cause.value}", cause.value), *rows[1:]]
+
+
+@pytest.fixture(params=[False, True], ids=["file", "revision"])
+def gate(request):
+    def gate(*passes, **noise):
+        """Each of `passes` alters one pass's rows, and the last all later ones. Also returns what was repeated."""
+        seeds, repeated, saved = count(100 * noise.pop("seed", 0)), [], run(-1, **noise)
+
+        def measure():
+            alter = passes[min(len(repeated), len(passes) - 1)]
+            return run(next(seeds), **noise) if request.param else saved, alter(run(next(seeds), **noise))
+
+        def remeasure(keys):
+            repeated.append(sorted(case for _, case, _ in keys))
+            return [pair for pair in zip(*measure(), strict=True) if pair[1].key in keys]
+
+        base, new = (Results("", rows) for rows in measure())
+        return confirm(base, new, remeasure, Criteria(), interleaved=request.param), repeated
+
+    return gate
+
+
+def test_a_clean_run_is_measured_once(gate):
+    comparison, repeated = gate(unchanged)
+    assert (news(comparison), repeated) == ({}, [])
+
+
+def test_a_real_slowdown_fails_after_three_repeats_of_itself_alone(gate):
+    comparison, repeated = gate(slowed)
+    assert (news(comparison), repeated) == ({"c0": "regressed"}, [["c0"]] * 3)
+    assert comparison.entries[0].changes[0].repeats == 3
+
+
+def test_a_fluke_is_cleared(gate):
+    comparison, repeated = gate(slowed, unchanged)
+    assert (news(comparison), repeated) == ({}, [["c0"]] * 2)
+
+
+def test_two_flukes_are_cleared(gate):
+    assert not gate(slowed, slowed, unchanged)[0].fails
+
+
+def test_one_lucky_repeat_does_not_clear_a_large_slowdown(gate):
+    def doubled(rows):
+        return scaled(rows, ["c0"], time_us=2)
+
+    assert gate(doubled, unchanged, doubled)[0].fails
+
+
+def test_a_noisy_machine_rarely_fails(gate):
+    assert sum(gate(unchanged, seed=seed, luck=0.05, timer="cpu")[0].fails for seed in range(20)) <= 1
+
+
+@pytest.mark.parametrize("cause", [Cause.WRONG_VALUES, Cause.CRASHED, Cause.EXCEPTION])
+def test_a_wrong_result_or_a_crash_stands_even_if_it_happens_once(gate, cause):
+    assert news(gate(broken(cause), unchanged)[0]) == {"c0": "broken"}
+    (worst, *_) = gate(slowed, broken(cause), unchanged)[0].entries
+    assert (worst.verdict.value, worst.reason) == ("broken", f"passed once, then: its {cause.value}")
+
+
+@pytest.mark.parametrize(
+    ("cause", "verdict"),
+    [
+        (Cause.TIMEOUT, "broken"),
+        (Cause.OUT_OF_MEMORY, "broken"),
+        (Cause.KILLED, "broken"),
+        (Cause.TOO_LARGE, "missing"),
+    ],
+)
+def test_what_a_busy_machine_can_cause_is_forgiven_after_two_passes(gate, cause, verdict):
+    transient = broken(cause)
+    comparison, _ = gate(transient, unchanged)
+    assert news(comparison) == {}
+    assert f"its {cause.value}" in comparison.notes[0]
+    assert news(gate(transient, unchanged, transient)[0]) == {"c0": verdict}

@@ -1,0 +1,97 @@
+"""`kbench report`."""
+
+import base64
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from tests.support.runs import HOSTILE, changed, run, save, scaled, untimed
+
+SHOWN = HOSTILE.replace("\x1b", r"\x1b")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += f" {data}"
+
+
+@pytest.fixture
+def files(tmp_path):
+    """The later run first."""
+    later = changed(scaled(run(2, 4), time_us=1.5, ref_us=1.25), started="2026-02-01T00:00:00Z")
+    later[0] = untimed(later[0], "fail", HOSTILE)
+    later[1] = replace(later[1], layout=HOSTILE, dtype=HOSTILE)
+    return save(tmp_path / "later.csv", later), save(tmp_path / "earlier.csv", run(1, 4))
+
+
+def test_one_file_shows_failures_first_then_times(kbench, files):
+    status, out, _ = kbench("report", files[0])
+    text = " ".join(out.split())
+    assert status == 0
+    assert text.index(SHOWN) < text.index("kbench run sub -k c0 --backend triton --seed 0") < text.index("c1 150 150")
+    assert "3 passed, 1 failed" in text
+
+
+def test_several_files_show_the_trend_in_order_of_time(kbench, files):
+    out = kbench("report", *files)[1]
+    first, second = re.findall(r"^\d\. (\w+)\.csv +(\d) +(\d) +(\S+)% +(\S+)%", out, re.MULTILINE)
+    assert first == ("earlier", "4", "0", "0.0", "0.0")
+    assert (*second[:3], *(round(float(each)) for each in second[3:])) == ("later", "3", "1", 50, 20)
+
+
+def test_different_machines_make_no_trend(kbench, files, tmp_path):
+    out = kbench("report", files[1], save(tmp_path / "other.csv", changed(run(3, 4), hardware="Another")))[1]
+    assert "Another" in out
+    assert "Trend" not in out
+
+
+def test_the_page_is_offline_inert_and_complete(kbench, files, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert kbench("report", *files, "--html", "r.html") == (0, "Wrote r.html\n", "")
+    page = Page(tmp_path / "r.html")
+    assert not page.tags & {"script", "link", "iframe"}
+    assert page.text.index(SHOWN) < page.text.index("Trend of sub") < page.text.index("Speedup over torch, 1 MB")
+    assert re.search(r"contiguous 1\.00x", page.text)
+    charts = [base64.b64decode(each.partition(",")[2]).decode() for each in page.sources if not each.startswith("#")]
+    assert [("dasharray" in chart, "GB/s" in chart) for chart in charts] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+
+
+@pytest.mark.parametrize("extra", [("", ""), (",bytes", ",64"), (",ref_us,shape", ",3,odd")])
+@pytest.mark.filterwarnings("error")
+def test_a_hand_made_file_is_shown(kbench, tmp_path, extra):
+    pytest.importorskip("matplotlib")
+    Path("mine.csv").write_text("op,case,backend,time_us{}\nmul,wide,mine,12.5{}\n".format(*extra))
+    assert re.search(r"wide +12\.5", kbench("report", "mine.csv")[1])
+    assert kbench("report", "mine.csv", "--html", "r.html")[0] == 0
+    assert "wide 12.5" in Page(tmp_path / "r.html").text
+
+
+def test_a_page_never_replaces_a_result(kbench, files):
+    before = files[1].read_bytes()
+    status, _, err = kbench("report", files[0], "--html", files[1])
+    assert (status, files[1].read_bytes()) == (2, before)
+    assert "is not a web page" in err
+
+
+def test_a_missing_extra_is_named(kbench, files, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    status, _, err = kbench("report", files[0], "--html", "r.html")
+    assert status == 2
+    assert "pip install matplotlib" in err

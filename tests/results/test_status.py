@@ -1,0 +1,35 @@
+import pytest
+
+from kbench.results.schema import Row
+from kbench.results.status import exit_status
+
+
+def rows(**by_backend):
+    made = (
+        Row(backend=backend, status=word.partition(":")[0], remarks=word.partition(":")[2])
+        for backend, words in by_backend.items()
+        for word in words.split()
+    )
+    return list(made)
+
+
+@pytest.mark.parametrize(
+    ("given", "status"),
+    [
+        ({}, 0),
+        ({"mine": "pass skip"}, 0),
+        ({"mine": "pass fail"}, 1),
+        ({"mine": "skip", "cpu": "error"}, 1),
+        ({"cpu": "skip skip"}, 2),
+        ({"cpu": "pass", "interpret": "skip"}, 0),
+        ({"cpu": "pass", "mine": "skip"}, 2),
+        ({"mine": "pass:empty pass:refused skip"}, 2),
+    ],
+)
+def test_exit_status(given, status):
+    ending = exit_status(rows(**given), ["mine"])
+    assert (ending.status, bool(ending.reason)) == (status, status == 2)
+
+
+def test_an_interruption_comes_before_a_failure():
+    assert exit_status(rows(mine="fail"), [], interrupted=True).status == 130
