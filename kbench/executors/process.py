@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, TypeVar
 
-from ..model.errors import UsageError
+from ..model.errors import UsageError, WorkerKilled
 from ..model.outcome import Cause, Outcome, Stage
 from ..model.text import one_line
 from ..worker.messages import Call, Done, Ready, Returned, Start, Turn
@@ -89,7 +89,8 @@ class WorkerProcess:
             code, last_words = loss.outcome.exit_code or 0, loss.outcome.message
             ending = f"was killed by signal {-code}" if code < 0 else "exited"
             problem = f"the process {ending} while importing the kernels and tables"
-            raise UsageError(f"{problem}: {last_words}" if last_words else problem) from None
+            error = WorkerKilled if loss.outcome.cause is Cause.KILLED else UsageError
+            raise error(f"{problem}: {last_words}" if last_words else problem) from None
         if isinstance(answer, UsageError):
             raise answer
         value: T = answer.value

@@ -21,6 +21,10 @@ class RunAborted(UsageError):
     """A run cannot go on for now, as when a disk is full."""
 
 
+class WorkerKilled(UsageError):
+    """By SIGKILL, before it had a job. That may be no fault of the user's files."""
+
+
 def mentions_full_disk(message: str) -> bool:
     """For what the system or a compiler said, which comes with no error number."""
     return any(each in message for each in _FULL_DISK)

@@ -4,11 +4,15 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import closing
+from functools import partial
 
 import pytest
 import torch
 
+from kbench.executors.process import WorkerProcess
 from kbench.results.reader import load_results
+from kbench.worker.messages import Start
 from kbench.worker.timing import nvml
 from kbench.worker.timing.disturbance import POWER_CAP, GpuMonitor, Sample
 from kbench.worker.timing.rounds import ROUNDS, alternate
@@ -52,6 +56,17 @@ def test_the_runs_own_processes_are_not_others():
     assert nvml.count_other_processes(frozenset({os.getpid(), os.getppid()})) == 0
     assert nvml.count_other_processes(frozenset({os.getpid(), os.getppid(), 2**22 + 1})) == 1
     assert nvml.count_other_processes(frozenset({2**22 + 1})) == 0  # itself, by the host's number
+
+
+def test_a_sessions_other_workers_are_its_own_and_the_callers_other_children_are_not(servers):
+    with (
+        closing(WorkerProcess(servers, Start("cpu"))) as worker,
+        closing(WorkerProcess(servers, Start("cuda:0"))) as sibling,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child,
+    ):
+        ours = frozenset({os.getpid(), worker.call(os.getpid), sibling.call(os.getpid)})
+        assert worker.call(partial(nvml.count_other_processes, ours)) == 0
+        assert worker.call(partial(nvml.count_other_processes, ours | {child.pid})) == 1
 
 
 def test_a_marked_row_is_no_regression_if_torch_suffered_too():

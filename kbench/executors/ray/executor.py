@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from ...model.errors import RunAborted, UsageError
+from ...model.errors import RunAborted, UsageError, WorkerKilled
 from ...model.job import Job, Key
 from ...model.machine import Machine
 from ...model.outcome import Cause, Outcome
@@ -53,8 +53,9 @@ class Actor:
                 with suppress(GetTimeoutError):
                     return ray.get(answer, timeout=_POLL_S)
         except RayError as error:
-            if isinstance(error, RayTaskError) and isinstance(error.cause, UsageError):
-                raise error.cause from None
+            cause = error.cause if isinstance(error, RayTaskError) else None
+            if isinstance(cause, UsageError) and not isinstance(cause, WorkerKilled):
+                raise cause from None
             self._handle, self.prepared = self._start(), None
             raise _ActorLost(one_line(str(error).strip().rpartition("\n")[2], 300)) from None
         raise Cancelled

@@ -51,13 +51,23 @@ def count_other_processes(users: frozenset[int]) -> int:
     """The run's own other workers have a context on the GPU too, and are idle."""
     if len(users) < 2:
         return 0
-    family = {os.getpid()}
-    with suppress(psutil.Error):
-        session = psutil.Process(psutil.Process(os.getppid()).ppid())  # the parent is its fork server
-        family |= {session.pid, *(each.pid for each in session.children(recursive=True))}
+    ours = _session_processes()
     if os.getpid() in users:
-        return len(users - family)
-    return max(len(users) - sum(map(_uses_a_gpu, family)), 0)  # in a container, NVML has the host's numbers
+        return len(users - ours)
+    return max(len(users) - sum(map(_uses_a_gpu, ours)), 0)  # in a container, NVML has the host's numbers
+
+
+def _session_processes() -> set[int]:
+    """The process that waits for this worker, and its workers. What else a user's program has started is not ours."""
+    ours = {os.getpid()}
+    with suppress(psutil.Error):
+        server = psutil.Process(os.getppid())
+        ours.add(server.ppid())
+        for sibling in psutil.Process(server.ppid()).children():
+            with suppress(psutil.Error):
+                if sibling.cmdline()[:3] == server.cmdline()[:3]:  # a fork server
+                    ours |= {sibling.pid, *(each.pid for each in sibling.children(recursive=True))}
+    return ours
 
 
 def _uses_a_gpu(pid: int) -> bool:
