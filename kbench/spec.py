@@ -1,4 +1,4 @@
-"""The words that a table is written in. The names of `__all__` are public, and docs/tables.md describes them."""
+"""The words that a table is written in. The names of `__all__` are public, and docs/your-kernel.md has them."""
 
 from .model.call import VALUES as VALUES
 from .model.call import Call, Tensor

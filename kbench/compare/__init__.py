@@ -1,1 +1,1 @@
-"""Two sets of rows, judged against each other. docs/comparing.md gives the method. Nothing here imports torch."""
+"""Two sets of rows, judged against each other. docs/method.md gives the method. Nothing here imports torch."""

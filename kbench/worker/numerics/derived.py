@@ -1,4 +1,4 @@
-"""The allowance of any operator, measured on its reference. docs/checking.md explains each term."""
+"""The allowance of any operator, measured on its reference. docs/method.md explains each term."""
 
 import math
 from collections.abc import Callable, Iterator
