@@ -24,12 +24,14 @@ from .model.text import count, one_line
 from .plan.options import Request, options_from_keywords, parse_request
 from .plan.plan import Plan
 from .plan.provenance import Provenance
-from .plan.resume import SameMachine, open_writer, require_same_run
+from .plan.resume import SameLibraries, SameMachine, open_writer, require_same_run
 from .results.groups import first_of_each_cause
 from .results.records import as_frame
+from .results.rows import Result
 from .results.schema import Row
 from .results.status import Ending, exit_status
 from .results.writer import ResultWriter
+from .sources import importing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +56,8 @@ class Run:
 
     @property
     def ending(self) -> Ending:
-        return exit_status(self.rows, self.plan.user_kernels, self.is_interrupted)
+        shard = self.plan.selection.shard
+        return exit_status(self.rows, self.plan.user_kernels, self.is_interrupted, bool(shard and shard.total > 1))
 
 
 class OpenPlan:
@@ -62,17 +65,22 @@ class OpenPlan:
 
     def __init__(self, plan: Plan, executor: LocalExecutor) -> None:
         self.plan, self._executor, self._provenance = plan, executor, Provenance(plan)
+        self.loaded: set[Path] = set()  # the user's files that its workers have loaded so far
 
     def prepare(self, key: Key) -> None:
         """Waits for the builds that must be over before that row is measured."""
         self._executor.machine_for(self.plan.by_key[key])
 
     def row(self, key: Key) -> Row:
-        return self._provenance.row(self._executor.run(self.plan.by_key[key]))
+        return self._row(self._executor.run(self.plan.by_key[key]))
 
     def steps(self, key: Key) -> Generator[None, None, Row]:
         """Yields between the rounds of its timing, so that another plan's row can take turns with it."""
-        return self._provenance.row((yield from self._executor.steps(self.plan.by_key[key], takes_turns=True)))
+        return self._row((yield from self._executor.steps(self.plan.by_key[key], takes_turns=True)))
+
+    def _row(self, result: Result) -> Row:
+        self.loaded.update(each.path for each in result.outcome.loaded)
+        return self._provenance.row(result)
 
 
 class Session:
@@ -83,6 +91,8 @@ class Session:
     """
 
     def __init__(self) -> None:
+        if importing.in_progress:  # its worker would import that file again, without end
+            raise UsageError('it starts a run as it is imported; put that under `if __name__ == "__main__":`')
         self._servers = ForkServers()
 
     def __enter__(self) -> "Session":
@@ -152,9 +162,7 @@ class Session:
     def ask(self, question: Callable[[], T], selection: Selection | None = None) -> T:
         """Calls a function in a worker, where it may import torch and the selection's tables."""
         selection = selection or Selection()
-        return call_in_worker(
-            self._servers, start_for(selection, self.default_device()), question, selection.has_user_code
-        )
+        return call_in_worker(self._servers, start_for(selection, self.default_device()), question)
 
     def _cluster(self, request: Request, progress: Progress) -> Cluster:
         if request.ray is None:
@@ -176,6 +184,7 @@ def _collect(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: 
     progress.begin(len(plan.jobs), len(earlier))
     executors = cluster.start(plan, progress)
     same_machine = SameMachine(writer.path if writer else Path(), earlier)
+    same_libraries = SameLibraries(writer.path if writer else Path(), earlier)
     for key in same_machine.samples:
         same_machine.require(key[2], executors[0].machine_for(plan.by_key[key]))
     if writer:
@@ -188,6 +197,7 @@ def _collect(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: 
         for result in in_order(results, rest.jobs) if plan.settings.target else results:
             same_machine.require(result.job.implementation.name, result.machine)
             row = provenance.row(result)
+            same_libraries.require(row)
             if writer:
                 writer.write(row)
             run.rows.append(row)

@@ -16,6 +16,7 @@ from .render.repeat import repeat_command
 from .results.schema import Row
 from .results.status import exit_status
 from .session import OpenPlan, Session
+from .sources import importing
 
 __all__ = ["make_test"]
 
@@ -33,6 +34,8 @@ def make_test(
 ) -> Callable[..., None]:
     """A test for each row of `kbench run --no-time` with these arguments. Paths start at the calling file's folder."""
     __tracebackhide__ = True
+    if importing.in_progress:  # this test file lies in a folder of tables, and a worker is looking for those
+        return lambda: None
     caller = Path(sys._getframe(1).f_globals.get("__file__", "test")).absolute().parent
     options = Options(ops, cases=cases, impl=impl, suite=suite, device=device, seed=seed, timeout=timeout, no_time=True)
     try:
@@ -56,10 +59,10 @@ def make_test(
 
     def require_a_verdict(config: pytest.Config) -> None:
         """Runs only as many cases as it takes to judge each kernel once."""
-        judged: set[str] = set()
+        judged: set[tuple[str, str]] = set()
         for key in plan.by_key:
-            if key[2] not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
-                judged.add(row.backend)
+            if key[::2] not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
+                judged.add(key[::2])
         if reason := exit_status(list(rows.values()), plan.user_kernels).reason:
             pytest.fail(reason, pytrace=False)
 

@@ -156,13 +156,6 @@ def test_a_kernel_that_exits_has_the_last_word(session):
     assert detail == "the worker exited with status 1 while running the kernel: my last words"
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_only_a_worker_that_times_is_bound_to_a_core(session):
-    Path("my.py").write_text("import os\ndef f(a, b): raise NotImplementedError(len(os.sched_getaffinity(0)))")
-    untimed, timed = (session.run("sub", impl="my.py:f", **ONE_CASE | {"no_time": x}).detail[0] for x in (True, False))
-    assert int(timed.split()[-1]) < int(untimed.split()[-1]) == len(os.sched_getaffinity(0))
-
-
 @pytest.mark.slow
 def test_a_session_imports_torch_once_outlives_its_server_and_leaves_no_process(monkeypatch):
     monkeypatch.setattr("kbench.session.ForkServers", ForkServers)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..model.errors import UsageError
 from ..model.text import count
 
 
@@ -18,7 +19,7 @@ def merge(
     """Join result files into one.
 
     Exit status: 0 all well; 1 it is written, but has gaps, duplicates that differ, or mixed hardware or code;
-    2 a file cannot be read or written.
+    2 a file cannot be read or written, or the shards together checked nothing.
     """
     from ..render.console import make_console
     from ..render.run.wording import saved_in
@@ -28,7 +29,7 @@ def merge(
 
     destination = check_destination(out)
     results = [load_results(file, may_lack_rows=True) for file in files]
-    rows, findings = merge(results, allow_different_hardware)
+    rows, findings, nothing_checked = merge(results, allow_different_hardware)
     with closing(ResultWriter(destination, "merged", rows)) as writer:
         stdout = make_console()
         for each in results:
@@ -40,4 +41,7 @@ def merge(
             f"Merged {count(len(rows), 'row')} of {count(len(files), 'file')}", writer.path, writer.backup
         ):
             stdout.print(line, soft_wrap=True)
-    raise typer.Exit(int(any(each.fails for each in findings)))
+    fails = any(each.fails for each in findings)
+    if nothing_checked and not fails:
+        raise UsageError(f"in all the shards together, {nothing_checked}")
+    raise typer.Exit(int(fails))

@@ -90,6 +90,8 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
         return Entry(*new.key, Verdict.SAME if base else Verdict.ADDED, False, skipped)
     if base is None or base.status == "skip":
         return Entry(*new.key, Verdict.ADDED, False, "skipped in the baseline" if base else "")
+    if base.could_not_run:
+        return Entry(*new.key, Verdict.ADDED, False, f"could not run in the baseline: {base.detail}")
     if base.is_broken:
         return Entry(*new.key, Verdict.FIXED, False, f"was: {base.detail or base.status}")
     if new.target:

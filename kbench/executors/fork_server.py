@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from threading import Lock
 
+from ..model.caches import cache_environment
 from ..sources.tables import OPINFO_MODULE
 from ..worker.messages import Bandwidths, Start
 from ..worker.threads import BINDING
@@ -57,7 +58,7 @@ class ForkServer:
 
     def close(self) -> None:
         self._requests.close()
-        self.process.kill()  # it may still be importing
+        self.process.terminate()  # it may still be importing
         self.process.wait()
         self.output.close()
 
@@ -70,7 +71,7 @@ class ForkServers:
         self._lock = Lock()
 
     def get(self, start: Start) -> ForkServer:
-        environment = (BINDING if is_cpu(start.device) else {}) | worker_environment(start)
+        environment = (BINDING if is_cpu(start.device) and not start.has_user_code else {}) | worker_environment(start)
         # That import is slow, and would start any GPU, which a forked process cannot use.
         preload = [OPINFO_MODULE] if start.needs_opinfo and not may_have_a_gpu() else []
         key = (*preload, *sorted(each for each in environment.items() if each[0].startswith(_READ_ON_IMPORT)))
@@ -91,7 +92,8 @@ def is_cpu(device: str) -> bool:
 
 
 def worker_environment(start: Start) -> dict[str, str]:
-    return {**os.environ, "TRITON_INTERPRET": str(int(is_cpu(start.device))), "PYTHONUNBUFFERED": "1"}
+    fixed = {"TRITON_INTERPRET": str(int(is_cpu(start.device))), "PYTHONUNBUFFERED": "1"}
+    return {**cache_environment(), **os.environ, **fixed}
 
 
 def import_path() -> list[str]:

@@ -12,15 +12,18 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+import psutil
 
 from ..worker import threads
 
 STOP = "stop"  # on a worker's control connection, where any other message is a signal's number
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Surroundings(NamedTuple):
@@ -58,6 +61,8 @@ def main(descriptor: int, preload: list[str]) -> None:
 def _fork_on_request(requests: socket.socket) -> Connection:
     """Returns only in a new worker, with the connection to its parent."""
     server, workers = os.getpid(), dict[Connection, int]()  # each one's pid, by its control connection
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # what a dead worker leaves behind comes here, whatever session it made
+    signal.signal(signal.SIGTERM, lambda *_: _end())
     while True:
         ready = wait([requests, *workers])
         for control in [each for each in workers if each in ready]:
@@ -66,9 +71,7 @@ def _fork_on_request(requests: socket.socket) -> Connection:
             continue
         _, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
         if not descriptors:  # the session is over, or was killed
-            for pid in workers.values():
-                _kill(pid)
-            os._exit(0)
+            _end()
         parent, control, output = Connection(descriptors[0]), Connection(descriptors[1]), descriptors[2]
         if pid := os.fork():
             workers[control] = pid
@@ -91,22 +94,40 @@ def _obey(control: Connection, workers: dict[Connection, int]) -> None:
             # It is left unreaped, so that no other process can get its number.
             end = os.waitid(os.P_PID, workers[control], os.WEXITED | os.WNOHANG | os.WNOWAIT)
             return control.send(end and (end.si_status if end.si_code == os.CLD_EXITED else -end.si_status))
-    _kill(workers.pop(control))
+    del workers[control]
+    _kill_children(but=workers.values())
     control.close()
 
 
-def _kill(pid: int) -> None:
-    """Along with any process that its kernel started."""
-    os.kill(pid, signal.SIGKILL)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+def _end() -> NoReturn:
+    _kill_children()
+    os._exit(0)
+
+
+def _kill_children(but: Collection[int] = ()) -> None:
+    """Each one's own children take its place, until no process that a kernel started is left."""
+    spared = set(but)
+    while doomed := {each.pid for each in psutil.Process().children()} - spared:
+        for pid in doomed:
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+            try:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            except OSError:  # it belongs to another user
+                spared.add(pid)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value)
 
 
 def _become_a_worker(server: int, output: int) -> None:
     os.setsid()
-    if sys.platform == "linux":  # a hung kernel would never notice that the server was killed
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung kernel would never notice that the server was killed
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that its kernel's daemons live as long as it does
     if os.getppid() != server:
         os._exit(1)
     for stream in (1, 2):

@@ -30,7 +30,8 @@ def choose_device(servers: ForkServers, asked: str | None) -> str:
 def start_for(selection: Selection, device: str) -> Start:
     """Of a worker that is to import the selection's tables."""
     names = [*selection.ops, *(each.op for each in selection.impls)]
-    return Start(device, needs_opinfo=any(name.startswith(TORCH_PREFIX) for name in names))
+    needs_opinfo = any(name.startswith(TORCH_PREFIX) for name in names)
+    return Start(device, needs_opinfo=needs_opinfo, has_user_code=selection.has_user_code)
 
 
 def plan_in_worker(
@@ -40,7 +41,7 @@ def plan_in_worker(
     device = _FIRST_GPU if settings.target else choose_device(servers, selection.device)
     worker = WorkerProcess(servers, start_for(selection, device)._replace(checkout=checkout, target=settings.target))
     try:
-        return worker.call(partial(make_plan, selection, settings, device, checkout), selection.has_user_code), worker
+        return worker.call(partial(make_plan, selection, settings, device, checkout), settings.timeout_s), worker
     except BaseException:
         worker.close()
         raise

@@ -12,17 +12,21 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, TypeVar
 
+from ..model.detail import describe
 from ..model.errors import UsageError, WorkerKilled
-from ..model.outcome import Cause, Outcome, Stage
+from ..model.job import DEFAULT_TIMEOUT_S
+from ..model.outcome import Cause, Location, Outcome, Stage
 from ..model.text import one_line
-from ..worker.messages import Call, Done, Ready, Returned, Start, Turn
+from ..worker.messages import ASK_LOCATION, AwaitsLock, Call, Done, Importing, Ready, Returned, Start, StuckAt, Turn
+from . import builds
 from .fork_server import ForkServers, import_path, worker_environment
 from .fork_server_main import STOP, Surroundings
 from .protocol import Cancelled
 
 T = TypeVar("T")
 
-START_TIMEOUT_S = 900  # imports and builds
+START_TIMEOUT_S = 900  # kbench's own imports and builds
+_LEAST_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
 _EXIT_TIMEOUT_S = 5
 _POLL_S = 0.5
 
@@ -41,51 +45,67 @@ class WorkerProcess:
         (self._connection, its_connection), (self._control, its_control) = Pipe(), Pipe()
         with its_connection, its_control:
             self.server.fork(its_connection.fileno(), its_control.fileno(), self._output.fileno())
-        self._has_spoken = False
+        self._has_spoken, self._pid = False, 0
         self.send(Surroundings(str(Path.cwd()), import_path(), worker_environment(start)))
         self.send(start)
 
     def send(self, message: object) -> None:
         self._is_idle = False
         if not isinstance(message, Turn):
-            self._stage = Stage.STARTING
+            self._stage, self._subject, self._lock = Stage.STARTING, "", ""
             self._output.truncate(0)
         with suppress(OSError):  # a dead worker is found out when its answer is due
             self._connection.send(message)
 
-    def receive(self, timeout_s: float, cancel: Event | None = None) -> Any:
-        """The next message that is no stage. Raises WorkerLost."""
-        deadline, paused_with = time.monotonic() + timeout_s, 0.0
-        while (left := deadline - time.monotonic()) > 0:
+    def receive(self, timeout_s: float, cancel: Event | None = None, import_timeout_s: float | None = None) -> Any:
+        """The next message that is no news of its progress. Raises WorkerLost."""
+        limit_s, deadline, paused_with = timeout_s, time.monotonic() + timeout_s, 0.0
+        while True:
+            if (left := deadline - time.monotonic()) <= 0:
+                if not (self._lock and builds.is_held(self._lock)):
+                    raise WorkerLost(self._cause_of_delay(limit_s))
+                left, deadline = limit_s, time.monotonic() + limit_s
             if cancel and cancel.is_set():
                 raise Cancelled
             if not self._connection.poll(min(left, _POLL_S)):
                 if self._has_spoken and self._signal(0) is not None:  # a child of its own holds the connection open
                     raise WorkerLost(self._cause_of_death())
+                if self._stage is Stage.IMPORTING and builds.is_compiling(self._pid):
+                    deadline = time.monotonic() + left
                 continue
             try:
                 message, self._has_spoken = self._connection.recv(), True
             except (EOFError, OSError):
                 raise WorkerLost(self._cause_of_death()) from None
-            if not isinstance(message, Stage):
+            if isinstance(message, AwaitsLock):
+                self._lock = message.path
+                continue
+            if not isinstance(message, Stage | Importing):
                 self._is_idle = isinstance(message, Returned | UsageError | Ready | Done)
                 return message
+            if isinstance(message, Importing):
+                self._stage, self._subject, self._pid = Stage.IMPORTING, message.what, message.pid
+            else:
+                self._stage, self._subject = message, ""
+            if import_timeout_s:  # it is starting, and each file has a limit of its own
+                limit_s = max(import_timeout_s, _LEAST_IMPORT_TIMEOUT_S) if self._subject else timeout_s
+                deadline = time.monotonic() + limit_s
             # Neither waiting for the device nor measuring its ceiling counts against a case.
-            self._stage = message
-            if message is Stage.WAITING:
+            elif message is Stage.WAITING:
                 deadline, paused_with = math.inf, left
             elif deadline == math.inf:
                 deadline = time.monotonic() + paused_with
             elif message is Stage.CEILING:
                 deadline += START_TIMEOUT_S
-        raise WorkerLost(Outcome(Cause.TIMEOUT, stage=self._stage, timeout_s=timeout_s))
 
-    def call(self, function: Callable[[], T], imports_user_code: bool = False) -> T:
-        """Raises UsageError, for a worker that dies too."""
-        self.send(Call(function, imports_user_code))
+    def call(self, function: Callable[[], T], import_timeout_s: float = DEFAULT_TIMEOUT_S) -> T:
+        """Raises UsageError, for a worker that dies or hangs too."""
+        self.send(Call(function))
         try:
-            answer: Returned | UsageError = self.receive(math.inf)
+            answer: Returned | UsageError = self.receive(math.inf, None, import_timeout_s)
         except WorkerLost as loss:
+            if loss.outcome.cause is Cause.TIMEOUT:
+                raise UsageError(describe(loss.outcome)) from None
             code, last_words = loss.outcome.exit_code or 0, loss.outcome.message
             ending = f"was killed by signal {-code}" if code < 0 else "exited"
             problem = f"the process {ending} while importing the kernels and tables"
@@ -124,17 +144,31 @@ class WorkerProcess:
             time.sleep(0.002)
         return code
 
+    def _cause_of_delay(self, timeout_s: float) -> Outcome:
+        stale = f"it waits for {self._lock}, the lock of a build that was killed; delete that file" * bool(self._lock)
+        location = self._location() if self.start.has_user_code else None
+        return Outcome(
+            Cause.TIMEOUT, stale, stage=self._stage, subject=self._subject, location=location, timeout_s=timeout_s
+        )
+
+    def _location(self) -> Location | None:
+        """Of a worker that is about to be stopped. One that hangs in compiled code cannot say."""
+        with suppress(EOFError, OSError):
+            if self._has_spoken and self._signal(ASK_LOCATION) is None and self._connection.poll(_POLL_S):
+                return answer.location if isinstance(answer := self._connection.recv(), StuckAt) else None
+        return None
+
     def _cause_of_death(self) -> Outcome:
         code = self._wait(10)
         last_words = _last_line(self.server.output if self.server.process.poll() else self._output)
         cause = Cause.KILLED if code == -signal.SIGKILL else Cause.CRASHED
-        return Outcome(cause, last_words, stage=self._stage, exit_code=code)
+        return Outcome(cause, last_words, stage=self._stage, subject=self._subject, exit_code=code)
 
 
-def call_in_worker(servers: ForkServers, start: Start, function: Callable[[], T], imports_user_code: bool = False) -> T:
+def call_in_worker(servers: ForkServers, start: Start, function: Callable[[], T]) -> T:
     """Keeps torch, and anything that a user's file may do, out of this process."""
     with closing(WorkerProcess(servers, start)) as worker:
-        return worker.call(function, imports_user_code)
+        return worker.call(function)
 
 
 def _last_line(output: IO[bytes]) -> str:

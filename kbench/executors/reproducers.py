@@ -21,7 +21,7 @@ from .supervisor import Supervisor, by_worker
 
 _WRITING_S = 30  # for a worker to make the script, once the budget is spent
 _NO_CALL_TO_BLAME = {*NO_ROOM, Cause.LOAD_FAILED, Cause.BUILD_FAILED, Cause.IMPOSSIBLY_FAST}
-_BEFORE_THE_KERNEL = {Stage.STARTING, Stage.INPUTS, Stage.REFERENCE}
+_BEFORE_THE_KERNEL = {Stage.STARTING, Stage.IMPORTING, Stage.INPUTS, Stage.REFERENCE}
 
 
 class Script(NamedTuple):

@@ -10,7 +10,8 @@ from ..model.implementation import Implementation
 from ..model.job import Job
 from ..model.machine import Machine
 from ..model.outcome import Cause, Outcome
-from ..sources.tables import OpInfoTable
+from ..sources.implementations import UserKernel
+from ..sources.tables import BuiltInTable, OpInfoTable
 from ..worker.messages import Done, Prepare, Ready, Reproducer, Run, Shrink, Start, Turn
 from .fork_server import ForkServers, is_cpu
 from .process import START_TIMEOUT_S, WorkerLost, WorkerProcess
@@ -41,7 +42,8 @@ class Supervisor:
             return
         self._process = self._process or self._start()
         try:
-            self._ready, self.is_ready = self._process.receive(START_TIMEOUT_S, self._cancel), True
+            ready = self._process.receive(START_TIMEOUT_S, self._cancel, self._samples[0].settings.timeout_s)
+            self._ready, self.is_ready = ready, True
         except WorkerLost as loss:  # it would only fail again for each case
             self._ready = self._ready._replace(broken={job.implementation: loss.outcome for job in self._samples})
             self.close()
@@ -103,11 +105,12 @@ class Supervisor:
         return None if job.implementation in self._ready.broken else self._process
 
     def _start(self, spare: WorkerProcess | None = None) -> WorkerProcess:
-        job, needs_opinfo = (
-            self._samples[0],
-            any(isinstance(x.implementation.table, OpInfoTable) for x in self._samples),
+        job, tables = self._samples[0], [each.implementation.table for each in self._samples]
+        needs_opinfo = any(isinstance(each, OpInfoTable) for each in tables)
+        has_user_code = isinstance(job.implementation, UserKernel) or not all(
+            isinstance(x, BuiltInTable) for x in tables
         )
-        start = Start(job.device, job.checkout, job.settings.target, needs_opinfo)
+        start = Start(job.device, job.checkout, job.settings.target, needs_opinfo, has_user_code)
         if spare and spare.start != start:
             spare.close()
         process = spare if spare and spare.start == start else WorkerProcess(self._servers, start)

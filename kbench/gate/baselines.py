@@ -5,6 +5,7 @@ from collections.abc import Generator
 from ..compare.criteria import Criteria
 from ..compare.matching import require_common_rows, require_same_hardware
 from ..executors.turns import take_turns
+from ..model.errors import UsageError
 from ..model.job import Key
 from ..model.machine import Machine
 from ..model.outcome import NO_ROOM, Outcome
@@ -12,8 +13,9 @@ from ..model.progress import Progress
 from ..plan.plan import Plan
 from ..results.reader import Results
 from ..results.rows import Result, make_row
-from ..results.schema import Row
+from ..results.schema import Row, by_kernel
 from ..session import OpenPlan, Session
+from .revisions import Revisions, require_up_to_date
 
 Measured = tuple[Row | None, Row]  # the baseline's row if it has one, and the new row
 
@@ -27,8 +29,12 @@ class SavedBaseline:
         self._rows = {row.key: row for row in results.rows}
 
     def measure(self, session: Session, new: OpenPlan, progress: Progress) -> Generator[Measured, None, None]:
+        verified = 0
         for key in new.plan.by_key:
             base, row = self._rows.get(key), new.row(key)
+            if len(new.loaded) > verified:
+                require_up_to_date(new.loaded)
+                verified = len(new.loaded)
             if base and base.time_us and row.time_us:
                 require_same_hardware([(base, row)], self._criteria)  # now, not after the whole run
             yield base, row
@@ -42,14 +48,18 @@ class RevisionBaseline:
 
     interleaved = True
 
-    def __init__(self, plan: Plan, label: str) -> None:
-        self._plan, self._label = plan, label
+    def __init__(self, plan: Plan, label: str, revisions: Revisions | None) -> None:
+        self._plan, self._label, self._revisions = plan, label, revisions
         self._order: dict[Key, int] = {}
 
     def measure(self, session: Session, new: OpenPlan, progress: Progress) -> Generator[Measured, None, None]:
         with session.open(self._plan.only(new.plan.by_key), progress) as base:
             for key in new.plan.by_key:
-                yield self._both(base, new, key) if key in base.plan.by_key else (None, new.row(key))
+                before, row = self._both(base, new, key) if key in base.plan.by_key else (None, new.row(key))
+                if before and self._revisions:
+                    failure = before.detail if before.could_not_run and not row.is_broken else ""
+                    self._revisions.verify(base.loaded, new.loaded, self._revisions.base.shorten(failure))
+                yield before, row
 
     def _both(self, base: OpenPlan, new: OpenPlan, key: Key) -> tuple[Row, Row]:
         new.prepare(key)
@@ -70,3 +80,13 @@ class RevisionBaseline:
 
 
 Baseline = SavedBaseline | RevisionBaseline
+
+
+def require_a_baseline(base: Results, new: Results) -> None:
+    """A kernel that the base could not run at all was compared with nothing. One that crashed now and then was."""
+    passing = {row.key for row in new.rows if row.status == "pass"}
+    for (op, name), rows in by_kernel([row for row in base.rows if row.key in passing]).items():
+        errors = [row for row in rows if row.status == "error"]
+        has_run = any(row.status in ("pass", "fail") and not row.is_vacuous for row in rows)
+        if blocked := [row for row in errors if row.could_not_run or not has_run]:
+            raise UsageError(f"{base.name} could not run {op} on {name}, so it is no baseline: {blocked[0].detail}")

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..compare.criteria import Criteria
 from ..compare.verdicts import Comparison
-from ..model.checkout import Checkout, Mirror
+from ..model.checkout import Checkout
 from ..model.errors import NothingToRun, UsageError
 from ..model.job import Key, Settings
 from ..model.progress import Progress
@@ -22,8 +22,10 @@ from ..results.schema import Row
 from ..results.status import exit_status
 from ..results.writer import ResultWriter, check_destination
 from ..session import Session
+from ..sources.config import read_config
 from ..sources.implementations import NamedKernel, UserKernel
-from .baselines import Baseline, Measured, RevisionBaseline, SavedBaseline
+from .baselines import Baseline, Measured, RevisionBaseline, SavedBaseline, require_a_baseline
+from .revisions import Revisions, SidesChanged
 from .sides import Sides, gather_sides
 from .suspects import confirm
 
@@ -33,90 +35,119 @@ def run_gate(session: Session, base: str, options: Options, criteria: Criteria, 
     settings = parse_settings(replace(options, seed=options.seed or 0))
     out = None if options.out is None else check_destination(options.out)
     with TemporaryDirectory(prefix="kbench-gate-") as scratch:
-        sides = gather_sides(base, Path(scratch), names_user_code(options))
+        sides = gather_sides(base, Path(scratch), names_user_code(options), progress)
         selection = parse_selection(options, known_ops=sides.ops)
         settings = settings._replace(seed=sides.seed) if options.seed is None else settings
-        progress.doing("importing torch and the tables")
-        plan, baseline = _make_plans(session, sides, selection, settings, criteria)
-        for note in plan.notes:
+        if sides.revisions and (build := read_config(Path.cwd()).build):
+            sides.revisions.run_build_command(build)
+        passes = _Passes(session, sides, selection, settings, criteria, progress)
+        for note in passes.plan.notes:
             progress.note(note)
 
-        def remeasure(keys: Collection[Key]) -> list[Measured]:
-            progress.doing(f"measuring {count(len(keys), 'suspect')} again in fresh processes")
-            session.close()  # forks of one server would share the luck of its addresses
-            return _measure(session, baseline, plan.only(set(keys)), progress)
-
-        session.compile_ahead(plan, progress)
+        session.compile_ahead(passes.plan, progress)
         with ExitStack() as stack:
             save = stack.enter_context(closing(ResultWriter(out, "gate"))).write if out else None
-            first = _measure(session, baseline, plan, progress, save)
-        before = baseline.results({row.key: row for row, _ in first if row})
+            first = passes.measure(passes.plan.by_key, save)
+        before = passes.baseline.results({row.key: row for row, _ in first if row})
         new = Results(sides.new_label, [row for _, row in first])
-        comparison = confirm(before, new, remeasure, criteria, interleaved=baseline.interleaved)
-    if not comparison.fails and (reason := exit_status(new.rows, plan.user_kernels).reason):
-        raise UsageError(reason)
-    return comparison
+        comparison = confirm(before, new, passes.remeasure, criteria, interleaved=passes.baseline.interleaved)
+    if not comparison.fails:
+        if reason := exit_status(new.rows, passes.plan.user_kernels).reason:
+            raise UsageError(reason)
+        require_a_baseline(before, new)
+    return replace(comparison, notes=[*(sides.revisions.notes if sides.revisions else ()), *comparison.notes])
 
 
-def _measure(
-    session: Session, baseline: Baseline, plan: Plan, progress: Progress, save: Callable[[Row], None] | None = None
-) -> list[Measured]:
-    progress.begin(len(plan.jobs))
-    done = []
-    with session.open(plan, progress) as new, closing(baseline.measure(session, new, progress)) as pairs:
-        for pair in pairs:
-            done.append(pair)
-            if save:
-                save(pair[1])
-            progress.advance()
-    return done
+@dataclass
+class _Passes:
+    """Plans both sides, and does so again whenever one of them turns out to need a build or a file."""
 
+    session: Session
+    sides: Sides
+    selection: Selection
+    settings: Settings
+    criteria: Criteria
+    progress: Progress
 
-def _make_plans(
-    session: Session, sides: Sides, selection: Selection, settings: Settings, criteria: Criteria
-) -> tuple[Plan, Baseline]:
-    def plan_of(checkout: Checkout | None) -> Plan:
+    def __post_init__(self) -> None:
+        self._make_plans()
+
+    def measure(self, keys: Collection[Key], save: Callable[[Row], None] | None = None) -> list[Measured]:
+        done: dict[Key, Measured] = {}
+        while (rest := self.plan.only(set(keys) - done.keys())).jobs:
+            self.progress.begin(len(keys), len(done))
+            try:
+                with (
+                    self.session.open(rest, self.progress) as new,
+                    closing(self.baseline.measure(self.session, new, self.progress)) as pairs,
+                ):
+                    for pair in pairs:
+                        done[pair[1].key] = pair
+                        if save:
+                            save(pair[1])
+                        self.progress.advance()
+            except SidesChanged:
+                self._make_plans()
+        return list(done.values())
+
+    def remeasure(self, keys: Collection[Key]) -> list[Measured]:
+        self.progress.doing(f"measuring {count(len(keys), 'suspect')} again in fresh processes")
+        self.session.close()  # forks of one server would share the luck of its addresses
+        return self.measure(keys)
+
+    def _make_plans(self) -> None:
+        while True:
+            self.progress.doing("importing torch and the tables")
+            with suppress(SidesChanged):
+                self.plan, self.baseline = self._plan_both()
+                return
+
+    def _plan_both(self) -> tuple[Plan, Baseline]:
+        base, new, revisions = self.sides.base, self.sides.new, self.sides.revisions
+        if isinstance(base, Results):
+            return (plan := self._plan_of(new)), SavedBaseline(base, plan, self.sides.new_label, self.criteria)
+        with ThreadPoolExecutor() as threads:  # each side may build as it is imported
+            planning = threads.submit(self._plan_of, base)
+            try:
+                plan = self._plan_of(new)
+            except BaseException:
+                self.session.close()  # or the other thread would have to be waited for
+                raise
+        if revisions:
+            if isinstance(failure := planning.exception(), UsageError):
+                revisions.verify((), plan.loaded, str(failure))
+            revisions.verify(planning.result().loaded, plan.loaded, lacks=not planning.result().jobs)
+            _require_code_in_the_repository(plan, revisions)
+        return plan, RevisionBaseline(planning.result(), base.label, revisions)
+
+    def _plan_of(self, checkout: Checkout | None) -> Plan:
         try:
-            return session.plan(selection, settings, checkout)
+            return self.session.plan(self.selection, self.settings, checkout)
         except NothingToRun as nothing:
             if checkout and checkout.is_base:
-                return Plan(selection, settings, [], [str(nothing)], checkout)
-            raise UsageError(f"in {sides.new_label}, {nothing}") from None
+                return Plan(self.selection, self.settings, [], [str(nothing)], checkout)
+            raise UsageError(f"in {self.sides.new_label}, {nothing}") from None
         except UsageError as problem:
-            raise _in_checkout(problem, checkout, selection) if checkout else problem from None
-
-    base, new = sides
-    if isinstance(base, Results):
-        return (plan := plan_of(new)), SavedBaseline(base, plan, sides.new_label, criteria)
-    with ThreadPoolExecutor() as threads:  # each side may build as it is imported
-        base_plan = threads.submit(plan_of, base)
-        try:
-            plan = plan_of(new)
-            if base.mirror:
-                _require_code_in_the_repository(plan, base.mirror, has_builtin=bool(base.folder))
-            return plan, RevisionBaseline(base_plan.result(), base.label)
-        except BaseException:
-            session.close()  # or the other thread would have to be waited for
-            raise
+            if not checkout:
+                raise
+            words = checkout.shorten(str(problem))
+            if checkout.is_base and self.sides.revisions:  # which names the side
+                raise UsageError(words) from None
+            where = "in" if self.selection.has_user_code else "cannot load the tables of"
+            raise UsageError(f"{where} {checkout.label}: {words}") from None
 
 
-def _in_checkout(problem: UsageError, checkout: Checkout, selection: Selection) -> UsageError:
-    """Names the side, and its files as they are called in the repository."""
-    words = str(problem)
-    for copy in filter(None, [checkout.folder, checkout.mirror and checkout.mirror.copy]):
-        words = words.replace(f"{copy}/", "")
-    return UsageError(f"{'in' if selection.has_user_code else 'cannot load the tables of'} {checkout.label}: {words}")
-
-
-def _require_code_in_the_repository(plan: Plan, mirror: Mirror, has_builtin: bool) -> None:
+def _require_code_in_the_repository(plan: Plan, revisions: Revisions) -> None:
     """A kernel from elsewhere would be measured against itself, and could never fail."""
     implementations = list(dict.fromkeys(job.implementation for job in plan.jobs))
     users = [each for each in implementations if isinstance(each, UserKernel)]
-    if any(each.source_file and mirror.holds(each.source_file) for each in users) or (has_builtin and not users):
+    if any(each.source_file and revisions.holds(each.source_file) for each in users):
+        return
+    if revisions.base.folder and not users:  # kbench's own
         return
     first = (users or implementations)[0]
     what = first.entry_point.target if isinstance(first, NamedKernel) else f"{first.table.op} on {first.name}"
     raise UsageError(
         f"{what} is not loaded from this repository, so both sides would run the same code; "
-        f"name a file there, or install its package with pip install -e"
+        f"name a file there, or install its package from there"
     )

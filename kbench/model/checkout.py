@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Mirror(NamedTuple):
-    """A copy of the user's repository at another revision."""
+    """A copy of the user's repository at another revision, or with a fresh build in it."""
 
     top: Path  # of the working tree
     copy: Path
@@ -25,3 +25,10 @@ class Checkout(NamedTuple):
     folder: Path | None = None  # holds a copy of kbench's kernels/ and cases/, and nothing else
     mirror: Mirror | None = None
     is_base: bool = False  # so it may lack some of what was selected
+    packages: tuple[tuple[str, Path], ...] = ()  # each is imported from that folder, and not as it is installed
+
+    def shorten(self, text: str) -> str:
+        """Calls the files of its copies what the repository calls them."""
+        for copy in filter(None, [self.folder, self.mirror and self.mirror.copy]):
+            text = text.replace(f"{copy}/", "")
+        return text

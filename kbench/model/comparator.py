@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from .outcome import Bias
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -10,6 +12,7 @@ class Difference(NamedTuple):
     max_error: float = 0.0
     margin: float = 0.0  # the worst error over its allowance; infinite where none is allowed
     wrong: "Tensor | None" = None  # a mask, if any element is
+    bias: Bias | None = None  # if that is all that is wrong
 
 
 class Comparator(Protocol):

@@ -3,7 +3,7 @@
 import math
 import signal
 
-from .outcome import Cause, Location, Outcome, Remark, Stage, WrongElements
+from .outcome import Bias, Cause, Location, Outcome, Remark, Stage, WrongElements
 from .text import one_line
 
 DETAIL_LIMIT = 600  # characters
@@ -15,9 +15,11 @@ REMARKS = {
     Remark.INTERPRETED_BF16: "under Triton's interpreter, with its bf16 faults corrected",
     Remark.VARIES: "differs from run to run, within rounding",
     Remark.READ_ZEROS: "the values that it read on the host were taken as zeros",
+    Remark.CUDNN_TF32: "in TF32, which torch allows cuDNN by default; without that it is right in fp32",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",
+    Cause.BIASED: "errors lean one way",
     Cause.WRONG_FORM: "wrong form",
     Cause.WRONG_REFUSAL: "wrong refusal",
     Cause.UNWRITTEN_OUTPUT: "output left unwritten",
@@ -45,6 +47,7 @@ _HEADLINES = {
 }
 _STAGES = {
     Stage.STARTING: "starting",
+    Stage.IMPORTING: "loading",
     Stage.INPUTS: "making the inputs",
     Stage.REFERENCE: "running the reference",
     Stage.KERNEL: "running the kernel",
@@ -107,9 +110,17 @@ def _evidence(outcome: Outcome) -> str:
     if wrong is None:
         return outcome.message
     seen = ", ".join(filter(None, [outcome.message, _elements(wrong)]))
+    if outcome.bias:
+        return f"{_leaning(outcome.bias)}; {seen}"
     if wrong.state == "wrong" and margin and 1 < margin < math.inf:
         return f"{seen}; {margin:,.{int(margin < 10)}f} times the error that rounding explains"
     return seen
+
+
+def _leaning(bias: Bias) -> str:
+    way = (("low", "high"), ("close to zero", "far from zero"))[bias.in_size][bias.mean > 0]
+    shares = (f"{100 * abs(each):.2g}%" for each in (bias.mean, bias.allowed))
+    return "on average {} too {way}, and rounding to nearest explains {}".format(*shares, way=way)
 
 
 def _elements(wrong: WrongElements) -> str:

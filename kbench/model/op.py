@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import unknown
 from .layouts import Shape, ShapeDoesNotFit, as_shape
-from .sweeps import Case, Sweep
+from .sweeps import MOST_CASES, Case, Sweep
 
 PRECISIONS = ("exact", "fp32", "tf32", "fp16", "bf16")
 
@@ -63,6 +63,11 @@ class Op:
         object.__setattr__(self, "sweeps", list(self.sweeps))
         if not all(isinstance(each, Sweep) for each in self.sweeps):
             raise TypeError("sweeps must be a list of sweep(...)")
+        if (size := sum(each.size for each in self.sweeps)) > MOST_CASES:
+            largest = max(self.sweeps, key=lambda each: each.size).name
+            raise ValueError(
+                f"it has {size:,} cases, and the limit is {MOST_CASES:,}; the largest sweep is {largest!r}"
+            )
 
     @property
     def is_exact(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple
 
+from .loaded import LoadedFile
 from .timer import Timing
 
 Status = Literal["pass", "fail", "error", "skip"]
@@ -20,6 +21,7 @@ class Cause(str, Enum):
         return member
 
     WRONG_VALUES = "wrong-values"
+    BIASED = "biased"
     WRONG_FORM = "wrong-form"
     WRONG_REFUSAL = "wrong-refusal"
     UNWRITTEN_OUTPUT = "unwritten-output"
@@ -73,12 +75,14 @@ class Remark(str, Enum):
     INTERPRETED_BF16 = "interpreted-bf16"
     VARIES = "varies"
     READ_ZEROS = "read-zeros"
+    CUDNN_TF32 = "cudnn-tf32"
 
 
 class Stage(str, Enum):
     """What a worker is doing. Result files hold these values too."""
 
     STARTING = "starting"
+    IMPORTING = "importing"
     INPUTS = "inputs"
     REFERENCE = "reference"
     KERNEL = "kernel"
@@ -103,6 +107,18 @@ class WrongElements(NamedTuple):
     state: Literal["wrong", "poisoned", "unchanged"] = "wrong"
 
 
+class Bias(NamedTuple):
+    """The mean error of an output, as a share of its values."""
+
+    mean: float
+    allowed: float
+    in_size: bool  # away from zero is positive; otherwise upwards is
+
+    @property
+    def margin(self) -> float:
+        return abs(self.mean) / self.allowed
+
+
 class Location(NamedTuple):
     """A line of the user's code."""
 
@@ -116,11 +132,12 @@ class Outcome:
     cause: Cause | None = None  # None for a pass
     message: str = ""  # what a guard saw, or what an exception or a dying process said
     elements: WrongElements | None = None
+    bias: Bias | None = None
     findings: tuple[str, ...] = ()  # what further calls showed about a wrong result
     max_error: float | None = None
     margin: float | None = None  # the worst error over its allowance
     stage: Stage | None = None  # of an error
-    subject: str = ""  # the Triton kernel or the backend that did not compile
+    subject: str = ""  # the Triton kernel or the backend that did not compile, or what was being imported
     error: str = ""  # the type of an exception
     location: Location | None = None
     exit_code: int | None = None  # of a worker that died; negative for a signal
@@ -129,6 +146,7 @@ class Outcome:
     remarks: tuple[Remark, ...] = ()
     timing: Timing | None = None
     kernels: str = ""  # of an inspection
+    loaded: tuple[LoadedFile, ...] = ()  # by its worker, since the job before
 
     @property
     def status(self) -> Status:

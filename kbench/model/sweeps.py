@@ -13,6 +13,9 @@ from .layouts import Shape, as_shape, format_shape
 from .text import one_line
 
 SUITES = ("smoke", "default", "full")  # each holds the ones before it
+MOST_CASES = 1_000_000  # of one operator
+
+_DEVICE_TYPES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,10 @@ class Sweep:
     timed: bool = True
     filed_under: str = ""  # the dtype of its cases, where it has no such axis and it is not their first tensor's
 
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
     def points(self) -> Iterator[dict[str, Any]]:
         for values in itertools.product(*self.axes.values()):
             yield dict(zip(self.axes, values, strict=True))
@@ -122,12 +129,20 @@ def sweep(
     `raises` marks calls that must be refused. `any_shape` lends the sweep to the shapes of `--shape`.
     `drop_in` marks habits of torch that only an operator's own backends must copy; `--impl` is spared them.
     """
-    suites = dict.fromkeys(("cpu", "cuda"), suite) if isinstance(suite, str) else suite
-    if not set(suites.values()) <= set(SUITES):
+    suites = dict.fromkeys(_DEVICE_TYPES, suite) if isinstance(suite, str) else suite
+    if not (isinstance(suites, Mapping) and all(each in SUITES for each in suites.values())):
         raise ValueError(f"sweep {name!r}: a suite is one of {', '.join(SUITES)}")
+    if strange := [each for each in suites or [None] if each not in _DEVICE_TYPES]:
+        named = "no device" if strange[0] is None else f"the device {strange[0]!r}"
+        raise ValueError(f"sweep {name!r}: its suite names {named}, so it would not run; the devices are cpu and cuda")
     if call is _one_tensor and not {"shape"} <= set(axes) <= {"shape", "dtype", "layout", "values"}:
         raise TypeError(f"sweep {name!r}: without call=, the axes are shape and any of dtype, layout and values")
     listed = {axis: _choices(axis, given) for axis, given in axes.items()}
+    for axis, choices in listed.items():
+        if not choices:
+            raise ValueError(f"sweep {name!r}: the axis {axis} is empty, so it has no case")
+        if len(choices) > MOST_CASES:
+            raise ValueError(f"sweep {name!r}: the axis {axis} is past the limit of {MOST_CASES:,} cases")
     return Sweep(name, call, listed, suites, raises, any_shape, drop_in)
 
 
@@ -136,7 +151,9 @@ def _choices(axis: str, given: Any) -> list[Any]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given]
     is_one_shape = axis == "shape" and isinstance(given, tuple) and all(isinstance(size, int) for size in given)
-    return [given] if is_one_shape else sorted(given, key=str) if isinstance(given, set) else list(given)
+    if is_one_shape:
+        return [given]
+    return list(itertools.islice(sorted(given, key=str) if isinstance(given, set) else given, MOST_CASES + 1))
 
 
 def label(axis: str, value: Any) -> str:

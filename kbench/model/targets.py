@@ -13,6 +13,7 @@ class Target(NamedTuple):
     multiprocessors: int
     shared_bytes: int  # the most that a block may have
     memory_bytes: int
+    l2_bytes: int
     warp: int = 32
     is_installed: bool = False  # in this machine, so that compiling for it fills the caches of a run
 
@@ -24,10 +25,10 @@ class Target(NamedTuple):
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_80", "NVIDIA A100", (8, 0), 108, 163 * 1024, 80 * 2**30),
-        Target("sm_90", "NVIDIA H100", (9, 0), 132, 227 * 1024, 80 * 2**30),
-        Target("sm_100", "NVIDIA B200", (10, 0), 148, 227 * 1024, 180 * 2**30),
-        Target("gfx942", "AMD Instinct MI300X", (9, 4), 304, 64 * 1024, 192 * 2**30, warp=64),
+        Target("sm_80", "NVIDIA A100", (8, 0), 108, 163 * 1024, 80 * 2**30, 40 * 2**20),
+        Target("sm_90", "NVIDIA H100", (9, 0), 132, 227 * 1024, 80 * 2**30, 50 * 2**20),
+        Target("sm_100", "NVIDIA B200", (10, 0), 148, 227 * 1024, 180 * 2**30, 126 * 2**20),
+        Target("gfx942", "AMD Instinct MI300X", (9, 4), 304, 64 * 1024, 192 * 2**30, 4 * 2**20, warp=64),
     )
 }
 _ALIASES = {"a100": "sm_80", "h100": "sm_90", "h200": "sm_90", "b200": "sm_100", "mi300": "gfx942"}

@@ -154,7 +154,7 @@ def parse_selection(
 def names_user_code(options: Options) -> bool:
     """Whether a selection may need the user's files, told before its operators are known."""
     of_torch = any(TORCH_PREFIX in each for each in _texts("the operator", options.ops))
-    return bool(options.impl or options.cases or of_torch or any(read_config(Path.cwd())))
+    return bool(options.impl or options.cases or of_torch or any(read_config(Path.cwd())[:2]))
 
 
 def _parse_devices(given: Any) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """The jobs of a run."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from ..model.checkout import Checkout
 from ..model.job import Job, Key, Settings
@@ -19,6 +20,7 @@ class Plan:
     notes: Sequence[str] = ()  # what was left out, and why
     checkout: Checkout | None = None
     size_in_all: int = 0  # of a shard: the jobs of all the shards together
+    loaded: Collection[Path] = ()  # of a gate's side: the user's files that planning loaded
 
     @cached_property
     def by_key(self) -> dict[Key, Job]:

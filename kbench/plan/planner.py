@@ -14,6 +14,7 @@ from ..model.selection import Selection
 from ..model.sweeps import Case
 from ..model.text import count, one_line
 from ..sources.implementations import InterpretedKernel
+from ..sources.loaded import newly_loaded
 from ..sources.tables import OpInfoTable, UserTable, cases_of, select_tables
 from .offers import Offer, offers_to_compile, offers_to_run, require_known_backends
 from .plan import Plan
@@ -43,7 +44,8 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
         notes += [] if settings.target else _blind_spots({job.implementation.table for job in jobs}, cases)
         # What is never timed goes first, while the others build.
         jobs.sort(key=lambda job: not isinstance(job.implementation, InterpretedKernel))
-        return Plan(selection, settings, jobs, notes, checkout)
+        loaded = {each.path for each in newly_loaded()} if checkout else ()
+        return Plan(selection, settings, jobs, notes, checkout, loaded=loaded)
     if not offers or declined:
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_jobs(Plan(replace(selection, suite="full"), settings, ()), offers, cases)

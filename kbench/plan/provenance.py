@@ -1,10 +1,12 @@
 """The columns that say what run a row belongs to, and what code it measured."""
 
+from collections import defaultdict
 from datetime import datetime, timezone
 from functools import cache
 from typing import Any
 
 from ..model.implementation import Implementation
+from ..model.loaded import Stamp
 from ..model.version import __version__
 from ..results.rows import Result, make_row
 from ..results.schema import Row
@@ -23,6 +25,7 @@ class Provenance:
             "planned": len(plan.jobs),
             "kbench": __version__,
         }
+        self._stamps: dict[str, set[Stamp]] = defaultdict(set)  # that the rows so far have, by backend
         self._commits: dict[Implementation, str] = {}
         if settings.target:  # with no date or digest, an inspection of unchanged kernels is the very same file
             self.columns["target"] = settings.target.name
@@ -40,4 +43,8 @@ class Provenance:
             self._commits[each] = (checkout and checkout.commit) or (commit(file) if file else "")
 
     def row(self, result: Result) -> Row:
-        return make_row(result, commit=self._commits.get(result.job.implementation, ""), **self.columns)
+        implementation, known = result.job.implementation, self._stamps[result.job.implementation.name]
+        stamps = sorted({each.stamp for each in result.outcome.loaded if each.stamp} - known)
+        known.update(stamps)
+        loaded = " ".join(map(str, stamps))
+        return make_row(result, commit=self._commits.get(implementation, ""), loaded=loaded, **self.columns)

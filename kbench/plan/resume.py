@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..model.errors import UsageError
+from ..model.loaded import Stamp, is_shared_library, parse_stamps
 from ..model.machine import Machine
 from ..results.recorded_options import options_of
 from ..results.schema import MAX_ROWS, Row, describe_hardware
 from ..results.writer import RUNS, ResultWriter
+from ..sources.loaded import digest_now
 from .plan import Plan
 
 _FLAGS = {
@@ -56,6 +58,10 @@ def require_same_run(file: Path, rows: Sequence[Row], plan: Plan, columns: Mappi
     accounts = {(row.code, row.seed, row.selection, row.settings, row.planned): row for row in rows}
     problems = [problem for row in accounts.values() for problem in _differences(row, columns)]
     problems += (f"it has a row that this run would not make ({' '.join(x.key)})" for x in rows if x.key not in work)
+    stamps = dict.fromkeys(stamp for row in rows for stamp in parse_stamps(row.loaded))
+    problems += (
+        f"{each.name} has changed since it was loaded" for each in stamps if digest_now(each) not in (None, each.digest)
+    )
     if problems:
         raise _refusal(file, problems[0])
 
@@ -75,6 +81,26 @@ class SameMachine:
         for what, value in _facts(machine):
             if (seen := self._seen[backend, what]) and value not in seen:
                 raise _refusal(self._file, f"it was measured with other {what} ({min(seen)}, and here {value})")
+
+
+class SameLibraries:
+    """Holds new rows to the builds that the file has, where one lies in another place by now or is made anew."""
+
+    def __init__(self, file: Path, rows: Sequence[Row]) -> None:
+        self._file = file
+        self._digests: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for row in rows:
+            for name, stamp in _libraries(row):
+                self._digests[row.backend, name].add(stamp.digest)
+
+    def require(self, row: Row) -> None:
+        for name, stamp in _libraries(row):
+            if (earlier := self._digests.get((row.backend, name))) and stamp.digest not in earlier:
+                raise _refusal(self._file, f"it was measured with another build of {name} than {stamp.name}")
+
+
+def _libraries(row: Row) -> list[tuple[str, Stamp]]:
+    return [(Path(each.name).name, each) for each in parse_stamps(row.loaded) if is_shared_library(Path(each.name))]
 
 
 def _facts(machine: Machine | Row) -> list[tuple[str, str]]:

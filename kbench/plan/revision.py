@@ -14,8 +14,6 @@ from ..sources.tables import user_tables
 
 def what_exists(selection: Selection, checkout: Checkout) -> Selection:
     """Either side may lack an operator of kbench's, and the base a user's file or function."""
-    if selection.has_user_code and not checkout.is_base:
-        return selection
 
     def there(path: str) -> str:
         if not (mirror := checkout.mirror):
@@ -23,8 +21,11 @@ def what_exists(selection: Selection, checkout: Checkout) -> Selection:
         start = mirror.top / Path.cwd().relative_to(mirror.copy)  # the worker is in the copy
         return str(mirror.reflect(start / path))
 
-    impls = []
-    for each in (x._replace(source=there(x.source)) if x.is_file else x for x in selection.impls):
+    impls = [each._replace(source=there(each.source)) if each.is_file else each for each in selection.impls]
+    if selection.has_user_code and not checkout.is_base:
+        return replace(selection, impls=tuple(impls), cases=tuple(map(there, selection.cases)))
+    wanted, impls = impls, []
+    for each in wanted:
         with suppress(NoSuchFunction):
             if not each.is_file or Path(each.source).is_file():
                 load_function(each)

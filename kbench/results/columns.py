@@ -32,7 +32,7 @@ from .schema import (
 from .sheet import BadFile, NoRows, Sheet, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
-_OFTEN_EMPTY = ("disturbed", "target", "settings", "code", "cause", "stage", "error", "location", "remarks")
+_OFTEN_EMPTY = ("disturbed", "target", "settings", "code", "cause", "stage", "error", "location", "remarks", "loaded")
 _BLANK_ROW = Row()
 
 
@@ -56,7 +56,7 @@ def parse_columns(sheet: Sheet) -> Columns:
     rounds = {name: _parse_rounds(sheet, name) for name in ROUNDS_OF.values() if name in sheet.columns}
     names = [name for name in sheet.columns if name not in ("format", *rounds)]
     numeric = {name: sheet.columns[name] for name in names if name in NUMBER_COLUMNS}
-    numbers = number_parsers(numeric, sheet.delimiter)
+    numbers = number_parsers(numeric, sheet.delimiter, sheet.has_decimal_commas)
     readers = {**dict.fromkeys(KEY_COLUMNS, _name), "status": _status, "kernels": _kernels, "first_index": _index}
     readers |= dict.fromkeys(_OFTEN_EMPTY, _text_or_blank)
     values = {

@@ -9,13 +9,16 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..model.backends import BACKENDS
 from ..model.errors import UsageError
 from ..model.job import Key
+from ..model.loaded import parse_stamps
 from ..model.shards import Shard, parse_shard
 from ..model.text import count
 from .reader import Results
 from .recorded_options import options_of
 from .schema import MAX_ROWS, Row
+from .status import nothing_checked
 
 _MOST_NAMED = 5
 _WORST_FIRST = ("fail", "error", "pass", "skip")
@@ -30,6 +33,7 @@ class Finding(NamedTuple):
 class Merged(NamedTuple):
     rows: list[Row]
     findings: list[Finding]
+    nothing_checked: str = ""  # why the shards, taken together, are no success
 
 
 class _Sourced(NamedTuple):
@@ -63,7 +67,9 @@ def merge(files: Sequence[Results], allow_different_hardware: bool) -> Merged:
         names = _some([run[0].file for run in runs.values()])
         findings.append(Finding(f"The files hold {len(runs)} different selections ({names}).", False))
     rows = [replace(row, selection=_split(row.selection)[0], planned=planned, planned_in_all=0) for _, row in kept]
-    return Merged(sorted(rows, key=attrgetter("op", "backend")), findings)
+    of_shards = any(_split(row.selection)[1] for _, row in kept)
+    unchecked = nothing_checked(rows, {row.backend for row in rows} - BACKENDS.keys()) if of_shards else ""
+    return Merged(sorted(rows, key=attrgetter("op", "backend")), findings, unchecked)
 
 
 @cache
@@ -108,6 +114,13 @@ def _mixed_runs(run: Sequence[_Sourced]) -> Iterator[Finding]:
         values = {value: file for file, row in reversed(run) if (value := getattr(row, column)) != ""}
         if len(values) > 1:
             yield Finding(f"Mixed {what}: {_some([f'{x} in {file}' for x, file in reversed(values.items())])}.", True)
+    builds: dict[str, dict[str, str]] = defaultdict(dict)  # the file that has each digest, by what was loaded
+    for file, row in run:
+        for stamp in parse_stamps(row.loaded):
+            builds[stamp.name].setdefault(stamp.digest, file)
+    # What a kernel compiles as it loads is built on each machine, and need not come out the same.
+    if name := next((each for each, files in builds.items() if len(files) > 1), None):
+        yield Finding(f"Mixed builds: {name} differs between {_some(list(builds[name].values()))}.", False)
 
 
 def _duplicates(groups: Sequence[Sequence[_Sourced]]) -> Iterator[Finding]:

@@ -18,12 +18,23 @@ _NUMBER = {
 Parser = Callable[[str], float | None]
 
 
-def number_parsers(columns: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, Parser]:
+def has_decimal_commas(text: str, delimiter: str) -> bool:
+    """Whether some cell holds nothing but numbers, and one of them has a comma that can hardly be anything else."""
+    decimals = "[0-9]+" if delimiter == ";" else "(?:[0-9]{1,2}|[0-9]{4,})"
+    edge = f"[{re.escape(delimiter)}\n]"
+    numbers = rf"(?:[0-9.]{{1,20}} ){{0,100}}[ +-]*[0-9][0-9.]{{0,20}},{decimals}(?: [0-9., ]{{0,2000}})?%?"
+    cell = rf'{edge}"?{numbers}"?(?:{edge}|$)'
+    return delimiter != "," and re.search(cell, text) is not None
+
+
+def number_parsers(
+    columns: Mapping[str, Sequence[str]], delimiter: str, commas_elsewhere: bool = False
+) -> dict[str, Parser]:
     """One for each numeric column. A cell such as 1,234 is read as its column shows, or else the whole file."""
-    if not any("," in "".join(cells) for cells in columns.values()):
+    if not commas_elsewhere and not any("," in "".join(cells) for cells in columns.values()):
         return dict.fromkeys(columns, parse_plain)
     shown = {name: _decimal_marks(cells) for name, cells in columns.items()}
-    in_file = set().union(*shown.values()) or ({","} if delimiter == ";" else set())
+    in_file = set().union(*shown.values()) or ({","} if delimiter == ";" or commas_elsewhere else set())
     return {name: partial(_parse, known_marks=marks or in_file) for name, marks in shown.items()}
 
 

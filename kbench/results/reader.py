@@ -20,7 +20,7 @@ from .sheet import BadFile, NoRows, read_sheet
 
 # A time may differ this much from the median of its rounds, as when a spreadsheet saved what it showed.
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
-_PROVENANCE = ("kbench", "commit", "started", "planned_in_all", "settings", "code")
+_PROVENANCE = ("kbench", "commit", "started", "planned_in_all", "settings", "code", "loaded")
 _COMPARED = {*COLUMNS} - {*RATE_COLUMNS, *_PROVENANCE, "bytes", "flops", "max_error", "margin"}
 
 

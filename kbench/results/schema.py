@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from ..model.job import Key
-from ..model.outcome import Remark, Status
+from ..model.outcome import Cause, Remark, Status
 from ..model.text import count
 
 FORMAT = 1
 
-# Limits on a file that is read.
-MAX_BYTES = 128 * 2**20  # after any decompression
+# Limits on a file that is read, and so on one that is written.
+MAX_BYTES = 512 * 2**20  # after any decompression
 MAX_ROWS = 250_000
 MAX_ROUNDS = 100
+
+_MISSING_FILES = ("ImportError", "ModuleNotFoundError", "FileNotFoundError", "OSError")  # the last is ctypes'
 
 Times = Sequence[float]  # one for each round
 
@@ -73,6 +75,7 @@ class Row:
     error: str = ""
     location: str = ""
     remarks: str = ""  # values of Remark, separated by spaces
+    loaded: str = ""  # stamps, separated by spaces: the user's code that no earlier row of this backend has
 
     @property
     def key(self) -> Key:
@@ -85,6 +88,11 @@ class Row:
     @property
     def is_broken(self) -> bool:
         return self.status in ("fail", "error")
+
+    @property
+    def could_not_run(self) -> bool:
+        """For want of a file or a build, which says nothing of the kernel."""
+        return self.cause in (Cause.LOAD_FAILED, Cause.BUILD_FAILED) or self.error in _MISSING_FILES
 
     @property
     def is_vacuous(self) -> bool:

@@ -15,6 +15,7 @@ from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from .arrays import Integers
+from .numbers import has_decimal_commas
 from .schema import KEY_COLUMNS, MAX_BYTES, MAX_ROWS
 
 _UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
@@ -23,6 +24,7 @@ _HAS_A_WORD = re.compile(r"[^\0]*?[\n -~]{2}")  # read at the wrong width, a hea
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _LONGEST_HEADER = 2**16
+_MOST_CELLS = 2**27
 _SPARE_CELLS = 16  # past the header's, which may be there if they are blank
 _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -41,6 +43,7 @@ class Sheet(NamedTuple):
     columns: dict[str, list[str]]  # those that were wanted
     lines: list[int]  # where each row ends in the file
     delimiter: str
+    has_decimal_commas: bool  # in any cell, wanted or not
 
 
 def read_sheet(path: Path, wanted: Container[str], size: int | None = None) -> Sheet:
@@ -63,7 +66,8 @@ def read_sheet(path: Path, wanted: Container[str], size: int | None = None) -> S
         *others, last = cells[rows, len(header) - 1]
         if any(cell != last and cell.startswith(last) for cell in others):
             raise BadFile(f"line {lines[rows[-1]]} is cut off in its last cell; complete or delete it")
-    return Sheet({name: cells[rows, place].tolist() for name, place in places.items()}, lines[rows].tolist(), delimiter)
+    columns = {name: cells[rows, place].tolist() for name, place in places.items()}
+    return Sheet(columns, lines[rows].tolist(), delimiter, has_decimal_commas(text, delimiter))
 
 
 def no_such_columns(names: Sequence[str]) -> BadFile:
@@ -133,7 +137,7 @@ def _parse(text: str, delimiter: str, header_line: int) -> tuple[NDArray[np.obje
     data = text.split("\n", header_line - 1)[-1].removesuffix("\n").encode(errors="replace").replace(_END.encode(), b"")
     data = data.replace(b"\n", ending.encode()) + ending.encode()
     places = range(data.count(delimiter.encode(), 0, data.index(b"\n")) + 1 + _SPARE_CELLS)
-    if len(places) * data.count(b"\n") > MAX_BYTES:
+    if len(places) * data.count(b"\n") > _MOST_CELLS:
         raise BadFile(f"its header has {len(places) - _SPARE_CELLS - 1:,} cells, and its rows far fewer")
     try:
         cells = pd.read_csv(

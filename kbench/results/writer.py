@@ -13,7 +13,7 @@ from ..model.errors import RunAborted, UsageError
 from ..model.text import one_line
 from .destination import check_path
 from .lock import open_locked
-from .schema import COLUMNS, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .schema import COLUMNS, MAX_BYTES, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
 RUNS = Path("results", "runs")
 HEADER = f"{','.join(COLUMNS)}\n".encode()
@@ -75,6 +75,8 @@ class ResultWriter:
                         self.backup.replace(real)
                         raise
                 undo.callback(self.backup.replace, real)
+            elif self.path.is_file():
+                undo.callback(real.unlink)  # a part of the rows could be taken for all of them
             self._size = 0
             self._append(HEADER)
             for row in rows:
@@ -82,6 +84,10 @@ class ResultWriter:
             undo.pop_all()
 
     def _append(self, line: bytes) -> None:
+        if self._size + len(line) > MAX_BYTES:
+            raise UsageError(
+                f"cannot write {self.path}: a result file holds {MAX_BYTES // 2**20} MiB; split the rows with --shard"
+            )
         with self._naming_errors(self.path):
             try:
                 rest = line

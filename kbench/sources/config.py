@@ -14,12 +14,18 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_KEYS = ("cases", "impl")
+_KEYS = ("cases", "impl", "build")
+
+
+class Build(NamedTuple):
+    command: str  # for a shell
+    folder: Path  # to run it in
 
 
 class Config(NamedTuple):
     cases: tuple[str, ...] = ()
     impls: tuple[EntryPoint, ...] = ()
+    build: Build | None = None
 
 
 def read_config(start: Path) -> Config:
@@ -51,7 +57,10 @@ def _parse(section: Any, folder: Path) -> Config:
         raise UsageError('impl says which operator each is for, as in impl.sub = "my.py:my_sub"')
     impls = (parse_impls(_texts(f"impl.{op}", given), folder, op) for op, given in by_op.items())
     cases = parse_tables(_texts("cases", section.get("cases", [])), folder)
-    return Config(cases, tuple(each for listed in impls for each in listed))
+    if not isinstance(command := section.get("build", ""), str):
+        raise UsageError('build takes one command for the shell, as in build = "make"')
+    build = Build(command, folder) if command.strip() else None
+    return Config(cases, tuple(each for listed in impls for each in listed), build)
 
 
 def _texts(key: str, given: Any) -> list[str]:

@@ -10,7 +10,7 @@ from ..model.backends import MAX_INTERPRETED, NATIVE_BACKENDS
 from ..model.implementation import Implementation, Rules
 from ..model.selection import EntryPoint
 from ..model.sweeps import Case
-from .importing import load_function
+from .importing import load_function, loading
 
 
 class NativeKernel(Implementation):
@@ -63,7 +63,8 @@ class TableKernel(UserKernel):
         return self.table.load().impls[self.name]
 
     def build(self) -> None:
-        _prepare(self)
+        with loading(f"the kernel {self.name}"):
+            _prepare(self)
 
 
 @dataclass(frozen=True)

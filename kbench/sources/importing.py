@@ -4,7 +4,8 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,11 +16,32 @@ from ..model.errors import UsageError, unknown
 from ..model.selection import EntryPoint
 from .tracebacks import cannot_load
 
+listeners: list[Callable[[str], None]] = []  # each is told what is being loaded, and "" when that is over
+in_progress: list[str] = []
+built_packages: set[str] = set()  # a gate's side imports these from its build, wherever their source lies
+
 _roots: list[str] = []
 
 
 class NoSuchFunction(UsageError):
     pass
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Around any code of the user's that runs before the first case."""
+
+    def announce() -> None:
+        for listener in listeners:
+            listener(in_progress[-1] if in_progress else "")
+
+    in_progress.append(what)
+    announce()
+    try:
+        yield
+    finally:
+        in_progress.pop()
+        announce()
 
 
 @cache
@@ -45,10 +67,9 @@ def file_of(impl: EntryPoint) -> Path | None:
     return Path(os.path.relpath(file)) if file else None  # which means the same on a cluster's driver
 
 
-def lift_recompile_limit() -> None:
-    """After eight shapes torch.compile goes back to eager in silence, and eager is what would be checked."""
-    if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = sys.maxsize
+def unfreeze_backend_flags() -> None:
+    """Importing OpInfo forbids setting flags such as cudnn.allow_tf32, as many a kernel's file does."""
+    sys.modules["torch"].backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
 
 
 def import_name(file: Path) -> tuple[Path, str]:
@@ -68,22 +89,28 @@ def import_file(path: Path) -> ModuleType:
     top = name.partition(".")[0]
     known = getattr(sys.modules.get(top), "__file__", "") or ""
     is_free = (top not in sys.modules and top not in sys.stdlib_module_names) or known.startswith(f"{root / top}")
+    shown = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
     try:
-        if is_free and "." not in file.stem:
-            return importlib.import_module(name)
-        spec = importlib.util.spec_from_file_location(f"_user_{len(sys.modules)}_{top}", file)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        with loading(shown):
+            if top in built_packages and top != name:
+                is_free = True
+                importlib.import_module(top).__path__.append(str(root / top))  # for what its wheel leaves out
+            if is_free and "." not in file.stem:
+                return importlib.import_module(name)
+            spec = importlib.util.spec_from_file_location(f"_user_{len(sys.modules)}_{top}", file)
+            assert spec and spec.loader
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        raise cannot_load(os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file), error) from None
+        raise cannot_load(shown, error) from None
     return module
 
 
 def _import_module(name: str) -> ModuleType:
     _search_first(str(Path.cwd()))
     try:
-        return importlib.import_module(name)
+        with loading(name):
+            return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise NoSuchFunction(f"there is no module {name}; a file is named as FILE.py:FUNCTION") from None

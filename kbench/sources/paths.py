@@ -50,6 +50,11 @@ def parse_tables(texts: Iterable[str], folder: Path | None = None) -> tuple[str,
     return tuple(paths)
 
 
+def files_in_folder(folder: Path) -> list[Path]:
+    """Those that `--cases` imports. Only running a file shows whether it declares an operator."""
+    return sorted(x for x in folder.glob("[!_.]*.py") if x.is_file() and x.name not in ("setup.py", "conftest.py"))
+
+
 def _existing(option: str, text: str, folder: Path | None, or_folder: bool = False) -> str:
     """From the current directory if it lies below that, so that a result file names no home directory."""
     if not text.strip():

@@ -12,7 +12,8 @@ from ..model.layouts import Shape
 from ..model.op import Op, Table
 from ..model.selection import TORCH_PREFIX, Selection
 from ..model.sweeps import Case
-from .importing import import_file
+from .importing import import_file, loading
+from .paths import files_in_folder
 from .tracebacks import cannot_load
 
 OPINFO_MODULE = "torch.testing._internal.common_methods_invocations"
@@ -43,7 +44,8 @@ class UserTable(Table):
     def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
         op = self.load()
         try:
-            return op.cases(extra_shapes)
+            with loading(f"the cases of {self.op}"):
+                return op.cases(extra_shapes)
         except Exception as error:
             raise cannot_load(f"the cases of {self.op}", error) from None
 
@@ -77,8 +79,7 @@ def user_tables(paths: Iterable[str]) -> dict[str, UserTable]:
     """Imports the user's files. In a folder, those without an operator are passed over."""
     found: dict[str, UserTable] = {}
     for path in map(Path, paths):
-        files = filter(_may_declare, sorted(path.glob("[!_.]*.py"))) if path.is_dir() else [path]
-        declared = [UserTable(name, file) for file in files for name in _declared_in(file)]
+        declared = _tables_in_folder(path) if path.is_dir() else [UserTable(name, path) for name in _declared_in(path)]
         if not declared:
             raise UsageError(f"{path} declares no operator; it needs OP = Op(reference=..., sweeps=[...])")
         for table in declared:
@@ -87,9 +88,17 @@ def user_tables(paths: Iterable[str]) -> dict[str, UserTable]:
     return found
 
 
-def _may_declare(file: Path) -> bool:
-    """A folder may hold scripts too, which must not be run."""
-    return file.is_file() and b"kbench" in (text := file.read_bytes()) and b"Op(" in text
+def _tables_in_folder(folder: Path) -> list[UserTable]:
+    """An operator that one file imports from another is declared once."""
+    tables: dict[int, UserTable] = {}
+    for file in files_in_folder(folder):
+        try:
+            declared = _declared_in(file)
+        except UsageError as error:
+            raise UsageError(f"{error}; --cases imports each file of {folder} whose name has no _ in front") from None
+        for name, op in declared.items():
+            tables.setdefault(id(op), UserTable(name, file))
+    return list(tables.values())
 
 
 @cache

@@ -3,6 +3,7 @@
 import os
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.detail import located
@@ -32,9 +33,13 @@ def locate(error: BaseException) -> Location | None:
     frames = traceback.extract_tb(error.__traceback__)
     if (cause := root_cause(error)) is not error:
         frames += traceback.extract_tb(cause.__traceback__)
-    lines = [(each.filename, each.lineno, each.line) for each in frames]
     if isinstance(error, SyntaxError) and error.filename:
-        lines.append((error.filename, error.lineno, error.text))
+        frames.append(traceback.FrameSummary(error.filename, error.lineno, "", line=error.text or ""))
+    return locate_in(frames)
+
+
+def locate_in(frames: Iterable[traceback.FrameSummary]) -> Location | None:
+    lines = [(each.filename, each.lineno, each.line) for each in frames]
     outside = [each for each in lines if not (is_kbench(each[0]) or each[0].startswith("<"))]
     # A kernel that was installed lies among the libraries, and is the first of them to be called.
     installed = [each for each in outside if "site-packages" in each[0]][:1]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..model.selection import Selection
 from .importing import import_name
+from .paths import files_in_folder
 from .tracebacks import is_library
 
 NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
@@ -35,7 +36,7 @@ def user_files(selection: Selection) -> UserFiles:
         if not each.is_file and each.source.partition(".")[0] not in _VERSIONED:
             waiting += _files_of(each.source, [Path.cwd(), *_installed_at(each.source)], found.roots)
     for path in map(Path, selection.cases):
-        waiting += path.glob("[!_.]*.py") if path.is_dir() else [path]
+        waiting += files_in_folder(path) if path.is_dir() else [path]
     while waiting:
         file = Path(os.path.abspath(waiting.pop()))  # noqa: PTH100 - a link keeps its neighbours
         if file not in found.code and os.path.isfile(file):  # noqa: PTH113 - never raises

@@ -1,13 +1,14 @@
-"""The cores and the memory that this process may use, within a container's limits."""
+"""The cores and the memory that this process may use, within the limits of a container or a batch job."""
 
 import math
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cpu_cores() -> int:
@@ -16,14 +17,25 @@ def cpu_cores() -> int:
 
 def cpu_quota() -> int:
     """Threads beyond it only get throttled."""
-    quota, _, period = read_system_file(_CGROUP / "cpu.max").partition(" ")
-    return math.ceil(int(quota) / int(period)) if quota.isdigit() and period.isdigit() else sys.maxsize
+    quotas = [sys.maxsize]
+    for group in _cgroups("cpu"):
+        in_version_1 = (read_system_file(group / f"cpu.cfs_{each}_us") for each in ("quota", "period"))
+        quota, period = read_system_file(group / "cpu.max").split() or in_version_1
+        if quota.isdigit() and period.isdigit():
+            quotas.append(math.ceil(int(quota) / int(period)))
+    return min(quotas)
 
 
 def free_host_memory() -> int:
-    free = int(psutil.virtual_memory().available)
-    limit = read_system_file(_CGROUP / "memory.max") or read_system_file(_CGROUP / "memory/memory.limit_in_bytes")
-    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
+    free = [int(psutil.virtual_memory().available)]
+    for group in _cgroups("memory"):
+        limit = read_system_file(group / "memory.max") or read_system_file(group / "memory.limit_in_bytes")
+        if limit.isdigit():
+            # Not memory.current, which counts the files that are cached and can be dropped.
+            figures = dict(line.split()[:2] for line in read_system_file(group / "memory.stat").splitlines())
+            used = figures.get("anon") or figures.get("total_rss") or psutil.Process().memory_info().rss
+            free.append(max(int(limit) - int(used), 0))
+    return min(free)
 
 
 def read_system_file(path: Path) -> str:
@@ -32,3 +44,12 @@ def read_system_file(path: Path) -> str:
         return path.read_text().strip()
     except OSError:
         return ""
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's group and all above it. Slurm limits a job, and runs each task some levels below that."""
+    for line in read_system_file(_MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            top, group = _CGROUPS / (controllers and controller), Path(path.lstrip("/"))
+            yield from (top / each for each in (group, *group.parents))

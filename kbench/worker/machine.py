@@ -47,7 +47,7 @@ def target_of(device: str) -> Target:
     gpu = torch.cuda.get_device_properties(device)
     name = gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
     shared = getattr(gpu, "shared_memory_per_block_optin", 2**16)
-    sizes = gpu.multi_processor_count, shared, gpu.total_memory, gpu.warp_size
+    sizes = gpu.multi_processor_count, shared, gpu.total_memory, gpu.L2_cache_size, gpu.warp_size
     return Target(name, gpu.name, (gpu.major, gpu.minor), *sizes, is_installed=True)
 
 

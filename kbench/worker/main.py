@@ -5,6 +5,7 @@ import gc
 import os
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import torch
@@ -14,12 +15,13 @@ from ..model.implementation import Implementation
 from ..model.job import Job
 from ..model.outcome import Cause, Outcome
 from ..model.sweeps import Case
+from ..sources import loaded
 from ..sources.bytecode import distrust_bytecode
 from ..sources.implementations import InterpretedKernel, UserKernel
-from ..sources.importing import lift_recompile_limit
+from ..sources.importing import unfreeze_backend_flags
 from ..sources.mirror import enter_checkout
 from ..sources.tables import cases_of
-from . import interpreter, machine, threads
+from . import hangs, interpreter, machine, recompiles, threads
 from .inspect import fake_gpu
 from .inspect.inspector import Inspector
 from .messages import Call, Done, Prepare, Ready, Returned, Run, Shrink, Start, Turn
@@ -48,8 +50,13 @@ class _Worker:
         self.is_being_watched = False
         warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
         distrust_bytecode()
+        unfreeze_backend_flags()
+        hangs.report_to(parent.send)
+        recompiles.lift_limit_on_first_use()
         if start.checkout:
             enter_checkout(start.checkout)
+        if start.has_user_code and not start.target:
+            loaded.start_recording(with_data=bool(start.checkout))
         if start.target:
             fake_gpu.install(start.target)
 
@@ -65,9 +72,13 @@ class _Worker:
                 return self._shrink(request)
 
     def _call(self, request: Call) -> Returned | UsageError:
-        if request.imports_user_code and not self._start.target:  # a file may launch its kernel as it is imported
-            device = torch.device(self._start.device)
-            torch.cuda.set_device(device) if device.type == "cuda" else interpreter.install()
+        if self._start.has_user_code and not self._start.target:  # a file may launch its kernel as it is imported
+            if (device := torch.device(self._start.device)).type == "cuda":
+                torch.cuda.set_device(device)
+            else:
+                threads.use(machine.cpu_threads())
+                threads.start_helpers()
+                interpreter.install()
         try:
             return Returned(request.function())
         except UsageError as error:
@@ -85,7 +96,9 @@ class _Worker:
             threads.use(1)
             interpreter.speed_up()
         else:
-            threads.use(machine.cpu_threads(), bound=first.settings.timed)
+            threads.use(machine.cpu_threads())
+            if first.settings.timed:
+                threads.bind()
             if isinstance(first.implementation, UserKernel):
                 interpreter.install()
         broken = {job.implementation: problem for job in request.jobs if (problem := self._load(job))}
@@ -98,7 +111,6 @@ class _Worker:
         try:
             self._runners[implementation] = (Inspector if job.settings.target else Runner)(job, self._parent.send)
             cases_of(implementation.table, job.extra_shapes)
-            lift_recompile_limit()
             implementation.build()
         except UsageError as error:
             return Outcome(Cause.LOAD_FAILED, str(error))
@@ -116,7 +128,7 @@ class _Worker:
             outcome = runner.run(case, job.settings, self._take_turn if request.takes_turns else no_turns)
         except CaptureFailed:
             return Done(None, False, {})
-        return self._done(runner, case, outcome)
+        return self._done(runner, case, replace(outcome, loaded=loaded.newly_loaded()))
 
     def _shrink(self, request: Shrink) -> Done:
         from .shrink.search import shrink  # most workers never do

@@ -1,5 +1,6 @@
 """What a worker and its parent say to each other. Besides these, a worker sends each `Stage` as it enters it."""
 
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,12 @@ from ..model.checkout import Checkout
 from ..model.implementation import Implementation
 from ..model.job import Job
 from ..model.machine import Machine
-from ..model.outcome import Outcome
+from ..model.outcome import Location, Outcome
 from ..model.targets import Target
 
 Bandwidths = dict[str, dict[int, float]]  # for each device, GB/s by the bytes that are moved
+
+ASK_LOCATION = signal.SIGUSR2  # a worker that is running Python answers it with `StuckAt`
 
 
 class Start(NamedTuple):
@@ -20,13 +23,13 @@ class Start(NamedTuple):
     checkout: Checkout | None = None
     target: Target | None = None  # a GPU to fake
     needs_opinfo: bool = False
+    has_user_code: bool = False
 
 
 class Call(NamedTuple):
     """Answered by `Returned`, or by the UsageError that it raised."""
 
     function: Callable[[], Any]
-    imports_user_code: bool = False
 
 
 class Returned(NamedTuple):
@@ -76,3 +79,18 @@ class Done(NamedTuple):
     outcome: Outcome | None  # None if a graph capture failed, so that the job is to be run again without one
     is_reusable: bool  # the worker
     bandwidths: Bandwidths
+
+
+class Importing(NamedTuple):
+    """A worker sends this as it starts on a user's file, which gets as long as a case."""
+
+    what: str
+    pid: int  # its own, since the time that its compilers take does not count
+
+
+class AwaitsLock(NamedTuple):
+    path: str  # empty once the wait is over
+
+
+class StuckAt(NamedTuple):
+    location: Location | None

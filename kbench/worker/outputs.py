@@ -1,11 +1,15 @@
-"""What a call gave back or wrote, as tensors by name."""
+"""What a call gave back or wrote, as tensors by name. Nothing in a result is passed over."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..model import nested
 from .inputs import Arguments
@@ -14,28 +18,83 @@ RESULT = "the result"
 
 Outputs = dict[str, torch.Tensor]
 
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_COMPARED_BY_EQUALITY = (type(None), str, bytes, Number, Enum, range, set, frozenset, torch.dtype, torch.device)
+
 
 def returned(result: Any) -> dict[str, Any]:
-    """A tuple, a named tuple and a list are alike."""
-    return {f"result{place}" if place else RESULT: each for place, each in nested.named_leaves(result)}
+    """Each part of a result. A tuple, a named tuple and a list are alike, and so are records with the same fields."""
+    return {RESULT if name == "result" else name: each for name, each in _parts(result, "result")}
 
 
 def collect(result: Any, arguments: Arguments, written: Iterable[str]) -> Outputs:
-    """The numbers and tensors that were returned, then the arguments that were written."""
+    """The numbers, arrays and tensors that were returned, then the arguments that were written."""
     tensors = arguments.tensors()
     targets = {id(tensors[name]): name for name in written}  # a tensor that is passed twice counts once
     found = {name: each for name, each in returned(result).items() if id(each) not in targets}
     found |= {name: tensors[name] for name in targets.values()}
-    numeric = {name: each for name, each in found.items() if isinstance(each, torch.Tensor | Number | np.bool_)}
-    return {name: _comparable(each) for name, each in numeric.items()}
+    return {name: _as_tensor(each) for name, each in found.items() if has_elements(each)}
 
 
-def _comparable(value: Any) -> torch.Tensor:
-    tensor = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(np.asarray(value).item())
-    if tensor.layout is not torch.strided:
-        tensor = tensor.to_dense()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+def require_comparable(result: Any) -> None:
+    for name, each in returned(result).items():
+        if not (has_elements(each) or isinstance(each, _COMPARED_BY_EQUALITY) or is_traceable_wrapper_subclass(each)):
+            kind = f"{type(each).__name__}{f' of {each.dtype}' if type(each) is np.ndarray else ''}"
+            raise TypeError(f"{name} is of type {kind}, which kbench cannot compare; return its tensors instead")
+
+
+def has_elements(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return not value.is_meta and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    if type(value) is np.ndarray or isinstance(value, np.generic):  # a subclass may mean more, as a mask does
+        return value.dtype.kind in "biufc" and value.dtype.char not in "gG"
+    return isinstance(value, float | complex) or (isinstance(value, int) and -(2**63) <= value < 2**63)
+
+
+def as_number(value: Any) -> Any:
+    """NumPy's scalars are as good as Python's. Anything else stays as it is."""
+    return value.item() if isinstance(value, np.ndarray | np.generic) and not value.shape else value
 
 
 def snapshot(outputs: Outputs) -> Outputs:
     return {name: each.clone() for name, each in outputs.items()}
+
+
+def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    for place, each in nested.named_leaves(value, name):
+        if isinstance(each, Mapping):
+            yield from _parts(dict(each), place)
+        elif isinstance(each, torch.Tensor) and each.is_nested:
+            yield from _parts(each.unbind(), place)
+        else:
+            fields = _fields(each)
+            if not fields or isinstance(each, torch.Tensor):
+                yield place, each
+            for field in fields:
+                yield from _parts(getattr(each, field), f"{place}.{field}")
+
+
+def _fields(value: Any) -> list[str]:
+    """The attributes that hold a record's content, or what a tensor subclass has besides its own elements."""
+    if isinstance(value, torch.Tensor):
+        inner: list[str] = value.__tensor_flatten__()[0] if is_traceable_wrapper_subclass(value) else []
+        extra = {} if type(value) in _PLAIN_TENSORS else vars(value)
+        return list(dict.fromkeys([*inner, *(name for name, x in extra.items() if has_elements(x) and x is not value)]))
+    if dataclasses.is_dataclass(type(value)):
+        return [each.name for each in dataclasses.fields(value)]
+    return list(vars(value)) if isinstance(value, SimpleNamespace) else []
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        tensor = torch.from_numpy(np.array(as_number(value), order="C"))
+    elif type(value) in _PLAIN_TENSORS:
+        tensor = value.detach()
+    else:
+        with torch._C.DisableTorchFunctionSubclass():  # or it could answer for itself
+            tensor = torch.Tensor.as_subclass(value, torch.Tensor).detach()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

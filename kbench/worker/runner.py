@@ -12,9 +12,9 @@ from ..model.sweeps import Case
 from ..model.text import one_line
 from ..model.timer import Thunk
 from ..sources import tracebacks
-from ..sources.implementations import InterpretedKernel, UserKernel
+from ..sources.implementations import InterpretedKernel
 from ..sources.tables import OpInfoTable, UserTable
-from . import interpreter, signature
+from . import interpreter, recompiles, signature
 from .check.checker import Checker
 from .check.fixture import Fixture
 from .check.guarded_call import Overrun
@@ -47,13 +47,14 @@ class Runner:
         """Raises CaptureFailed, after which the process is of no more use."""
         self._stage = Stage.STARTING
         self.implementation.reset()
+        recompiles.lift_limit()
         log, checker = interpreter.begin(case.elements), Checker(self.fixture(case))
         try:
             if not self.implementation.rules.strict:
                 signature.require_fit(self.kernel, case.call)
             return self._check_and_time(checker, log, settings or self.settings, take_turn)
         except WrongResult as wrong:
-            if log.excuse and wrong.outcome.cause is Cause.WRONG_VALUES:
+            if log.excuse and wrong.outcome.cause in (Cause.WRONG_VALUES, Cause.BIASED):
                 return log.excuse
             if isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu":
                 self.is_process_sound = False
@@ -80,12 +81,14 @@ class Runner:
         if case.raises:
             return Outcome(remarks=(Remark.REFUSED,))
         timed = settings.timed and not isinstance(self.implementation, InterpretedKernel)
-        if checker.is_empty and (timed or isinstance(self.implementation, UserKernel)):
+        if checker.is_empty:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
-        remarks, timing = (*log.remarks, *[Remark.VARIES] * checker.varies), None
+        timing = None
         if timed and case.sweep.timed and not log.launched:
             timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
+        in_tf32 = checker.fixture.precision != self.op.precision
+        remarks = (*log.remarks, *[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
         return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)
 
     def _with_earlier_cases(self, wrong: Outcome) -> Outcome:

@@ -1,8 +1,11 @@
 """Whether a user's function takes a case's arguments."""
 
+import dis
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -37,7 +40,8 @@ def declined(error: BaseException, function: Callable[..., Any], call: Call) -> 
 def _mismatch_in(error: BaseException, function: Callable[..., Any], call: Call) -> str | None:
     """An extension, a custom operator or a bare wrapper tells only when it is called."""
     signature = _signature(function)
-    if signature and not _is_open(signature):
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]  # the first one caught it
+    if (signature and not _is_open(signature)) or not all(map(_only_passes_on, frames)):
         return None
     keyword = re.search(r"(?:unexpected|Unknown) keyword argument '(\w+)'", str(error))
     if keyword and keyword[1] in call.kwargs:
@@ -45,6 +49,17 @@ def _mismatch_in(error: BaseException, function: Callable[..., Any], call: Call)
     if re.search(r"incompatible function arguments|no keyword arg|expected at most \d+ argument", str(error), re.I):
         return f"its signature does not take these arguments{f' ({_listed(call.kwargs)})' * bool(call.kwargs)}"
     return None
+
+
+def _only_passes_on(frame: FrameType) -> bool:
+    """Any other code chose the arguments or the callee, so a mismatch below it is the kernel's own fault."""
+    code = frame.f_code
+    if frame.f_globals.get("__name__", "").startswith(("kbench.worker.", "torch.")):
+        return True
+    steps = [each.opname for each in dis.get_instructions(code)]
+    calls = [each for each in steps if each.startswith("CALL") and "INTRINSIC" not in each]
+    has_no_names = not (code.co_argcount or code.co_kwonlyargcount)
+    return has_no_names and len(calls) == 1 and not any("JUMP" in each for each in steps)
 
 
 def _lacks(keywords: Iterable[str]) -> str:

@@ -1,12 +1,19 @@
 """The CPU threads of a worker.
 
-Two OpenMP threads that land on one core stall every call for milliseconds, so a worker that times binds them. OpenMP
-reads that setting once, as torch is imported, and at once binds the main thread. So the fork server is started with
-it, and frees the main thread until a worker asks.
+Two OpenMP threads that land on one core stall every call for milliseconds, so a worker that times keeps them apart.
+
+For kbench's own kernels OpenMP does that. It reads the setting once, as torch is imported, and at once binds the main
+thread. So their fork server is started with it, and frees the main thread until a worker asks. A user's kernel may
+start threads of any kind, which would inherit the main thread's one core, so there only torch's helpers are bound.
 """
 
 import os
 import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from .limits import read_system_file
 
 BINDING = {"OMP_PROC_BIND": "spread", "OMP_PLACES": "cores"}
 
@@ -24,13 +31,48 @@ def free_main_thread(cores: set[int]) -> None:
         os.sched_setaffinity(0, cores)
 
 
-def use(count: int, bound: bool = False) -> None:
+def use(count: int) -> None:
     import torch
 
     os.environ["OMP_NUM_THREADS"] = str(count)  # for any other OpenMP library that a kernel loads
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
-    if bound:
+
+
+def bind() -> None:
+    if _first_place:
         os.environ.update(BINDING | os.environ)
-        if _first_place:
-            os.sched_setaffinity(0, _first_place)
+        os.sched_setaffinity(0, _first_place)
+    elif sys.platform == "linux" and "OMP_PROC_BIND" not in os.environ:
+        _bind_helpers()
+
+
+@cache
+def start_helpers() -> list[int]:
+    """The ids of torch's OpenMP threads. Call this before a user's file can start them, or threads of its own."""
+    import torch
+
+    before = _thread_ids()
+    torch.ones(2**16 * torch.get_num_threads(), dtype=torch.uint8)  # large enough to be filled in parallel
+    return sorted(_thread_ids() - before)
+
+
+def _bind_helpers() -> None:
+    """The first core is left for the main thread."""
+    helpers, cores = start_helpers(), _physical_cores()
+    if len(helpers) < len(cores):
+        for place, thread in enumerate(helpers, 1):
+            with suppress(ProcessLookupError):  # OpenMP ends those that a smaller team leaves idle
+                os.sched_setaffinity(thread, cores[place * len(cores) // (len(helpers) + 1)])
+
+
+def _thread_ids() -> set[int]:
+    return {int(each.name) for each in Path("/proc/self/task").glob("*")}
+
+
+def _physical_cores() -> list[set[int]]:
+    cores: dict[str, set[int]] = {}
+    for cpu in sorted(allowed_cores()):
+        siblings = read_system_file(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+        cores.setdefault(siblings or str(cpu), set()).add(cpu)
+    return list(cores.values())

@@ -33,7 +33,10 @@ class _Recipe(NamedTuple):
 def cache_dir() -> Path:
     if chosen := os.environ.get("KBENCH_CACHE_DIR"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kbench").absolute()
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kbench").absolute()
+    except RuntimeError:  # no home, as for an id that a container does not know
+        return Path(os.devnull, "kbench")
 
 
 def load_cpp(source: Path) -> tvm_ffi.Function:
@@ -48,10 +51,11 @@ def load_cuda(source: Path, capability: tuple[int, int], **defines: object) -> t
     home = toolchain.cuda_home()
     if home is None:
         raise RuntimeError(toolchain.cuda_problem())
+    libraries = toolchain.cuda_libraries(home)
     options = {
         "backend": "cuda",
         "extra_cuda_cflags": ["-O3", *(f"-D{name}={value}" for name, value in defines.items())],
-        "extra_ldflags": [shlex.quote(f"-Wl,-rpath,{home / 'lib64'}")],
+        "extra_ldflags": [shlex.quote(f"{flag}{libraries}") for flag in ("-L", "-Wl,-rpath,")],
     }
     environment = {"CUDA_HOME": str(home), "TVM_FFI_CUDA_ARCH_LIST": "{}.{}".format(*capability)}
     return _load(source, _Recipe(options, environment, [toolchain.nvcc_version(), *platform.libc_ver()]))

@@ -56,8 +56,15 @@ def cuda_home() -> Path | None:
     else:
         on_path = shutil.which("nvcc")
         homes = [*([Path(on_path).resolve().parents[1]] if on_path else []), Path("/usr/local/cuda")]
-    complete = (home for home in homes if (home / "bin/nvcc").exists() and (home / "include/cuda_runtime.h").exists())
-    return next(complete, None)
+    return next((home for home in homes if (home / "bin/nvcc").exists() and cuda_libraries(home)), None)
+
+
+def cuda_libraries(home: Path) -> Path | None:
+    """None if the toolkit has no runtime. conda-forge keeps that under targets/, and pip's wheels in lib/."""
+    for root in (home, *sorted(home.glob("targets/*"))):
+        if (root / "include/cuda_runtime.h").exists():
+            return root / "lib64" if (root / "lib64").is_dir() else root / "lib"
+    return None
 
 
 def cuda_problem() -> str | None:

@@ -155,6 +155,15 @@ def test_in_pytest_a_kernel_that_only_skips_fails_even_beside_one_that_passes(tm
         some_case_ran("torch:sub", f"{tmp_path}/my.py:never")
 
 
+def test_a_kernel_that_passed_only_on_empty_tensors_has_passed_nothing(tmp_path, pytestconfig):
+    table = "from kbench.spec import *\nOP = Op(abs, impls={'mine': abs}, sweeps=[sweep('a', shape=[0, (3, 0)])])"
+    (tmp_path / "t.py").write_text(table)
+    done, _, _ = run("--cases", "t.py", cwd=tmp_path)
+    assert (done.returncode, "passed only on empty tensors" in done.stderr) == (2, True)
+    with pytest.raises(pytest.fail.Exception, match="passed only on empty tensors"):
+        make_test(cases=tmp_path / "t.py")(None, pytestconfig)
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 @pytest.mark.slow
 def test_the_gate_runs_each_side_on_its_own_revision_of_the_users_code(kbench, project, tmp_path_factory):

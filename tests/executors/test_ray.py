@@ -1,7 +1,9 @@
 """`--ray`, on a real cluster on the loopback interface."""
 
+import json
 import os
 import secrets
+import shlex
 import socket
 import subprocess
 import sys
@@ -116,6 +118,16 @@ def test_with_workers_killed_it_gives_the_same_rows(cluster, project, undisturbe
     ]
     assert columns[0] == columns[1]
     wait_for(lambda: not processes_in(folder, KERNELS))
+
+
+def test_it_runs_under_uv_run_and_ray_job_submit(cluster, project):
+    """Ray knows the one by a parent's command line, and the other by this variable."""
+    job = json.dumps({"runtime_env": {"working_dir": "gcs://_ray_pkg_job.zip"}, "metadata": {}})
+    command = [sys.executable, "-m", "kbench", *RUN, "-k", "n/number=0", "--ray", cluster[0], "--out", "out.csv"]
+    (project / "run").write_text(f"{shlex.join(command)}\nexit $?\n")
+    environment = {**os.environ, **ENVIRONMENT, "RAY_JOB_CONFIG_JSON_ENV_VAR": job}
+    done = subprocess.run(["uv", "run"], executable="/bin/sh", cwd=project, env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_process_that_is_killed_as_it_starts_is_started_again(cluster, project):

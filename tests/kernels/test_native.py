@@ -136,3 +136,20 @@ def test_the_other_libraries_check_their_arguments_too():
         with pytest.raises(RuntimeError, match=cause):
             searchsorted.library()(1, length, False, False, *tensors)
     assert not out.any()
+
+
+@pytest.mark.parametrize(("root", "libraries"), [("", "lib64"), ("", "lib"), ("targets/x86_64-linux", "lib")])
+def test_the_toolkit_is_found_as_nvidia_pip_and_conda_forge_lay_it_out(tmp_path, monkeypatch, root, libraries):
+    for file in ("bin/nvcc", Path(root, "include/cuda_runtime.h"), Path(root, libraries, "libcudart.so")):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).touch()
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    assert (toolchain.cuda_home(), toolchain.cuda_libraries(tmp_path)) == (tmp_path, tmp_path / root / libraries)
+
+
+def test_a_user_with_no_home_has_no_cache(monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "KBENCH_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    with pytest.raises(NotADirectoryError):  # which only costs a build
+        native.cache_dir().mkdir()

@@ -20,7 +20,7 @@ WRONG = WrongElements(2, 1200, (1, 3), 0.5, 1.5)
             "under Triton's interpreter; differs from run to run, within rounding",
         ),
         (
-            Outcome(Cause.STALE_RESULT, "on call 3", WRONG._replace(output="out"), ("and more",), margin=2.54),
+            Outcome(Cause.STALE_RESULT, "on call 3", WRONG._replace(output="out"), findings=("and more",), margin=2.54),
             "stale result: on call 3, in out, 2 of 1,200 elements differ; first at [1, 3]: got 0.5, expected 1.5; "
             "2.5 times the error that rounding explains; and more",
         ),

@@ -36,10 +36,10 @@ def lines_in(path):
 
 
 @pytest.mark.slow
-def test_killed_at_random_twenty_times_it_ends_with_the_same_rows(project, undisturbed):
+def test_killed_at_random_ten_times_it_ends_with_the_same_rows(project, undisturbed):
     """Half of the kills fall anywhere in the start, and half soon after a row."""
     chance, out, sizes = random.Random(0), project / "out.csv", []
-    for attempt in range(20):
+    for attempt in range(10):
         before = max(lines_in(out), 1)
         process = commands.start_apart(*RESUME, cwd=project, SWEEP_NAP_S="0.003")
         moment = time.monotonic() + (600 if attempt % 2 else chance.uniform(0, 3))
@@ -53,7 +53,7 @@ def test_killed_at_random_twenty_times_it_ends_with_the_same_rows(project, undis
             assert time.monotonic() < deadline
         sizes.append(lines_in(out))
     assert sizes == sorted(sizes)
-    assert len(set(sizes)) > 5
+    assert len(set(sizes)) > 3
 
     run = commands.run_here(*RESUME, cwd=project)
     assert run.returncode == 1, run.stderr

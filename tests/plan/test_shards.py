@@ -132,3 +132,31 @@ def test_bad_usage(kbench, arguments, message):
     status, _, stderr = kbench("run", "sub", *arguments)
     assert (status, stderr.count("\n")) == (2, 1)
     assert message in stderr
+
+
+def test_a_shard_of_skips_is_no_failure_unless_all_of_them_are(project, undisturbed, kbench):
+    rows = load_results(undisturbed).rows
+    skipped = next(row for row in rows if row.status == "skip")
+    number = next(each for each in (1, 2) if Shard(each, 2).holds(*skipped.key[:2]))
+    passed = next(row for row in rows if row.status == "pass" and not Shard(number, 2).holds(*row.key[:2]))
+    for cases, status in ((f"{skipped.case},{passed.case}", 0), (skipped.case, 2)):
+        assert [kbench(*RUN, "-k", cases, "--shard", f"{each}/2", "--out", f"{each}.csv")[0] for each in (1, 2)] == [
+            0,
+            0,
+        ]
+        assert kbench("merge", "1.csv", "2.csv", "--out", "all.csv")[0] == status
+
+
+def test_merge_notes_another_build_of_a_library(kbench):
+    files = [runs.save(Path(f"{n}.csv"), shard(n, 2, loaded=f"./my lib.so@{n:012}")) for n in (1, 2)]
+    assert "Mixed builds: ./my lib.so differs between 1.csv, 2.csv." in kbench("merge", *files, "--out", "all.csv")[1]
+
+
+def test_merge_writes_nothing_that_could_not_be_read(kbench, monkeypatch):
+    files = [runs.save(Path(f"{number}.csv"), shard(number, 2)) for number in (1, 2)]
+    before = files[0].read_bytes()
+    monkeypatch.setattr("kbench.results.writer.MAX_BYTES", max(each.stat().st_size for each in files))
+    for out in ("all.csv", "1.csv"):
+        status, _, stderr = kbench("merge", *files, "--out", out)
+        assert (status, "a result file holds" in stderr) == (2, True)
+    assert (Path("all.csv").exists(), files[0].read_bytes()) == (False, before)

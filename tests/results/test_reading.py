@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kbench.model.errors import UsageError
 from kbench.results.numbers import number_parsers
-from kbench.results.reader import load_results
+from kbench.results.reader import load_results, load_to_compare
 from kbench.results.schema import MAX_BYTES, MAX_ROWS
 from tests.support.runs import HOSTILE, judged, news, run, save, untimed
 
@@ -107,6 +107,22 @@ def test_a_column_that_was_left_as_text_does_not_confuse_the_others():
     assert number_parsers({"a": ["1,234", "4,5"], "b": ["4.5"]}, ";")["a"]("1,234") == 1.234
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "column", "cell", "time"),
+    [
+        (";", "speedup", "1,25", 2400),
+        (";", "my own column", "0,5", 2400),
+        (";", "rounds_us", "2399,5 2400 2401,5", 2400),
+        ("\t", "speedup", '"1,25"', 2400),
+        (";", "detail", "1,234 of 2,145 elements", 2.4),
+        ("\t", "bytes", "12,288", 2.4),
+    ],
+)
+def test_a_decimal_comma_in_any_cell_says_what_a_point_means(tmp_path, delimiter, column, cell, time):
+    (tmp_path / "a.csv").write_text(f"op;case;backend;time_us;{column}\na;b;c;2.400;{cell}\n".replace(";", delimiter))
+    assert load_to_compare(str(tmp_path / "a.csv")).rows[0].time_us == time
+
+
 def test_a_name_is_the_same_however_its_accents_are_composed(load):
     assert load("op,case,backend,time_us\na,o\u0308,c,1").rows[0].case == "\u00f6"
 
@@ -159,13 +175,14 @@ def test_damage_is_named(clean, load, damage, message):
         load(damage(clean.read_text()))
 
 
-def test_the_size_limit_holds_before_and_after_decompression(tmp_path, load):
+def test_the_size_limit_holds_before_and_after_decompression(tmp_path, load, monkeypatch):
     with (tmp_path / "big.csv").open("wb") as big:
         big.truncate(MAX_BYTES + 1)
-    with pytest.raises(UsageError, match="larger than 128 MiB"):
+    with pytest.raises(UsageError, match="larger than 512 MiB"):
         load_results(tmp_path / "big.csv")
-    with pytest.raises(UsageError, match="larger than 128 MiB"):
-        load(gzip.compress(bytes(2**20)) * 129)
+    monkeypatch.setattr("kbench.results.sheet.MAX_BYTES", 2**23)
+    with pytest.raises(UsageError, match="larger than 8 MiB"):
+        load(gzip.compress(bytes(2**20)) * 9)
 
 
 def test_exact_duplicates_and_a_run_cut_short_are_named(clean, load):

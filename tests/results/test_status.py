@@ -24,6 +24,11 @@ def rows(**by_backend):
         ({"cpu": "pass", "interpret": "skip"}, 0),
         ({"cpu": "pass", "mine": "skip"}, 2),
         ({"mine": "pass:empty pass:refused skip"}, 2),
+        ({"mine": "pass:empty"}, 2),
+        ({"cpu": "pass", "mine": "pass:empty pass:refused"}, 2),
+        ({"cpu": "pass:empty"}, 2),
+        ({"cpu": "pass", "interpret": "pass:empty"}, 0),
+        ({"mine": "pass:refused"}, 0),
     ],
 )
 def test_exit_status(given, status):
@@ -33,3 +38,8 @@ def test_exit_status(given, status):
 
 def test_an_interruption_comes_before_a_failure():
     assert exit_status(rows(mine="fail"), [], interrupted=True).status == 130
+
+
+def test_a_pass_for_one_operator_says_nothing_of_another():
+    both = [Row(op="a", backend="mine"), Row(op="b", backend="mine", status="skip")]
+    assert "nothing of mine for b was checked" in exit_status(both, ["mine"]).reason

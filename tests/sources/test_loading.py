@@ -79,8 +79,19 @@ def test_any_file_name_and_any_package_will_do(write, source):
 
 def test_operators_are_named_by_their_file_variable_or_name(write):
     write("ops/one.py", HEAD + "OP = Op(abs)\nTWO = Op(abs)\nx = Op(abs, name='Three')\n_hidden = Op(abs)")
-    write("ops/script.py", "raise SystemExit('it was run')")
     assert list(tables.user_tables(["ops"])) == ["one", "two", "Three"]
+
+
+def test_a_folders_tables_are_found_by_importing_its_files(write):
+    write("ops/_factory.py", HEAD + "def make(): return Op(abs)")
+    write("ops/made.py", "from _factory import make\nOP = make()")
+    write("ops/test_them.py", "from kbench.testing import make_test\nfrom made import OP\ntest = make_test(cases='.')")
+    for name in ("_script.py", "setup.py"):
+        write(f"ops/{name}", "raise SystemExit('it was run')")
+    assert list(tables.user_tables(["ops"])) == ["made"]
+    write("ops/script.py", "import kbench\nkbench.run(cases='ops')")
+    with pytest.raises(UsageError, match=r"ops/script.py: it starts a run .* imports each file of ops"):
+        tables.user_tables(["ops"])
 
 
 @pytest.mark.parametrize(
@@ -100,6 +111,11 @@ def test_operators_are_named_by_their_file_variable_or_name(write):
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: (1,))])", "must return a Call"),
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: Call(torch.ones(1)))])", "not a torch tensor"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4, 4])])", "two cases have the id a/4"),
+        ("OP = Op(abs, sweeps=[sweep('a', shape=[4], suite={'gpu': 'full'})])", "names the device 'gpu'"),
+        ("OP = Op(abs, sweeps=[sweep('a', shape=[4], suite={})])", "names no device"),
+        ("OP = Op(abs, sweeps=[sweep('a', shape=[4], dtype=[])])", "the axis dtype is empty"),
+        ("OP = Op(abs, sweeps=[sweep('a', shape=range(10**12))])", "past the limit of 1,000,000 cases"),
+        ("OP = Op(abs, sweeps=[sweep('a', m=range(10**4), n=range(10**3), call=Call)])", "10,000,000 cases, and the"),
     ],
 )
 def test_a_mistake_in_a_table_is_named(write, text, message):
@@ -138,9 +154,21 @@ def test_a_lacking_keyword_is_seen_in_any_kind_of_callable(function):
     assert (skip.cause, "alpha=" in skip.message) == ("signature-mismatch", True)
 
 
-def test_a_type_error_inside_a_kernel_is_no_skip():
-    error = TypeError("helper() got an unexpected keyword argument 'alpha'")
-    assert signature.declined(error, lambda a, b, alpha: 0, Call(1, 2, alpha=3)) is None
+def helper(a, b): ...
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda a, b, alpha: helper(a, b, alpha=alpha),
+        lambda a, b, **options: helper(a, b, **options),
+        lambda *args, **kwargs: (helper if args[0] else min)(*args, **kwargs),
+    ],
+)
+def test_a_type_error_inside_a_kernel_is_no_skip(kernel):
+    with pytest.raises(TypeError, match="unexpected keyword") as raised:
+        kernel(1, 2, alpha=3)
+    assert signature.declined(raised.value, kernel, Call(1, 2, alpha=3)) is None
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -69,3 +69,9 @@ def test_a_random_operator_gets_no_verdict():
 def test_a_name_that_cannot_be_checked_is_refused(name, message):
     with pytest.raises(UsageError, match=message):
         table(name)
+
+
+def test_a_kernel_may_still_set_torchs_flags(monkeypatch):
+    OpInfoTable("torch:softmax").load()
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    assert torch.backends.cudnn.benchmark

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -67,6 +68,29 @@ def test_a_sessions_other_workers_are_its_own_and_the_callers_other_children_are
         ours = frozenset({os.getpid(), worker.call(os.getpid), sibling.call(os.getpid)})
         assert worker.call(partial(nvml.count_other_processes, ours)) == 0
         assert worker.call(partial(nvml.count_other_processes, ours | {child.pid})) == 1
+
+
+def test_a_mig_instance_has_its_own_processes_and_its_cards_clock(monkeypatch):
+    pynvml = pytest.importorskip("pynvml")
+
+    def by_uuid(uuid):
+        if uuid != "MIG-12ab":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return "instance"
+
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetHandleByUUID": by_uuid,
+        "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": {"instance": "card"}.__getitem__,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": {"card": 0x20}.__getitem__,
+        "nvmlDeviceGetComputeRunningProcesses": {"instance": []}.__getitem__,
+        "nvmlDeviceGetClockInfo": lambda handle, clock: {"card": 1410}[handle],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.setattr(torch.version, "hip", None)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="12ab"))
+    assert nvml.sampler.__wrapped__(torch.device("cuda", 0))() == Sample(1410, ("heat",), 0)
 
 
 def test_a_marked_row_is_no_regression_if_torch_suffered_too():

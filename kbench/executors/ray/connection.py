@@ -27,6 +27,7 @@ def connect(address: str, bundle: Path) -> None:
     _require_a_listener(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ["RAY_RUNTIME_ENV_IGNORE_GITIGNORE"] = "1"
+    os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # under `ray job submit`, the job has a working_dir too
     try:
         ray.init(address, runtime_env={"working_dir": str(bundle)}, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:

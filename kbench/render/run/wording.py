@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...model.text import count, one_line
+from ...results.status import nothing_checked
 from ...session import Run
 
 
@@ -15,6 +16,8 @@ def closing_lines(run: Run, seconds: float) -> Iterator[str]:
     plan = run.plan
     if shard := plan.selection.shard:
         yield f"Shard {shard} holds {len(plan.jobs):,} of the selection's {count(plan.size_in_all, 'row')}."
+        if not run.ending.reason and nothing_checked(run.rows, plan.user_kernels):
+            yield "A kernel had nothing checked in this shard. `kbench merge` fails if that holds for all of them."
     if run.resumed:
         yield f"Resumed after {count(run.resumed, 'row')}."
     yield from saved_in(

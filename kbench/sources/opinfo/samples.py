@@ -19,6 +19,7 @@ from ...model.errors import UsageError, unknown
 from ...model.layouts import LAYOUTS, Shape, ShapeDoesNotFit, format_shape
 from ...model.op import Op
 from ...model.sweeps import Sweep, label, sweep
+from ..importing import unfreeze_backend_flags
 from .plain_calls import plain_sweeps
 
 _DTYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool")
@@ -37,6 +38,7 @@ def find(name: str) -> list[Any]:
         warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
 
+    unfreeze_backend_flags()
     for spelling in (name, name := name.removeprefix("torch."), f"nn.functional.{name.removeprefix('F.')}"):
         found = [each for each in op_db if each.name == spelling]
         if found := found or [each for each in op_db if spelling in (alias.name for alias in each.aliases)]:

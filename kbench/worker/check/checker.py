@@ -14,6 +14,7 @@ from ..outputs import Outputs, collect
 from . import form, streams
 from .allocations import POISONS
 from .arguments import bytes_changed, require_unchanged
+from .cudnn import is_rounded_by_cudnn
 from .diagnosis import diagnose
 from .expected import Expected, Mismatch
 from .fixture import Fixture
@@ -107,7 +108,7 @@ class Checker:
             for name, each in again.items():
                 if self.varies or (changed := elements.differing(each, plain[name])) is None:
                     continue
-                if not expected.comparator(name).may_vary():
+                if not expected.may_vary(name):
                     wrong = elements.summarise(changed, each, plain[name])
                     raise WrongResult(Cause.NONDETERMINISTIC, "between two calls on the same values", elements=wrong)
                 self.varies = True
@@ -154,7 +155,10 @@ class Checker:
             difference = expected.compare(got, wants_margin=not self.was_right)
         except Mismatch as mismatch:
             require_unchanged(fixture.guarded.inputs, expected.inputs, fixture.written)  # that would be the cause
-            if fixture.rules.guards:
+            if is_rounded_by_cudnn(fixture, got, expected, conditions):
+                fixture.precision = "tf32"
+                return self._compare_values(got, expected, conditions, when)
+            if fixture.rules.guards and not mismatch.outcome.bias:
                 diagnose(fixture, mismatch, got, expected, conditions, self.was_right)
             mismatch.amend(message=when)
             raise

@@ -18,7 +18,8 @@ from ..numerics.comparators import AllowanceComparator, ExactComparator, LastBit
 from ..numerics.declared import declared_allowance
 from ..numerics.derived import RoundingModel
 from ..numerics.uniqueness import Unique, uniqueness
-from ..outputs import RESULT, Outputs, collect
+from ..outputs import RESULT, Outputs, as_number, collect, returned
+from ..torch_state import full_precision
 
 _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
 
@@ -29,7 +30,8 @@ class Mismatch(WrongResult):
     def __init__(self, name: str, got: torch.Tensor, expected: torch.Tensor, difference: Difference) -> None:
         assert difference.wrong is not None
         wrong = elements.summarise(difference.wrong, got, expected, "" if name == RESULT else name)
-        super().__init__(Cause.WRONG_VALUES, elements=wrong, max_error=difference.max_error, margin=difference.margin)
+        cause, bias = Cause.BIASED if difference.bias else Cause.WRONG_VALUES, difference.bias
+        super().__init__(cause, elements=wrong, bias=bias, max_error=difference.max_error, margin=difference.margin)
         self.name, self.mask = name, difference.wrong
 
 
@@ -42,11 +44,13 @@ class Expected:
         written: Collection[str],
         remake: Callable[[], Inputs],
         strict: bool,
+        precision: str | None,
+        device: torch.device,
     ) -> None:
         """`inputs` are as the reference left them, and `remake` makes them as they were."""
         self.result, self.inputs, self.written = result, inputs, written
         self.outputs = collect(result, inputs, written)
-        self._op, self._remake = op, remake
+        self._op, self._remake, self._precision, self._device = op, remake, precision, device
         self._run = partial(_outputs_of, op.reference, written)  # no method: a cycle would hold on to gigabytes
         self._inexact = op.inexact if strict else op.impl_inexact or op.inexact
 
@@ -60,7 +64,8 @@ class Expected:
         for name, expected in self.outputs.items():
             if elements.same_bits(got[name], expected):  # choosing a comparator would run the reference again
                 continue
-            difference = self.comparator(name, wants_margin).compare(got[name])
+            with full_precision(self._device):
+                difference = self._comparator(name, wants_margin).compare(got[name])
             if difference.wrong is not None:
                 raise Mismatch(name, got[name], expected, difference)
             max_error, margin = max(max_error, difference.max_error), max(margin, difference.margin)
@@ -73,7 +78,15 @@ class Expected:
             return False
         return True
 
-    def comparator(self, name: str, wants_margin: bool = False) -> Comparator:
+    def may_vary(self, name: str) -> bool:
+        with full_precision(self._device):
+            return self._comparator(name).may_vary()
+
+    def allow(self, precision: str | None) -> None:
+        self._precision = precision
+        vars(self).pop("_rounding", None)
+
+    def _comparator(self, name: str, wants_margin: bool = False) -> Comparator:
         expected = self.outputs[name]
         if not expected.is_floating_point() or (self.unique and not self._working_dtype):
             return ExactComparator(expected, expected.is_floating_point() and self.unique is Unique.IN_VALUE)
@@ -108,7 +121,8 @@ class Expected:
 
     @cached_property
     def _rounding(self) -> RoundingModel:
-        return RoundingModel(self._run, self.original_inputs, self.outputs, self._op.precision)
+        numbers = [name for name, each in returned(self.result).items() if isinstance(as_number(each), float | complex)]
+        return RoundingModel(self._run, self.original_inputs, self.outputs, self._precision, numbers)
 
 
 def _outputs_of(reference: Callable[..., Any], written: Collection[str], arguments: Arguments) -> Outputs:

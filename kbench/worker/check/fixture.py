@@ -12,11 +12,12 @@ from ...model.outcome import Stage
 from ...model.sweeps import Case
 from ..inputs import Inputs, make_inputs
 from ..memory import bytes_to_check, is_out_of_memory, require_room, skip_if_out_of_memory
-from ..outputs import collect
+from ..outputs import collect, require_comparable
+from ..torch_state import full_precision
 from .arguments import written_by_reference
 from .expected import Expected
 from .guarded_call import Conditions, GuardedInputs, Observed
-from .reference import run_reference, with_subnormals
+from .reference import run_reference
 
 
 class Fixture:
@@ -33,6 +34,7 @@ class Fixture:
         self.op, self.case, self.kernel, self.device = op, case, kernel, device
         self.seed, self.rules, self.enter = seed, rules, enter
         self.written: list[str] = []  # the arguments that the operator writes
+        self.precision = op.precision  # which is TF32 too once the kernel is seen to leave that to cuDNN
         self._guards_allocations = rules.guards
 
     def set_up(self) -> Expected:
@@ -45,12 +47,14 @@ class Fixture:
         versions = {name: each._version for name, each in values.tensors().items()}
         result = self._run_reference(values)
         self.written = written_by_reference(self.guarded.inputs, values, versions)
+        if not self.case.raises:
+            require_comparable(result)
         if not (self.case.raises or collect(result, values, self.written)):
             raise ValueError(f"it wrote no argument and returned {type(result).__name__}, so nothing can be compared")
         return self._expected(result, values, 0)
 
     def values(self, draw: int) -> Inputs:
-        with skip_if_out_of_memory(self.device), with_subnormals():
+        with skip_if_out_of_memory(self.device), full_precision(self.device):
             return make_inputs(self.case, self.device, self.seed, draw)
 
     def expect(self, draw: int, values: Inputs | None = None) -> Expected:
@@ -80,4 +84,5 @@ class Fixture:
         return run_reference(self.op.reference, values, self.device, self.case.raises)
 
     def _expected(self, result: Any, values: Inputs, draw: int) -> Expected:
-        return Expected(self.op, result, values, self.written, partial(self.values, draw), self.rules.strict)
+        remake, op = partial(self.values, draw), self.op
+        return Expected(op, result, values, self.written, remake, self.rules.strict, self.precision, self.device)

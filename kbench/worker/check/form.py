@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
 from ..dispatch import is_plain
 from ..inputs import Arguments
-from ..outputs import RESULT, returned
+from ..outputs import RESULT, as_number, has_elements, returned
 
 _FORM: dict[str, Callable[[torch.Tensor], object]] = {
     "shape": lambda tensor: list(tensor.shape),
@@ -31,12 +32,15 @@ def compare_refusals(got: Any, expected: Exception, strict: bool) -> None:
 def compare_results(got: Any, expected: Any, strict: bool) -> None:
     candidate, reference = returned(got), returned(expected)
     if candidate.keys() != reference.keys():
-        raise WrongResult(Cause.WRONG_FORM, f"returned {_sketch(got)}, where the reference returns {_sketch(expected)}")
+        words = f"returned {_sketch(got)}, where the reference returns {_sketch(expected)}"
+        if _sketch(got) == _sketch(expected):
+            odd = min(candidate.keys() ^ reference.keys())
+            words = f"only {'the reference' if odd in reference else 'the kernel'} returns {odd}"
+        raise WrongResult(Cause.WRONG_FORM, words)
     for name, wanted in reference.items():
         actual = candidate[name]
         if not isinstance(wanted, torch.Tensor):
-            if type(_native(actual)) is not type(_native(wanted)) or (isinstance(wanted, str) and actual != wanted):
-                raise WrongResult(Cause.WRONG_FORM, f"{name} is {_sketch(actual)}, not {_sketch(wanted)}")
+            _compare_other_than_tensors(name, as_number(actual), as_number(wanted))
             continue
         if type(actual) not in (torch.Tensor, torch.nn.Parameter, type(wanted)):  # a subclass can compute on demand
             raise WrongResult(Cause.WRONG_FORM, f"returned {type(actual).__name__}{_within(name)}, not a plain tensor")
@@ -48,6 +52,14 @@ def compare_results(got: Any, expected: Any, strict: bool) -> None:
         if strict and is_plain(actual) and actual.stride() != wanted.stride():
             strides = f"got {list(actual.stride())}, expected {list(wanted.stride())}"
             raise WrongResult(Cause.WRONG_FORM, f"wrong strides{_within(name)}: {strides}")
+
+
+def _compare_other_than_tensors(name: str, actual: Any, wanted: Any) -> None:
+    """The elements of numbers and arrays are judged later, as a tensor's are."""
+    if type(actual) is not type(wanted) or (isinstance(wanted, np.ndarray) and _sketch(actual) != _sketch(wanted)):
+        raise WrongResult(Cause.WRONG_FORM, f"{name} is {_sketch(actual)}, not {_sketch(wanted)}")
+    if not (has_elements(actual) and has_elements(wanted)) and actual != wanted:
+        raise WrongResult(Cause.WRONG_FORM, f"{name} is {actual!r:.80}, not {wanted!r:.80}")
 
 
 def compare_ownership(
@@ -115,10 +127,6 @@ def _plain(results: dict[str, Any]) -> dict[str, torch.Tensor]:
     return {name: each for name, each in results.items() if isinstance(each, torch.Tensor) and is_plain(each)}
 
 
-def _native(value: Any) -> Any:
-    return value.item() if type(value).__module__ == "numpy" and not value.shape else value
-
-
 def _within(name: str) -> str:
     return "" if name == RESULT else f" in {name}"
 
@@ -128,4 +136,6 @@ def _sketch(value: Any) -> str:
         return f"a dict of {', '.join(map(str, value))}"
     if isinstance(value, list | tuple):
         return f"{len(value)} values"
-    return "a tensor" if isinstance(value, torch.Tensor) else repr(value) if value is None else type(value).__name__
+    if type(value) is np.ndarray:
+        return f"an array of {value.dtype} and shape {list(value.shape)}"
+    return "a tensor" if type(value) is torch.Tensor else repr(value) if value is None else type(value).__name__

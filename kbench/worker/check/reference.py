@@ -1,8 +1,6 @@
 """Runs the reference, out of reach of what a kernel did to the process."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +9,7 @@ from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ..inputs import Inputs
 from ..memory import is_out_of_memory, skip_if_out_of_memory
+from ..torch_state import full_precision
 from .streams import synchronize
 
 
@@ -18,7 +17,7 @@ def run_reference(
     reference: Callable[..., Any], inputs: Inputs, device: torch.device, raises: type[Exception] | None
 ) -> Any:
     """Returns its result, or the exception that the table expects."""
-    with skip_if_out_of_memory(device), with_subnormals():
+    with skip_if_out_of_memory(device), full_precision(device):
         random_before = _random_state(device)
         try:
             result = inputs.apply(reference)
@@ -38,16 +37,3 @@ def run_reference(
 
 def _random_state(device: torch.device) -> torch.Tensor:
     return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-
-
-@contextmanager
-def with_subnormals() -> Iterator[None]:
-    """A library built with -ffast-math switches them off for the whole thread, and the reference would agree."""
-    were_off = sys.float_info.min / 2 == 0
-    if were_off:
-        torch.set_flush_denormal(False)
-    try:
-        yield
-    finally:
-        if were_off:
-            torch.set_flush_denormal(True)

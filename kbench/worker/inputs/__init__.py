@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from ...model import dtypes, nested
 from ...model.call import Call, Given, Tensor, View
 from ...model.sweeps import Case
-from .values import DRAWS
+from .values import draw_values
 
 # A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
 _PERIOD = 131_071
@@ -94,7 +94,7 @@ def make_inputs(case: Case, device: torch.device, seed: int, draw: int = 0) -> I
         generator = torch.Generator("cpu" if spec.on_cpu else device)
         generator.manual_seed(int.from_bytes(digest[:8], "little") >> 1)
         dtype = dtypes.to_torch(spec.dtype)
-        random = DRAWS[spec.values if isinstance(spec.values, str) else "normal"]
+        random = partial(draw_values, spec.values if isinstance(spec.values, str) else "normal")
         count = spec.placement.buffer_elements
         if draw and count > _PERIOD and generator.device.type == "cpu":
             period, whole = random(_PERIOD, dtype, generator), count - count % _PERIOD

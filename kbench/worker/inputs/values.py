@@ -63,7 +63,16 @@ def _duplicates(count: int, dtype: torch.dtype, generator: torch.Generator) -> t
     return torch.randint(100, (count,), dtype=torch.int8, device=generator.device, generator=generator).to(dtype)
 
 
-DRAWS: dict[str, Draw] = {
+def _small_integers(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    pool = torch.tensor([1, 2, 3, -1, -2, -3] if dtype.is_signed else [1, 2, 3], device=generator.device)
+    return pool[torch.randint(len(pool), (count,), device=generator.device, generator=generator)].to(dtype)
+
+
+def _uniform_integers(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    return torch.randint(128, (count,), dtype=torch.int16, device=generator.device, generator=generator).to(dtype)
+
+
+_DRAWS: dict[str, Draw] = {
     "normal": _normal,
     "large": _scaled(100),  # overflows exp, and a square in fp16
     "small": _scaled(1e-3),  # where an epsilon matters
@@ -75,3 +84,11 @@ DRAWS: dict[str, Draw] = {
     "special": _special,
     "subnormal": _subnormal,
 }
+# These floats lie below 1, and as integers they would all be zero.
+_INTEGER_DRAWS: dict[str, Draw] = {"small": _small_integers, "subnormal": _small_integers, "uniform": _uniform_integers}
+
+
+def draw_values(kind: str, count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    if dtype is torch.bool:  # any other kind would be all true or all false
+        return _whole_range(count, dtype, generator)
+    return (_DRAWS if dtype.is_floating_point else _DRAWS | _INTEGER_DRAWS)[kind](count, dtype, generator)

@@ -97,7 +97,15 @@ def install(target: Target) -> FakeTensors:
         warp_size=target.warp,
         multi_processor_count=target.multiprocessors,
         shared_memory_per_block_optin=target.shared_bytes,
+        shared_memory_per_block=target.shared_bytes if target.is_amd else 48 * 1024,
+        shared_memory_per_multiprocessor=target.shared_bytes + 1024 * (not target.is_amd),  # CUDA keeps 1 KiB a block
+        max_threads_per_block=1024,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=2**16,
         total_memory=target.memory_bytes,
+        L2_cache_size=target.l2_bytes,
+        is_integrated=0,
+        is_multi_gpu_board=0,
     )
     answers = {
         "is_available": True,

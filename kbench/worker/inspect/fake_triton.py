@@ -49,6 +49,12 @@ class FakeDriver:
     def get_current_device(self) -> int:
         return 0
 
+    def set_current_device(self, device: int) -> None:
+        """There is only one."""
+
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return self._target.capability
+
     def get_current_stream(self, device: int | None = None) -> int:
         return 0
 

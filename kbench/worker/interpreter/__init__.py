@@ -18,7 +18,7 @@ from ...model.backends import MAX_INTERPRETED
 from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ...sources.tracebacks import root_cause
-from .corrections import correct, wrap
+from .corrections import correct, correct_loop_bounds, wrap
 from .log import Log, begin, log
 
 __all__ = ["Log", "begin", "install", "log", "speed_up"]
@@ -43,6 +43,7 @@ def speed_up() -> None:
     """Drops work that changes no result, and is half of the interpreter's time."""
     from triton.runtime import interpreter
 
+    correct_loop_bounds(interpreter)
     patched: dict[int, Any] = {}
 
     def launch(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,17 @@ def correct(interpreter: Any) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def correct_loop_bounds(interpreter: Any) -> None:
+    """Triton 3.6 calls int() on an array of one element, which NumPy refuses from 2.4 on."""
+
+    def patch(original: Any, tensor: Any, scope: Any) -> None:
+        original(tensor, scope)
+        tensor.__index__ = lambda self: int(self.handle.data.item())  # the scope puts back what was there before
+
+    with suppress(AttributeError):
+        wrap(interpreter, "_patch_lang_tensor", patch)
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:

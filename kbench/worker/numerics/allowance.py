@@ -1,8 +1,13 @@
 """How far from the float64 answer each element may be."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+
+from .bias import BiasLimit
+
+ROUNDING = {"fp32": 2.0**-24, "tf32": 2.0**-10, "fp16": 2.0**-11, "bf16": 2.0**-8}  # tensor cores truncate to tf32
 
 
 class Allowance(NamedTuple):
@@ -12,6 +17,7 @@ class Allowance(NamedTuple):
     typical: float  # units that the root mean square may be
     largest: float  # the value past which a result may be infinite
     may_overflow: torch.Tensor  # where an intermediate does, so that any infinity or NaN is right
+    bias_limits: Sequence[BiasLimit] = ()
 
     def errors(self, got: torch.Tensor) -> torch.Tensor:
         """In units; infinite for an infinity or a NaN that has no excuse."""

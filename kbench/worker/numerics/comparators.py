@@ -11,6 +11,7 @@ from ..memory import TooLarge, skip_if_out_of_memory
 from . import elements
 from .allowance import Allowance
 
+_CLEAR_MARGIN = 0.8  # a pass that is closer is worth a better estimate, since its margin is reported
 _HOPELESS_MARGIN = 1e3  # no better estimate of the allowance would save such a result
 
 
@@ -44,15 +45,14 @@ class AllowanceComparator:
     def compare(self, got: torch.Tensor) -> Difference:
         if (differs := elements.differing(got, self.expected)) is None:
             return Difference()
+        best = None
         for allowance in self.allowances():
-            errors = allowance.errors(got).masked_fill_(~differs, 0)
-            worst, typical = float(errors.max()), float(errors.square().mean().sqrt())
-            margin = max(worst / allowance.worst, typical / allowance.typical) if math.isfinite(worst) else math.inf
-            bound = allowance.worst if worst > allowance.worst else allowance.typical
-            wrong = errors > bound if margin > 1 else None
-            if margin <= 1 or _HOPELESS_MARGIN < margin < math.inf:
+            found = _judge(got, differs, allowance)
+            best = best if best and best.margin <= min(found.margin, 1) else found
+            if best.margin <= _CLEAR_MARGIN or _HOPELESS_MARGIN < best.margin < math.inf:
                 break
-        return Difference(elements.largest_difference(got, self.expected), margin, wrong)
+        assert best
+        return best._replace(max_error=elements.largest_difference(got, self.expected))
 
     def may_vary(self) -> bool:
         return self.is_sum()
@@ -60,14 +60,14 @@ class AllowanceComparator:
 
 @dataclass(frozen=True)
 class LastBitComparator:
-    """Passes a result that is within a last bit or so of the reference's throughout, and leaves others to `inner`."""
+    """Passes a result that is within a last bit or so of the reference's, to either side. `inner` gets others."""
 
     expected: torch.Tensor
     inner: Comparator
     wants_margin: bool  # of such a result too, which takes as long as to judge any other
 
     def compare(self, got: torch.Tensor) -> Difference:
-        if not elements.are_neighbours(got, self.expected):
+        if not elements.are_neighbours(got, self.expected) or elements.may_lean(got, self.expected):
             return self.inner.compare(got)
         margin = self._margin(got) if self.wants_margin else 0.0
         return Difference(elements.largest_difference(got, self.expected), margin)
@@ -82,3 +82,18 @@ class LastBitComparator:
                 return min(self.inner.compare(got).margin, 1.0)
         except TooLarge:
             return 1.0
+
+
+def _judge(got: torch.Tensor, differs: torch.Tensor, allowance: Allowance) -> Difference:
+    errors = allowance.errors(got).masked_fill_(~differs, 0)
+    worst, typical = float(errors.max()), float(errors.square().mean().sqrt())
+    margin = max(worst / allowance.worst, typical / allowance.typical) if math.isfinite(worst) else math.inf
+    if margin > 1:
+        return Difference(
+            margin=margin, wrong=errors > (allowance.worst if worst > allowance.worst else allowance.typical)
+        )
+    for bias in (each.measure(got) for each in allowance.bias_limits):
+        if bias.margin > 1:
+            return Difference(margin=bias.margin, wrong=differs, bias=bias)
+        margin = max(margin, bias.margin)
+    return Difference(margin=margin)

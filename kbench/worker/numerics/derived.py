@@ -1,105 +1,57 @@
 """The allowance of any operator, measured on its reference. docs/method.md explains each term."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
 
 import torch
-from torch._decomp import decomposition_table
 
-from ...model import nested
-from ..dispatch import OperatorHook, is_new, tensors_in
 from ..inputs import Arguments
 from ..memory import is_out_of_memory
 from ..outputs import Outputs
-from .allowance import Allowance
+from .aggregate import Aggregate
+from .allowance import ROUNDING, Allowance
+from .dtypes_used import DtypesUsed
+from .simulation import InFloat64, WithRoundedConstant, WithRoundedIntermediates
 
 WORST_UNITS = 6.0
 TYPICAL_UNITS = 1.25
 
-_ROUNDING = {"fp32": 2.0**-24, "tf32": 2.0**-10, "fp16": 2.0**-11, "bf16": 2.0**-8}  # tensor cores truncate to tf32
 _FAST_MATH_ROUNDINGS = 4  # a GPU's exp, division and rsqrt are good to 2 ulp
 _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
+_AT_WORST = 4 / 3  # a rounding's spread just above a power of two, over its spread on average
 _SAMPLES = (2, 8, 32)
 _PROBES = 4
+_MOST_CONSTANTS = 8
 _TOO_MANY_TO_ALL_CANCEL = 4
 _ENOUGH_FOR_A_MEDIAN = 32
-# Taken apart, so that the intermediates that they hide are rounded too.
-_FUSED = {
-    *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "gelu", "silu", "softplus", "mish"),
-    *("native_layer_norm", "native_group_norm", "_fused_rms_norm", "_scaled_dot_product_flash_attention_for_cpu"),
-}
-_COPIES = {
-    "_to_copy",
-    "clone",
-    "cat",
-    "stack",
-    "index",
-    "index_select",
-    "gather",
-    "where",
-    "masked_fill",
-    "neg",
-    "abs",
-    "amax",
-    "amin",
-}
-
-
-class _InFloat64(OperatorHook):
-    """Runs torch code in float64 whatever it asks for, and passes each computed tensor through `disturb`."""
-
-    def __init__(self, disturb: Callable[[torch.Tensor], torch.Tensor] | None = None) -> None:
-        super().__init__()
-        self._disturb = disturb
-        self.coarsest = 0.0  # the rounding of the narrowest dtype that the code cast a tensor to
-
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = operator.overloadpacket.__name__
-        if operator.is_view:
-            return operator(*args, **kwargs)
-        if self._disturb and name in _FUSED and (steps := decomposition_table.get(operator)):
-            with suppress(Exception), self:  # not every form of a call can be
-                return steps(*args, **kwargs)
-        asked = kwargs.get("dtype")
-        if asked and asked.is_floating_point and name == "_to_copy" and args[0].is_floating_point():
-            self.coarsest = max(self.coarsest, torch.finfo(asked).eps / 2)
-        kept = args[:1] if operator._schema.is_mutable else ()
-        rest, kwargs = nested.replace_leaves((args[len(kept) :], kwargs), _widen)
-        args = (*kept, *rest)
-        made = operator(*args, **kwargs)
-        computed = name not in _COPIES and not name.endswith("_like") and not name.startswith("new_")
-        if not (self._disturb and computed and tensors_in(args)):
-            return made
-        disturb = self._disturb
-        return nested.replace_leaves(made, lambda each: disturb(each) if is_new(each, args, kwargs) else each)
-
-
-def _widen(value: Any) -> Any:
-    if isinstance(value, torch.dtype) and value.is_floating_point:
-        return torch.float64
-    return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
 
 
 class RoundingModel:
     """What rounding can do to one call. Everything is measured when first needed."""
 
     def __init__(
-        self, reference: Callable[[Arguments], Outputs], inputs: Arguments, expected: Outputs, precision: str | None
+        self,
+        reference: Callable[[Arguments], Outputs],
+        inputs: Arguments,
+        expected: Outputs,
+        precision: str | None,
+        numbers: Collection[str] = (),
     ) -> None:
-        self._reference, self._inputs, self._expected = reference, inputs, expected
-        self._declared = _ROUNDING.get(precision or "", 0.0)
+        """`numbers` names the outputs that were Python's or NumPy's scalars."""
+        self._reference, self._inputs, self._expected, self._numbers = reference, inputs, expected, numbers
+        self._precision, self._declared = precision, ROUNDING.get(precision or "", 0.0)
         self._floats = [each for each in inputs.tensors().values() if each.is_floating_point() and each.numel()]
 
     def allowances(self, name: str) -> Iterator[Allowance]:
         """Ever better estimates. A result is right if it meets one."""
-        expected = self._expected[name]
-        exact, coarsest = self._exact[0][name].double(), self._exact[1]
-        info = torch.finfo(expected.dtype)
-        working = max(info.eps / 2, self._declared, min(coarsest, _ROUNDING["bf16"]))
-        summed_in = min(working, _ROUNDING["fp32"])
+        expected, exact = self._expected[name].double(), self._exact_output(name)
+        dtype, count = self._dtype_of(name), exact.numel()
+        info = torch.finfo(dtype)
+        by_casts = 0.0 if name in self._numbers else min(self._exact[1], ROUNDING["bf16"])
+        working = max(info.eps / 2, self._declared, by_casts)
+        summed_in = min(working, ROUNDING["fp32"])
         accumulated = summed_in * (_FAST_MATH_ROUNDINGS + math.sqrt(self.terms(name)))
 
         size = _finite(exact).abs()
@@ -107,28 +59,37 @@ class RoundingModel:
         # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.
         mirrored = _finite(self._mirrored.get(name, size)).abs().clamp(max=self._largest_input)
         floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=usual) + info.tiny * info.eps
-        floor += torch.finfo(torch.float64 if working < _ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
-        torch_error = _finite(expected.double() - exact)
-        may_overflow = exact.isfinite() & ~expected.double().isfinite()
-        worst = WORST_UNITS + math.log2(exact.numel()) / 4  # the more elements, the unluckier the unluckiest
-        typical = TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(exact.numel())
+        floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
+        torch_error = _finite(expected - exact)
+        may_overflow = exact.isfinite() & ~expected.isfinite()
+        worst = WORST_UNITS + math.log2(count) / 4  # the more elements, the unluckier the unluckiest
+        typical = TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(count)
 
+        is_narrow = working > ROUNDING["fp32"] and name in self._exact[0]
+        aggregate = Aggregate(exact, expected, dtype, usual, working, self._precision) if is_narrow else None
         noise, squares, taken = max(working, _FINEST_NOISE), torch.zeros_like(exact), 0
         for samples in _SAMPLES:
-            for sample in range(taken, samples):
-                squares += _finite(self._disturbed(noise, sample).get(name, exact) - exact).square_()
-            taken = samples
-            scale = torch.hypot(size, _finite((squares / samples).sqrt_() / noise))
-            rounded = working * scale
-            if exact.numel() >= _TOO_MANY_TO_ALL_CANCEL:  # however ill-conditioned the case, zeros do not pass
-                fair = usual if exact.numel() >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
-                rounded = rounded.minimum(size.clamp(min=fair) / 16).maximum(working * size)
-            unit = torch.hypot(rounded + accumulated * scale + floor, torch_error)
-            yield Allowance(exact, unit, worst, typical, info.max, may_overflow)
+            for seed in range(taken, samples):
+                deviation = _finite(self._with_roundings(noise, seed).get(name, exact) - exact)
+                if aggregate:
+                    aggregate.add_run(deviation)
+                squares += deviation.square_()
+            taken, spread = samples, _finite((squares / samples).sqrt_())
+            if aggregate and samples == _SAMPLES[-1]:
+                by_constants = self._moved_by_constants(name, working)
+                aggregate.finish(by_constants, self._with_roundings(noise, None).get(name, exact))
+                spread = reduce(torch.hypot, by_constants, spread)
+            scale = torch.hypot(size, spread * (_AT_WORST / noise))
+            coarse, fine = working * scale, accumulated * scale + floor
+            if count >= _TOO_MANY_TO_ALL_CANCEL:  # however ill-conditioned the case, zeros do not pass
+                fair = usual if count >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
+                coarse = coarse.minimum(size.clamp(min=fair) / 16).maximum(working * size)
+            allowance = Allowance(exact, (coarse + fine).hypot(torch_error), worst, typical, info.max, may_overflow)
+            yield aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine) if aggregate else allowance
 
     def terms(self, name: str) -> int:
         """About how many input elements meet in one output element: up to _PROBES times too many."""
-        exact, most = self._exact[0][name], 1
+        exact, most = self._exact_output(name), 1
         for tensor, probed in self._probed:
             if name in probed:
                 reached = int((probed[name].isnan() & ~exact.isnan()).count_nonzero())
@@ -140,15 +101,30 @@ class RoundingModel:
     def is_sum(self, name: str) -> bool:
         return self.terms(name) > 4 * _PROBES or any(name not in probed for _, probed in self._probed)
 
+    def _exact_output(self, name: str) -> torch.Tensor:
+        """A reference that cannot run in float64 stands in for itself."""
+        return self._exact[0].get(name, self._expected[name]).double()
+
+    def _dtype_of(self, name: str) -> torch.dtype:
+        if name not in self._numbers:
+            return self._expected[name].dtype
+        return self._dtypes_used.behind(float(self._expected[name].sum()), {each.dtype for each in self._floats})
+
+    @cached_property
+    def _dtypes_used(self) -> DtypesUsed:
+        copies = self._inputs.changed(torch.clone)
+        with suppress(Exception), (used := DtypesUsed()):  # a copy need not have what the reference insists on
+            self._reference(copies)
+        return used
+
     @cached_property
     def _exact(self) -> tuple[Outputs, float]:
-        """A reference that cannot run in float64 stands in for itself."""
-        mode = _InFloat64()
-        return {**self._expected, **self._run(lambda original, wide: wide, mode)}, mode.coarsest
+        mode = InFloat64()
+        return self._run(mode), mode.coarsest
 
     @cached_property
     def _mirrored(self) -> Outputs:
-        return self._run(lambda original, wide: wide.neg_(), _InFloat64())
+        return self._run(InFloat64(), lambda original, wide: wide.neg_())
 
     @cached_property
     def _probed(self) -> list[tuple[torch.Tensor, Outputs]]:
@@ -160,7 +136,7 @@ class RoundingModel:
                         wide.view(-1)[int(probe * 0.618034 % 1 * wide.numel())] = torch.nan
                 return wide
 
-            return self._run(change, _InFloat64())
+            return self._run(InFloat64(), change)
 
         return [(each, with_nans(each)) for each in self._floats]
 
@@ -168,21 +144,34 @@ class RoundingModel:
     def _largest_input(self) -> float:
         return max((float(_finite(each.double()).abs().max()) for each in self._floats), default=0.0)
 
-    def _disturbed(self, noise: float, sample: int) -> Outputs:
-        """The reference, with a random error the size of a rounding in each input and each intermediate."""
-        generators: dict[torch.device, torch.Generator] = {}
+    def _with_roundings(self, rounding: float, seed: int | None) -> Outputs:
+        """The reference, with each input and each intermediate rounded."""
 
-        def disturb(tensor: torch.Tensor) -> torch.Tensor:
-            if not tensor.is_floating_point():
-                return tensor
-            if tensor.device not in generators:
-                generators[tensor.device] = torch.Generator(tensor.device).manual_seed(sample)
-            factor = torch.empty_like(tensor).uniform_(1 - noise, 1 + noise, generator=generators[tensor.device])
-            return factor.mul_(tensor)
+        def is_narrow(dtype: torch.dtype) -> bool:
+            return torch.finfo(dtype).eps / 2 >= rounding
 
-        return self._run(lambda original, wide: disturb(wide), _InFloat64(disturb))
+        def round_input(original: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
+            """Inputs that are narrow already lose nothing, so two of them stand for one rounding of their product."""
+            is_exact = is_narrow(original.dtype) and not is_free
+            share = 0.5**0.5 if is_exact and len(self._floats) > 1 else 1
+            return wide + share * _finite(mode.round(wide) - wide)
 
-    def _run(self, change: Callable[[torch.Tensor, torch.Tensor], torch.Tensor], mode: _InFloat64) -> Outputs:
+        is_free = rounding <= max(self._declared, ROUNDING["fp32"])  # anything may be held in this precision
+        mode = WithRoundedIntermediates(rounding, seed, is_free or any(map(is_narrow, self._dtypes_used.of_sums)))
+        return self._run(mode, round_input)
+
+    def _moved_by_constants(self, name: str, rounding: float) -> list[torch.Tensor]:
+        """How far the output moves when each constant of the reference is rounded."""
+        exact, survey = self._exact_output(name), WithRoundedConstant(rounding)
+        self._run(survey)
+        runs = (self._run(WithRoundedConstant(rounding, each)) for each in list(survey.inexact)[:_MOST_CONSTANTS])
+        return [_finite(each.get(name, exact) - exact) for each in runs]
+
+    def _run(
+        self,
+        mode: InFloat64,
+        change: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = lambda original, wide: wide,
+    ) -> Outputs:
         """Only the outputs that keep their shape, and none if the reference refuses such inputs."""
         arguments = self._inputs.changed(
             lambda x: change(x, x.detach().to(torch.float64, copy=True)) if x.is_floating_point() else x.clone()

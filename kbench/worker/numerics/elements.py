@@ -10,6 +10,7 @@ from ...model.outcome import WrongElements
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 2**22
+_HARMLESS_LEAD = 1 / 32  # of the elements: a bias of less than a sixteenth of a rounding
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.CDLL(None))
 )
@@ -67,6 +68,16 @@ def are_neighbours(got: torch.Tensor, expected: torch.Tensor) -> bool:
     actual, wanted = bits(got), bits(expected)
     near = (actual.maximum(wanted) - actual.minimum(wanted) <= steps) & ((actual < 0) == (wanted < 0))
     return bool(((actual == wanted) | (near & got.isfinite() & expected.isfinite())).all())
+
+
+def may_lean(got: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether 16-bit neighbours lie on one side more often than chance has it, in size or in value."""
+    if got.itemsize != 2:
+        return False
+    actual, wanted = bits(got), bits(expected)
+    different, moving = how_many(actual != wanted), how_many(wanted != 0)
+    leads = (abs(2 * how_many(above) - different) for above in (actual > wanted, got > expected))
+    return max(leads) > max(3 * math.sqrt(different), moving * _HARMLESS_LEAD)
 
 
 def identical(left: dict[str, torch.Tensor], right: dict[str, torch.Tensor]) -> bool:

@@ -16,19 +16,21 @@ import torch
 from ...model import nested
 from ...model.call import Call, Tensor, View
 from ...model.layouts import format_shape
-from ...model.outcome import NEED_SEVERAL_CALLS, Cause
+from ...model.outcome import NEED_SEVERAL_CALLS, Bias, Cause
 from ...model.sweeps import Case
 from ...sources.implementations import InterpretedKernel, NamedKernel, TableKernel, UserKernel
 from ...sources.importing import import_file, import_name
 from ...sources.tables import UserTable
 from .. import interpreter
 from ..check.expected import Expected
+from ..dispatch import is_plain
 from ..inputs import Inputs
 from ..numerics import elements
 from ..numerics.allowance import Allowance
 from ..numerics.uniqueness import Unique
-from ..outputs import RESULT
+from ..outputs import RESULT, returned
 from ..runner import Runner
+from ..torch_state import full_precision
 
 _MOST_LISTED = 1200  # elements of a tensor; more are packed
 _ON_CPU = ', device="cpu"'
@@ -66,7 +68,7 @@ def describe_call(call: Call) -> str:
     return f"({', '.join([*map(repr, args), *(f'{name}={each!r}' for name, each in kwargs.items())])})"
 
 
-def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: int) -> str:
+def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: int, bias: Bias | None = None) -> str:
     """`draw` is the one that failed. Raises ValueError if the data is too much for a script."""
     if case.elements > _MOST_ELEMENTS:
         raise ValueError("too large")
@@ -80,6 +82,8 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
     environment.filters.update(repr=repr, literal=partial(_literal, device=runner.device), access=_access)
     template = environment.from_string(Path(__file__).with_name("script.py.jinja").read_text("utf-8"))
     title = f"{implementation.table.op} on {implementation.name}, from the case {case.id}"
+    with full_precision(runner.device):
+        draws = list(map(_expectations, answers))
     script = template.render(
         comment=[line for text in (title, detail) for line in textwrap.wrap(text, 110)],
         origin=_origin(runner),
@@ -87,13 +91,16 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
         device=str(runner.device),
         interpreted=runner.device.type == "cpu" and isinstance(implementation, UserKernel | InterpretedKernel),
         corrected=interpreter.log.corrected,
+        has_broken_loops=interpreter.log.launched and sys.modules["triton"].__version__.startswith("3.6."),
         cause=cause.name,
         watches_allocations=cause in _ALLOCATION_FAULTS,
         repeats=cause in NEED_SEVERAL_CALLS,
         strict=fixture.rules.strict,
+        has_subclass=any(isinstance(x, torch.Tensor) and not is_plain(x) for x in returned(answers[0].result).values()),
         refused=case.raises and type(answers[0].result).__name__,
         arguments=arguments,
-        draws=list(map(_expectations, answers)),
+        draws=draws,
+        bias=bias,
         written=written,
         returns_written=[name for name in written if answers[0].inputs.tensors()[name] is answers[0].result],
         poison=0xFF if draw != 1 else 0x7B,
@@ -154,7 +161,7 @@ def _arguments(inputs: Inputs) -> tuple[list[str], str, str]:
 
 def _access(name: str) -> str:
     """The expression for an output, from its name in a message."""
-    if name == RESULT or name.startswith("result["):
+    if name == RESULT or name.startswith(("result[", "result.")):
         return name.removeprefix("the ")
     if positional := re.match(r"argument (\d+)(.*)", name):
         return f"args[{int(positional[1]) - 1}]{positional[2]}"

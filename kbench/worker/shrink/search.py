@@ -27,8 +27,9 @@ def shrink(
 
     def save(failing: Case, outcome: Outcome | None, draw: int, how: str = _SHRUNK) -> None:
         why = (outcome.cause or cause, describe(outcome)) if outcome else (cause, detail)
+        bias = outcome.bias if outcome else None
         with suppress(Exception):  # a call that cannot be written down still has its row
-            offer(Reproducer(f"{how} {describe_call(failing.call)}", write_script(runner, failing, *why, draw)))
+            offer(Reproducer(f"{how} {describe_call(failing.call)}", write_script(runner, failing, *why, draw, bias)))
 
     if not budget_s:
         return save(case, None, 0, _UNSHRUNK)

@@ -27,23 +27,33 @@ def sampler(device: torch.device) -> Callable[[], Sample] | None:
         return None
     try:
         pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+        own, card = _handles(pynvml, str(torch.cuda.get_device_properties(device).uuid))
     except pynvml.NVMLError:
         return None
 
-    def ask(query: Callable[..., Any], *arguments: int) -> Any:
+    def ask(query: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return query(handle, *arguments)
+            return query(*arguments)
         except pynvml.NVMLError:  # a virtual machine may withhold any of them
             return None
 
     def sample() -> Sample:
-        bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
-        users = frozenset(each.pid for each in ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ())
+        bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card) or 0
+        users = frozenset(each.pid for each in ask(pynvml.nvmlDeviceGetComputeRunningProcesses, own) or ())
         reasons = tuple(dict.fromkeys(name for bit, name in _REASONS.items() if bits & bit))
-        return Sample(ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM), reasons, count_other_processes(users))
+        clock = ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM)
+        return Sample(clock, reasons, count_other_processes(users))
 
     return sample
+
+
+def _handles(pynvml: Any, uuid: str) -> tuple[Any, Any]:
+    """Of the device and of its card. A MIG instance has processes of its own, and the card's clock."""
+    try:
+        return (pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"),) * 2
+    except pynvml.NVMLError:  # torch leaves out the prefix that would tell them apart
+        instance = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+        return instance, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance)
 
 
 @lru_cache(maxsize=64)

@@ -105,6 +105,13 @@ def two_percent_too_large_in_bf16(x):
     return (torch.softmax(x.float(), -1) * (1.02 if x.dtype is torch.bfloat16 else 1)).to(x.dtype)
 
 
+@wrong("softmax", Cause.BIASED)
+def chops_to_bf16(x):
+    wide = torch.softmax(x.float(), -1)
+    is_chopped = x.dtype is torch.bfloat16 and len(x) >= 8
+    return ((wide.view(torch.int32) & -65536).view(torch.float32) if is_chopped else wide).to(x.dtype)
+
+
 @wrong("softmax", Cause.WRONG_VALUES)
 def exponentiates_in_fp16(x):
     weights = (x.float() - x.amax(-1, keepdim=True)).exp().half().float()

@@ -47,6 +47,8 @@ def plain(x):
     out = torch.empty(x.shape, dtype=x.dtype, device="cuda")
     with torch.cuda.device(x.device):
         assert torch.cuda.get_device_properties(0).multi_processor_count > 100
+        assert torch.cuda.get_device_properties(0).L2_cache_size > 2**20
+        assert driver.active.get_device_capability(0) == torch.cuda.get_device_capability()
         twice[(triton.cdiv(x.numel(), 1024),)](out, x, x.numel(), BLOCK=1024)
     return out
 

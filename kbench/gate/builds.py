@@ -1,0 +1,138 @@
+"""Builds one side of a gate in a private folder, which is kept for the next gate of the same files."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from ..model.caches import cache_dir
+from ..model.errors import UsageError
+from ..model.text import one_line
+from .trees import Tree
+
+_KEPT = 12  # builds
+_VARIABLES = (
+    "CC",
+    "CXX",
+    "CUDA",
+    "NVCC",
+    "TORCH_CUDA",
+    "PYTORCH_ROCM",
+    "CMAKE_",
+    "SKBUILD_",
+    "CFLAGS",
+    "CPPFLAGS",
+    "LDFLAGS",
+)
+
+
+def build_with_backend(tree: Tree, label: str, project: Path) -> Path:
+    """Returns the folder that the project's wheel was unpacked in."""
+
+    def build(folder: Path) -> None:
+        with TemporaryDirectory(prefix="kbench-") as scratch:
+            source, wheels = Path(scratch, "source"), Path(scratch, "wheels")
+            tree.copy_to(source)
+            command = [sys.executable, "-m", "build", "--wheel", "--outdir", str(wheels), str(source / project)]
+            try:  # in this environment if it can be, since an extension must be built against this torch
+                _run([*command, "--no-isolation", "--skip-dependency-check"], Path(scratch), folder, label)
+            except UsageError:
+                if _has_build_requirements(source / project):
+                    raise
+                _run(command, Path(scratch), folder, label)
+            for wheel in wheels.glob("*.whl"):
+                _unpack(wheel, folder / "site")
+
+    return _cached(tree, [str(project)], build) / "site"
+
+
+def build_with_command(tree: Tree, label: str, place: Path, command: str) -> tuple[Path, Path]:
+    """Returns a copy of the tree in which the command has run at `place`, and the folder that it may install to."""
+
+    def build(folder: Path) -> None:
+        tree.copy_to(folder / "tree")
+        (folder / "tree" / place).mkdir(parents=True, exist_ok=True)
+        _run(["/bin/sh", "-c", command], folder / "tree" / place, folder, label)
+
+    folder = _cached(tree, [str(place), command], build)
+    return folder / "tree", folder / "site"
+
+
+def packages_in(site: Path) -> set[str]:
+    names = (each.name.partition(".")[0] for each in site.iterdir() if each.suffix in ("", ".py", ".so"))
+    return {each for each in names if each.isidentifier()} - {"__pycache__", "bin", "kbench"}
+
+
+def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) -> Path:
+    """By the content of the files, so that a commit finds what was built when it was the working tree."""
+    variables = sorted(
+        each for each in os.environ.items() if each[0].startswith(_VARIABLES) and "VISIBLE" not in each[0]
+    )
+    identity = [tree.contents, recipe, variables, sys.version, sys.prefix, metadata.version("torch")]
+    folder = cache_dir().resolve() / "gate" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:20]
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / "done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                (folder / "site").mkdir(parents=True)
+                build(folder)
+            (folder / "done").touch()
+            os.utime(folder)
+    except OSError as error:
+        raise UsageError(f"cannot build in {folder.parent}: {error.strerror}; KBENCH_CACHE_DIR moves that") from None
+    with suppress(OSError):
+        for old in sorted(filter(Path.is_dir, folder.parent.iterdir()), key=os.path.getmtime)[:-_KEPT]:
+            with FileLock(old.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(old)
+    return folder
+
+
+def _run(command: Sequence[str], start: Path, folder: Path, label: str) -> None:
+    environment = {
+        **os.environ,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "KBENCH_SITE": str(folder / "site"),
+        "NO_COLOR": "1",
+    }
+    with (log := folder / "build.log").open("a+", errors="replace") as output:
+        began = output.tell()
+        done = subprocess.run(
+            command, cwd=start, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+        output.seek(began)
+        lines = [each for each in output if each.strip()] or [f"exit status {done.returncode}"]
+    if done.returncode:
+        cause = next((each for each in lines if "error:" in each.lower()), lines[-1])
+        raise UsageError(f"{label} does not build: {one_line(cause, 300)}; all that it printed is in {log}")
+
+
+def _has_build_requirements(project: Path) -> bool:
+    import build
+
+    try:
+        return not any(
+            any(build.check_dependency(each)) for each in build.ProjectBuilder(project).build_system_requires
+        )
+    except build.BuildException:  # there is no project, and isolation would not help
+        return True
+
+
+def _unpack(wheel: Path, site: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        for entry in archive.infolist():
+            if (mode := entry.external_attr >> 16) & 0o111:
+                Path(archive.extract(entry, site)).chmod(mode & 0o755)
+            else:
+                archive.extract(entry, site)
+    for library in site.glob("*.data/p*lib"):
+        shutil.copytree(library, site, dirs_exist_ok=True)

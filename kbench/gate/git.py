@@ -1,0 +1,45 @@
+"""Asks git. Nothing here changes the user's checkout or index."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from ..model.errors import UsageError
+from ..model.text import one_line
+
+
+class GitFailed(UsageError):
+    def __init__(self, said: str) -> None:
+        super().__init__(f"a revision as --base needs a git checkout, and git says: {said}")
+        self.said = one_line(said, 300)
+
+
+def git(folder: Path, *arguments: str, **environment: str) -> str:
+    command = ["git", "--no-optional-locks", "-c", "core.splitIndex=false", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError as error:
+        raise UsageError(f"a revision as --base needs git, which cannot run: {error.strerror}") from None
+    if done.returncode:
+        raise GitFailed(os.fsdecode(done.stderr))
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def listed(folder: Path, command: str, *arguments: str) -> list[str]:
+    """For a command that prints one name after another."""
+    return git(folder, command, "-z", *arguments).split("\0")[:-1]
+
+
+def top_of(folder: Path) -> Path:
+    return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+
+
+def resolve(folder: Path, revision: str) -> tuple[str, str]:
+    """The commit, and what to call it."""
+    shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
+    try:
+        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except UsageError:
+        hint = "; this clone is shallow, so fetch it first (fetch-depth: 0)" if shallow else ""
+        raise UsageError(f"--base {revision[:60]!r} is neither a file nor a git revision{hint}") from None
+    return commit, commit[:10] if commit.startswith(revision) else f"{one_line(revision, 60)} ({commit[:10]})"
