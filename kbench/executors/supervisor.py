@@ -105,17 +105,20 @@ class Supervisor:
         return None if job.implementation in self._ready.broken else self._process
 
     def _start(self, spare: WorkerProcess | None = None) -> WorkerProcess:
-        job, tables = self._samples[0], [each.implementation.table for each in self._samples]
-        needs_opinfo = any(isinstance(each, OpInfoTable) for each in tables)
-        has_user_code = isinstance(job.implementation, UserKernel) or not all(
-            isinstance(x, BuiltInTable) for x in tables
-        )
-        start = Start(job.device, job.checkout, job.settings.target, needs_opinfo, has_user_code)
+        start = start_for_jobs(self._samples)
         if spare and spare.start != start:
             spare.close()
         process = spare if spare and spare.start == start else WorkerProcess(self._servers, start)
         process.send(Prepare(self._samples, process.server.bandwidths))
         return process
+
+
+def start_for_jobs(jobs: Sequence[Job]) -> Start:
+    """Of the worker that is to run them."""
+    job, tables = jobs[0], {each.implementation.table for each in jobs}
+    needs_opinfo = any(isinstance(each, OpInfoTable) for each in tables)
+    is_ours = not isinstance(job.implementation, UserKernel) and all(isinstance(x, BuiltInTable) for x in tables)
+    return Start(job.device, job.checkout, job.settings.target, needs_opinfo, has_user_code=not is_ours)
 
 
 def by_worker(jobs: Sequence[Job]) -> dict[object, list[Job]]:

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,13 +44,7 @@ def build_with_backend(tree: Tree, label: str, project: Path) -> Path:
         with TemporaryDirectory(prefix="kbench-") as scratch:
             source, wheels = Path(scratch, "source"), Path(scratch, "wheels")
             tree.copy_to(source)
-            command = [sys.executable, "-m", "build", "--wheel", "--outdir", str(wheels), str(source / project)]
-            try:  # in this environment if it can be, since an extension must be built against this torch
-                _run([*command, "--no-isolation", "--skip-dependency-check"], Path(scratch), folder, label)
-            except UsageError:
-                if _has_build_requirements(source / project):
-                    raise
-                _run(command, Path(scratch), folder, label)
+            _build_wheel(source / project, wheels, folder, label)
             for wheel in wheels.glob("*.whl"):
                 _unpack(wheel, folder / "site")
 
@@ -61,7 +57,7 @@ def build_with_command(tree: Tree, label: str, place: Path, command: str) -> tup
     def build(folder: Path) -> None:
         tree.copy_to(folder / "tree")
         (folder / "tree" / place).mkdir(parents=True, exist_ok=True)
-        _run(["/bin/sh", "-c", command], folder / "tree" / place, folder, label)
+        _run(["/bin/sh", "-c", command], folder / "tree" / place, folder, label, {"KBENCH_SITE": str(folder / "site")})
 
     folder = _cached(tree, [str(place), command], build)
     return folder / "tree", folder / "site"
@@ -97,13 +93,8 @@ def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) ->
     return folder
 
 
-def _run(command: Sequence[str], start: Path, folder: Path, label: str) -> None:
-    environment = {
-        **os.environ,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
-        "KBENCH_SITE": str(folder / "site"),
-        "NO_COLOR": "1",
-    }
+def _run(command: Sequence[str], start: Path, folder: Path, label: str, variables: Mapping[str, str]) -> None:
+    environment = {**os.environ, "PATH": _search_path(), "NO_COLOR": "1", **variables}
     with (log := folder / "build.log").open("a+", errors="replace") as output:
         began = output.tell()
         done = subprocess.run(
@@ -116,15 +107,59 @@ def _run(command: Sequence[str], start: Path, folder: Path, label: str) -> None:
         raise UsageError(f"{label} does not build: {one_line(cause, 300)}; all that it printed is in {log}")
 
 
-def _has_build_requirements(project: Path) -> bool:
+def _build_wheel(project: Path, wheels: Path, folder: Path, label: str) -> None:
+    """In this environment, since an extension must be built against this torch. What it lacks is put beside it."""
+    from build.env import DefaultIsolatedEnv
+
+    options = ["--wheel", "--no-isolation", "--skip-dependency-check", "--outdir", str(wheels)]
+    added: set[str] = set()
+    variables: dict[str, str] = {}
+    with ExitStack() as stack:
+        tools = cache(lambda: stack.enter_context(DefaultIsolatedEnv()))
+        while True:
+            try:
+                return _run(
+                    [sys.executable, "-m", "build", *options, str(project)], wheels.parent, folder, label, variables
+                )
+            except UsageError as failure:
+                if not (lacking := _lacking_requirements(project, variables, added)):
+                    raise
+                try:
+                    tools().install(lacking)
+                except Exception:
+                    raise UsageError(
+                        f"{failure}. It needs {', '.join(sorted(lacking))}, which pip could not fetch"
+                    ) from None
+            added |= lacking
+            paths = [*map(str, Path(tools().path).glob("lib/*/site-packages")), os.environ.get("PYTHONPATH", "")]
+            variables = {
+                "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+                "PATH": os.pathsep.join([_search_path(), str(Path(tools().path, "bin"))]),
+            }
+
+
+def _lacking_requirements(project: Path, variables: Mapping[str, str], added: set[str]) -> set[str]:
+    """Those that the project states, or else those that its backend asks for. torch stays the one that is here."""
     import build
 
+    def lacking(requirements: Iterable[str]) -> set[str]:
+        unmet = {each for each in requirements if any(build.check_dependency(each))}
+        return {each for each in unmet - added if not re.match(r"torch(?![\w-])", each)}
+
+    def run_quietly(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        environment = {**os.environ, **variables, **(extra_environ or {})}
+        subprocess.run(cmd, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+
     try:
-        return not any(
-            any(build.check_dependency(each)) for each in build.ProjectBuilder(project).build_system_requires
-        )
-    except build.BuildException:  # there is no project, and isolation would not help
-        return True
+        builder = build.ProjectBuilder(project, runner=run_quietly)
+        return lacking(builder.build_system_requires) or lacking(builder.get_requires_for_build("wheel"))
+    except (build.BuildException, build.BuildBackendException):  # the build's own failure says why
+        return set()
+
+
+def _search_path() -> str:
+    """An environment that is not activated has its ninja and CMake beside its Python."""
+    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 
 def _unpack(wheel: Path, site: Path) -> None:

@@ -74,6 +74,9 @@ class Revisions:
         self._lend(
             [each for each in absent if failure or lacks or is_shared_library(each) or each.suffix == ".py"], shared
         )
+        if found := self._finder.find_out_of_date({*of_new} - shared):
+            self._build(found.project)
+            raise UsageError(_out_of_date(found))
         gone = {each.name for each in self._revision.files - self._working.files} if lacks else set()
         if moved_or_needed := [each for each in places if failure or (each in absent and each.name in gone)]:
             for project in filter(lambda x: x is not None, map(self._finder.origins.project_around, moved_or_needed)):
@@ -105,7 +108,7 @@ class Revisions:
             in_base = root if any((self._mirror.copy / root).glob(f"{package}*")) else next(moved, root)
             top = self.new.mirror.copy if self.new.mirror else self._working.folder
             self._import_from([self._mirror.copy / in_base, top / root], {package})
-            self.notes.append(f"Each side imported {package} from its own {root / package}, not the installed copy.")
+            self.notes.append(f"Each side imported {package} from its own source, not the installed copy.")
             raise SidesChanged
         self._build(found.project)
 
@@ -168,12 +171,13 @@ def require_up_to_date(loaded: Collection[Path]) -> None:
         working = WorkingTree(top_of(Path.cwd()))
     except UsageError:  # there is no repository
         return
-    if found := SharedCodeFinder(working, None).find(loaded):
+    finder = SharedCodeFinder(working, None)
+    if found := finder.find(loaded) or finder.find_out_of_date(loaded):
         raise UsageError(_out_of_date(found))
 
 
 def _out_of_date(found: SharedCode) -> str:
-    return f"{found.file} was run, and is older than the working tree's {found.source}; install the project again"
+    return f"{found.file} was run, and is older than the working tree's {found.source}; build or install it again"
 
 
 def _place_in(checkout: Checkout, file: Path) -> Path | None:

@@ -59,6 +59,20 @@ class SharedCodeFinder:
             self._cleared.add(file)
         return None
 
+    def find_out_of_date(self, of_new: Iterable[Path]) -> SharedCode | None:
+        """A library in the working tree from before its source was edited, while the base may have built its own."""
+        top = self._working.folder
+        libraries = (x for x in sorted(of_new) if is_shared_library(x) and x.is_relative_to(top) and x.is_file())
+        for file in (x for x in libraries if x.relative_to(top) not in self._working.tracked):
+            if self.origins.is_distributed(file):
+                continue
+            sources = [each for each in sorted(self._working.files) if _is_compiled(each)]
+            namesakes = [each for each in sources if each.stem in re.split(r"^lib|[.-]|_(?=[0-9a-f]+\.)", file.name)]
+            edited = [x for x in namesakes or sources if self._differs(x)] if self._base else namesakes
+            if newer := self._newer_source(file, edited):
+                return SharedCode(file, newer, True, self.origins.project_around(file.relative_to(top)))
+        return None
+
     def _examine(self, file: Path, each_has_own: Collection[Path]) -> SharedCode | None:
         top, origins = self._working.folder, self.origins
         inside = file.relative_to(top) if file.is_relative_to(top) else None
@@ -78,7 +92,10 @@ class SharedCodeFinder:
         if project is not None:  # its Python may compile the sources that were installed with it
             if sources := [each for each in self._changed_build_inputs if each.is_relative_to(project)]:
                 return SharedCode(file, sources[0], False, project)
-            if is_shared_library(file) and (newer := self._newer_source(file, project)):
+            own = (
+                each for each in sorted(self._working.tracked) if each.is_relative_to(project) and _is_compiled(each)
+            )
+            if is_shared_library(file) and (newer := self._newer_source(file, own)):
                 return SharedCode(file, newer, True, project)
             return None
         if origins.is_distributed(file) and not source:
@@ -104,9 +121,8 @@ class SharedCodeFinder:
             return next((x for x in unread if x.name.startswith(f"{stem}.") or self._mentions(x, file.name)), None)
         return None
 
-    def _newer_source(self, library: Path, project: Path) -> Path | None:
+    def _newer_source(self, library: Path, sources: Iterable[Path]) -> Path | None:
         built = library.stat().st_mtime
-        sources = (x for x in sorted(self._working.tracked) if x.is_relative_to(project) and _is_compiled(x))
         return next((each for each in sources if (self._working.folder / each).stat().st_mtime > built), None)
 
     def _names(self, stem: str) -> bool:

@@ -40,7 +40,7 @@ def test_an_installed_package_in_a_src_layout_needs_no_build(repository, site):
     repository.commit({"src/mine/k.py": python_step(2)})
     repository.install(site)
     assert repository.gate() == "fixed"
-    assert "from its own src/mine" in repository.notes
+    assert "imported mine from its own source" in repository.notes
     assert repository.gate(base="HEAD") == "same"
 
 
@@ -52,7 +52,7 @@ def test_an_install_that_is_older_than_the_working_tree_is_not_what_is_judged(re
     assert repository.gate(base="base.csv") == "same"
     repository.commit({"src/mine/__init__.py": python_step(3)})
     assert repository.gate() == repository.gate(base="HEAD") == "broken"
-    assert "is older than the working tree's src/mine/__init__.py; install" in repository.gate(base="base.csv")
+    assert "is older than the working tree's src/mine/__init__.py; build or install" in repository.gate(base="base.csv")
 
 
 def test_a_package_that_has_moved_is_found_in_the_base(repository, site):
@@ -183,6 +183,15 @@ def test_a_library_that_is_built_in_place(repository):
     assert repository.gate(base="HEAD~2") == "fixed"
     repository.write({"work.c": "nonsense"})
     assert "the working tree does not build: work.c:1" in repository.gate()
+
+
+def test_a_library_that_the_working_tree_built_before_its_source_changed_is_named(repository):
+    on_import = f"import os\nos.path.exists('work.so') or os.system({COMPILE!r})\n"
+    repository.commit({"table.py": TABLE.format(on_import + loading("work.so")), "work.c": c_step(1)})
+    repository.commit({"work.c": c_step(2)})
+    assert repository.gate() == "fixed"
+    repository.commit({"work.c": c_step(3)})
+    assert "work.so was run, and is older than the working tree's work.c" in repository.gate()
 
 
 def test_a_library_that_was_installed_by_hand_is_named(repository, tmp_path):

@@ -14,13 +14,12 @@ from ...model.progress import Progress
 from ...model.selection import Selection
 from ...plan.plan import Plan
 from ...results.rows import Result
-from ...worker.messages import Start
 from ..compilers import compile_ahead
 from ..fork_server import ForkServers
 from ..local import LocalExecutor
 from ..planning import plan_in_worker
 from ..process import call_in_worker
-from ..supervisor import by_worker
+from ..supervisor import by_worker, start_for_jobs
 from .bundle import Bundle
 from .connection import Slot
 
@@ -46,9 +45,10 @@ class Node:
     def prepare(self, plan: Plan, to_compile: Plan) -> None:
         """Each machine compiles once. Its other workers wait, as their timings would be disturbed."""
         self._jobs = plan.jobs
-        for job, *_ in by_worker(plan.jobs).values():
-            if reason := call_in_worker(self._servers, Start(job.device), job.implementation.missing_requirement):
-                raise RunAborted(f"one of the cluster's machines cannot run {job.implementation.name}: {reason}")
+        for jobs in by_worker(plan.jobs).values():
+            implementation = jobs[0].implementation
+            if reason := call_in_worker(self._servers, start_for_jobs(jobs), implementation.missing_requirement):
+                raise RunAborted(f"one of the cluster's machines cannot run {implementation.name}: {reason}")
         with FileLock(self._compiled.with_suffix(".lock")):
             if to_compile.jobs and not self._compiled.exists():
                 compile_ahead(self._servers, to_compile, Progress())
