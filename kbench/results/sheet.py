@@ -26,6 +26,7 @@ _TITLE_LINES = 50
 _LONGEST_HEADER = 2**16
 _MOST_CELLS = 2**27
 _SPARE_CELLS = 16  # past the header's, which may be there if they are blank
+_EVERYDAY_WORDS = ("cause", "margin", "stage", "error", "location", "remarks")
 _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _END = "\x1e"  # a cell that is added to each line, since pandas pads a line that was cut off without a word
@@ -53,6 +54,9 @@ def read_sheet(path: Path, wanted: Container[str], size: int | None = None) -> S
     is_ended = text.rstrip("\0").endswith("\n")
     cells, widths, lines = _parse(text, delimiter, header_line)
     header = _column_names(cells[0, : widths[0]])
+    for place, name in enumerate(header):  # a person's own column of notes is capitalised, and ours is not
+        if name in _EVERYDAY_WORDS and cells[0, place] != name and name in cells[0]:
+            header[place] = f"their_{name}"
     places = {name: place for place, name in enumerate(header) if name in wanted}
     if twice := [name for name in places if header.count(name) > 1]:
         raise BadFile(f"line {header_line}: there are two columns named {twice[0]}")

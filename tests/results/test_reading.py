@@ -123,6 +123,10 @@ def test_a_decimal_comma_in_any_cell_says_what_a_point_means(tmp_path, delimiter
     assert load_to_compare(str(tmp_path / "a.csv")).rows[0].time_us == time
 
 
+def test_a_column_of_notes_may_have_the_name_of_one_of_ours(load):
+    assert load("Remarks,op,case,backend,time_us,remarks\nlook at this,a,b,c,1,varies").rows[0].remarks == "varies"
+
+
 def test_a_name_is_the_same_however_its_accents_are_composed(load):
     assert load("op,case,backend,time_us\na,o\u0308,c,1").rows[0].case == "\u00f6"
 
