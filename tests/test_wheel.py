@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_one_package_with_every_source(tmp_path):
     pytest.importorskip("build")
     junk = shutil.ignore_patterns("__pycache__")

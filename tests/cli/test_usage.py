@@ -71,6 +71,7 @@ def test_help_and_bad_arguments_import_nothing_heavy(arguments):
     assert not imported & {"torch", "triton", "pandas", "numpy"}
 
 
+@pytest.mark.slow
 def test_only_workers_import_torch():
     modules = ", ".join(
         ".".join(path.relative_to(ROOT).with_suffix("").parts)

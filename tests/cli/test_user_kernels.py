@@ -29,6 +29,7 @@ def run(*arguments, cwd):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_the_worked_example_passes(tmp_path, device):
     done, shown, rows = run("--cases", EXAMPLES / "softmax_cases.py", "--device", device, cwd=tmp_path)
     assert done.returncode == 0, shown

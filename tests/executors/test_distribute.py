@@ -93,6 +93,7 @@ def on_two_devices(project, monkeypatch):
     return lambda: kbench.Session().execute(request._replace(devices=("cpu:0", "cpu:1")), Progress())
 
 
+@pytest.mark.slow
 def test_each_device_has_a_worker_and_the_rows_are_the_same(on_two_devices, undisturbed, monkeypatch):
     monkeypatch.setenv("SWEEP_NAP_S", "0.002")
     assert {row.device for row in on_two_devices().rows} == {"cpu:0", "cpu:1"}

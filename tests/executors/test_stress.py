@@ -12,6 +12,8 @@ import kbench
 from kbench.model.caches import cache_dir
 from tests.support.commands import start_apart, wait_for
 
+pytestmark = pytest.mark.slow
+
 ONE_CASE = {"k": "contiguous/16/fp32", "device": "cpu"}
 SUBTRACTS = "\ndef f(a, b): return a - b\n"
 AWAITS_LOCK = "from torch.utils.file_baton import FileBaton\nwait = FileBaton('lock').wait\n"
@@ -58,7 +60,6 @@ def test_the_stale_lock_of_a_build_is_named():
     assert (row.cause, "the lock of a build that was killed" in row.detail) == ("timeout", True)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_a_build_that_is_under_way_is_no_hang():
     Path("Makefile").write_text("built:\n\tsleep 2 && touch built")
@@ -77,7 +78,6 @@ def test_what_a_kernel_started_ends_with_its_worker():
     assert still_running() == []
 
 
-@pytest.mark.slow
 def test_what_a_kernel_started_ends_with_a_killed_run(tmp_path):
     Path("my.py").write_text(DAEMONS.format("time.sleep(60)"))
     with start_apart("run", "sub", "--impl", "my.py:f", "--device", "cpu", cwd=tmp_path) as process:
@@ -106,7 +106,6 @@ def f(a, b):
     assert fewest < own or threads == 1
 
 
-@pytest.mark.slow
 def test_a_function_that_is_compiled_at_its_first_call_never_goes_back_to_eager():
     kernel = """
 import torch

@@ -11,7 +11,10 @@ from tests.support.commands import git, run_here, snapshot
 from . import layouts
 from .layouts import TABLE, Repository, c_step, loading, python_step
 
-pytestmark = pytest.mark.skipif(not (shutil.which("git") and shutil.which("cc")), reason="needs git and a C compiler")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (shutil.which("git") and shutil.which("cc")), reason="needs git and a C compiler"),
+]
 FROM_MINE = TABLE.format("from mine import step")
 COMPILE = "cc -shared -fPIC work.c -o work.so"
 
@@ -33,7 +36,6 @@ def copy_in(repository, site):
     shutil.copytree(repository.folder / "src/mine", site / "mine", dirs_exist_ok=True)
 
 
-@pytest.mark.slow
 def test_an_installed_package_in_a_src_layout_needs_no_build(repository, site):
     project = {"pyproject.toml": layouts.SETUPTOOLS + layouts.PROJECT, "table.py": FROM_MINE}
     repository.commit({**project, "src/mine/__init__.py": "from .k import step", "src/mine/k.py": python_step(1)})
@@ -63,7 +65,6 @@ def test_a_package_that_has_moved_is_found_in_the_base(repository, site):
     assert repository.gate() == "fixed"
 
 
-@pytest.mark.slow
 def test_a_package_dir_with_another_name(repository, site, monkeypatch):
     mapping = '[tool.setuptools]\npackages = ["mine"]\npackage-dir = {mine = "lib"}\n'
     project = {"pyproject.toml": layouts.SETUPTOOLS + layouts.PROJECT + mapping, "table.py": FROM_MINE}
@@ -89,7 +90,6 @@ sys.meta_path.append(Finder)
     assert "build" not in repository.notes
 
 
-@pytest.mark.slow
 def test_an_extension_with_a_submodule_is_built_for_each_side_once(repository, site, tmp_path):
     origin = repository.add_submodule("csrc/vendor", {"step.h": "#define STEP 1\n"})
     sources = {"setup.py": layouts.SETUP_PY, "csrc/ext.c": layouts.EXTENSION}
@@ -109,7 +109,6 @@ def test_an_extension_with_a_submodule_is_built_for_each_side_once(repository, s
     assert {log: log.stat().st_mtime_ns for log in tmp_path.glob("cache/gate/*/build.log")} == logs
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 def test_a_scikit_build_core_project(repository, site):
     pytest.importorskip("scikit_build_core")

@@ -94,6 +94,7 @@ def test_markdown_has_failures_and_times_and_no_markup_of_the_users(run):
     assert {"wrong-values", "n/1", "speedup", "1 passed, 1 failed, 1 error, 1 skipped"} <= set(texts)
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_notes_and_no_progress(project):
     (project / "tables/mixed.py").write_text(
         (project / "tables/mixed.py").read_text().replace("range(60)", "range(210)")
