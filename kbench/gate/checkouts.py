@@ -7,7 +7,7 @@ from pathlib import Path
 from ..model.checkout import Checkout
 from ..model.errors import UsageError
 from ..sources.commit import commit_of
-from .git import git, resolve
+from .git import git, resolve, top_of
 
 WORKING_TREE = "the working tree"
 
@@ -48,7 +48,7 @@ def copy_working_tree(project: Path, destination: Path) -> Checkout:
 def copy_revision(project: Path, revision: str, destination: Path) -> Checkout:
     commit, label = resolve(project, revision)
     prefix = git(project, "rev-parse", "--show-prefix")
-    top = Path(git(project, "rev-parse", "--show-toplevel"))
+    top = top_of(project)
     destination.mkdir()
     index = {"GIT_INDEX_FILE": str(destination.with_suffix(".index"))}  # never the user's own
     try:

@@ -65,6 +65,9 @@ def gather_sides(base: str, scratch: Path, has_user_code: bool, progress: Progre
             f"--base {base[:60]!r} is no file, and a git revision needs a checkout with --impl or --cases in it, "
             f"or with kbench's kernels/ and cases/"
         )
-    commit, label = resolve(Path.cwd(), base)
-    old = copy_revision(project, base, scratch / "old") if project else Checkout(label, commit, is_base=True)
+    if project:
+        old = copy_revision(project, base, scratch / "old")
+    else:
+        commit, label = resolve(Path.cwd(), base)
+        old = Checkout(label, commit, is_base=True)
     return Sides(old, new, Revisions(old, new, scratch, progress) if has_user_code else None)

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from ..model.errors import UsageError
 from ..model.loaded import is_shared_library
+from ..sources.loaded import read_in_chunks
 from .git import GitFailed, git, listed
 
 _SUBMODULE = "160000"  # the mode of such an entry
@@ -34,11 +35,10 @@ class Tree(ABC):
 
     def _content(self, file: Path) -> bytes | None:
         """A digest, or None if there is no such file."""
+        digest = hashlib.sha256()
         try:
-            with (self.folder / file).open("rb") as opened:
-                digest = hashlib.sha256()
-                for chunk in iter(lambda: opened.read(2**20), b""):
-                    digest.update(chunk)
+            for chunk in read_in_chunks(self.folder / file):
+                digest.update(chunk)
         except OSError:
             return None
         return digest.digest()

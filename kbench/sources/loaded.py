@@ -69,6 +69,12 @@ def digest_now(stamp: Stamp) -> str | None:
     return next((_digest(each) for each in places if os.path.exists(each)), None)  # noqa: PTH110
 
 
+def read_in_chunks(file: Path) -> Iterator[bytes]:
+    """A library may be gigabytes long."""
+    with file.open("rb") as opened:
+        yield from iter(lambda: opened.read(2**20), b"")
+
+
 def _note_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
         named = arguments[:1]
@@ -90,14 +96,15 @@ def _mapped_libraries() -> dict[str, None]:
 
 
 def _is_the_users(file: str) -> bool:
-    caches = tuple(f"{each}/" for each in map(os.environ.get, _CACHE_VARIABLES) if each)
-    if is_kbench(file) or _CACHES.search(file) or file.startswith(caches) or Path(file).parent == cache_dir():
-        return False
     if installed := _INSTALLED.match(file):
         is_others = bool(_FRAMEWORK.fullmatch(installed[2]))
     else:
         is_others = bool(_SYSTEM.match(file)) or file.startswith(f"{sysconfig.get_path('stdlib')}/")
-    return not is_others and os.path.isfile(file)  # noqa: PTH113 - never raises
+    if is_others or is_kbench(file):  # as nearly all are
+        return False
+    caches = tuple(f"{each}/" for each in map(os.environ.get, _CACHE_VARIABLES) if each)
+    is_cached = _CACHES.search(file) or file.startswith(caches) or Path(file).parent == cache_dir()
+    return not is_cached and os.path.isfile(file)  # noqa: PTH113 - never raises
 
 
 def _stamp(path: Path) -> Stamp:
@@ -114,14 +121,9 @@ def _digest(path: Path) -> str:
     digest = hashlib.sha256()
     for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
         with suppress(OSError):
-            for chunk in _chunks(file):
+            for chunk in read_in_chunks(file):
                 digest.update(chunk)
     return digest.hexdigest()[:12]
-
-
-def _chunks(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as opened:
-        yield from iter(lambda: opened.read(2**20), b"")
 
 
 _digest_once = cache(_digest)

@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..model import nested
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
 
 class OperatorHook(TorchDispatchMode):
     """Calls `handle` for each of torch's own operators, those inside a custom operator included."""
@@ -50,7 +52,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
         and tensor.device.type in ("cpu", "cuda")
         and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())

@@ -12,13 +12,13 @@ import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..model import nested
+from .dispatch import PLAIN_TYPES
 from .inputs import Arguments
 
 RESULT = "the result"
 
 Outputs = dict[str, torch.Tensor]
 
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _COMPARED_BY_EQUALITY = (type(None), str, bytes, Number, Enum, range, set, frozenset, torch.dtype, torch.device)
 
 
@@ -78,7 +78,7 @@ def _fields(value: Any) -> list[str]:
     """The attributes that hold a record's content, or what a tensor subclass has besides its own elements."""
     if isinstance(value, torch.Tensor):
         inner: list[str] = value.__tensor_flatten__()[0] if is_traceable_wrapper_subclass(value) else []
-        extra = {} if type(value) in _PLAIN_TENSORS else vars(value)
+        extra = {} if type(value) in PLAIN_TYPES else vars(value)
         return list(dict.fromkeys([*inner, *(name for name, x in extra.items() if has_elements(x) and x is not value)]))
     if dataclasses.is_dataclass(type(value)):
         return [each.name for each in dataclasses.fields(value)]
@@ -88,7 +88,7 @@ def _fields(value: Any) -> list[str]:
 def _as_tensor(value: Any) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         tensor = torch.from_numpy(np.array(as_number(value), order="C"))
-    elif type(value) in _PLAIN_TENSORS:
+    elif type(value) in PLAIN_TYPES:
         tensor = value.detach()
     else:
         with torch._C.DisableTorchFunctionSubclass():  # or it could answer for itself

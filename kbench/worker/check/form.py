@@ -9,7 +9,7 @@ import torch
 
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
-from ..dispatch import is_plain
+from ..dispatch import PLAIN_TYPES, is_plain
 from ..inputs import Arguments
 from ..outputs import RESULT, as_number, has_elements, returned
 
@@ -42,7 +42,7 @@ def compare_results(got: Any, expected: Any, strict: bool) -> None:
         if not isinstance(wanted, torch.Tensor):
             _compare_other_than_tensors(name, as_number(actual), as_number(wanted))
             continue
-        if type(actual) not in (torch.Tensor, torch.nn.Parameter, type(wanted)):  # a subclass can compute on demand
+        if type(actual) not in (*PLAIN_TYPES, type(wanted)):  # a subclass can compute on demand
             raise WrongResult(Cause.WRONG_FORM, f"returned {type(actual).__name__}{_within(name)}, not a plain tensor")
         for what, read in _FORM.items():
             if read(actual) != read(wanted):

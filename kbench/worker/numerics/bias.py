@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 
 from ...model.outcome import Bias
+from . import elements
 
 FEWEST_ROWS = 3.5  # to tell what they share from what each has alone; four rows never weigh quite the same
 
 _SPREADS = 5.0  # a mean error of so many standard errors is no chance
 _MOST_INFLATION = 2.0  # of the mean's variance over what its rows explain, for those to count as independent
-_SAMPLED = 4096  # elements
 
 
 class MeanError(NamedTuple):
@@ -49,7 +49,7 @@ class Averager:
     @cached_property
     def variety(self) -> float:
         """How many different values there are, in effect."""
-        sample = _sample(self.rounded)
+        sample = elements.sample(self.rounded)
         counts = sample[sample != 0].unique(return_counts=True)[1].double()
         return float(counts.sum() ** 2 / counts.square().sum()) if len(counts) else 1.0
 
@@ -86,9 +86,11 @@ class BiasLimit:
 
     def _is_rounded_one_way(self, got: torch.Tensor, side: float) -> bool:
         """Whether the errors fill one last bit evenly, on that side of the exact answer, and none lies elsewhere."""
-        exact, info = _sample(self.averager.exact), torch.finfo(self.averager.dtype)
+        exact, info = elements.sample(self.averager.exact), torch.finfo(self.averager.dtype)
         last_bit = torch.exp2(exact.abs().log2().floor()) * info.eps
-        errors = side * (_sample(got).double() - exact) / last_bit * (exact.sign() if self.averager.in_size else 1)
+        errors = (
+            side * (elements.sample(got).double() - exact) / last_bit * (exact.sign() if self.averager.in_size else 1)
+        )
         errors = errors[(exact.abs() > info.tiny) & errors.isfinite()]
         shares = errors.cpu().histc(3, -0.01, 1.01) / max(len(errors), 1)
         return self.averager.variety >= 128 and bool(shares.sum() > 0.99 and shares.min() > 0.15)
@@ -96,7 +98,3 @@ class BiasLimit:
 
 def _by_row(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.sum(-1).reshape(-1) if tensor.dim() > 1 else tensor.sum().reshape(1)
-
-
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1]

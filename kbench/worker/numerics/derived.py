@@ -10,6 +10,7 @@ import torch
 from ..inputs import Arguments
 from ..memory import is_out_of_memory
 from ..outputs import Outputs
+from . import elements
 from .aggregate import Aggregate
 from .allowance import ROUNDING, Allowance
 from .dtypes_used import DtypesUsed
@@ -196,5 +197,5 @@ def _finite(tensor: torch.Tensor) -> torch.Tensor:
 
 def _median(size: torch.Tensor) -> float:
     """Of a sample of the elements that are not zero."""
-    sample = size.reshape(-1)[:: size.numel() // 4096 | 1]
+    sample = elements.sample(size)
     return float(_finite(sample.where(sample > 0, torch.nan).nanmedian()))

@@ -10,6 +10,7 @@ from ...model.outcome import WrongElements
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 2**22
+_SAMPLED = 4096  # elements
 _HARMLESS_LEAD = 1 / 32  # of the elements: a bias of less than a sixteenth of a rounding
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.CDLL(None))
@@ -48,6 +49,11 @@ def summarise(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor, out
     if got.dtype is torch.bool and int(got.view(torch.uint8)[first]) > 1:  # it would be shown as True
         got, expected = got.view(torch.uint8), expected.view(torch.uint8)
     return WrongElements(how_many(mask), mask.numel(), first, got[first].item(), expected[first].item(), output)
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """At an odd step, which lines up with no row whose length is a power of two."""
+    return tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1]
 
 
 def how_many(mask: torch.Tensor) -> int:
