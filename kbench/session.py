@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .executors.compilers import compile_ahead
 from .executors.distribute import distribute, in_order
 from .executors.fork_server import ForkServers
+from .executors.hints import tested_hints
 from .executors.local import LocalExecutor
 from .executors.planning import choose_device, plan_in_worker, start_for
 from .executors.process import call_in_worker
@@ -49,6 +50,7 @@ class Run:
     file: Path | None = None
     backup: Path | None = None  # where the file is now that was there before
     scripts: Mapping[Key, Script] = field(default_factory=dict)
+    hints: Mapping[Key, str] = field(default_factory=dict)  # both by the first row of a group of failures
 
     @property
     def is_interrupted(self) -> bool:
@@ -108,9 +110,9 @@ class Session:
     def run(self, *ops: str, **options: Any) -> "pd.DataFrame":
         """Checks and times as `kbench run` does, and returns the rows with the columns of a result file.
 
-        The options are the command's flags: dtype, shape, layout, k, suite, backend, device, impl, cases, seed,
-        no_time, no_guards, timeout, jobs, shard, ray, out, resume and shrink. Nothing is printed, and nothing is
-        written without `out`. A wrong kernel is a row; bad usage raises `kbench.UsageError`.
+        The options are the command's flags: dtype, shape, layout, k, suite, backend, device, impl, cases, set,
+        stress, seed, no_time, no_guards, timeout, jobs, shard, ray, out, resume and shrink. Nothing is printed, and
+        nothing is written without `out`. A wrong kernel is a row; bad usage raises `kbench.UsageError`.
         """
         request = parse_request(options_from_keywords(ops, options))
         if request.shrink_s and not request.out:
@@ -142,6 +144,12 @@ class Session:
             progress.doing(f"shrinking {count(len(failures), 'failure')}")
             run.scripts = save_reproducers(self._servers, run.plan, failures, request.shrink_s, run.file)
         return run
+
+    def add_hints(self, run: Run, progress: Progress) -> None:
+        """For a run of this machine's that is to be shown."""
+        if not run.is_interrupted:
+            progress.doing("testing what the failures have in common")
+            run.hints = tested_hints(self._servers, run.plan, run.rows)
 
     def plan(self, selection: Selection, settings: Settings, checkout: Checkout | None = None) -> Plan:
         plan, worker = plan_in_worker(self._servers, selection, settings, checkout)

@@ -1,10 +1,8 @@
 """The words that a table is written in. The names of `__all__` are public, and docs/your-kernel.md has them."""
 
-from .model.call import VALUES as VALUES
 from .model.call import Call, Tensor
-from .model.call import Given as Given
 from .model.call import View as View
-from .model.dtypes import FLOATS, INTEGERS
+from .model.dtypes import COMPLEX, FLOATS, FP8, INTEGERS
 from .model.layouts import require_rank
 from .model.op import PRECISIONS as PRECISIONS
 from .model.op import Inexact, Op
@@ -12,5 +10,22 @@ from .model.sweeps import SUITES as SUITES
 from .model.sweeps import Case as Case
 from .model.sweeps import Sweep as Sweep
 from .model.sweeps import sweep
+from .model.values import VALUES as VALUES
+from .model.values import Given as Given
+from .model.values import between, mask, offsets
 
-__all__ = ["FLOATS", "INTEGERS", "Call", "Inexact", "Op", "Tensor", "require_rank", "sweep"]
+__all__ = [
+    "COMPLEX",
+    "FLOATS",
+    "FP8",
+    "INTEGERS",
+    "Call",
+    "Inexact",
+    "Op",
+    "Tensor",
+    "between",
+    "mask",
+    "offsets",
+    "require_rank",
+    "sweep",
+]

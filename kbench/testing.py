@@ -1,15 +1,15 @@
-"""Runs case tables in your own pytest. In a test file: `test_kernels = kbench.testing.make_test()`."""
+"""kbench in your own tests: `assert_matches` for one call on real tensors, and `make_test` for whole tables."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-
-import pytest
+from typing import Any
 
 from .model.errors import UsageError
 from .model.job import Key
+from .model.op import Op
 from .model.progress import Progress
 from .plan.options import Options, parse_selection, parse_settings
 from .render.repeat import repeat_command
@@ -18,9 +18,32 @@ from .results.status import exit_status
 from .session import OpenPlan, Session
 from .sources import importing
 
-__all__ = ["make_test"]
+__all__ = ["assert_matches", "make_test"]
 
 _ANY_RAN = "some-case-ran"
+
+
+def assert_matches(
+    kernel: Callable[..., Any],
+    reference: Callable[..., Any],
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    precision: str | None = None,
+    may_overwrite: bool | Collection[str] = False,
+    judge: Callable[..., object] | None = None,
+) -> None:
+    """Raises AssertionError, with a diagnosis, unless `kernel` is right on these arguments, which stay as they are.
+
+    Gradients are checked too where an argument requires them. The keywords are those of `kbench.spec.Op`.
+    Raises `kbench.UsageError` if the call cannot be judged.
+    """
+    __tracebackhide__ = True
+    from .worker.in_process import fault_of
+
+    op = Op(reference, impls={"kernel": kernel}, precision=precision, may_overwrite=may_overwrite, judge=judge)
+    if fault := fault_of(op, kernel, tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {})):
+        raise AssertionError(fault)
 
 
 def make_test(
@@ -31,13 +54,28 @@ def make_test(
     device: str | None = None,
     seed: int = 0,
     timeout: float = 120,
+    set: Mapping[str, Any] | None = None,
+    stress: bool = False,
 ) -> Callable[..., None]:
     """A test for each row of `kbench run --no-time` with these arguments. Paths start at the calling file's folder."""
     __tracebackhide__ = True
+    import pytest
+
     if importing.in_progress:  # this test file lies in a folder of tables, and a worker is looking for those
         return lambda: None
     caller = Path(sys._getframe(1).f_globals.get("__file__", "test")).absolute().parent
-    options = Options(ops, cases=cases, impl=impl, suite=suite, device=device, seed=seed, timeout=timeout, no_time=True)
+    options = Options(
+        ops,
+        cases=cases,
+        impl=impl,
+        suite=suite,
+        device=device,
+        seed=seed,
+        timeout=timeout,
+        no_time=True,
+        set=set,
+        stress=stress,
+    )
     try:
         plan = _session().plan(parse_selection(options, folder=caller), parse_settings(options))
     except UsageError as error:
@@ -59,10 +97,10 @@ def make_test(
 
     def require_a_verdict(config: pytest.Config) -> None:
         """Runs only as many cases as it takes to judge each kernel once."""
-        judged: set[tuple[str, str]] = set()
+        judged: list[tuple[str, str]] = []
         for key in plan.by_key:
             if key[::2] not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
-                judged.add(key[::2])
+                judged.append(key[::2])
         if reason := exit_status(list(rows.values()), plan.user_kernels).reason:
             pytest.fail(reason, pytrace=False)
 

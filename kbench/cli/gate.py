@@ -19,6 +19,8 @@ def gate(
     backend: options.Backend = None,
     k: options.Keyword = None,
     suite: options.Suite = None,
+    set: options.Set = None,
+    stress: options.Stress = False,
     device: options.Device = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Inputs come from this; the baseline file's, or 0, by default.")

@@ -19,6 +19,7 @@ def inspect(
     ] = None,
     k: options.Keyword = None,
     suite: options.Suite = None,
+    set: options.Set = None,
     out: options.Out = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     jobs: options.Jobs = None,

@@ -12,6 +12,8 @@ def list_(
     layout: options.Layout = None,
     k: options.Keyword = None,
     suite: options.Suite = None,
+    set: options.Set = None,
+    stress: options.Stress = False,
     device: options.Device = None,
     cases: options.Cases = None,
 ) -> None:
@@ -28,7 +30,7 @@ def list_(
     with Session() as session:
         # A device's cases can be listed on a machine that lacks it.
         device_type = (selection.device or session.default_device()).partition(":")[0]
-        if ops or dtype or shape or layout or k or suite:
+        if ops or dtype or shape or layout or k or suite or set or stress:
             print_cases(console, session.ask(partial(list_cases, selection, device_type), selection))
         else:
             print_operators(console, session.ask(partial(list_operators, selection, device_type), selection))

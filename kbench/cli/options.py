@@ -22,10 +22,14 @@ Layout = Annotated[
     typer.Option(
         "--layout",
         metavar="L",
-        help="contiguous, transposed, channels-last, permuted, stepped, padded, misaligned or broadcast.",
+        help="contiguous, transposed, channels-last, permuted, stepped, padded, misaligned, broadcast or expanded.",
     ),
 ]
 Keyword = Annotated[list[str] | None, typer.Option("-k", metavar="TEXT", help="Cases whose id is or contains TEXT.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replace an axis of the table, as in m=4096.")
+]
+Stress = Annotated[bool, typer.Option("--stress", help="Add cases with hard values, odd lengths and other layouts.")]
 Suite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="smoke, default or full.")]
 Device = Annotated[
     str | None,

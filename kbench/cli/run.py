@@ -21,6 +21,8 @@ def run(
     backend: options.Backend = None,
     k: options.Keyword = None,
     suite: options.Suite = None,
+    set: options.Set = None,
+    stress: options.Stress = False,
     device: Annotated[
         list[str] | None,
         typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; several GPUs share the work."),
@@ -64,6 +66,8 @@ def execute(request: "Request", format_: str, all_rows: bool) -> None:
     began, format_ = time.monotonic(), parse_format(format_)
     with sigterm_interrupts(), Session() as session, show_progress() as progress:
         done = session.execute(request, progress)
+        if format_ in ("table", "markdown") and not request.ray:
+            session.add_hints(done, progress)
     publish_run(done, format_, all_rows)
     closing = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))
     print_out(closing) if format_ == "table" else typer.echo(closing, nl=False, err=True)  # a document has stdout alone

@@ -9,7 +9,7 @@ from ..model.builtin import builtin_tables
 from ..model.errors import UsageError
 from ..model.layouts import known_shape
 from ..model.selection import Selection
-from ..model.sweeps import SUITES
+from ..model.sweeps import STRESS_LABEL, SUITES
 from ..results.reader import Results
 from ..results.schema import Row
 
@@ -48,6 +48,10 @@ class Coverage:
             return False
         if earlier and earlier.shapes and not selection.shapes:
             return False  # it may be a shape that no table holds
+        if earlier and earlier.axes != selection.axes:
+            return False
+        if earlier and earlier.stress and STRESS_LABEL in row.case and _filters(earlier) != _filters(selection):
+            return False  # the filters decide which case is stressed
         if not selection.admits(row.case, row.dtype, known_shape(row.shape), row.layout.split("+"), self._ids[row.op]):
             return False
         # Older files do not name a case's suite, but it is no larger than the one that was run.
@@ -68,6 +72,11 @@ class Coverage:
     def _is_default(self, name: str) -> bool:
         backend = NATIVE_BACKENDS.get(name)
         return name in self._backends or bool(backend and backend.device_type in self._device_types)
+
+
+def _filters(selection: Selection) -> object:
+    lists = selection.dtypes, selection.shapes, selection.layouts, selection.keywords
+    return selection.stress, selection.suite, *map(set, lists)
 
 
 @cache

@@ -12,6 +12,7 @@ from ..model.machine import Machine
 from ..model.progress import Progress
 from ..results.rows import Result
 from ..sources.implementations import InterpretedKernel
+from .earlier_cases import EarlierCases
 from .fork_server import ForkServers
 from .process import WorkerProcess
 from .supervisor import Supervisor, by_worker
@@ -29,6 +30,7 @@ class LocalExecutor:
     ) -> None:
         """Starts the workers for `jobs`. `device` replaces theirs, and `spare` is offered to the first."""
         self._progress, self._device, self._cancel = progress, device, Event()
+        self._servers, self._earlier = servers, EarlierCases(self._fails_afresh)
         self._supervisors: dict[object, Supervisor] = {}
         with ExitStack() as stack:
             for key, group in by_worker(jobs).items():
@@ -57,10 +59,18 @@ class LocalExecutor:
     def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Result]:
         machine = self.machine_for(job)
         self._progress.doing(str(job))
-        outcome = yield from self._supervisors[job.implementation.worker_key].steps(self._placed(job), takes_turns)
+        supervisor = self._supervisors[job.implementation.worker_key]
+        history, known = supervisor.history, len(supervisor.history)  # a worker that is lost leaves its list behind
+        outcome = yield from supervisor.steps(self._placed(job), takes_turns)
+        if outcome.cause and not takes_turns:  # a gate has its own way to confirm a failure
+            outcome = replace(outcome, after=self._earlier.needed_by(self._placed(job), outcome, history[:known]))
         if outcome.status == "error" and mentions_full_disk(outcome.message):  # no fault of the kernel's
             raise RunAborted(f"a disk is full, at {job.key[0]} {job.case.id}: {describe(outcome)}")
         return Result(job, outcome, machine)
+
+    def _fails_afresh(self, jobs: Sequence[Job]) -> bool:
+        with closing(Supervisor(self._servers, jobs, self._cancel)) as fresh:
+            return [fresh.run(job) for job in jobs][-1].status in ("fail", "error")
 
     def _placed(self, job: Job) -> Job:
         return replace(job, device=self._device) if self._device else job

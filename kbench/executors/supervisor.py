@@ -2,10 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from threading import Event
+from typing import TypeVar
 
+from ..model.detail import describe
+from ..model.errors import UsageError
 from ..model.implementation import Implementation
 from ..model.job import Job
 from ..model.machine import Machine
@@ -15,6 +18,9 @@ from ..sources.tables import BuiltInTable, OpInfoTable
 from ..worker.messages import Done, Prepare, Ready, Reproducer, Run, Shrink, Start, Turn
 from .fork_server import ForkServers, is_cpu
 from .process import START_TIMEOUT_S, WorkerLost, WorkerProcess
+from .turns import take_turns
+
+T = TypeVar("T")
 
 _MOST_LOSSES = 10  # a kernel of the user's may hang on every case
 
@@ -30,6 +36,7 @@ class Supervisor:
         self._samples = list({job.implementation: job for job in jobs}.values())
         self._losses: Counter[Implementation] = Counter()
         self._uncapturable: set[Implementation] = set()
+        self.history: list[Job] = []  # what the present worker has run
         self._ready, self.is_ready = Ready(Machine(jobs[0].device), {}), False
         self._process: WorkerProcess | None = self._start(spare)
 
@@ -59,6 +66,7 @@ class Supervisor:
         if not (process := self._process_for(job)):
             return self._ready.broken[implementation]
         process.send(Run(job, takes_turns))
+        self.history.append(job)
         try:
             while isinstance(answer := process.receive(job.settings.timeout_s, self._cancel), Turn):
                 # Idle OpenMP threads spin for milliseconds, on the very cores that the other side is bound to.
@@ -78,6 +86,15 @@ class Supervisor:
         self._losses[implementation] += not done.is_reusable
         return done.outcome
 
+    def run(self, job: Job) -> Outcome:
+        return take_turns([self.steps(job, takes_turns=False)])[0]
+
+    def ask(self, job: Job, question: Callable[[], T]) -> T:
+        """Calls a function in the worker of `job`. Raises UsageError."""
+        if not (process := self._process_for(job)):
+            raise UsageError(describe(self._ready.broken[job.implementation]))
+        return process.call(question)
+
     def shrink(self, request: Shrink, timeout_s: float) -> Reproducer | None:
         """The best that was found before the budget ran out or the process was lost."""
         if not (process := self._process_for(request.job)):
@@ -94,7 +111,7 @@ class Supervisor:
         return best
 
     def close(self) -> None:
-        process, self._process, self.is_ready = self._process, None, False
+        process, self._process, self.is_ready, self.history = self._process, None, False, []
         if process:
             process.close()
 

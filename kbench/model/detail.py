@@ -3,10 +3,11 @@
 import math
 import signal
 
-from .outcome import Bias, Cause, Location, Outcome, Remark, Stage, WrongElements
+from .outcome import ALL_EARLIER, Bias, Cause, Location, Outcome, Region, Remark, Stage, WrongElements
 from .text import one_line
 
 DETAIL_LIMIT = 600  # characters
+_FEW = 4
 
 REMARKS = {
     Remark.REFUSED: "refused, as torch does",
@@ -35,6 +36,7 @@ FAILURES = {
     Cause.EARLY_RETURN: "returns before it is done",
     Cause.WRONG_REPLAY: "wrong when replayed from a graph",
     Cause.IMPOSSIBLY_FAST: "impossibly fast",
+    Cause.MISSING_GRADIENT: "missing gradient",
 }
 _HEADLINES = {
     Cause.OUT_OF_MEMORY: "out of memory",
@@ -52,6 +54,7 @@ _STAGES = {
     Stage.REFERENCE: "running the reference",
     Stage.KERNEL: "running the kernel",
     Stage.COMPARING: "comparing the results",
+    Stage.JUDGING: "running the judge",
     Stage.COUNTING: "counting bytes and FLOPs",
     Stage.TIMING: "timing",
     Stage.OVERHEAD: "timing the overhead on a few elements",
@@ -70,6 +73,10 @@ def describe(outcome: Outcome) -> str:
         clauses = [f"{FAILURES[outcome.cause]}: {_evidence(outcome)}", *outcome.findings]
     else:
         clauses = [": ".join(filter(None, [_headline(outcome), outcome.message])) + located(outcome.location)]
+        clauses += outcome.findings
+    if outcome.after:
+        alone = "it is right when run alone"
+        clauses.append(alone if outcome.after == ALL_EARLIER else f"{alone}, and wrong after {outcome.after}")
     return one_line("; ".join([*clauses, *(REMARKS[each] for each in outcome.remarks)]), DETAIL_LIMIT)
 
 
@@ -92,6 +99,7 @@ def _headline(outcome: Outcome) -> str:
         what = f"it needs real tensors: {outcome.error}"
     else:
         what = _HEADLINES.get(outcome.cause, "").format_map(vars(outcome))
+    what = f"a mistake in the table: {what}" if outcome.in_table else what
     return f"{what} while {_STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage else what
 
 
@@ -125,8 +133,28 @@ def _leaning(bias: Bias) -> str:
 
 def _elements(wrong: WrongElements) -> str:
     counted, first = f"{wrong.number:,} of {wrong.total:,} elements", f"first at {list(wrong.first)}"
+    if wrong.regions:
+        first = f"only {', and only '.join(_region(each, wrong.shape) for each in wrong.regions)}; {first}"
     if wrong.state != "wrong":
         fate = "got no value" if wrong.state == "poisoned" else "kept the old value"
         return f"{counted} of {wrong.output or 'the result'} {fate}; {first}"
     where, verb = f"in {wrong.output}, " if wrong.output else "", "differs" if wrong.number == 1 else "differ"
     return f"{where}{counted} {verb}; {first}: got {wrong.got!r}, expected {wrong.expected!r}"
+
+
+def _region(region: Region, shape: tuple[int, ...]) -> str:
+    """Such as "rows 96 and up". Four dimensions are named as attention has them."""
+    indices, size = region.indices, shape[region.dim]
+    names = {1: ["element"], 4: ["batch", "head", "row", "column"]}.get(len(shape), ["row", "column"])
+    one = dict(zip(range(len(shape))[::-1], names[::-1], strict=False)).get(region.dim, "index")
+    many = {"index": "indices", "batch": "batches"}.get(one, f"{one}s")
+    place = f" of dimension {region.dim}" if one in ("index", "batch", "head") else ""
+    if len(indices) == 1:
+        return f"{one} {indices[0]:,}{place}" + " (the last)" * (indices[0] == size - 1 and not place)
+    if indices.step > 1:
+        return f"{many} {indices[0]:,}, {indices[1]:,} and so on in steps of {indices.step:,}{place}"
+    if indices[-1] < size - 1:
+        return f"{many} {indices[0]:,} to {indices[-1]:,}{place}"
+    if len(indices) < _FEW:
+        return f"the last {len(indices)} {many}{place} ({indices[0]:,} and up)"
+    return f"{many} {indices[0]:,} and up{place} (the last {len(indices):,})"

@@ -20,20 +20,30 @@ _DTYPES = {
     "fp64": _Dtype("float64", 8),
     **{f"{kind}{bits}": _Dtype(f"{kind}{bits}", bits // 8) for kind in ("uint", "int") for bits in (8, 16, 32, 64)},
     "bool": _Dtype("bool", 1),
+    "fp8_e4m3": _Dtype("float8_e4m3fn", 1),
+    "fp8_e5m2": _Dtype("float8_e5m2", 1),
+    "fp8_e4m3fnuz": _Dtype("float8_e4m3fnuz", 1),  # AMD's two
+    "fp8_e5m2fnuz": _Dtype("float8_e5m2fnuz", 1),
+    "complex64": _Dtype("complex64", 8),
+    "complex128": _Dtype("complex128", 16),
 }
 _ALIASES = {
     **{dtype.torch_name: name for name, dtype in _DTYPES.items()},
     **{"half": "fp16", "float": "fp32", "double": "fp64", "short": "int16", "int": "int32", "long": "int64"},
-    **{"f16": "fp16", "f32": "fp32", "f64": "fp64"},
+    **{"f16": "fp16", "f32": "fp32", "f64": "fp64", "cfloat": "complex64", "cdouble": "complex128"},
+    **dict.fromkeys(["fp8", "e4m3", "e4m3fn", "fp8e4m3", "fp8e4m3fn", "fp8_e4m3fn", "float8_e4m3"], "fp8_e4m3"),
+    **dict.fromkeys(["e5m2", "fp8e5m2"], "fp8_e5m2"),
 }
 
 FLOATS = ("fp16", "bf16", "fp32", "fp64")
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
+FP8 = ("fp8_e4m3", "fp8_e5m2")
+COMPLEX = ("complex64", "complex128")
 
 
 def parse(spelling: object) -> str:
     """The short name for `bf16`, `BF16`, `bfloat16`, `torch.bfloat16` or the torch dtype itself."""
-    text = str(spelling).strip().lower().removeprefix("torch.")
+    text = str(spelling).strip().lower().removeprefix("torch.").replace("-", "_")
     name = _ALIASES.get(text, text)
     if name not in _DTYPES:
         raise unknown("dtype", str(spelling), _DTYPES, _ALIASES)
@@ -42,6 +52,20 @@ def parse(spelling: object) -> str:
 
 def itemsize(name: str) -> int:
     return _DTYPES[name].itemsize
+
+
+def has_fractions(name: str) -> bool:
+    return _DTYPES[name].torch_name.startswith(("float", "bfloat", "complex"))
+
+
+def has_gradients(name: str) -> bool:
+    return name in (*FLOATS, *COMPLEX)
+
+
+def integers(name: str) -> range:
+    """All that an integer or bool dtype holds."""
+    count = 2 if name == "bool" else 256 ** itemsize(name)
+    return range(-count // 2, count // 2) if name.startswith("int") else range(count)
 
 
 def to_torch(name: str) -> "torch.dtype":

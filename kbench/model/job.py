@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from .checkout import Checkout
 from .implementation import Implementation
-from .layouts import Shape
+from .layouts import format_shape
+from .op import Variation
+from .sweeps import Case
 from .targets import Target
 
 DEFAULT_TIMEOUT_S = 120.0
@@ -37,6 +39,11 @@ class CaseInfo(NamedTuple):
     layout: str
     suite: str
 
+    @classmethod
+    def of(cls, case: Case, device: str) -> "CaseInfo":
+        suite = case.sweep.suites[device.partition(":")[0]]
+        return cls(case.id, case.dtype, format_shape(case.shape), case.layout, suite)
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -44,7 +51,7 @@ class Job:
     case: CaseInfo
     device: str
     settings: Settings
-    extra_shapes: tuple[Shape, ...] = ()  # of --shape, which may bring cases that the table does not list
+    variation: Variation = Variation()  # noqa: RUF009 - a tuple
     checkout: Checkout | None = None  # where the code is, for one side of a gate
 
     @property

@@ -110,6 +110,10 @@ def _broadcast(shape: Shape) -> Placement:
     return one._replace(strides=(0, *one.strides[1:]))
 
 
+def _expanded(shape: Shape) -> Placement:
+    return Placement((0,) * len(shape), 0, min(math.prod(shape), 1))
+
+
 LAYOUTS: dict[str, Callable[[Shape], Placement]] = {
     "contiguous": _pack,
     "transposed": _transposed,
@@ -119,7 +123,18 @@ LAYOUTS: dict[str, Callable[[Shape], Placement]] = {
     "padded": _padded,
     "misaligned": _misaligned,
     "broadcast": _broadcast,
+    "expanded": _expanded,
 }
+
+
+def is_distinct(layout: str, shape: Shape) -> bool:
+    """Whether a shape can have that layout, and then lies otherwise than a contiguous tensor."""
+    try:
+        strides, offset, _ = LAYOUTS[layout](shape)
+    except ShapeDoesNotFit:
+        return False
+    moved = any(size > 1 and a != b for size, a, b in zip(shape, strides, _pack(shape).strides, strict=True))
+    return 0 not in shape and (offset > 0 or moved)
 
 
 def parse_layout(text: str) -> str:

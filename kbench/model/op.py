@@ -3,16 +3,22 @@
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from . import dtypes
+from .axes import MOST_CASES, parse_choice
+from .call import INCOMING
 from .errors import unknown
 from .layouts import Shape, ShapeDoesNotFit, as_shape
-from .sweeps import MOST_CASES, Case, Sweep
+from .parameters import is_module, parameters_of
+from .sweeps import Case, Sweep, TableError
 
 PRECISIONS = ("exact", "fp32", "tf32", "fp16", "bf16")
+
+Axes = Sequence[tuple[str, tuple[str, ...]]]  # of --set: each name, and its choices as text
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,15 @@ class Op:
     precision: str | None = None  # "exact", or a format narrower than the result's that a kernel may round to
     name: str | None = None  # else the file's, for the variable OP, or the variable's in lower case
     impl_inexact: Inexact | None = None  # replaces `inexact` for every implementation but `kernel`
+    may_overwrite: bool | Collection[str] = False  # all inputs, or names of the reference's parameters and "grad"
+    judge: Callable[..., object] | None = None  # judge(got, expected, *args, **kwargs) raises AssertionError
 
     def __post_init__(self) -> None:
         if not isinstance(self.impls, Mapping):
             raise TypeError('impls maps names to functions, as in impls={"mine": my_kernel}')
-        for what, function in {"reference": self.reference, **self.impls}.items():
+        optional = {name: getattr(self, name) for name in ("judge", "control", "flops", "bytes_moved")}
+        given = {name: each for name, each in optional.items() if each is not None}
+        for what, function in [("reference", self.reference), *given.items(), *self.impls.items()]:
             if not callable(function):
                 raise TypeError(f"{what} must be a function, not {type(function).__name__}")
         for name in [*self.impls, *filter(None, [self.name])]:
@@ -58,16 +68,14 @@ class Op:
             raise ValueError('the name "torch" is taken by the reference')
         if self.precision not in (None, *PRECISIONS):
             raise unknown("precision", str(self.precision), PRECISIONS)
+        if not isinstance(self.may_overwrite, bool):
+            object.__setattr__(self, "may_overwrite", _overwritable_names(self.may_overwrite, self.reference))
         if not isinstance(self.sweeps, Iterable):
             raise TypeError("sweeps must be a list of sweep(...)")
         object.__setattr__(self, "sweeps", list(self.sweeps))
         if not all(isinstance(each, Sweep) for each in self.sweeps):
             raise TypeError("sweeps must be a list of sweep(...)")
-        if (size := sum(each.size for each in self.sweeps)) > MOST_CASES:
-            largest = max(self.sweeps, key=lambda each: each.size).name
-            raise ValueError(
-                f"it has {size:,} cases, and the limit is {MOST_CASES:,}; the largest sweep is {largest!r}"
-            )
+        _require_few_enough(self.sweeps)
 
     @property
     def is_exact(self) -> bool:
@@ -79,24 +87,65 @@ class Op:
         """The torch code that a kernel is timed against."""
         return self.control or self.reference
 
-    def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
-        """The table's cases by id, then those that only `extra_shapes` bring."""
+    def cases(self, extra_shapes: Sequence[Shape] = (), axes: Axes = ()) -> dict[str, Case]:
+        """The table's cases by id, then those that only `extra_shapes` bring. A backward follows its forward."""
+        return {each.id: each for case in self.listed(extra_shapes, axes) for each in case.directions()}
+
+    def listed(self, extra_shapes: Sequence[Shape] = (), axes: Axes = ()) -> list[Case]:
+        """Before each is taken forward and backward. `axes` replace those of every sweep that has them."""
+        sweeps = [_with_axes(each, axes) for each in self.sweeps]
+        _require_few_enough(sweeps)
         found: dict[str, Case] = {}
-        for each in self.sweeps:
+        for each in sweeps:
             for case in map(each.case, each.points()):
-                if found.setdefault(case.id, case) is not case:
-                    raise ValueError(f"two cases have the id {case.id}")
-        # A table that marks no sweep lends each to shapes of a rank that it lists.
-        marked = any(each.any_shape for each in self.sweeps)
-        for shape, each in itertools.product(extra_shapes, self.sweeps):
-            ranks = {len(as_shape(listed)) for listed in each.axes.get("shape", ())}
-            for point in each.points() if each.any_shape or (not marked and len(shape) in ranks) else ():
-                try:
-                    case = each.case({**point, "shape": shape})
-                except ShapeDoesNotFit:
-                    break
-                found.setdefault(case.id, case)
-        return {name: replace(case, broadcasts=self.broadcasts) for name, case in found.items()}
+                if found.setdefault(case.id, case) is not case and not axes:  # which may make two sweeps alike
+                    raise TableError(each, f"two cases have the id {case.id}")
+                self._require_gradients_possible(case)
+        for case in _at_shapes(sweeps, extra_shapes):
+            found.setdefault(case.id, case)
+        return [replace(case, broadcasts=self.broadcasts) for case in found.values()]
+
+    def _require_gradients_possible(self, case: Case) -> None:
+        """Indices may ask for them on behalf of a module, as for an embedding."""
+        asking = [each.dtype for each in case.call.tensors if each.requires_grad]
+        if asking and not any(map(dtypes.has_gradients, asking)) and not is_module(self.reference):
+            raise TableError(case.sweep, f"a tensor of {asking[0]} cannot have requires_grad")
+
+
+def _overwritable_names(given: object, reference: Callable[..., Any]) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(each, str) for each in names):
+        raise TypeError(f'may_overwrite takes True, or names of the reference\'s parameters and "{INCOMING}"')
+    parameters = parameters_of(reference)
+    known = [*(x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)), INCOMING]
+    for name in names:
+        if name not in known and not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            raise unknown("name in may_overwrite", str(name), known)
+    return tuple(map(str, names))
+
+
+def _require_few_enough(sweeps: Sequence[Sweep]) -> None:
+    if (size := sum(each.size for each in sweeps)) > MOST_CASES:
+        largest = max(sweeps, key=lambda each: each.size).name
+        raise ValueError(f"it has {size:,} cases, and the limit is {MOST_CASES:,}; the largest sweep is {largest!r}")
+
+
+def _with_axes(sweep: Sweep, axes: Axes) -> Sweep:
+    own = {axis: [parse_choice(axis, x, sweep.axes[axis]) for x in texts] for axis, texts in axes if axis in sweep.axes}
+    return replace(sweep, axes={**sweep.axes, **own}) if own else sweep
+
+
+def _at_shapes(sweeps: Sequence[Sweep], shapes: Sequence[Shape]) -> Iterator[Case]:
+    """A table that marks no sweep lends each to shapes of a rank that it lists."""
+    marked = any(each.any_shape for each in sweeps)
+    for shape, each in itertools.product(shapes, sweeps):
+        ranks = {len(as_shape(listed)) for listed in each.axes.get("shape", ())}
+        is_a_length = len(shape) == 1 and all(isinstance(listed, int) for listed in each.axes.get("shape", [()]))
+        for point in each.points() if each.any_shape or (not marked and len(shape) in ranks) else ():
+            try:
+                yield each.case({**point, "shape": shape[0] if is_a_length else shape})
+            except ShapeDoesNotFit:
+                break
 
 
 @dataclass(frozen=True)
@@ -114,3 +163,12 @@ class Table(ABC):
 
     def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
         return self.load().cases(extra_shapes)
+
+
+class Variation(NamedTuple):
+    """What brings cases that a table does not list."""
+
+    shapes: tuple[Shape, ...] = ()
+    axes: Axes = ()
+    stress: bool = False
+    near: str = ""  # the id of a case whose neighbours are wanted, to test a hint

@@ -37,6 +37,7 @@ class Cause(str, Enum):
     EARLY_RETURN = "early-return"
     WRONG_REPLAY = "wrong-graph-replay"
     IMPOSSIBLY_FAST = "impossibly-fast"
+    MISSING_GRADIENT = "missing-gradient"
 
     EXCEPTION = "exception", "error"
     OUT_OF_MEMORY = "out-of-memory", "error"
@@ -45,6 +46,7 @@ class Cause(str, Enum):
     CRASHED = "crashed", "error"
     LOAD_FAILED = "load-failed", "error"
     BUILD_FAILED = "build-failed", "error"
+    NEEDS_JUDGE = "needs-judge", "error"
 
     NOT_IMPLEMENTED = "not-implemented", "skip"
     SIGNATURE_MISMATCH = "signature-mismatch", "skip"
@@ -55,6 +57,8 @@ class Cause(str, Enum):
     TOO_MANY_CRASHES = "too-many-crashes", "skip"
     NO_TRITON_LAUNCH = "no-triton-launch", "skip"
     NEEDS_DATA = "needs-data", "skip"
+    NO_BACKWARD = "no-backward", "skip"
+    MEANINGLESS = "meaningless", "skip"
 
 
 # One call on one set of values cannot show these.
@@ -62,6 +66,7 @@ NEED_SEVERAL_CALLS = {
     *(Cause.STALE_RESULT, Cause.WRONG_LATER, Cause.NONDETERMINISTIC),
     *(Cause.SIDE_STREAM, Cause.WRONG_REPLAY, Cause.ALIASED_RESULT),
 }
+ALL_EARLIER = "*"  # a failure did not come alone, and no one earlier case of its operator brings it
 WORKER_LOST = {Cause.TIMEOUT, Cause.KILLED, Cause.CRASHED}
 NO_ROOM = {Cause.OUT_OF_MEMORY, Cause.KILLED}  # as a machine that is short of memory does to a right kernel
 
@@ -87,6 +92,7 @@ class Stage(str, Enum):
     REFERENCE = "reference"
     KERNEL = "kernel"
     COMPARING = "comparing"
+    JUDGING = "judging"
     COUNTING = "counting"
     TIMING = "timing"
     OVERHEAD = "overhead"
@@ -97,6 +103,16 @@ class Stage(str, Enum):
     LAUNCHER = "launcher"
 
 
+TABLE_STAGES = {Stage.INPUTS, Stage.REFERENCE, Stage.JUDGING, Stage.COUNTING}  # in which only a table's code runs
+
+
+class Region(NamedTuple):
+    """The indices along one dimension outside which no element is wrong."""
+
+    dim: int
+    indices: range
+
+
 class WrongElements(NamedTuple):
     number: int
     total: int
@@ -105,6 +121,8 @@ class WrongElements(NamedTuple):
     expected: object
     output: str = ""  # its name, unless it is all that was returned
     state: Literal["wrong", "poisoned", "unchanged"] = "wrong"
+    shape: tuple[int, ...] = ()
+    regions: tuple[Region, ...] = ()
 
 
 class Bias(NamedTuple):
@@ -146,6 +164,8 @@ class Outcome:
     remarks: tuple[Remark, ...] = ()
     timing: Timing | None = None
     kernels: str = ""  # of an inspection
+    after: str = ""  # the earlier case without which it does not go wrong, or ALL_EARLIER
+    in_table: bool = False  # the error is a mistake in the user's table, and not the kernel's
     loaded: tuple[LoadedFile, ...] = ()  # by its worker, since the job before
 
     @property

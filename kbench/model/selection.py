@@ -1,11 +1,15 @@
 """What the user asked to run. Every row of a result file records it."""
 
 import json
+import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .backends import MAX_INTERPRETED
+from .errors import UsageError
 from .layouts import Shape, format_shape, parse_shape
+from .op import Axes, Variation
 from .shards import Shard, parse_shard
 from .sweeps import SUITES, Case
 
@@ -13,6 +17,7 @@ TORCH_PREFIX = "torch:"
 
 _RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
 _WORDS = ("shard", "target")
+_LONG_ENOUGH = 128  # for a row to hold two blocks
 
 
 class EntryPoint(NamedTuple):
@@ -57,6 +62,17 @@ class Selection:
     cases: tuple[str, ...] = ()  # the user's tables
     shard: Shard | None = None
     target: str | None = None  # of an inspection
+    axes: Axes = ()
+    stress: bool = False
+
+    @property
+    def variation(self) -> Variation:
+        return Variation(self.shapes, self.axes, self.stress)
+
+    @property
+    def assignments(self) -> list[str]:
+        """As `--set` takes them."""
+        return [f"{axis}={','.join(texts)}" for axis, texts in self.axes]
 
     @property
     def has_user_code(self) -> bool:
@@ -66,13 +82,18 @@ class Selection:
         return [each for each in self.impls if each.op.lower() in ("", op.lower())]
 
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
+        """One case stands for each family of stressed ones, unless another is named."""
         by_id = {case.id: case for case in cases}
-        return [
+        admitted = [
             case
             for case in by_id.values()
             if self.admits(case.id, case.dtype, case.shape, case.layouts, by_id)
             and case.in_suite(self.suite_for(case.id), device_type)
         ]
+        stressed = sorted((case for case in admitted if case.stress), key=_unfitness)
+        chosen = {(case.stress, case.backward): case.id for case in reversed(stressed)}
+        wanted = {*chosen.values(), *self.keywords}
+        return [case for case in admitted if not case.stress or case.id in wanted]
 
     def admits(
         self, case_id: str, dtype: str, shape: Shape | None, layouts: Iterable[str], ids: Container[str]
@@ -93,6 +114,7 @@ class Selection:
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in _RECORDED} | {"shapes": list(map(format_shape, self.shapes))}
         fields |= {name: str(getattr(self, name) or "") for name in _WORDS}
+        fields |= {"set": self.assignments, "stress": self.stress}
         return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
 
     @classmethod
@@ -101,19 +123,40 @@ class Selection:
         given = json.loads(text)
         if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
             raise ValueError(text)
-        if not given.keys() <= {*_RECORDED, *_WORDS}:
+        if not given.keys() <= {*_RECORDED, *_WORDS, "set", "stress"}:
             return None
         suite, device = given.pop("suite", None), given.pop("device", None)
         shard, target = (str(given.pop(name, "")) for name in _WORDS)
-        listed = given.pop("impls", [])
+        listed, stress = given.pop("impls", []), bool(given.pop("stress", False))
         if not isinstance(listed, list) or not all(map(_is_words, [*given.values(), *listed])):
             raise ValueError(text)
         if any(len(each) != len(EntryPoint._fields) for each in listed):
             return None
         shapes, impls = tuple(map(parse_shape, given.pop("shapes", ()))), tuple(EntryPoint(*each) for each in listed)
+        axes = parse_axes(given.pop("set", ()))
         words: dict[str, Any] = {name: tuple(each) for name, each in given.items()}
         words |= {"shard": parse_shard(shard) if shard else None, "target": target or None}
-        return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls)
+        return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls, axes=axes, stress=stress)
+
+
+def parse_axes(assignments: Iterable[str]) -> Axes:
+    """An axis that is set twice gets the choices of both."""
+    axes: dict[str, list[str]] = {}
+    for each in assignments:
+        axis, _, listed = each.partition("=")
+        texts = [text.strip() for text in listed.split(",")]
+        if not (axis.strip().isidentifier() and all(texts)):
+            raise UsageError(f"--set takes NAME=VALUE, as in m=4096 or m=1,2,3, not {each[:40]!r}")
+        axes.setdefault(axis.strip(), []).extend(texts)
+    return tuple((axis, tuple(dict.fromkeys(texts))) for axis, texts in sorted(axes.items()))
+
+
+def _unfitness(case: Case) -> tuple[bool, bool, bool, int]:
+    """The least is a small, contiguous case with several long rows."""
+    shape, is_large = case.call.tensors[0].shape, case.elements > MAX_INTERPRETED
+    is_cramped = math.prod(shape[-1:]) < _LONG_ENOUGH or (len(shape) > 1 and math.prod(shape[:-1]) < 3)
+    size = -case.elements if is_cramped and not is_large else case.elements
+    return is_large, case.layout != "contiguous", is_cramped, size
 
 
 def _is_words(value: object) -> bool:

@@ -2,20 +2,39 @@
 
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from . import dtypes, nested
-from .call import Call, Tensor
-from .layouts import Shape, as_shape, format_shape
+from .axes import MOST_CASES, choices, label
+from .call import Call, Tensor, with_tensors
+from .layouts import Shape, as_shape
 from .text import one_line
 
 SUITES = ("smoke", "default", "full")  # each holds the ones before it
-MOST_CASES = 1_000_000  # of one operator
+STRESS_LABEL = "/stress="  # in the id of a case that --stress made
 
 _DEVICE_TYPES = ("cpu", "cuda")
+_PLAIN_AXES = ("shape", "dtype", "layout", "values", "requires_grad", "scale")
+
+
+class Stress(NamedTuple):
+    """How `--stress` made a case out of one that a table lists."""
+
+    name: str
+    changes_form: bool = False  # a length or a layout, which a kernel may refuse
+    masks: bool = False  # it puts in -inf, which may come out again
+    family: object = None  # of the cases that share this, one is run
+
+
+class TableError(ValueError):
+    """A mistake in a sweep, which may show only once its cases are made."""
+
+    def __init__(self, sweep: "Sweep", problem: str) -> None:
+        super().__init__(f"sweep {sweep.name!r}: {problem}")
+        self.declared_at = sweep.declared_at
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,21 @@ class Case:
     sweep: "Sweep"
     point: Mapping[str, Any]
     broadcasts: bool = False
+    backward: bool = False  # the gradients are judged and timed, and not the result
+    stress: Stress | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return self.sweep.timed and not self.stress
+
+    def directions(self) -> list["Case"]:
+        """This case, and its backward if it has one."""
+        if self.raises or not any(each.requires_grad for each in self.call.tensors):
+            return [self]
+        backward = replace(self, id=f"{self.id}/backward", backward=True)
+        if not self.sweep.optional_backward:
+            return [self, backward]
+        return [replace(self, call=with_tensors(self.call, lambda x: replace(x, requires_grad=False))), backward]
 
     @property
     def raises(self) -> type[Exception] | None:
@@ -46,7 +80,11 @@ class Case:
 
     @property
     def elements(self) -> int:
-        return max(map(math.prod, [self.shape, *(tensor.shape for tensor in self.call.tensors)]))
+        """Of the largest tensor. The shape is the result's if the inputs tile it, unlike the (m, k, n) of a matmul."""
+        shapes = [tensor.shape for tensor in self.call.tensors]
+        is_tiled = all(size and not whole % size for x in shapes for size, whole in zip(x[::-1], self.shape[::-1]))  # noqa: B905
+        is_the_results = not shapes or (is_tiled and len(self.shape) <= max(map(len, shapes)))
+        return max(map(math.prod, shapes + [self.shape] * is_the_results))
 
     def in_suite(self, suite: str, device_type: str) -> bool:
         return self.sweep.suites.get(device_type) in SUITES[: SUITES.index(suite) + 1]
@@ -55,7 +93,7 @@ class Case:
         """The same call with at most two elements along each dimension, if the case has a shape to cut."""
         shapes = {axis: value for axis, value in self.point.items() if isinstance(value, tuple)}
         cut = {axis: tuple(min(size, 2) for size in shape) for axis, shape in shapes.items()}
-        return self.sweep.case({**self.point, **cut}) if cut else None
+        return replace(self.sweep.case({**self.point, **cut}), backward=self.backward) if cut else None
 
     def twin(self) -> "Case | None":
         """Another case of the sweep that differs from this one only in what its tensors hold."""
@@ -83,6 +121,9 @@ class Sweep:
     drop_in: bool = False
     timed: bool = True
     filed_under: str = ""  # the dtype of its cases, where it has no such axis and it is not their first tensor's
+    optional_backward: bool = False  # only the backward's row asks for gradients, and a kernel need not have any
+    has_hard_values: bool = False  # its cases get those of --stress in every run
+    declared_at: tuple[str, int] = field(default=("", 0), compare=False)  # a file and a line
 
     @property
     def size(self) -> int:
@@ -93,9 +134,14 @@ class Sweep:
             yield dict(zip(self.axes, values, strict=True))
 
     def case(self, point: Mapping[str, Any]) -> Case:
-        call = self.call(**point)
+        try:
+            call = self.call(**point)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise TableError(self, f"its axes ({', '.join(point)}) do not fit its call: {error}") from None
         if not isinstance(call, Call):
-            raise TypeError(f"sweep {self.name!r}: call must return a Call, not {type(call).__name__}")
+            raise TableError(self, f"call must return a Call, not {type(call).__name__}")
         first = call.tensors[0] if call.tensors else None
         return Case(
             id=one_line("/".join([self.name, *(label(axis, value) for axis, value in point.items())])),
@@ -109,8 +155,8 @@ class Sweep:
         )
 
 
-def _one_tensor(shape: Shape, dtype: str = "fp32", layout: str = "contiguous", values: str = "normal") -> Call:
-    return Call(Tensor(shape, dtype, layout, values))
+def _one_tensor(shape: Shape, dtype: str = "fp32", **others: Any) -> Call:
+    return Call(Tensor(shape, dtype, **others))
 
 
 def sweep(
@@ -121,7 +167,7 @@ def sweep(
     raises: type[Exception] | None = None,
     any_shape: bool = False,
     drop_in: bool = False,
-    **axes: Sequence[Any],
+    **axes: Any,
 ) -> Sweep:
     """A case for every combination of `axes`, each passed to `call` by name. A tuple in an axis is a shape.
 
@@ -135,34 +181,14 @@ def sweep(
     if strange := [each for each in suites or [None] if each not in _DEVICE_TYPES]:
         named = "no device" if strange[0] is None else f"the device {strange[0]!r}"
         raise ValueError(f"sweep {name!r}: its suite names {named}, so it would not run; the devices are cpu and cuda")
-    if call is _one_tensor and not {"shape"} <= set(axes) <= {"shape", "dtype", "layout", "values"}:
-        raise TypeError(f"sweep {name!r}: without call=, the axes are shape and any of dtype, layout and values")
-    listed = {axis: _choices(axis, given) for axis, given in axes.items()}
-    for axis, choices in listed.items():
-        if not choices:
+    if call is _one_tensor and not {"shape"} <= set(axes) <= set(_PLAIN_AXES):
+        raise TypeError(f"sweep {name!r}: without call=, the axes are shape and any of {', '.join(_PLAIN_AXES[1:])}")
+    listed = {axis: choices(axis, given) for axis, given in axes.items()}
+    for axis, given in listed.items():
+        if not given:
             raise ValueError(f"sweep {name!r}: the axis {axis} is empty, so it has no case")
-        if len(choices) > MOST_CASES:
+        if len(given) > MOST_CASES:
             raise ValueError(f"sweep {name!r}: the axis {axis} is past the limit of {MOST_CASES:,} cases")
-    return Sweep(name, call, listed, suites, raises, any_shape, drop_in)
-
-
-def _choices(axis: str, given: Any) -> list[Any]:
-    """One value may stand for a list of one."""
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return [given]
-    is_one_shape = axis == "shape" and isinstance(given, tuple) and all(isinstance(size, int) for size in given)
-    if is_one_shape:
-        return [given]
-    return list(itertools.islice(sorted(given, key=str) if isinstance(given, set) else given, MOST_CASES + 1))
-
-
-def label(axis: str, value: Any) -> str:
-    """A part of a case's id: the same in every process, and free of what `-k` would split at."""
-    if axis == "shape":
-        return format_shape(as_shape(value))
-    if axis == "dtype":
-        return dtypes.parse(value)
-    if isinstance(value, tuple | list):
-        return f"{axis}={format_shape(tuple(value))}".replace(" ", "").replace(",", "x")
-    text = re.sub(r"[,\s]+", "_", re.sub(r" at 0x[0-9a-f]+", "", str(getattr(value, "__name__", value))))
-    return text if axis in ("layout", "values") else f"{axis}={text}".replace("e+", "e")
+    caller = sys._getframe(1)
+    declared_at = caller.f_code.co_filename, caller.f_lineno
+    return Sweep(name, call, listed, suites, raises, any_shape, drop_in, declared_at=declared_at)

@@ -19,6 +19,26 @@ class Rounds(NamedTuple):
     control: tuple[float, ...] = ()
 
 
+class TimedCall(NamedTuple):
+    """`restore` and then `forward` come before every `run`, outside the span that is timed."""
+
+    run: Thunk
+    restore: Thunk | None = None  # puts back the inputs that a call overwrites
+    forward: Thunk | None = None  # where `run` is its backward
+
+    @property
+    def needs_preparing(self) -> bool:
+        return bool(self.restore or self.forward)
+
+    def prepare(self) -> None:
+        for step in filter(None, [self.restore, self.forward]):
+            step()
+
+    def prepare_and_run(self) -> None:
+        self.prepare()
+        self.run()
+
+
 class Replay(NamedTuple):
     """A recording of the kernel's call, which was timed in the place of the call itself."""
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from ..model.backends import BACKENDS
 from ..model.builtin import builtin_tables
 from ..model.inventory import BackendEntry, CaseEntry, OperatorEntry
-from ..model.op import Table
+from ..model.op import Table, Variation
 from ..model.selection import Selection
 from ..model.sweeps import SUITES
 from ..sources.implementations import NativeKernel
 from ..sources.peers import PEER_CLASSES
-from ..sources.tables import BuiltInTable, select_tables
-from .planner import no_match
+from ..sources.tables import BuiltInTable, cases_of, select_tables
+from .mismatches import no_match, require_known_axes
 
 
 def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry]:
@@ -19,7 +19,7 @@ def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry
     tables |= {each.op: each for each in select_tables(selection)}
     entries = []
     for name, table in tables.items():
-        op, cases = table.load(), table.cases().values()
+        op, cases = table.load(), cases_of(table, Variation()).values()
         sizes = {suite: sum(case.in_suite(suite, device_type) for case in cases) for suite in SUITES}
         given = [each.name for each in selection.impls_for(name)]
         entries.append(OperatorEntry(name, [*op.backends, *op.impls, *given], sizes))
@@ -27,16 +27,20 @@ def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry
 
 
 def list_cases(selection: Selection, device_type: str) -> list[CaseEntry]:
+    tables = select_tables(selection)
+    require_known_axes(selection, tables)
+    cases = {table: cases_of(table, selection.variation) for table in tables}
+
     def matching(filters: Selection) -> list[CaseEntry]:
         return [
             CaseEntry(table.op, case.id, case.layout, case.sweep.suites[device_type])
-            for table in select_tables(filters)
-            for case in filters.pick(table.cases(filters.shapes).values(), device_type)
+            for table in tables
+            for case in filters.pick(cases[table].values(), device_type)
         ]
 
     if entries := matching(selection):
         return entries
-    raise no_match(len(matching(replace(selection, suite="full"))))
+    raise no_match(selection, cases, len(matching(replace(selection, suite="full"))))
 
 
 def list_backends() -> list[BackendEntry]:

@@ -4,19 +4,20 @@ import importlib.util
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ..model import dtypes
+from ..model.axes import choices, spell
 from ..model.backends import BACKENDS
 from ..model.builtin import builtin_tables
 from ..model.errors import UsageError, one_of, unknown
 from ..model.job import DEFAULT_TIMEOUT_S, Settings
 from ..model.layouts import format_shape, parse_layout, parse_shape
-from ..model.selection import TORCH_PREFIX, Selection
+from ..model.selection import TORCH_PREFIX, Selection, parse_axes
 from ..model.shards import parse_shard
 from ..model.sweeps import SUITES
 from ..model.targets import TARGETS, parse_target
@@ -53,6 +54,8 @@ class Options:
     out: Any = None
     resume: bool = False
     ray: Any = None
+    set: Any = None
+    stress: bool = False
 
 
 class Request(NamedTuple):
@@ -148,6 +151,8 @@ def parse_selection(
         device=next(iter(_parse_devices(options.device)), None),
         shard=None if options.shard is None else parse_shard(str(options.shard)),
         target=target,
+        axes=parse_axes(_texts("--set", _spell_assignments(options.set))),
+        stress=bool(options.stress),
     )
 
 
@@ -187,6 +192,17 @@ def _spell_shapes(given: Any) -> Any:
         return given
     is_one_shape = all(isinstance(size, Integral) for size in given)
     return format_shape(tuple(given)) if is_one_shape else list(map(_spell_shapes, given))
+
+
+def _spell_assignments(given: Any) -> Any:
+    """In Python they may be a dict of axes, each with a value or a list of them."""
+    if not isinstance(given, Mapping):
+        return given
+    try:
+        listed = {axis: [each] if isinstance(each, tuple) else choices(axis, each) for axis, each in given.items()}
+        return [f"{axis}={','.join(spell(axis, x) for x in each)}" for axis, each in listed.items()]
+    except ValueError as error:
+        raise UsageError(f"--set: {error}") from None
 
 
 def _texts(option: str, given: Any) -> list[str]:

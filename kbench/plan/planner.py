@@ -1,26 +1,23 @@
 """Expands a selection to jobs. That imports the user's code, so it is done in a worker."""
 
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..model.checkout import Checkout
 from ..model.errors import NothingToRun, UsageError
 from ..model.job import CaseInfo, Job, Settings
-from ..model.layouts import format_shape
 from ..model.op import Table
 from ..model.selection import Selection
-from ..model.sweeps import Case
-from ..model.text import count, one_line
+from ..model.text import one_line
 from ..sources.implementations import InterpretedKernel
 from ..sources.loaded import newly_loaded
-from ..sources.tables import OpInfoTable, UserTable, cases_of, select_tables
+from ..sources.tables import UserTable, cases_of, select_tables
+from .mismatches import Cases, no_match, require_known_axes
 from .offers import Offer, offers_to_compile, offers_to_run, require_known_backends
 from .plan import Plan
 from .revision import what_exists
-
-Cases = Mapping[Table, Mapping[str, Case]]
 
 
 def make_plan(selection: Selection, settings: Settings, device: str, checkout: Checkout | None = None) -> Plan:
@@ -30,9 +27,10 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
         tables = select_tables(present)
         if not (checkout and checkout.is_base):
             require_known_backends(present, tables)
+        require_known_axes(present, tables, may_lack=bool(checkout and checkout.is_base))
         offers, notes = (offers_to_compile if settings.target else offers_to_run)(present, tables, device)
         offered = dict.fromkeys(each.implementation.table for each in offers)
-        cases = {table: cases_of(table, selection.shapes) for table in offered}
+        cases = {table: cases_of(table, selection.variation) for table in offered}
     except UsageError:
         raise
     except Exception as error:
@@ -49,15 +47,7 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
     if not offers or declined:
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_jobs(Plan(replace(selection, suite="full"), settings, ()), offers, cases)
-    if selection.shapes and not in_full_suite and all(isinstance(table, OpInfoTable) for table in cases):
-        op = offers[0].implementation.table.op
-        raise NothingToRun(f"{op} has no plain call that fits the selection; give it a table with --cases")
-    raise no_match(len({job.key[:2] for job in in_full_suite}))
-
-
-def no_match(in_full_suite: int) -> NothingToRun:
-    hint = f"--suite full has {count(in_full_suite, 'such case')}" if in_full_suite else "see `kbench list OP`"
-    return NothingToRun(f"no case matches the selection; {hint}")
+    raise no_match(selection, cases, len({job.key[:2] for job in in_full_suite}))
 
 
 def _make_jobs(plan: Plan, offers: Sequence[Offer], cases: Cases) -> tuple[list[Job], list[str]]:
@@ -71,8 +61,8 @@ def _make_jobs(plan: Plan, offers: Sequence[Offer], cases: Cases) -> tuple[list[
         if picked and not taken:
             notes.append(str(implementation.declines(picked[0])))
         for case in taken:
-            info = CaseInfo(case.id, case.dtype, format_shape(case.shape), case.layout, case.sweep.suites[device_type])
-            jobs.append(Job(implementation, info, device, plan.settings, plan.selection.shapes, plan.checkout))
+            info, variation = CaseInfo.of(case, device), plan.selection.variation
+            jobs.append(Job(implementation, info, device, plan.settings, variation, plan.checkout))
     return jobs, notes
 
 
@@ -87,7 +77,7 @@ def _blind_spots(running: Iterable[Table], cases: Cases) -> list[str]:
         return []
     return [
         f"every input of {', '.join(bland)} is contiguous and standard normal, which many wrong kernels get right; "
-        f"give {'its table' if len(bland) == 1 else 'their tables'} other layouts and values"
+        f"give {'its table' if len(bland) == 1 else 'their tables'} other layouts and values, or add --stress"
     ]
 
 

@@ -17,20 +17,24 @@ from .repeat import repeat_command
 
 
 def print_problems(
-    console: Console, rows: Sequence[Row], every_row: bool, scripts: Mapping[Key, Script] | None = None
+    console: Console,
+    rows: Sequence[Row],
+    every_row: bool,
+    scripts: Mapping[Key, Script] | None = None,
+    hints: Mapping[Key, str] | None = None,
 ) -> bool:
     """Skips, then errors and failures. Rows with one cause are shown once. Returns whether any group is left out."""
     hides_rows = False
     for statuses in (("skip",), BROKEN):
         groups = group_problems(rows, statuses, every_row)
         shown = groups if every_row else groups[:MOST_SHOWN]
-        for (first, *others), shared in shown:
+        for (first, *others), _ in shown:
             more = f" and {count(len(others), 'other case')}" if others else ""
             heading = f" {first.op} on {first.backend}: {first.case}{more}"
             console.print(Text.assemble((first.status.upper(), STATUS_STYLES[first.status]), heading))
             print_indented(console, first.detail)
-            if shared:
-                print_indented(console, f"It fails only when {shared}.", "bold")
+            if not every_row and (hint := (hints or {}).get(first.key)):
+                print_indented(console, f"It fails only when {hint}.", "bold")
             if first.is_broken and (command := repeat_command(first)):
                 console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
             if script := (scripts or {}).get(first.key):

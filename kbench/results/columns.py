@@ -32,7 +32,19 @@ from .schema import (
 from .sheet import BadFile, NoRows, Sheet, no_such_columns
 
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
-_OFTEN_EMPTY = ("disturbed", "target", "settings", "code", "cause", "stage", "error", "location", "remarks", "loaded")
+_OFTEN_EMPTY = (
+    "disturbed",
+    "target",
+    "settings",
+    "code",
+    "cause",
+    "stage",
+    "error",
+    "location",
+    "remarks",
+    "loaded",
+    "after",
+)
 _BLANK_ROW = Row()
 
 

@@ -41,6 +41,7 @@ def make_row(result: Result, **run_columns: Any) -> Row:
         location=f"{location.file}:{location.line}" if location else "",
         remarks=" ".join(each.value for each in outcome.remarks),
         kernels=outcome.kernels,
+        after=outcome.after,
         **machine._asdict(),
         **(_timing_columns(outcome.timing) if outcome.timing else {}),
         **run_columns,

@@ -76,6 +76,7 @@ class Row:
     location: str = ""
     remarks: str = ""  # values of Remark, separated by spaces
     loaded: str = ""  # stamps, separated by spaces: the user's code that no earlier row of this backend has
+    after: str = ""  # the earlier case that a failure needs, or ALL_EARLIER
 
     @property
     def key(self) -> Key:

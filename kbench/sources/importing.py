@@ -92,6 +92,7 @@ def import_file(path: Path) -> ModuleType:
     shown = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
     try:
         with loading(shown):
+            _seed_torch()
             if top in built_packages and top != name:
                 is_free = True
                 importlib.import_module(top).__path__.append(str(root / top))  # for what its wheel leaves out
@@ -110,11 +111,19 @@ def _import_module(name: str) -> ModuleType:
     _search_first(str(Path.cwd()))
     try:
         with loading(name):
+            _seed_torch()
             return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise NoSuchFunction(f"there is no module {name}; a file is named as FILE.py:FUNCTION") from None
         raise cannot_load(name, error) from None
+
+
+def _seed_torch() -> None:
+    """A module that a file makes as it is imported must get the same weights in every worker."""
+    import torch
+
+    torch.manual_seed(0)
 
 
 def _search_first(folder: str) -> None:

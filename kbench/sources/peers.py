@@ -9,6 +9,7 @@ from typing import Any
 from ..model.backends import BACKENDS, COMPILE, FLAGGEMS, TORCH, TRITON
 from ..model.implementation import Implementation, Rules
 from ..model.op import Op, Table
+from ..model.parameters import is_module
 from ..model.sweeps import Case
 
 
@@ -39,6 +40,9 @@ class TorchCompile(Peer):
 
         config.compile_threads = 1  # a pool of compilers would still be starting while the first cases are timed
         function = torch.compile(self.table.load().timed_reference, dynamic=False, fullgraph=True)
+
+        if is_module(self.table.load().timed_reference):  # it must stay one, to be given the case's parameters
+            return function
 
         def call(*args: Any, **kwargs: Any) -> Any:
             try:

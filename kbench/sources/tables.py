@@ -1,20 +1,20 @@
 """Finds the tables that a selection names: kbench's, the user's and torch's."""
 
 import importlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ..model.builtin import builtin_tables
 from ..model.errors import UsageError, one_of
-from ..model.layouts import Shape
-from ..model.op import Op, Table
+from ..model.op import Op, Table, Variation
 from ..model.selection import TORCH_PREFIX, Selection
 from ..model.sweeps import Case
 from .importing import import_file, loading
 from .paths import files_in_folder
 from .tracebacks import cannot_load
+from .variations import varied_cases
 
 OPINFO_MODULE = "torch.testing._internal.common_methods_invocations"
 
@@ -41,14 +41,6 @@ class UserTable(Table):
     def load(self) -> Op:
         return _declared_in(self.path)[self.op]
 
-    def cases(self, extra_shapes: Sequence[Shape] = ()) -> dict[str, Case]:
-        op = self.load()
-        try:
-            with loading(f"the cases of {self.op}"):
-                return op.cases(extra_shapes)
-        except Exception as error:
-            raise cannot_load(f"the cases of {self.op}", error) from None
-
 
 @dataclass(frozen=True)
 class OpInfoTable(Table):
@@ -70,9 +62,16 @@ def select_tables(selection: Selection) -> list[Table]:
 
 
 @cache
-def cases_of(table: Table, extra_shapes: tuple[Shape, ...]) -> Mapping[str, Case]:
+def cases_of(table: Table, variation: Variation) -> Mapping[str, Case]:
     """Once in a process, which may plan a run and then be its worker."""
-    return table.cases(extra_shapes)
+    op, what = table.load(), f"the cases of {table.op}"
+    if not isinstance(table, UserTable):
+        return varied_cases(op, variation)
+    try:
+        with loading(what):
+            return varied_cases(op, variation)
+    except Exception as error:
+        raise cannot_load(what, error) from None
 
 
 def user_tables(paths: Iterable[str]) -> dict[str, UserTable]:

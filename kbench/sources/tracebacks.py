@@ -9,6 +9,7 @@ from pathlib import Path
 from ..model.detail import located
 from ..model.errors import UsageError
 from ..model.outcome import Location
+from ..model.sweeps import TableError
 from ..model.text import one_line
 
 _KBENCH = f"{Path(__file__).parents[1]}{os.sep}"
@@ -33,9 +34,21 @@ def locate(error: BaseException) -> Location | None:
     frames = traceback.extract_tb(error.__traceback__)
     if (cause := root_cause(error)) is not error:
         frames += traceback.extract_tb(cause.__traceback__)
+    if isinstance(error, TableError):
+        return line_of(error.declared_at)
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "", line=error.text or ""))
     return locate_in(frames)
+
+
+def in_table(error: BaseException, declared_at: tuple[str, int]) -> Location | None:
+    """The line of the user's that raised, or else that of the sweep."""
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not is_library(each.filename)]
+    return locate_in(frames) or line_of(declared_at)
+
+
+def line_of(place: tuple[str, int]) -> Location | None:
+    return locate_in([traceback.FrameSummary(*place, "")]) if place[0] else None
 
 
 def locate_in(frames: Iterable[traceback.FrameSummary]) -> Location | None:
@@ -59,5 +72,5 @@ def is_library(file: str) -> bool:
 
 def cannot_load(what: str, error: BaseException) -> UsageError:
     cause = root_cause(error)
-    kind = "" if isinstance(cause, UsageError) else f"{type(cause).__name__}: "
+    kind = "" if isinstance(cause, UsageError | TableError) else f"{type(cause).__name__}: "
     return UsageError(f"cannot load {what}: {kind}{one_line(message(cause), 300)}{located(locate(error))}")

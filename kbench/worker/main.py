@@ -110,7 +110,7 @@ class _Worker:
         implementation = job.implementation
         try:
             self._runners[implementation] = (Inspector if job.settings.target else Runner)(job, self._parent.send)
-            cases_of(implementation.table, job.extra_shapes)
+            cases_of(implementation.table, job.variation)
             implementation.build()
         except UsageError as error:
             return Outcome(Cause.LOAD_FAILED, str(error))
@@ -153,4 +153,4 @@ class _Worker:
 
 
 def _case_of(job: Job) -> Case:
-    return cases_of(job.implementation.table, job.extra_shapes)[job.case.id]
+    return cases_of(job.implementation.table, job.variation)[job.case.id]

@@ -1,6 +1,6 @@
 """Times a kernel that passed, and makes sure that what was timed was right too."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 from ..model.implementation import Rules
@@ -10,7 +10,7 @@ from ..model.timer import Thunk, Timer, Timing
 from ..sources.tables import BuiltInTable
 from .check.checker import Checker
 from .check.fixture import Fixture
-from .inputs import Arguments
+from .invocation import invocations
 from .timing import nvml
 from .timing.ceiling import bytes_read, ceiling_gbps, require_possible
 from .timing.cpu import CpuTimer
@@ -20,40 +20,45 @@ from .timing.rounds import Calls, no_turns
 
 
 def measure(checker: Checker, table: Table, may_capture: bool, take_turn: Thunk) -> Timing:
-    checker.restore_inputs()
     fixture = checker.fixture
-    op, inputs, device = fixture.op, fixture.guarded.inputs, fixture.device
-    fixture.enter(Stage.COUNTING)
-    arguments = Arguments(inputs.args, inputs.kwargs)
-    moved = int(arguments.apply(op.bytes_moved)) if op.bytes_moved else bytes_read(arguments) + checker.output_bytes
-    flops = int(arguments.apply(op.flops)) if op.flops else None
-
-    monitor = GpuMonitor(nvml.sampler(device))
-    with _exclusively(fixture, Stage.TIMING, take_turn) as take_turn:
-        timer = _choose_timer(fixture, may_capture, monitor)
+    op, device, monitor = fixture.op, fixture.device, GpuMonitor(nvml.sampler(fixture.device))
+    # What a table counts is the forward's work.
+    count_bytes, count_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
+    with ExitStack() as stack:
+        timed = _calls(checker, stack)
+        arguments = fixture.guarded.inputs.changed(lambda tensor: tensor)  # a refill makes its views anew
+        fixture.enter(Stage.COUNTING)
+        moved = int(arguments.apply(count_bytes)) if count_bytes else bytes_read(arguments) + checker.output_bytes
+        flops = int(arguments.apply(count_flops)) if count_flops else None
+        take_turn = stack.enter_context(_exclusively(fixture, Stage.TIMING, take_turn))
+        if device.type == "cuda":
+            timer = _gpu_timer(timed, may_capture, monitor)
+        else:
+            timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack))
         name, calls, host = timer.name, timer.time_calls(take_turn), timer.time_host(take_turn)
+        replay = timer.replay
+        del timer, timed  # they hold graphs, results and the values to restore
 
     if fixture.rules.guards:
         fixture.guarded.require_intact_bands()
-        if timer.replay:
-            checker.check_replay(timer.replay, arguments)
-        del timer  # a graph holds a result's memory
+        if replay:
+            checker.check_replay(replay, arguments)
+        del replay
         checker.check_after_timing()
     with _exclusively(fixture, Stage.CEILING, no_turns):
         if fixture.rules.guards:
             # An operator that nobody described may need only a part of its inputs, as a gather does.
-            least = moved if op.bytes_moved or isinstance(table, BuiltInTable) else checker.bytes_surely_written
+            is_described = count_bytes or (isinstance(table, BuiltInTable) and not fixture.case.backward)
+            least = moved if is_described else checker.bytes_surely_written
             require_possible(device, least, min(calls.kernel), min(calls.control))
         ceiling = ceiling_gbps(device, moved)
     return Timing(name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed)
 
 
-def _choose_timer(fixture: Fixture, may_capture: bool, monitor: GpuMonitor) -> Timer:
-    if fixture.device.type != "cuda":
-        return CpuTimer(_calls(fixture), partial(_calls_in_miniature, fixture))
+def _gpu_timer(calls: Calls, may_capture: bool, monitor: GpuMonitor) -> Timer:
     from .timing.gpu import EventTimer, GraphTimer
 
-    return (may_capture and GraphTimer.capture(_calls(fixture), monitor)) or EventTimer(_calls(fixture), monitor)
+    return (may_capture and GraphTimer.capture(calls, monitor)) or EventTimer(calls, monitor)
 
 
 def _exclusively(fixture: Fixture, stage: Stage, take_turn: Thunk) -> AbstractContextManager[Thunk]:
@@ -61,22 +66,22 @@ def _exclusively(fixture: Fixture, stage: Stage, take_turn: Thunk) -> AbstractCo
     return exclusive_use(fixture.device, take_turn, lambda waits: fixture.enter(Stage.WAITING if waits else stage))
 
 
-def _calls_in_miniature(fixture: Fixture) -> Calls | None:
+def _calls_in_miniature(fixture: Fixture, stack: ExitStack) -> Calls | None:
     """A user's kernel need not take a shape that no table lists."""
     if not (fixture.rules.strict and (miniature := fixture.case.miniature())):
         return None
     fixture.enter(Stage.OVERHEAD)
-    small = Fixture(
-        fixture.op, miniature, fixture.kernel, fixture.device, fixture.seed, Rules(strict=True, guards=False)
-    )
+    rules = Rules(strict=True, guards=False)
+    small = Checker(Fixture(fixture.op, miniature, fixture.kernel, fixture.device, fixture.seed, rules))
     try:
-        Checker(small).check()
+        small.check()
     except Exception:  # a sweep need not hold at a shape that it never listed
         return None
-    return _calls(small)
+    return _calls(small, stack)
 
 
-def _calls(fixture: Fixture) -> Calls:
-    """The kernel and its control read the same memory."""
-    args, kwargs = fixture.guarded.inputs.args, fixture.guarded.inputs.kwargs
-    return Calls(partial(fixture.kernel, *args, **kwargs), partial(fixture.op.timed_reference, *args, **kwargs))
+def _calls(checker: Checker, stack: ExitStack) -> Calls:
+    """The kernel and its control read the same memory, and both find it restored."""
+    fixture, restore = checker.fixture, checker.restore_inputs()
+    sides = stack.enter_context(invocations(fixture.guarded.inputs, fixture.kernel, fixture.op.timed_reference))
+    return Calls(*(each.timed(restore) for each in sides))

@@ -5,14 +5,11 @@ from contextlib import contextmanager
 
 import torch
 
-from ..model import dtypes
 from ..model.outcome import Cause
 from ..model.stops import Skipped
-from ..model.sweeps import Case
 from .limits import free_host_memory
 
 _ALWAYS_FITS = 2**26
-_RESULTS_ALIVE = 5  # torch's, the kernel's last two, and two more while comparing or timing
 
 
 class TooLarge(Skipped):
@@ -33,12 +30,6 @@ def require_room(needed: int, device: torch.device) -> None:
     """Ask first: on the CPU an allocation that is too large succeeds, and the process is killed later."""
     if needed > _ALWAYS_FITS and needed > (free := free_memory(device)):
         raise TooLarge(device, f"needs about {_gigabytes(needed)}, and {_gigabytes(free)} is free")
-
-
-def bytes_to_check(case: Case) -> int:
-    tensors = case.call.tensors
-    widest = max((dtypes.itemsize(tensor.dtype) for tensor in tensors), default=0)
-    return 3 * sum(tensor.buffer_bytes for tensor in tensors) + _RESULTS_ALIVE * case.elements * widest
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,7 +1,7 @@
 """What a call gave back or wrote, as tensors by name. Nothing in a result is passed over."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from numbers import Number
 from types import SimpleNamespace
@@ -12,18 +12,28 @@ import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..model import nested
+from ..model.call import RESULT
 from .dispatch import PLAIN_TYPES
 from .inputs import Arguments
-
-RESULT = "the result"
 
 Outputs = dict[str, torch.Tensor]
 
 _COMPARED_BY_EQUALITY = (type(None), str, bytes, Number, Enum, range, set, frozenset, torch.dtype, torch.device)
 
 
+@dataclasses.dataclass(frozen=True)
+class Gradients:
+    """The result of a backward."""
+
+    by_name: dict[str, torch.Tensor]  # with the forward's integer outputs, which say how it broke ties
+    absent: Sequence[str] = ()  # these were None, and are zeros here
+    detached: Sequence[str] = ()  # outputs of the forward that have no gradient, although one was coming in
+
+
 def returned(result: Any) -> dict[str, Any]:
     """Each part of a result. A tuple, a named tuple and a list are alike, and so are records with the same fields."""
+    if isinstance(result, Gradients):
+        return result.by_name
     return {RESULT if name == "result" else name: each for name, each in _parts(result, "result")}
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from ..model.job import Job, Settings
-from ..model.outcome import Cause, Outcome, Remark, Stage
+from ..model.outcome import TABLE_STAGES, Cause, Outcome, Remark, Stage
 from ..model.stops import Skipped, WrongResult
 from ..model.sweeps import Case
 from ..model.text import one_line
@@ -17,10 +17,13 @@ from ..sources.tables import OpInfoTable, UserTable
 from . import interpreter, recompiles, signature
 from .check.checker import Checker
 from .check.fixture import Fixture
+from .check.gradients import describe_incoming, in_other_layouts
 from .check.guarded_call import Overrun
+from .check.reference import NEEDS_JUDGE
 from .check.streams import synchronize
 from .measure import measure
 from .memory import is_out_of_memory
+from .modules import takes_state
 from .timing.rounds import CaptureFailed, no_turns
 
 _SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
@@ -34,13 +37,15 @@ class Runner:
         self.op, self.kernel = self.implementation.table.load(), self.implementation.load()
         self.has_passed = False  # a case that is not empty
         self.is_process_sound = True  # it may take another job
-        self.last_draw = 0  # of the latest case
+        self._latest: Checker | None = None  # only while a case runs, since it holds the tensors
+        self.last_case: Case | None = None  # as it was last called, with a module's state and incoming gradients
+        self.last_draw = 0
         self._announce, self._stage = announce, Stage.STARTING
         self._once_right: Case | None = None
 
     def fixture(self, case: Case) -> Fixture:
         rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
-        rules = replace(rules, guards=self.settings.guards)
+        rules = replace(rules, guards=self.settings.guards, repeats=0 if case.stress else rules.repeats)
         return Fixture(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
 
     def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
@@ -48,11 +53,27 @@ class Runner:
         self._stage = Stage.STARTING
         self.implementation.reset()
         recompiles.lift_limit()
-        log, checker = interpreter.begin(case.elements), Checker(self.fixture(case))
+        if self.op.judge:  # so that a kernel that draws random numbers fails in the same way again
+            torch.manual_seed(self.settings.seed)
+        checker = self._latest = Checker(self.fixture(case))
         try:
-            if not self.implementation.rules.strict:
+            outcome = self._outcome(checker, settings or self.settings, take_turn)
+        finally:
+            self.last_case, self.last_draw, self._latest = self._latest.fixture.case, self._latest.draw, None
+        is_small = not (case.raises or checker.is_empty or case.elements > _SMALL)
+        if checker.was_right and is_small and not self._once_right:
+            self._once_right = case
+        if outcome.status in ("fail", "error") and not case.call.parts.incoming:
+            return replace(outcome, findings=(*outcome.findings, *describe_incoming(self.last_case)))
+        return outcome
+
+    def _outcome(self, checker: Checker, settings: Settings, take_turn: Thunk) -> Outcome:
+        case = checker.fixture.case
+        log = interpreter.begin(case.elements)
+        try:
+            if not (self.implementation.rules.strict or takes_state(self.kernel, self.op.reference, case.call)):
                 signature.require_fit(self.kernel, case.call)
-            return self._check_and_time(checker, log, settings or self.settings, take_turn)
+            return self._check_and_time(checker, log, settings, take_turn)
         except WrongResult as wrong:
             if log.excuse and wrong.outcome.cause in (Cause.WRONG_VALUES, Cause.BIASED):
                 return log.excuse
@@ -60,6 +81,9 @@ class Runner:
                 self.is_process_sound = False
             return wrong.outcome if checker.was_right else self._with_earlier_cases(wrong.outcome)
         except Skipped as skip:
+            is_declared = not (isinstance(self.implementation.table, OpInfoTable) or self.op.judge)
+            if skip.outcome.cause is Cause.RANDOM_REFERENCE and is_declared:
+                return Outcome(Cause.NEEDS_JUDGE, NEEDS_JUDGE, location=tracebacks.line_of(case.sweep.declared_at))
             return skip.outcome
         except CaptureFailed as failure:
             self.is_process_sound = False
@@ -68,24 +92,28 @@ class Runner:
             raise
         except Exception as error:
             return self._after_exception(error, case, log)
-        finally:
-            self.last_draw = checker.draw
-            if checker.was_right and not (
-                self._once_right or case.raises or checker.is_empty or case.elements > _SMALL
-            ):
-                self._once_right = case
 
     def _check_and_time(self, checker: Checker, log: interpreter.Log, settings: Settings, take_turn: Thunk) -> Outcome:
+        is_complete = bool(checker.fixture.case.call.parts.incoming)
         checker.check()
         case = checker.fixture.case
         if case.raises:
             return Outcome(remarks=(Remark.REFUSED,))
-        timed = settings.timed and not isinstance(self.implementation, InterpretedKernel)
         if checker.is_empty:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
+        if case.backward and self.settings.guards and not (is_complete or case.stress):
+            for other in in_other_layouts(case):
+                self._latest = Checker(self.fixture(other))
+                self._latest.first_call()
+                checker.margin = max(checker.margin, self._latest.margin)
+            self._latest = checker
         timing = None
-        if timed and case.sweep.timed and not log.launched:
+        if (
+            settings.timed
+            and case.is_timed
+            and not (log.launched or isinstance(self.implementation, InterpretedKernel))
+        ):
             timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
         in_tf32 = checker.fixture.precision != self.op.precision
         remarks = (*log.remarks, *[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
@@ -112,19 +140,30 @@ class Runner:
         root, out_of_memory = tracebacks.root_cause(error), is_out_of_memory(error)
         table, may_decline = self.implementation.table, not self.implementation.rules.strict
         message = one_line(tracebacks.message(root), 400)
-        is_the_kernels = may_decline and self._stage is not Stage.REFERENCE
-        if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call) or log.excuse):
+        is_the_tables = self._stage in TABLE_STAGES
+        if (
+            may_decline
+            and not is_the_tables
+            and (skip := signature.declined(root, self.kernel, case.call) or log.excuse)
+        ):
             return skip
         if out_of_memory or not self._device_answers():
             self.is_process_sound = False
+        elif self._stage is Stage.KERNEL and (skip := signature.not_meant_for(root, case)):
+            return skip
+        if is_the_tables and case.stress and not out_of_memory:
+            return Outcome(Cause.MEANINGLESS, f"the table does not take these inputs: {type(root).__name__}")
         if self._stage is Stage.REFERENCE and isinstance(table, OpInfoTable) and not out_of_memory:
             return Outcome(Cause.TORCH_REFUSES, message)
+        in_table = is_the_tables and isinstance(table, UserTable) and not out_of_memory
+        location = tracebacks.locate(error) if may_decline or isinstance(table, UserTable) else None
         return Outcome(
             Cause.OUT_OF_MEMORY if out_of_memory else Cause.EXCEPTION,
             message,
             stage=self._stage,
             error=type(root).__name__,
-            location=tracebacks.locate(error) if may_decline or isinstance(table, UserTable) else None,
+            location=tracebacks.in_table(error, case.sweep.declared_at) if in_table else location,
+            in_table=in_table,
         )
 
     def _enter(self, stage: Stage) -> None:

@@ -8,18 +8,22 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-import torch
-
 from ..model.call import Call
 from ..model.outcome import Cause, Outcome
+from ..model.parameters import signature_of
 from ..model.stops import Skipped
+from ..model.sweeps import Case
 from ..model.text import one_line
 from ..sources import tracebacks
+
+# In torch's words, and in those that kernels usually give TORCH_CHECK.
+_NO_AUTOGRAD = r"requires? grad|automatic differentiation|no autograd formula|derivative for .* not implemented"
+_A_CHECK = r"(?i)must be|expected .* to be true|not supported|unsupported|only supports"
 
 
 def require_fit(function: Callable[..., Any], call: Call) -> None:
     """Skips the case if the function's signature says that it does not."""
-    if (signature := _signature(function)) is None:
+    if (signature := signature_of(function)) is None:
         return
     try:
         signature.bind(*call.args, **call.kwargs)
@@ -37,9 +41,20 @@ def declined(error: BaseException, function: Callable[..., Any], call: Call) -> 
     return Outcome(Cause.SIGNATURE_MISMATCH, reason) if reason else None
 
 
+def not_meant_for(error: BaseException, case: Case) -> Outcome | None:
+    """A skip, if the kernel turned down a call that no table promised it would take."""
+    said = one_line(tracebacks.message(error), 300) or type(error).__name__
+    if case.backward and case.sweep.optional_backward and re.search(_NO_AUTOGRAD, said):
+        return Outcome(Cause.NO_BACKWARD, "it takes no input that requires a gradient")
+    is_a_check = isinstance(error, AssertionError | ValueError) or re.search(_A_CHECK, said)
+    if case.stress and case.stress.changes_form and is_a_check:
+        return Outcome(Cause.NOT_IMPLEMENTED, f"it refuses a length or a layout that the table does not list: {said}")
+    return None
+
+
 def _mismatch_in(error: BaseException, function: Callable[..., Any], call: Call) -> str | None:
     """An extension, a custom operator or a bare wrapper tells only when it is called."""
-    signature = _signature(function)
+    signature = signature_of(function)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]  # the first one caught it
     if (signature and not _is_open(signature)) or not all(map(_only_passes_on, frames)):
         return None
@@ -68,16 +83,6 @@ def _lacks(keywords: Iterable[str]) -> str:
 
 def _listed(keywords: Iterable[str]) -> str:
     return ", ".join(f"{name}=" for name in keywords)
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
-    function = function.forward if isinstance(function, torch.nn.Module) else function
-    try:
-        outer = inspect.signature(function, follow_wrapped=False)
-        passes_all_on = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values())
-        return inspect.signature(function) if passes_all_on else outer
-    except (TypeError, ValueError):
-        return None
 
 
 def _is_open(signature: inspect.Signature) -> bool:

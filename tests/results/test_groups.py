@@ -6,6 +6,7 @@ import pytest
 
 from kbench.model.layouts import format_shape
 from kbench.results.groups import group_problems
+from kbench.results.hints import guess
 from kbench.results.schema import Row
 from tests.support.checks import SUB
 
@@ -49,7 +50,7 @@ def rows_where(fails):
 )
 def test_a_group_says_what_its_failures_share(fails, shared):
     (group,) = group_problems(rows_where(fails), ["fail"])
-    assert group.shared == shared
+    assert (guess(group.rows, group.passed) or [""])[0] == shared
 
 
 def sizes_of_groups(status, *kinds):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kbench.model.stops import WrongResult
-from kbench.model.timer import Rounds
+from kbench.model.timer import Rounds, TimedCall
 from kbench.sources.peers import EagerTorch
 from kbench.sources.tables import BuiltInTable
 from kbench.spec import Op, sweep
@@ -34,7 +34,7 @@ def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
     def call():
         now[0] += next(durations)
 
-    assert rounds.wall_clock_us(call, budget_ms=1) == 3.0
+    assert rounds.wall_clock_us(TimedCall(call), budget_ms=1) == 3.0
     assert list(durations) == [7]
 
 
@@ -83,7 +83,9 @@ def test_each_round_finds_a_small_result_at_another_address(size, addresses):
         if torch.cuda.is_current_stream_capturing():
             seen.add(result.data_ptr())
 
-    timer = gpu.GraphTimer.capture(rounds.Calls(kernel, lambda: torch.ones(1, device="cuda")), GpuMonitor(None))
+    timer = gpu.GraphTimer.capture(
+        rounds.Calls(TimedCall(kernel), TimedCall(lambda: torch.ones(1, device="cuda"))), GpuMonitor(None)
+    )
     times = timer.time_calls(rounds.no_turns)
     assert (timer.name, len(times.kernel), len(seen)) == ("graph", rounds.ROUNDS, addresses)
 
@@ -93,7 +95,7 @@ def test_what_is_timed_is_the_case_itself_and_not_the_fresh_values(monkeypatch, 
     table, timed = BuiltInTable("is_all_true"), []
 
     def time_calls(timer, take_turn):
-        timed.append(bool(timer.calls.kernel()))
+        timed.append(bool(timer.calls.kernel.run()))
         return Rounds((1.0,), (1.0,))
 
     monkeypatch.setattr("kbench.worker.timing.cpu.CpuTimer.time_calls", time_calls)

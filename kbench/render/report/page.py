@@ -51,7 +51,7 @@ def render_page(histories: Sequence[History]) -> str:
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         machines=[(history, _kernels(history.latest)) for history in histories],
         problems=[
-            (history.machine, *group)
+            (history.machine, group.rows)
             for statuses in (("error", "fail"), ("skip",))
             for history in histories
             for group in group_problems(history.latest, statuses, every_row=False)

@@ -47,7 +47,10 @@ def _blocks(run: Run, every_row: bool) -> Iterator[str]:
     for title, statuses in (("Failures and errors", BROKEN), ("Skips", ("skip",))):
         if groups := group_problems(run.rows, statuses, every_row):
             hidden |= not every_row and len(groups) > MOST_SHOWN
-            lines = (_problem_cells(*group) for group in (groups if every_row else groups[:MOST_SHOWN]))
+            lines = (
+                _problem_cells(rows, run.hints.get(rows[0].key, ""))
+                for rows, _ in (groups if every_row else groups[:MOST_SHOWN])
+            )
             yield f"### {title}"
             yield markdown_table(["op", "backend", "case", "cause", "detail"], [], lines)
 
@@ -61,10 +64,10 @@ def _blocks(run: Run, every_row: bool) -> Iterator[str]:
         yield markdown_text(ALL_ROWS_ADVICE)
 
 
-def _problem_cells(rows: Sequence[Row], shared: str) -> list[str]:
+def _problem_cells(rows: Sequence[Row], hint: str) -> list[str]:
     first, *others = rows
     case = code(first.case) + (f" and {count(len(others), 'other')}" if others else "")
     detail = [code(first.detail)]
-    detail += [markdown_text(f"It fails only when {shared}.")] if shared else []
+    detail += [markdown_text(f"It fails only when {hint}.")] if hint else []
     detail += [f"To repeat it: {code(repeat_command(first))}"] if first.is_broken else []
     return [code(first.op), code(first.backend), case, code(first.cause), " ".join(detail)]

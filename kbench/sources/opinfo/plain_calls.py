@@ -14,6 +14,7 @@ from ...model.layouts import Shape, ShapeDoesNotFit, require_rank
 from ...model.sweeps import Sweep, sweep
 
 _CHECKED = [(33, 65), (3, 1024), (3, 1025), (2, 4099)]  # each side of a usual block
+_TWO_BLOCKS = (6, 200)
 _TIMED = [(1024, 1024)]
 _LAYOUTS = ("transposed", "stepped", "padded", "misaligned")
 _ELEMENTWISE = ("UnaryUfuncInfo", "BinaryUfuncInfo")
@@ -47,7 +48,8 @@ def plain_sweeps(
         form, rank = _find_form(info.name, reference, dtype)
         if form is None:
             continue
-        made = partial(_sweep, partial(_call, info, reference), dtype, kinds)
+        has_gradients = dtype in main and dtypes.has_gradients(dtype) and info.supports_autograd
+        made = partial(_sweep, partial(_call, info, reference, has_gradients), dtype, kinds)
         batch = (2,) * (rank - 2)
         checked = [(*batch, *shape) for shape in _CHECKED]
         yield made(shape=checked, any_shape=True)
@@ -57,15 +59,19 @@ def plain_sweeps(
         if dtype in dtypes.FLOATS and not any(each is not None for each in getattr(info, "domain", ())):
             special = ["special"] * (type(info).__name__ in _ELEMENTWISE)
             yield replace(made(shape=checked[:1], values=["large", "small", "negative", *special]), timed=False)
+            if dtype in main:
+                yield replace(made(shape=[(*batch, *_TWO_BLOCKS)]), timed=False, has_hard_values=True)
 
 
 def _sweep(call: Callable[..., Call], dtype: str, kinds: Sequence[str], shape: list[Shape], **more: Any) -> Sweep:
-    return sweep("plain", call=call, suite=dict.fromkeys(kinds, "default"), shape=shape, dtype=[dtype], **more)
+    made = sweep("plain", call=call, suite=dict.fromkeys(kinds, "default"), shape=shape, dtype=[dtype], **more)
+    return replace(made, optional_backward=True)
 
 
 def _call(
     info: Any,
     reference: Callable[..., Any],
+    has_gradients: bool,
     shape: Shape,
     dtype: str,
     layout: str = "contiguous",
@@ -76,7 +82,8 @@ def _call(
         raise ShapeDoesNotFit(shape)
     low, _ = getattr(info, "domain", (None, None))
     inside = "uniform" if low is not None and low < 1 and dtype in dtypes.FLOATS else values
-    return form(shape, lambda each: Tensor(each, dtype, layout, inside))
+    requires_grad = has_gradients and values == "normal"  # at an infinity, say, a gradient has no one value
+    return form(shape, lambda each: Tensor(each, dtype, layout, inside, requires_grad=requires_grad))
 
 
 @cache

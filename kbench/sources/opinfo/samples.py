@@ -14,16 +14,19 @@ import numpy as np
 import torch
 
 from ...model import dtypes, nested
-from ...model.call import Call, Given, Tensor
+from ...model.axes import label
+from ...model.call import Call, Tensor
 from ...model.errors import UsageError, unknown
-from ...model.layouts import LAYOUTS, Shape, ShapeDoesNotFit, format_shape
+from ...model.layouts import format_shape, is_distinct
 from ...model.op import Op
-from ...model.sweeps import Sweep, label, sweep
+from ...model.sweeps import Sweep, sweep
+from ...model.values import Given
 from ..importing import unfreeze_backend_flags
 from .plain_calls import plain_sweeps
 
-_DTYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool")
+_DTYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool", *dtypes.FP8, *dtypes.COMPLEX)
 _MAIN = ("fp32", "bf16")  # others get their layout variants in the full suite
+_RARE = (*dtypes.FP8, *dtypes.COMPLEX)  # only in the full suite, since few kernels take them
 _VARIANTS = ("transposed", "channels-last", "stepped", "padded", "misaligned")
 _MOST_SAMPLES = 300  # for each dtype
 _LONGEST_LABEL = 80
@@ -60,14 +63,22 @@ def make_table(name: str) -> Op:
         for dtype in _DTYPES
         if (kinds := [kind for kind in ("cpu", "cuda") if dtypes.to_torch(dtype) in infos[0].supported_dtypes(kind)])
     }
-    main = [each for each in _MAIN if each in support] or list(support)[-1:]
+    main = [each for each in _MAIN if each in support] or [x for x in support if x not in _RARE][-1:] or [*support]
     sweeps = [
         *(each for dtype, kinds in support.items() for each in _sample_sweeps(name, dtype, kinds, dtype in main)),
         *plain_sweeps(infos[0], reference, support, main),
     ]
     if not sweeps:
         raise UsageError(f"torch:{name} has no sample with a tensor of a dtype that kbench can make")
-    return Op(reference, sweeps=sweeps)
+    return Op(reference, sweeps=[_in_full_suite(each) if _is_rare(each) else each for each in sweeps])
+
+
+def _is_rare(made: Sweep) -> bool:
+    return (made.filed_under or made.axes["dtype"][0]) in _RARE
+
+
+def _in_full_suite(made: Sweep) -> Sweep:
+    return replace(made, suites=dict.fromkeys(made.suites, "full"))
 
 
 def _sample_sweeps(op_name: str, dtype: str, kinds: list[str], is_main: bool) -> Iterator[Sweep]:
@@ -81,12 +92,12 @@ def _sample_sweeps(op_name: str, dtype: str, kinds: list[str], is_main: bool) ->
         seen[name] += 1
         name += f"/n{seen[name]}" * (seen[name] > 1)  # samples that read alike
         for layout in ("contiguous", *_VARIANTS):
-            if layout == "contiguous" or any(_differs_in(layout, tuple(each.shape)) for each in tensors):
+            if layout == "contiguous" or any(is_distinct(layout, tuple(each.shape)) for each in tensors):
                 suite = "smoke" if is_main and layout == "contiguous" else "default"
                 suites = dict.fromkeys(kinds, suite if is_main or layout == "contiguous" else "full")
-                call = partial(_call, op_name, dtype, index, layout)
+                call = partial(_call, op_name, dtype, index, layout, is_main and layout == "contiguous")
                 made = sweep(name if layout == "contiguous" else f"{name}/{layout}", call=call, suite=suites)
-                yield replace(made, timed=False, filed_under=dtype)
+                yield replace(made, timed=False, filed_under=dtype, optional_backward=True)
 
 
 def _describe(sample: Sample) -> str:
@@ -99,28 +110,31 @@ def _describe(sample: Sample) -> str:
     return "/".join(label(name, each).replace(" ", "").replace("'", "") for name, each in named.items())
 
 
-def _differs_in(layout: str, shape: Shape) -> bool:
-    try:
-        placement = LAYOUTS[layout](shape)
-    except ShapeDoesNotFit:
-        return False
-    is_packed = torch.empty_strided(shape, placement.strides, device="meta").is_contiguous()
-    return 0 not in shape and (placement.offset > 0 or not is_packed)
-
-
-def _call(op_name: str, dtype: str, index: int, layout: str) -> Call:
+def _call(op_name: str, dtype: str, index: int, layout: str, with_gradients: bool) -> Call:
     sample = _samples(op_name, dtype, 0)[index]
+    differentiable = _differentiable(op_name, dtype, index) if with_gradients else []
     specs = {
         id(tensor): Tensor(
             tuple(tensor.shape),
             str(tensor.dtype),
-            layout if _differs_in(layout, tuple(tensor.shape)) else "contiguous",
+            layout if is_distinct(layout, tuple(tensor.shape)) else "contiguous",
             Given(partial(_values, op_name, dtype, index, position)),
+            requires_grad=position in differentiable,
         )
         for position, tensor in enumerate(_tensors(sample))
     }
     args, kwargs = nested.replace_leaves(sample, lambda each: specs.get(id(each), each))
     return Call(*args, **kwargs)
+
+
+def _differentiable(op_name: str, dtype: str, index: int) -> list[int]:
+    """The positions of the tensors that have a gradient in torch's own tests."""
+    if not (dtypes.has_gradients(dtype) and all(info.supports_autograd for info in find(op_name))):
+        return []
+    plain, tracked = _samples(op_name, dtype, 0), _samples(op_name, dtype, 0, requires_grad=True)
+    if len(plain) != len(tracked) or _outline(plain[index]) != _outline(tracked[index]):
+        return []
+    return [position for position, each in enumerate(_tensors(tracked[index])) if each.requires_grad]
 
 
 def _values(op_name: str, dtype: str, index: int, position: int, seed: int, draw: int) -> torch.Tensor:
@@ -135,7 +149,7 @@ def _outline(sample: Sample) -> str:
 
 
 @cache
-def _samples(op_name: str, dtype: str, seed: int) -> list[Sample]:
+def _samples(op_name: str, dtype: str, seed: int, requires_grad: bool = False) -> list[Sample]:
     """Always drawn on the CPU, so that a case is the same on every machine."""
     made: list[Sample] = []
     with torch.random.fork_rng([]), warnings.catch_warnings():
@@ -145,7 +159,8 @@ def _samples(op_name: str, dtype: str, seed: int) -> list[Sample]:
             for seeder in seeders:
                 seeder(seed)
             with suppress(RuntimeError, NotImplementedError):  # a dtype that only a GPU has may be beyond the CPU
-                for each in islice(info.sample_inputs_func(info, "cpu", dtypes.to_torch(dtype), False), _MOST_SAMPLES):
+                samples = info.sample_inputs_func(info, "cpu", dtypes.to_torch(dtype), requires_grad)
+                for each in islice(samples, _MOST_SAMPLES):
                     made.append(((each.input, *each.args), dict(each.kwargs)))
     return made
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..dispatch import OperatorHook, is_new
+from ..numerics.elements import LARGE
 from . import bands
 from .bands import BandedBuffer
 
@@ -31,14 +32,18 @@ class Allocations(OperatorHook):
             return made
         size, is_empty = made.untyped_storage().nbytes(), operator.overloadpacket.__name__ in _UNINITIALISED
         memory = made.new_empty(0, dtype=torch.uint8).set_(made.untyped_storage())
-        if size <= self._bytes_left and self._counts[is_empty] < _MOST_BANDED[is_empty] and not made.storage_offset():
+        has_room = size <= self._bytes_left and (is_empty or made.numel() <= LARGE)  # or it would be there twice
+        if has_room and self._counts[is_empty] < _MOST_BANDED[is_empty] and not made.storage_offset():
+            form = made.dtype, made.shape, made.stride()
+            if is_empty:
+                del made, memory
             banded = BandedBuffer(size, self._device)
             banded.fill_bands(bands.noise(1000 + len(self.banded), self._device))
             self.banded.append(banded)
             self._counts[is_empty] += 1
             self._bytes_left -= size
             memory = banded.inside if is_empty else banded.inside.copy_(memory)
-            made = banded.tensor(made.dtype, made.shape, made.stride())
+            made = banded.tensor(*form)
         if is_empty:
             memory.fill_(self._poison)
         self._synchronize()

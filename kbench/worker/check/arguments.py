@@ -1,11 +1,13 @@
-"""Whether a kernel left alone all the memory of its arguments that the reference does."""
+"""Whether a kernel left alone all the memory of its arguments that the reference does, or that it may overwrite."""
 
 from collections.abc import Collection
 
+from ...model.op import Op
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
-from ..inputs import Inputs
+from ..inputs import Arguments, Inputs, overwrite
 from ..numerics import elements
+from ..numerics.whereabouts import summarise
 
 
 def written_by_reference(before: Inputs, after: Inputs, versions: dict[str, int]) -> list[str]:
@@ -22,19 +24,33 @@ def written_by_reference(before: Inputs, after: Inputs, versions: dict[str, int]
     return list(dict.fromkeys([*changed, *bumped]))
 
 
+def overwritable(op: Op, inputs: Arguments) -> list[str]:
+    """The names of the arguments that a kernel may destroy. A module's state is never among them."""
+    if isinstance(op.may_overwrite, bool):
+        return [name for name, slot in inputs.slots.items() if op.may_overwrite and not slot.is_state]
+    chosen = {id(inputs.tensors()[name]) for name, slot in inputs.slots.items() if slot.parameter in op.may_overwrite}
+    return [name for name, each in inputs.tensors().items() if id(each) in chosen]
+
+
+def how_to_allow(inputs: Arguments, name: str) -> tuple[str, ...]:
+    slot = inputs.slots[name]
+    option = f'["{slot.parameter}"]' if slot.parameter else "True"
+    return () if slot.is_state else (f"if that is meant, say may_overwrite={option}",)
+
+
 def bytes_changed(before: Inputs, after: Inputs, written: Collection[str]) -> int:
     """An update in place may touch one row of a huge tensor."""
     pairs = {id(after.tensors()[name]): (before.tensors()[name], after.tensors()[name]) for name in written}
-    masks = ((elements.differing(old, new), new.itemsize) for old, new in pairs.values() if old.shape == new.shape)
-    return sum(elements.how_many(mask) * size for mask, size in masks if mask is not None)
+    alike = ((old, new) for old, new in pairs.values() if old.shape == new.shape)
+    return sum(elements.count_differing(old, new) * new.itemsize for old, new in alike)
 
 
-def require_unchanged(candidate: Inputs, reference: Inputs, written: Collection[str]) -> None:
-    """The values of `written` have been judged. They are made identical here, so that only stray writes are left."""
+def require_unchanged(candidate: Inputs, reference: Inputs, excepted: Collection[str], advises: bool = False) -> None:
+    """The elements of `excepted` are made identical here, so that only stray writes are left."""
     candidate_tensors, reference_tensors = candidate.tensors(), reference.tensors()
-    for name in written:
+    for name in excepted:
         if not elements.same_bits(candidate_tensors[name], reference_tensors[name]):
-            candidate_tensors[name].data.copy_(reference_tensors[name])
+            overwrite(candidate_tensors[name], reference_tensors[name])
     reference_memory = reference.memory()
     for name, actual in candidate.memory().items():
         if name not in reference_memory or (wanted := reference_memory[name]).shape != actual.shape:
@@ -43,8 +59,8 @@ def require_unchanged(candidate: Inputs, reference: Inputs, written: Collection[
             continue
         for other, tensor in candidate_tensors.items():
             if (changed := elements.differing(tensor, reference_tensors[other])) is not None:
-                raise WrongResult(
-                    Cause.CHANGED_INPUT, elements=elements.summarise(changed, tensor, reference_tensors[other], other)
-                )
-        wrong = elements.summarise(stray, actual, wanted)
+                wrong = summarise(changed, tensor, reference_tensors[other], other)
+                advice = how_to_allow(candidate, other) if advises else ()
+                raise WrongResult(Cause.CHANGED_INPUT, elements=wrong, findings=advice)
+        wrong = summarise(stray, actual, wanted)._replace(regions=())
         raise WrongResult(Cause.STRAY_WRITE, f"wrote between the elements of {name}; in its memory", elements=wrong)

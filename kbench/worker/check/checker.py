@@ -1,16 +1,19 @@
 """Checks a kernel on one case: a series of calls, each under other conditions, and all of them judged."""
 
 import time
-
-import torch
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from ...model.outcome import Cause, Stage
 from ...model.stops import WrongResult
-from ...model.timer import Replay
-from ..inputs import Arguments, Inputs
-from ..memory import skip_if_out_of_memory
+from ...model.timer import Replay, Thunk
+from ..inputs import Arguments, Inputs, overwrite
+from ..memory import TooLarge, require_room, skip_if_out_of_memory
 from ..numerics import elements
-from ..outputs import Outputs, collect
+from ..numerics.whereabouts import summarise
+from ..outputs import Gradients, Outputs, collect, snapshot
+from ..torch_state import full_precision
 from . import form, streams
 from .allocations import POISONS
 from .arguments import bytes_changed, require_unchanged
@@ -18,9 +21,12 @@ from .cudnn import is_rounded_by_cudnn
 from .diagnosis import diagnose
 from .expected import Expected, Mismatch
 from .fixture import Fixture
+from .gradients import require_gradients
 from .guarded_call import Conditions, Observed
+from .judge import ask_judge
 
 _PLAIN = Conditions(poison=None, surroundings=1)
+_COPIES_TO_DIAGNOSE = 5  # of the outputs
 
 
 class Checker:
@@ -28,7 +34,7 @@ class Checker:
 
     def __init__(self, fixture: Fixture) -> None:
         self.fixture = fixture
-        self._last_results: list[torch.Tensor] = []  # whose memory the next must not be
+        self._last_results = form.EarlierResults()
         self._case_values: Inputs | None = None
         self.draw = 0  # of the latest call; the fresh ones are odd, which differ even for a case with fixed values
         self.was_right = self.is_empty = self.varies = False
@@ -44,26 +50,37 @@ class Checker:
         fresh = Conditions(POISONS[1], surroundings=1, busy_stream=True)
         judged = self._fresh_call(1, fresh, "on fresh values in the same buffers")
         if self.fixture.guarded.met_other_streams:
+            del judged
             judged = self._fresh_call(1, fresh._replace(delays_other_streams=True), "with its other stream held up")
         self._repeat(*judged)
 
     def first_call(self) -> None:
         fixture = self.fixture
-        expected = fixture.set_up()
+        expected, inputs = fixture.set_up(), fixture.guarded.inputs
         self.output_bytes = sum(map(elements.distinct_bytes, expected.outputs.values()))
-        if not fixture.rules.strict:
-            new = sum(map(elements.distinct_bytes, form.new_tensors(expected.result, expected.inputs)))
-            self.bytes_surely_written = new + bytes_changed(fixture.guarded.inputs, expected.inputs, fixture.written)
         self.is_empty = not self.output_bytes or not fixture.case.elements
+        changed = 0 if fixture.rules.strict else bytes_changed(inputs, expected.inputs, fixture.written)
         conditions = Conditions()
-        self._judge(fixture.observe(None, conditions), expected, conditions, "")
+        observed = fixture.observe(None, conditions)
+        self._judge(observed, expected, conditions, "")
+        # A result that lies in an input may have been right there already.
+        new = (form.new_tensors(*each) for each in ((expected.result, expected.inputs), (observed.result, inputs)))
+        self.bytes_surely_written = changed + min(sum(map(elements.distinct_bytes, each)) for each in new)
         self.was_right = True
-        self._case_values = None if fixture.written else expected.inputs
+        is_worth_keeping = not fixture.written and fixture.case.elements <= elements.LARGE
+        self._case_values = expected.inputs if is_worth_keeping else None
 
-    def restore_inputs(self) -> None:
-        """Puts the case's own values back, to be timed. Fresh ones may take another time, as a False in a mask does."""
-        self.fixture.guarded.inputs.refill(self._case_values or self.fixture.values(0))
-        self._case_values = None
+    def restore_inputs(self) -> Thunk | None:
+        """Puts the case's own values back, to be timed. Fresh ones may take another time, as a False in a mask does.
+
+        Returns what puts them back after each call, if a call overwrites any that it reads.
+        """
+        fixture, inputs = self.fixture, self.fixture.guarded.inputs
+        values, self._case_values = self._case_values or fixture.values(0), None
+        inputs.refill(values)
+        names = [name for name in (*fixture.written, *fixture.overwritable) if inputs.slots[name].parameter != "out"]
+        pairs = {id(inputs.tensors()[name]): (inputs.tensors()[name], values.tensors()[name]) for name in names}
+        return partial(_overwrite_each, list(pairs.values())) if pairs else None
 
     def check_after_timing(self) -> None:
         self._fresh_call(5, Conditions(surroundings=2), "after the timing")
@@ -75,16 +92,18 @@ class Checker:
         values = fixture.values(self.draw)
         fixture.guarded.inputs.refill(values)
         for each in form.new_tensors(replay.result, recorded):
-            elements.poison(each, POISONS[0])
+            if not (isinstance(replay.result, Gradients) and form.repeats_elements(each)):  # which may be our zeros
+                elements.poison(each, POISONS[0])
         fixture.enter(Stage.REPLAY)
         replay.run()
         streams.synchronize(fixture.device)
         expected = fixture.expect(self.draw, values)
         try:
             with skip_if_out_of_memory(fixture.device):
+                self._ask_judge(replay.result, recorded, expected)
                 expected.compare(collect(replay.result, recorded, fixture.written))
-        except Mismatch as mismatch:
-            mismatch.amend(cause=Cause.WRONG_REPLAY)
+        except WrongResult as wrong:
+            wrong.amend(cause=Cause.WRONG_REPLAY)
             raise
 
     def _fresh_call(self, draw: int, conditions: Conditions, when: str) -> tuple[Expected, Outputs]:
@@ -101,15 +120,17 @@ class Checker:
         for repeat in range(rules.repeats):
             if repeat >= fewest and time.perf_counter() > deadline:
                 break
-            observed = self.fixture.observe(expected.original_inputs, _PLAIN)
-            again = self._judge(observed, expected, _PLAIN, f"on call {repeat + 3}", known_right=plain or first)
+            call = partial(self.fixture.observe, expected.original_inputs, _PLAIN)
+            again = self._judge(call(), expected, _PLAIN, f"on call {repeat + 3}", known_right=plain or first)
             # Some of torch takes another path while its allocations are watched, so only plain calls must agree.
             plain = plain or again
             for name, each in again.items():
                 if self.varies or (changed := elements.differing(each, plain[name])) is None:
                     continue
                 if not expected.may_vary(name):
-                    wrong = elements.summarise(changed, each, plain[name])
+                    wrong = (
+                        summarise(changed, each, plain[name]) if each.shape == expected.outputs[name].shape else None
+                    )
                     raise WrongResult(Cause.NONDETERMINISTIC, "between two calls on the same values", elements=wrong)
                 self.varies = True
 
@@ -121,7 +142,7 @@ class Checker:
         when: str,
         known_right: Outputs | None = None,
     ) -> Outputs:
-        """Returns the kernel's outputs."""
+        """Returns digests of the kernel's outputs."""
         fixture = self.fixture
         fixture.enter(Stage.COMPARING)
         inputs, written, strict = fixture.guarded.inputs, fixture.written, fixture.rules.strict
@@ -135,36 +156,66 @@ class Checker:
                 if strict:
                     require_unchanged(inputs, expected.inputs, ())
                 return {}
-            form.compare_results(result, expected.result, strict)
-            form.compare_ownership(result, expected.result, inputs, expected.inputs, written, strict)
-            form.compare_arguments(inputs, expected.inputs, strict, written)
-            got = {name: x.clone() if name in written else x for name, x in collect(result, inputs, written).items()}
-            if observed.at_return and not elements.identical(got, observed.at_return):
+            self._compare_forms(result, expected)
+            if observed.changed_later:
                 raise self._unfinished()
-            if not (known_right and elements.identical(got, known_right)):
-                self._compare_values(got, expected, conditions, when)
-            require_unchanged(inputs, expected.inputs, written)
-        results = form.new_tensors(result, inputs)
-        form.require_fresh(results, self._last_results)
-        self._last_results = results
-        return got
+            got = collect(result, inputs, written)
+            kept = elements.digests(got)
+            if not (known_right and elements.identical(kept, known_right)):
+                self._compare_values(result, got, expected, conditions, when)
+            self._require_unchanged(expected)
+        self._last_results.require_fresh(form.new_tensors(result, inputs))
+        return kept
 
-    def _compare_values(self, got: Outputs, expected: Expected, conditions: Conditions, when: str) -> None:
+    def _compare_forms(self, result: Any, expected: Expected) -> None:
+        fixture, inputs = self.fixture, self.fixture.guarded.inputs
+        strict = fixture.rules.strict and not fixture.case.backward  # autograd gives a gradient the strides it needs
+        if isinstance(result, Gradients):
+            require_gradients(result, expected.result, fixture.case.sweep.optional_backward)
+        form.compare_results(result, expected.result, strict)
+        sides = form.Side(result, inputs), form.Side(expected.result, expected.inputs)
+        form.compare_ownership(*sides, fixture.written, fixture.overwritable, strict)
+        form.compare_arguments(inputs, expected.inputs, fixture.rules.strict, fixture.written)
+
+    def _compare_values(self, result: Any, got: Outputs, expected: Expected, conditions: Conditions, when: str) -> None:
         fixture = self.fixture
         try:
+            self._ask_judge(result, fixture.guarded.inputs, expected)
             difference = expected.compare(got, wants_margin=not self.was_right)
-        except Mismatch as mismatch:
-            require_unchanged(fixture.guarded.inputs, expected.inputs, fixture.written)  # that would be the cause
-            if is_rounded_by_cudnn(fixture, got, expected, conditions):
-                fixture.precision = "tf32"
-                return self._compare_values(got, expected, conditions, when)
-            if fixture.rules.guards and not mismatch.outcome.bias:
-                diagnose(fixture, mismatch, got, expected, conditions, self.was_right)
-            mismatch.amend(message=when)
+        except WrongResult as wrong:
+            copies = None
+            with suppress(TooLarge), skip_if_out_of_memory(fixture.device):  # it is wrong, whether or not we learn why
+                require_room(_COPIES_TO_DIAGNOSE * self.output_bytes, fixture.device)
+                copies = snapshot(got)
+            self._require_unchanged(expected)  # that would be the cause
+            if copies and isinstance(wrong, Mismatch):
+                if is_rounded_by_cudnn(fixture, copies, expected, conditions):
+                    fixture.precision = "tf32"
+                    return self._compare_values(result, copies, expected, conditions, when)
+                if fixture.rules.guards and not wrong.outcome.bias:
+                    diagnose(fixture, wrong, copies, expected, conditions, self.was_right)
+            wrong.amend(message=", ".join(filter(None, [when, wrong.outcome.message])))
             raise
         self.max_error, self.margin = max(self.max_error, difference.max_error), max(self.margin, difference.margin)
+
+    def _ask_judge(self, result: Any, inputs: Arguments, expected: Expected) -> None:
+        if judge := self.fixture.judge:
+            self.fixture.enter(Stage.JUDGING)
+            with full_precision(self.fixture.device):
+                ask_judge(judge, result, inputs, expected)
+            self.fixture.enter(Stage.COMPARING)
+
+    def _require_unchanged(self, expected: Expected) -> None:
+        fixture = self.fixture
+        excepted = [*fixture.written, *fixture.overwritable]
+        require_unchanged(fixture.guarded.inputs, expected.inputs, excepted, advises=not fixture.rules.strict)
 
     def _unfinished(self) -> WrongResult:
         if self.fixture.device.type == "cuda":
             return WrongResult(Cause.SIDE_STREAM, "the output changed after the current stream was done with the call")
         return WrongResult(Cause.EARLY_RETURN, "the output changed after the call had returned")
+
+
+def _overwrite_each(pairs: list[tuple[Any, Any]]) -> None:
+    for tensor, values in pairs:
+        overwrite(tensor, values)

@@ -8,7 +8,7 @@ import torch
 from ...model.outcome import Cause
 from ..inputs import Inputs, fill, place
 from ..numerics import elements
-from ..outputs import Outputs, collect, snapshot
+from ..outputs import Gradients, Outputs, collect, snapshot
 from .allocations import POISONS
 from .expected import Expected, Mismatch
 from .fixture import Fixture
@@ -31,8 +31,10 @@ def diagnose(
     """Amends `mismatch` with its cause, if one is found."""
     wrong = mismatch.outcome.elements
     assert wrong
+    if isinstance(expected.result, Gradients) and elements.is_zero(got[mismatch.name]):
+        return mismatch.amend(findings=("it is zero throughout",))
     with suppress(Exception):  # a kernel that breaks down altogether is still wrong as it was found
-        if found := _Experiments(fixture, mismatch, snapshot(got), expected, conditions, was_right).explain():
+        if found := _Experiments(fixture, mismatch, got, expected, conditions, was_right).explain():
             findings = (found.observation,) if found.observation else ()
             mismatch.amend(cause=found.cause, findings=findings, elements=wrong._replace(state=found.state))
 
@@ -55,7 +57,7 @@ class _Experiments:
         right = [not elements.identical(each, self._got) and accepts(each) for each in repeats]
         if all(right):
             self._fixture.guarded.inputs.refill(self._fixture.values(_UNUSED_DRAW))
-            if self._seen.busy_stream and not accepts(self._call(self._values, self._seen, at_return=True)):
+            if self._seen.busy_stream and not self._is_right_at_return():
                 if self._fixture.device.type == "cuda":
                     advice = "it is right only on an idle device: launch on torch's current stream"
                     return _Finding(Cause.SIDE_STREAM, advice)
@@ -122,12 +124,13 @@ class _Experiments:
                 return _Finding(Cause.STALE_RESULT, "new values give the very same result")
         return None
 
-    def _call(
-        self, values: Inputs | None, conditions: Conditions, moved: GuardedInputs | None = None, at_return: bool = False
-    ) -> Outputs:
+    def _is_right_at_return(self) -> bool:
+        observed = self._fixture.observe(self._values, self._seen)
+        outputs = collect(observed.result, self._fixture.guarded.inputs, self._fixture.written)
+        return not observed.changed_later and self._expected.accepts(outputs)
+
+    def _call(self, values: Inputs | None, conditions: Conditions, moved: GuardedInputs | None = None) -> Outputs:
         observed = self._fixture.observe(values, conditions, moved)
-        if at_return and observed.at_return:
-            return observed.at_return
         return snapshot(collect(observed.result, (moved or self._fixture.guarded).inputs, self._fixture.written))
 
     def _changed(self, outputs: Outputs) -> bool:

@@ -1,22 +1,31 @@
 """One case and one kernel, set up so that the kernel and the reference can each be called on any draw of values."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
+from ...model.call import with_parts
 from ...model.implementation import Rules
 from ...model.op import Op
 from ...model.outcome import Stage
+from ...model.parameters import positional_names
 from ...model.sweeps import Case
 from ..inputs import Inputs, make_inputs
-from ..memory import bytes_to_check, is_out_of_memory, require_room, skip_if_out_of_memory
+from ..invocation import invoke
+from ..memory import is_out_of_memory, require_room, skip_if_out_of_memory
+from ..modules import with_state
+from ..numerics.reference_outputs import Leniency
 from ..outputs import collect, require_comparable
 from ..torch_state import full_precision
-from .arguments import written_by_reference
+from .arguments import overwritable, written_by_reference
 from .expected import Expected
+from .footprint import bytes_to_check
+from .gradients import with_incoming
 from .guarded_call import Conditions, GuardedInputs, Observed
+from .meaning import require_meaningful
 from .reference import run_reference
 
 
@@ -34,24 +43,41 @@ class Fixture:
         self.op, self.case, self.kernel, self.device = op, case, kernel, device
         self.seed, self.rules, self.enter = seed, rules, enter
         self.written: list[str] = []  # the arguments that the operator writes
+        self.overwritable: list[str] = []  # the others that a kernel may destroy
+        self.judge = None if case.backward else op.judge
         self.precision = op.precision  # which is TF32 too once the kernel is seen to leave that to cuDNN
         self._guards_allocations = rules.guards
 
     def set_up(self) -> Expected:
         """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
-        self.enter(Stage.INPUTS)
-        require_room(bytes_to_check(self.case), self.device)
+        self._complete_case()
         values = self.values(0)
         with skip_if_out_of_memory(self.device):
             self.guarded = GuardedInputs(values, self.device, self.rules.guards, self.case.elements)
         versions = {name: each._version for name, each in values.tensors().items()}
         result = self._run_reference(values)
         self.written = written_by_reference(self.guarded.inputs, values, versions)
+        self.overwritable = [name for name in overwritable(self.op, values) if name not in self.written]
         if not self.case.raises:
             require_comparable(result)
         if not (self.case.raises or collect(result, values, self.written)):
             raise ValueError(f"it wrote no argument and returned {type(result).__name__}, so nothing can be compared")
-        return self._expected(result, values, 0)
+        expected = self._expected(result, values, 0)
+        if self.case.stress:
+            with skip_if_out_of_memory(self.device), full_precision(self.device):
+                require_meaningful(expected.standard, self.case)
+        return expected
+
+    def _complete_case(self) -> None:
+        """Adds the tensors that the table does not list: a module's own, and the gradients that come in."""
+        self.enter(Stage.INPUTS)
+        call = with_parts(with_state(self.case, self.op.reference, self.kernel))
+        call.positional = positional_names(self.op.reference)
+        self.case = replace(self.case, call=call)
+        require_room(bytes_to_check(self.case, self.op.reference), self.device)
+        if self.case.backward and not call.parts.incoming:
+            self.case = replace(self.case, call=self._run_reference(self.values(0), with_incoming))
+            self.enter(Stage.INPUTS)
 
     def values(self, draw: int) -> Inputs:
         with skip_if_out_of_memory(self.device), full_precision(self.device):
@@ -79,10 +105,24 @@ class Fixture:
         asks_to_skip = isinstance(error, NotImplementedError) and not self.rules.strict
         return bool(self.case.raises) and not is_out_of_memory(error) and not asks_to_skip
 
-    def _run_reference(self, values: Inputs) -> Any:
+    def _run_reference(self, values: Inputs, call: Callable[..., Any] = invoke) -> Any:
         self.enter(Stage.REFERENCE)
-        return run_reference(self.op.reference, values, self.device, self.case.raises)
+        return run_reference(self.op, self.case, values, self.device, call)
 
     def _expected(self, result: Any, values: Inputs, draw: int) -> Expected:
-        remake, op = partial(self.values, draw), self.op
-        return Expected(op, result, values, self.written, remake, self.rules.strict, self.precision, self.device)
+        op, remake = self.op, partial(_as_before, self.case, self.device, self.seed, draw, values, self.written)
+        inexact = None if self.case.backward else op.inexact if self.rules.strict else op.impl_inexact or op.inexact
+        is_exact = op.precision == "exact" if self.case.backward else op.is_exact
+        leniency = Leniency(is_exact, self.precision, inexact)
+        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device)
+        if self.judge:
+            expected.leave_result_to_judge()
+        return expected
+
+
+def _as_before(case: Case, device: torch.device, seed: int, draw: int, after: Inputs, written: list[str]) -> Inputs:
+    """Only what was written is made again."""
+    touched = {after.tensors()[name].untyped_storage().data_ptr() for name in written}
+    intact = {spec: x for spec, x in after.buffers.items() if x.numel() and x.data_ptr() not in touched}
+    with skip_if_out_of_memory(device), full_precision(device):
+        return make_inputs(case, device, seed, draw, known=intact)

@@ -1,17 +1,21 @@
 """All of an answer but its values: structure, shape, dtype, device, strides, and whose memory it lies in."""
 
+import weakref
 from collections.abc import Callable, Collection, Iterable
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ...model.call import RESULT
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
 from ..dispatch import PLAIN_TYPES, is_plain
 from ..inputs import Arguments
-from ..outputs import RESULT, as_number, has_elements, returned
+from ..numerics import elements
+from ..outputs import Gradients, as_number, has_elements, returned
+from .arguments import how_to_allow
 
 _FORM: dict[str, Callable[[torch.Tensor], object]] = {
     "shape": lambda tensor: list(tensor.shape),
@@ -62,12 +66,20 @@ def _compare_other_than_tensors(name: str, actual: Any, wanted: Any) -> None:
         raise WrongResult(Cause.WRONG_FORM, f"{name} is {actual!r:.80}, not {wanted!r:.80}")
 
 
+class Side(NamedTuple):
+    result: Any
+    arguments: Arguments
+
+
 def compare_ownership(
-    got: Any, expected: Any, candidate: Arguments, reference: Arguments, written: Collection[str], strict: bool
+    candidate: Side, reference: Side, written: Collection[str], overwritable: Collection[str], strict: bool
 ) -> None:
-    reference_results = _plain(returned(expected))
-    candidate_results = {name: each for name, each in _plain(returned(got)).items() if name in reference_results}
-    arguments = list(zip(candidate.tensors().items(), reference.tensors().values(), strict=True))
+    """Autograd copies a gradient where it must, so one may be an incoming gradient, another one, or expanded."""
+    is_backward, given = isinstance(candidate.result, Gradients), candidate.arguments
+    reference_results = _plain(returned(reference.result))
+    candidate_results = {name: x for name, x in _plain(returned(candidate.result)).items() if name in reference_results}
+    arguments = list(zip(given.tensors().items(), reference.arguments.tensors().values(), strict=True))
+    lent = [*(given.tensors()[name] for name in overwritable), *given.parts.incoming.values()]
     for name, result in candidate_results.items():
         for (argument, actual), wanted in arguments:
             is_it = result is actual or (
@@ -75,13 +87,15 @@ def compare_ownership(
             )
             if reference_results[name] is wanted and argument in written and not is_it:
                 raise WrongResult(Cause.WRONG_FORM, f"did not return {argument}, the tensor that it should write")
-            if share_memory(result, actual) and not share_memory(reference_results[name], wanted):
-                raise WrongResult(Cause.ALIASED_RESULT, f"{name} shares memory with {argument}")
-        if _repeats_elements(result) and not _repeats_elements(reference_results[name]):
+            is_aliased = share_memory(result, actual) and not share_memory(reference_results[name], wanted)
+            if is_aliased and not any(share_memory(actual, each) for each in lent):
+                advice = () if strict else how_to_allow(given, argument)
+                raise WrongResult(Cause.ALIASED_RESULT, f"{name} shares memory with {argument}", findings=advice)
+        if repeats_elements(result) and not (is_backward or repeats_elements(reference_results[name])):
             raise WrongResult(
                 Cause.ALIASED_RESULT, f"elements of {name} share memory: its strides are {list(result.stride())}"
             )
-    for left, right in combinations(candidate_results, 2):
+    for left, right in () if is_backward else combinations(candidate_results, 2):
         if _coincide(candidate_results[left], candidate_results[right]) and not _coincide(
             reference_results[left], reference_results[right]
         ):
@@ -101,11 +115,21 @@ def new_tensors(result: Any, arguments: Arguments) -> list[torch.Tensor]:
     return [each for each in _plain(returned(result)).values() if not any(share_memory(each, x) for x in given)]
 
 
-def require_fresh(results: Iterable[torch.Tensor], earlier: Collection[torch.Tensor]) -> None:
-    if any(_coincide(new, old) for new in results for old in earlier):
-        raise WrongResult(
-            Cause.ALIASED_RESULT, "two calls returned the same memory, so the second result replaces the first"
-        )
+class EarlierResults:
+    """Those of the call before, whose memory the next must not be."""
+
+    def __init__(self) -> None:
+        self._small: list[torch.Tensor] = []
+        self._storages: dict[int, Callable[[], object]] = {}  # a large one lives on only if the kernel holds it
+
+    def require_fresh(self, results: Iterable[torch.Tensor]) -> None:
+        results = [each for each in results if each.numel()]
+        if any((earlier := self._storages.get(each.data_ptr())) and earlier() is not None for each in results):
+            raise WrongResult(
+                Cause.ALIASED_RESULT, "two calls returned the same memory, so the second result replaces the first"
+            )
+        self._small = [each for each in results if each.numel() <= elements.LARGE]
+        self._storages = {each.data_ptr(): weakref.ref(each.untyped_storage()) for each in results}
 
 
 def share_memory(left: torch.Tensor, right: torch.Tensor) -> bool:
@@ -119,7 +143,7 @@ def _coincide(left: torch.Tensor, right: torch.Tensor) -> bool:
     return left.numel() > 0 and right.numel() > 0 and left.data_ptr() == right.data_ptr()
 
 
-def _repeats_elements(tensor: torch.Tensor) -> bool:
+def repeats_elements(tensor: torch.Tensor) -> bool:
     return tensor.numel() > 0 and any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 

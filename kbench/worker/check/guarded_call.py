@@ -12,7 +12,9 @@ from ...model.outcome import Cause
 from ...model.stops import WrongResult
 from ..dispatch import is_plain
 from ..inputs import Inputs
-from ..outputs import Outputs, collect, returned, snapshot
+from ..invocation import invoke
+from ..numerics.elements import digests, identical
+from ..outputs import collect, returned
 from . import bands, streams
 from .allocations import POISONS, Allocations
 from .bands import BandedBuffer
@@ -30,7 +32,7 @@ class Conditions(NamedTuple):
 
 class Observed(NamedTuple):
     result: Any  # or the exception, for a call that should be refused
-    at_return: Outputs | None
+    changed_later: bool  # its outputs, once it had returned
     allocated: list[BandedBuffer]
 
 
@@ -85,21 +87,22 @@ class GuardedInputs:
             synchronize()
             try:
                 with nullcontext() if conditions.poison is None else allocations:
-                    result = self.inputs.apply(kernel)
+                    result = invoke(kernel, self.inputs)
             except Exception as error:
                 if not is_refusal(error):
                     raise
                 result = error.with_traceback(None)
             started = set(threading.enumerate()) - threads
             if conditions.busy_stream or started:
-                at_return = snapshot(collect(result, self.inputs, written))
+                at_return = digests(collect(result, self.inputs, written))
         deadline = time.monotonic() + _STRAGGLERS_S
         for thread in started:
             with suppress(RuntimeError):  # one that Python did not start
                 thread.join(max(deadline - time.monotonic(), 0))
         streams.synchronize(self._device)  # a fault on the device is no refusal, and belongs to this call
         self.met_other_streams |= bool(other_streams)
-        return Observed(result, at_return, allocations.banded)
+        changed_later = bool(at_return and not identical(at_return, digests(collect(result, self.inputs, written))))
+        return Observed(result, changed_later, allocations.banded)
 
     def require_intact_bands(self, observed: Observed | None = None) -> None:
         results = returned(observed.result) if observed else {}

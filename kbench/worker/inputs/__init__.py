@@ -1,40 +1,60 @@
 """Turns a case into real arguments. They depend on the seed, the case's id and the draw, and on nothing else."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
 from ...model import dtypes, nested
-from ...model.call import Call, Given, Tensor, View
+from ...model.call import Call, Parts, Tensor, View, slots
 from ...model.sweeps import Case
-from .values import draw_values
+from ...model.values import Given, Random
+from .values import arrange_rows, draw_values
 
 # A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
 _PERIOD = 131_071
+_MOST_AT_ONCE = 2**26  # elements; they are drawn in a wider dtype
 
 
 class Arguments:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.args, self.kwargs = args, kwargs
-        named = {**{f"argument {position}": each for position, each in enumerate(args, 1)}, **kwargs}
-        found = (leaf for name, each in named.items() for leaf in nested.named_leaves(each, name))
-        self._tensors = {name: each for name, each in found if isinstance(each, torch.Tensor)}
+    """The real tensors and values of a call. None requires a gradient: `kbench.worker.invocation` sees to that."""
+
+    def __init__(self, call: Call, parts: Parts, differentiable: Collection[str]) -> None:
+        """`differentiable` names the tensors that have a gradient."""
+        self.call, self.parts, self.args, self.kwargs = call, parts, parts.args, parts.kwargs
+        self.differentiable = differentiable
+        found = [(slot, each) for slot, each in slots(parts, call.positional) if isinstance(each, torch.Tensor)]
+        self.slots = {slot.name: slot for slot, _ in found}
+        self._tensors = {slot.name: each for slot, each in found}
 
     def apply(self, function: Callable[..., Any]) -> Any:
+        """For a table's own functions, such as `flops`."""
         return function(*self.args, **self.kwargs)
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        """The tensor arguments, by the names that a message would call them."""
+        """By the names that a message would call them."""
         return self._tensors
 
     def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Arguments":
         """A tensor that is passed twice is changed once."""
-        once = cache(change)
-        both = (self.args, self.kwargs)
-        return Arguments(*nested.replace_leaves(both, lambda x: once(x) if isinstance(x, torch.Tensor) else x))
+        return Arguments(self.call, change_tensors(self.parts, change), self.differentiable)
+
+    def with_copies_of(self, names: Collection[str]) -> "Arguments":
+        chosen = {id(self._tensors[name]) for name in names}
+        return self.changed(lambda x: x.clone() if id(x) in chosen else x)
+
+
+def change_tensors(parts: Parts, change: Callable[[torch.Tensor], torch.Tensor]) -> Parts:
+    changed: dict[int, torch.Tensor] = {}
+
+    def once(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor) and id(leaf) not in changed:
+            changed[id(leaf)] = change(leaf)
+        return changed.get(id(leaf), leaf)
+
+    return parts.replace_leaves(once)
 
 
 class Inputs(Arguments):
@@ -46,16 +66,13 @@ class Inputs(Arguments):
         self._realise()
 
     def _realise(self) -> None:
-        self._views: dict[View, Any] = {}
-
-        def realise(argument: Any) -> Any:
-            if isinstance(argument, View):
-                if argument not in self._views:
-                    self._views[argument] = argument.take(self._placed[argument.base])
-                return self._views[argument]
-            return self._placed[argument] if isinstance(argument, Tensor) else argument
-
-        super().__init__(*nested.replace_leaves((self.call.args, self.call.kwargs), realise))
+        views = dict.fromkeys(each for each in nested.leaves(tuple(self.call.parts)) if isinstance(each, View))
+        self._views = {view: view.take(self._placed[view.base]) for view in views}
+        made: dict[Tensor | View, Any] = {**self._placed, **self._views}  # type: ignore[dict-item]
+        asking = [each for spec, each in made.items() if (spec.base if isinstance(spec, View) else spec).requires_grad]
+        super().__init__(self.call, self.call.parts.replace_leaves(partial(_look_up, made)), ())
+        tracked = {id(each) for each in nested.leaves(asking) if isinstance(each, torch.Tensor) and is_inexact(each)}
+        self.differentiable = [name for name, each in self._tensors.items() if id(each) in tracked]
 
     def refill(self, source: "Inputs") -> None:
         """New values in the same memory and the same tensor objects, with no trace in their version counters."""
@@ -83,9 +100,14 @@ class Inputs(Arguments):
         return dict(found.values())
 
 
-def make_inputs(case: Case, device: torch.device, seed: int, draw: int = 0) -> Inputs:
-    """Each `draw` has other values. Where a case fixes all of its values, odd draws borrow those of its twin."""
-    call = case.call
+def make_inputs(
+    case: Case, device: torch.device, seed: int, draw: int = 0, known: Mapping[Tensor, torch.Tensor] | None = None
+) -> Inputs:
+    """Each `draw` has other values. Where a case fixes all of its values, odd draws borrow those of its twin.
+
+    `known` has buffers of this draw that need not be made again.
+    """
+    call, known = case.call, known or {}
     if draw % 2 and not any(map(_varies, call.tensors)) and (twin := case.twin()):
         return Inputs(call, dict(zip(call.tensors, make_inputs(twin, device, seed).buffers.values(), strict=True)))
     buffers = {}
@@ -93,23 +115,33 @@ def make_inputs(case: Case, device: torch.device, seed: int, draw: int = 0) -> I
         digest = hashlib.sha256(f"{seed}/{case.id}/{position}{f'/{draw}' if draw else ''}".encode()).digest()
         generator = torch.Generator("cpu" if spec.on_cpu else device)
         generator.manual_seed(int.from_bytes(digest[:8], "little") >> 1)
-        dtype = dtypes.to_torch(spec.dtype)
-        random = partial(draw_values, spec.values if isinstance(spec.values, str) else "normal")
-        count = spec.placement.buffer_elements
-        if draw and count > _PERIOD and generator.device.type == "cpu":
-            period, whole = random(_PERIOD, dtype, generator), count - count % _PERIOD
-            buffer = buffers[spec] = period.new_empty(count)
-            buffer[:whole].view(-1, _PERIOD).copy_(period)
-            buffer[whole:] = period[: count - whole]
-        else:
-            buffer = buffers[spec] = random(count, dtype, generator)
-        if isinstance(spec.values, Given):
-            fill(spec, buffer, spec.values.take(seed, draw))
-        elif not isinstance(spec.values, str):
-            fill(spec, buffer, torch.as_tensor(spec.values, dtype=dtype).reshape(spec.shape))
-        if spec.arrange:
-            fill(spec, buffer, spec.arrange(place(spec, buffer)))
+        buffers[spec] = known[spec] if spec in known else _make_buffer(spec, generator, seed, draw)
     return Inputs(call, buffers)
+
+
+def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int) -> torch.Tensor:
+    dtype, count, values = dtypes.to_torch(spec.dtype), spec.placement.buffer_elements, spec.values
+    random = partial(draw_values, values if isinstance(values, Random) else "normal", spec.scale, dtype, generator)
+    if draw and count > _PERIOD and generator.device.type == "cpu":
+        period, whole = random(_PERIOD), count - count % _PERIOD
+        buffer = period.new_empty(count)
+        buffer[:whole].view(-1, _PERIOD).copy_(period)
+        buffer[whole:] = period[: count - whole]
+    elif count > _MOST_AT_ONCE:
+        buffer = torch.empty(count, dtype=dtype, device=generator.device)
+        for part in buffer.split(_MOST_AT_ONCE // 8):
+            part.copy_(random(len(part)))
+    else:
+        buffer = random(count)
+    if isinstance(values, Given):
+        fill(spec, buffer, values.take(seed, draw))
+    elif not isinstance(values, Random):
+        fill(spec, buffer, torch.as_tensor(values, dtype=dtype).reshape(spec.shape))
+    elif (rows := arrange_rows(values, place(spec, buffer), generator)) is not None:
+        fill(spec, buffer, rows)
+    if spec.arrange:
+        fill(spec, buffer, spec.arrange(place(spec, buffer)))
+    return buffer
 
 
 def place(spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
@@ -118,13 +150,27 @@ def place(spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
 
 def fill(spec: Tensor, buffer: torch.Tensor, values: torch.Tensor) -> None:
     """Sets a tensor's elements, and not its padding. Along a stride of zero the first value counts."""
-    distinct = tuple(slice(None) if stride else slice(1) for stride in spec.placement.strides)
-    place(spec, buffer)[distinct].copy_(values.expand(spec.shape)[distinct])
+    overwrite(place(spec, buffer), values)
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """With no trace in its version counter."""
+    distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    tensor.data[distinct].copy_(values.expand(tensor.shape)[distinct])
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    """Whether it holds real or complex floats that torch can compute in, which fp8 is not."""
+    return tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize > 1)
+
+
+def _look_up(made: Mapping[Tensor | View, Any], argument: Any) -> Any:
+    return made[argument] if isinstance(argument, Tensor | View) else argument
 
 
 def _varies(spec: Tensor) -> bool:
     """A mask that was arranged is as good as fixed."""
-    return isinstance(spec.values, str | Given) and not (spec.arrange and spec.dtype == "bool")
+    return isinstance(spec.values, Random | Given) and not (spec.arrange and spec.dtype == "bool")
 
 
 def _address(tensor: torch.Tensor) -> int:

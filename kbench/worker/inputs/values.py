@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import torch
 
+from ...model.values import Between, Mask, Offsets, Random
+
 Draw = Callable[[int, torch.dtype, torch.Generator], torch.Tensor]
 
 
@@ -36,6 +38,14 @@ def _special(count: int, dtype: torch.dtype, generator: torch.Generator) -> torc
         pool = [low, low + 1, max(low, -1), 0, 1, high // 2, high // 2 + 1, high - 1, high]
     picks = torch.randint(len(pool), (count,), device=generator.device, generator=generator)
     return torch.tensor(pool, dtype=dtype, device="cpu")[picks.cpu()].to(generator.device)
+
+
+def _between(bounds: Between, count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    if dtype.is_floating_point:
+        drawn = torch.empty(count, dtype=torch.promote_types(dtype, torch.float32), device=generator.device)
+        return drawn.uniform_(bounds.low, bounds.high, generator=generator).to(dtype)
+    low, high = math.ceil(bounds.low), min(math.ceil(bounds.high), 2**63 - 1)
+    return torch.randint(low, high, (count,), device=generator.device, generator=generator).to(dtype)
 
 
 def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
@@ -83,12 +93,41 @@ _DRAWS: dict[str, Draw] = {
     "range": _whole_range,
     "special": _special,
     "subnormal": _subnormal,
+    "probabilities": _scaled(2),  # their logarithms
 }
+_BY_DTYPE = ("range", "special", "subnormal")
 # These floats lie below 1, and as integers they would all be zero.
 _INTEGER_DRAWS: dict[str, Draw] = {"small": _small_integers, "subnormal": _small_integers, "uniform": _uniform_integers}
 
 
-def draw_values(kind: str, count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+def draw_values(kind: Random, scale: float, dtype: torch.dtype, generator: torch.Generator, count: int) -> torch.Tensor:
+    if dtype.is_complex:
+        return draw_values(kind, scale, dtype.to_real(), generator, 2 * count).view(dtype)
+    is_fp8 = dtype.is_floating_point and dtype.itemsize == 1
+    if scale != 1 or (is_fp8 and kind not in _BY_DTYPE):
+        wide = draw_values(kind, 1, torch.float64 if dtype is torch.float64 else torch.float32, generator, count)
+        most = torch.finfo(dtype).max
+        return wide.mul_(scale).clamp_(-most, most).to(dtype)
+    if isinstance(kind, Between):
+        return _between(kind, count, dtype, generator)
+    if isinstance(kind, Mask):
+        return (_uniform(count, torch.float32, generator) < kind.share).to(dtype)
+    if isinstance(kind, Offsets):
+        return _between(Between(0, kind.total + 1), count, dtype, generator)
     if dtype is torch.bool:  # any other kind would be all true or all false
         return _whole_range(count, dtype, generator)
     return (_DRAWS if dtype.is_floating_point else _DRAWS | _INTEGER_DRAWS)[kind](count, dtype, generator)
+
+
+def arrange_rows(kind: Random, drawn: torch.Tensor, generator: torch.Generator) -> torch.Tensor | None:
+    """For the kinds that say something of a whole row."""
+    if kind == "probabilities":
+        return drawn.to(torch.float64 if drawn.itemsize == 8 else torch.float32).softmax(-1)
+    if not isinstance(kind, Offsets):
+        return None
+    parts = drawn.shape[-1] - 1
+    least = int(kind.total >= parts)  # an empty sequence has no softmax or mean
+    starts = torch.randint(kind.total - least * parts + 1, drawn.shape, device=drawn.device, generator=generator)
+    starts = starts.sort().values + least * torch.arange(parts + 1, device=drawn.device)
+    starts[..., 0], starts[..., -1] = 0, kind.total
+    return starts

@@ -48,6 +48,8 @@ class FakeTensors(TorchFunctionMode):
                 return self._address(tensor)
             if name in _READS or (name == "to" and "cpu" in map(_device_type, (*args[1:], kwargs.get("device")))):
                 return func(self._read(tensor), *args[1:], **kwargs)
+        if func is torch.autograd.grad:  # a backward's launches must see this mode too, so it is not taken off
+            return self._backward(*args, **kwargs)
         if operator := _custom_operator(func):
             with self:  # or its fake would run, which launches nothing
                 return operator.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs)
@@ -58,6 +60,12 @@ class FakeTensors(TorchFunctionMode):
         if _device_type(kwargs.get("device")) == "cuda":
             kwargs = {**kwargs, "device": "meta"}
         return func(*args, **kwargs)
+
+    def _backward(self, outputs: Any, inputs: Any, grad_outputs: Any, **options: Any) -> Any:
+        with self:
+            return torch.autograd.Variable._execution_engine.run_backward(
+                tuple(outputs), tuple(grad_outputs), False, False, tuple(inputs), True, accumulate_grad=False
+            )
 
     def _address(self, tensor: torch.Tensor) -> int:
         """Triton specialises on alignment, and a kernel may look for overlap."""

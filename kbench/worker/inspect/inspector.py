@@ -15,6 +15,8 @@ from ...results.kernels import format_kernels
 from ...sources import tracebacks
 from .. import signature
 from ..inputs import Inputs
+from ..invocation import invocations
+from ..modules import takes_state, with_state
 from . import fake_gpu
 
 
@@ -23,6 +25,7 @@ class Inspector:
         assert job.settings.target
         self._tensors, self._driver = fake_gpu.install(job.settings.target)
         self._kernel, self._announce = job.implementation.load(), announce
+        self._reference = job.implementation.table.load().reference
         self._may_decline = not job.implementation.rules.strict
 
     def run(self, case: Case) -> Outcome:
@@ -30,9 +33,9 @@ class Inspector:
         self._driver.launched.clear()
         self._tensors.reads, self._tensors.refusal = 0, None
         try:
-            if self._may_decline:
+            if self._may_decline and not takes_state(self._kernel, self._reference, case.call):
                 signature.require_fit(self._kernel, case.call)
-            Inputs(case.call, {spec: _buffer(spec) for spec in case.call.tensors}).apply(self._kernel)
+            self._call(case)
         except Skipped as skip:
             return skip.outcome
         except Exception as error:
@@ -41,6 +44,17 @@ class Inspector:
         if not self._driver.launched:
             return Outcome(Cause.NO_TRITON_LAUNCH, remarks=remarks)
         return Outcome(remarks=remarks, kernels=format_kernels(self._driver.launched.values()))
+
+    def _call(self, case: Case) -> None:
+        """A backward's row has only the kernels of the backward."""
+        call = with_state(case, self._reference, self._kernel)
+        with invocations(Inputs(call, {spec: _buffer(spec) for spec in call.tensors}), self._kernel) as (kernel,):
+            kernel.forward()
+            if case.backward:
+                self._driver.launched.clear()
+                outputs = kernel.differentiable_outputs()
+                if incoming := {name: each.new_empty(each.shape) for name, each in outputs.items()}:
+                    kernel.backward(incoming)()
 
     def _after_exception(self, error: Exception, case: Case) -> Outcome:
         root, location = tracebacks.root_cause(error), tracebacks.locate(error)

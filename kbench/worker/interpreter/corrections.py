@@ -17,6 +17,7 @@ def correct(interpreter: Any) -> bool:
     """False for a release with other insides."""
     try:
         _correct_bf16(interpreter)
+        _correct_fp8(interpreter)
         _correct_boolean_operators(interpreter)
         wrap(interpreter, "_implicit_cvt", _with_declared_width)
     except AttributeError:
@@ -110,6 +111,24 @@ def _correct_bf16(interpreter: Any) -> None:
     wrap(builder, "create_atomic_rmw", atomic)
     wrap(interpreter.ReduceScanOpInterface, "apply", reduction)
     builder.get_bf16 = lambda self, value: narrow([value])
+
+
+def _correct_fp8(interpreter: Any) -> None:
+    """Its own casts drop the carry of a rounding, and break subnormals. A GPU rounds to nearest and saturates."""
+    tl, handle = interpreter.tl, interpreter.TensorHandle
+    in_torch = {tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}
+
+    def cast(convert: Any, self: Any, source: Any, target: Any, *rounding: Any) -> Any:
+        if dtype := in_torch.get(source.dtype.scalar):
+            wide = torch.from_numpy(np.array(source.data).view(np.uint8)).view(dtype).float()
+            return self.cast_impl(handle(wide.numpy(), tl.float32), target)
+        if (dtype := in_torch.get(target.scalar)) and "RTZ" not in str(rounding):
+            wide, most = torch.from_numpy(np.array(self.cast_impl(source, tl.float32).data)), torch.finfo(dtype).max
+            return handle(wide.clamp(-most, most).to(dtype).view(torch.uint8).numpy(), target.scalar)
+        return convert(self, source, target, *rounding)
+
+    wrap(interpreter.InterpreterBuilder, "cast_impl", cast)
+    wrap(interpreter.InterpreterBuilder, "create_fp_to_fp", cast)
 
 
 def _correct_boolean_operators(interpreter: Any) -> None:

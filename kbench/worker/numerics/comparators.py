@@ -1,8 +1,9 @@
 """The ways to hold one output against the reference's."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 
@@ -35,12 +36,50 @@ class ExactComparator:
 
 
 @dataclass(frozen=True)
+class StepComparator:
+    """For integers and fp8. An element may lie between what the reference gives when it is nudged either way."""
+
+    expected: torch.Tensor
+    nudged: Sequence[torch.Tensor]
+
+    def compare(self, got: torch.Tensor) -> Difference:
+        found = ExactComparator(self.expected, either_zero=got.is_floating_point() and bool(self.nudged)).compare(got)
+        if found.wrong is None or not self.nudged:
+            return found
+        low, high = self._bounds()
+        wrong = found.wrong & ~((low <= got.double()) & (got.double() <= high) & (low < high))
+        return found._replace(wrong=wrong) if wrong.any() else Difference(found.max_error, 1.0)
+
+    def may_vary(self) -> bool:
+        return bool(self.nudged)
+
+    def as_allowance(self) -> Iterator[Allowance]:
+        if self.nudged:
+            low, high = self._bounds()
+            unit = ((high - low) / 2).clamp(min=torch.finfo(torch.float64).tiny)
+            yield Allowance((low + high) / 2, unit, 1, math.inf, math.inf, torch.zeros_like(low, dtype=torch.bool))
+
+    def widen(self, allowance: Allowance) -> Allowance | None:
+        """For floats that are computed from steps, as dequantised ones are. None if no step can move."""
+        low, high = self._bounds()
+        moved = (high - low).nan_to_num_(0, 0)
+        if not moved.any():
+            return None
+        return allowance._replace(unit=allowance.unit + moved / min(allowance.typical, 1), bias_limits=())
+
+    def _bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
+        every = [each.double() for each in (self.expected, *self.nudged)]
+        return reduce(torch.fmin, every), reduce(torch.fmax, every)
+
+
+@dataclass(frozen=True)
 class AllowanceComparator:
     """Against the answer in float64, with room for what rounding explains."""
 
     expected: torch.Tensor
     allowances: Callable[[], Iterable[Allowance]]  # ever better estimates; a result is right if it meets one
     is_sum: Callable[[], bool]
+    widen: Callable[[Allowance], Allowance | None] = lambda allowance: None  # a last resort
 
     def compare(self, got: torch.Tensor) -> Difference:
         if (differs := elements.differing(got, self.expected)) is None:
@@ -52,6 +91,8 @@ class AllowanceComparator:
             if best.margin <= _CLEAR_MARGIN or _HOPELESS_MARGIN < best.margin < math.inf:
                 break
         assert best
+        if best.wrong is not None and (wider := self.widen(allowance)):
+            best = _judge(got, differs, wider)
         return best._replace(max_error=elements.largest_difference(got, self.expected))
 
     def may_vary(self) -> bool:
@@ -82,6 +123,25 @@ class LastBitComparator:
                 return min(self.inner.compare(got).margin, 1.0)
         except TooLarge:
             return 1.0
+
+
+class Tally:
+    """Joins what was found in the parts of one output."""
+
+    def __init__(self, output: torch.Tensor) -> None:
+        self._output, self.difference = output, Difference()
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.difference.wrong is not None
+
+    def add(self, window: elements.Window, part: Difference) -> None:
+        max_error, margin, wrong, bias = self.difference
+        if part.wrong is not None:
+            if wrong is None:
+                wrong, bias = self._output.new_zeros(self._output.shape, dtype=torch.bool), part.bias
+            wrong[window], bias = part.wrong, part.bias and bias
+        self.difference = Difference(max(max_error, part.max_error), max(margin, part.margin), wrong, bias)
 
 
 def _judge(got: torch.Tensor, differs: torch.Tensor, allowance: Allowance) -> Difference:

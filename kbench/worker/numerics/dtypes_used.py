@@ -19,7 +19,7 @@ class DtypesUsed(OperatorHook):
         if isinstance(made, float) and name == "_local_scalar_dense":
             self._read[made] = args[0].dtype
         elif not operator.is_view:
-            floats = {each.dtype for each in tensors_in(made) if each.is_floating_point()}
+            floats = {each.dtype for each in tensors_in(made) if each.is_floating_point() or each.is_complex()}
             self._computed |= floats
             self.of_sums |= floats if name in ("add", "sub") else set()
         return made

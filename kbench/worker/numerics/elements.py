@@ -1,20 +1,38 @@
-"""Comparing two tensors of one shape and dtype, element by element."""
+"""Comparing two tensors of one shape and dtype, element by element, and a large one window by window."""
 
 import ctypes
+import itertools
 import math
+from collections.abc import Iterator, Sequence
+from functools import cache
 
-import numpy as np
 import torch
 
-from ...model.outcome import WrongElements
+Window = tuple[slice, ...]
+
+LARGE = 2**23  # elements of a tensor that is never copied or widened as a whole
+WINDOW = LARGE // 2
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_CHUNK = 2**22
+_WIDE_WINDOW = 8 * WINDOW  # for work that needs a byte or two for each element
 _SAMPLED = 4096  # elements
 _HARMLESS_LEAD = 1 / 32  # of the elements: a bias of less than a sixteenth of a rounding
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.CDLL(None))
 )
+
+
+def windows(shape: Sequence[int], most: int = 0) -> Iterator[Window]:
+    """Parts of at most so many elements, in order. Each keeps every dimension."""
+    most = most or WINDOW
+    if math.prod(shape) <= most:
+        yield ()
+        return
+    dim = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= most)
+    count = math.ceil(shape[dim] / (most // math.prod(shape[dim + 1 :])))
+    for *outer, part in itertools.product(*map(range, shape[:dim]), range(count)):
+        along = slice(part * shape[dim] // count, (part + 1) * shape[dim] // count)
+        yield *(slice(index, index + 1) for index in outer), along
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -25,30 +43,61 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 
 def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
     left, right = bits(left), bits(right)
-    if left.is_cpu and right.is_cpu and left.shape == right.shape and left.is_contiguous() and right.is_contiguous():
+    if left.shape != right.shape:
+        return False
+    if left.is_cpu and right.is_cpu and left.is_contiguous() and right.is_contiguous():
         return not _memcmp(left.data_ptr(), right.data_ptr(), left.nbytes)  # ten times as fast as torch.equal
-    return torch.equal(left, right)
+    return all(torch.equal(left[each], right[each]) for each in windows(left.shape, _WIDE_WINDOW))
 
 
 def differing(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor | None:
     """Where the bits differ, or None. Every NaN equals every other; -0 does not equal 0."""
     if same_bits(got, expected):
         return None
-    mask = bits(got) != bits(expected)
-    if got.is_floating_point():
-        mask &= ~(got.isnan() & expected.isnan())
+    mask = torch.empty(got.shape, dtype=torch.bool, device=got.device)
+    for each in windows(got.shape, _WIDE_WINDOW):
+        mask[each] = _differs(got[each], expected[each])
     return mask if mask.any() else None
 
 
+def count_differing(got: torch.Tensor, expected: torch.Tensor) -> int:
+    return sum(int(_differs(got[each], expected[each]).count_nonzero()) for each in windows(got.shape))
+
+
+def _differs(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    mask = bits(got) != bits(expected)
+    if got.is_complex():
+        mask = mask.any(-1)
+    return mask & ~(got.isnan() & expected.isnan()) if got.is_floating_point() or got.is_complex() else mask
+
+
+def digests(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Copies, or checksums of the large ones. Either tells later whether other tensors are identical."""
+    return {name: _digest(each) for name, each in tensors.items()}
+
+
+def _digest(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.numel() <= LARGE:
+        return tensor.clone()
+    sums = []
+    for each in windows(tensor.shape):
+        words = bits(tensor[each]).masked_fill(tensor[each].isnan(), -1).reshape(-1)
+        sums.append((_weights(WINDOW, tensor.device)[: len(words)] * words).sum())
+    return torch.stack(sums)
+
+
+@cache
+def _weights(count: int, device: torch.device) -> torch.Tensor:
+    generator = torch.Generator("cpu").manual_seed(0)
+    return (torch.randint(2**62, (count,), device="cpu", generator=generator) | 1).to(device)
+
+
 def is_constant(tensor: torch.Tensor) -> bool:
-    return differing(tensor, tensor.flatten()[0].expand_as(tensor)) is None
+    return differing(tensor, tensor[(0,) * tensor.dim()].expand_as(tensor)) is None
 
 
-def summarise(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor, output: str = "") -> WrongElements:
-    first = tuple(map(int, np.unravel_index(int(mask.reshape(-1).view(torch.uint8).argmax()), mask.shape)))
-    if got.dtype is torch.bool and int(got.view(torch.uint8)[first]) > 1:  # it would be shown as True
-        got, expected = got.view(torch.uint8), expected.view(torch.uint8)
-    return WrongElements(how_many(mask), mask.numel(), first, got[first].item(), expected[first].item(), output)
+def is_zero(tensor: torch.Tensor) -> bool:
+    return not any(tensor[each].any() for each in windows(tensor.shape, _WIDE_WINDOW))
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
@@ -57,13 +106,13 @@ def sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def how_many(mask: torch.Tensor) -> int:
-    return sum(int(chunk.count_nonzero()) for chunk in mask.reshape(-1).split(_CHUNK))
+    return sum(int(mask[each].count_nonzero()) for each in windows(mask.shape))
 
 
 def largest_difference(got: torch.Tensor, expected: torch.Tensor) -> float:
     """Over the elements at which both are finite."""
-    chunks = zip(got.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
-    return max(float((a.double() - b.double()).abs().nan_to_num(0, 0).max()) for a, b in chunks)
+    gaps = (got[each].double() - expected[each].double() for each in windows(got.shape))
+    return max(float(each.abs_().nan_to_num_(0, 0).max()) for each in gaps)
 
 
 def are_neighbours(got: torch.Tensor, expected: torch.Tensor) -> bool:

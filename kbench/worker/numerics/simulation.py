@@ -7,16 +7,19 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.utils.weak import WeakTensorKeyDictionary
+from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
 from ...model import nested
-from ..dispatch import OperatorHook, is_new, tensors_in
+from ..dispatch import OperatorHook, is_new, is_plain, tensors_in
 
 # Taken apart, so that the intermediates that they hide are rounded too.
 _FUSED = {
     *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "gelu", "silu", "softplus", "mish"),
     *("native_layer_norm", "native_group_norm", "_fused_rms_norm", "_scaled_dot_product_flash_attention_for_cpu"),
     *("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training"),
+    *("_softmax_backward_data", "_log_softmax_backward_data", "gelu_backward", "silu_backward", "sigmoid_backward"),
+    *("tanh_backward", "native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"),
+    "_fused_rms_norm_backward",
 }
 _COPIES = {
     *("_to_copy", "clone", "cat", "stack", "index", "index_select", "gather"),
@@ -25,30 +28,64 @@ _COPIES = {
 _LONGEST_FORMULA = 4  # additions in a row; more are a running sum
 
 
-class InFloat64(OperatorHook):
-    """Runs torch code in float64 whatever it asks for."""
+def widened(tensor: torch.Tensor, copy: bool = False) -> torch.Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64, copy=copy)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.coarsest = 0.0  # the rounding of the narrowest dtype that the code cast a tensor to
+
+def _is_fp8(value: Any) -> bool:
+    dtype = value.dtype if isinstance(value, torch.Tensor) else value
+    return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype.itemsize == 1
+
+
+class InFloat64(OperatorHook):
+    """Runs torch code in float64 whatever it asks for. Only a cast to fp8 is kept, as one to integers is."""
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if operator.is_view:
             return operator(*args, **kwargs)
-        asked, name = kwargs.get("dtype"), operator.overloadpacket.__name__
-        if asked and asked.is_floating_point and name == "_to_copy" and args[0].is_floating_point():
-            self.coarsest = max(self.coarsest, torch.finfo(asked).eps / 2)
+        if operator.overloadpacket.__name__ == "_scaled_mm":
+            with self:
+                return _scaled_product(*args, **kwargs)
         kept = args[:1] if operator._schema.is_mutable else ()
         rest, kwargs = nested.replace_leaves((args[len(kept) :], kwargs), self.widen)
         return self.compute(operator, (*kept, *rest), kwargs)
 
     def widen(self, value: Any) -> Any:
-        if isinstance(value, torch.dtype) and value.is_floating_point:
-            return torch.float64
-        return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+        if isinstance(value, torch.dtype) and not _is_fp8(value):
+            return torch.complex128 if value.is_complex else torch.float64 if value.is_floating_point else value
+        is_float = isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+        return widened(value) if is_float else value
 
     def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
+
+
+def _scaled_product(
+    left: Any, right: Any, left_scale: Any, right_scale: Any, bias: Any = None, *_: Any, **__: Any
+) -> Any:
+    """torch's own takes nothing but fp8."""
+    product = (left.double() * left_scale) @ (right.double() * right_scale)
+    return product if bias is None else product + bias
+
+
+class WithCastsNoted(InFloat64):
+    def __init__(self) -> None:
+        super().__init__()
+        self._coarsest = WeakIdKeyDictionary()  # by storage
+
+    def coarsest_behind(self, tensor: torch.Tensor) -> float:
+        """The rounding of the narrowest dtype that the code cast to on its way there."""
+        return float(self._coarsest.get(tensor.untyped_storage(), 0.0)) if is_plain(tensor) else 0.0
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        made, asked = super().handle(operator, args, kwargs), kwargs.get("dtype")
+        roundings = list(map(self.coarsest_behind, tensors_in((args, kwargs))))
+        is_cast = asked and operator.overloadpacket.__name__ == "_to_copy" and args[0].is_floating_point()
+        if is_cast and asked and asked.is_floating_point and not _is_fp8(asked):
+            roundings.append(torch.finfo(asked).eps / 2)
+        for each in filter(is_plain, tensors_in(made)) if any(roundings) else ():
+            self._coarsest[each.untyped_storage()] = max(roundings)
+        return made
 
 
 class _StepByStep(InFloat64):
@@ -70,6 +107,8 @@ class WithRoundedIntermediates(_StepByStep):
 
     def round(self, tensor: torch.Tensor) -> torch.Tensor:
         """On a grid that is stretched at random. So each run errs anew, and equal values err alike, as they do."""
+        if tensor.dtype is torch.complex128:
+            return torch.view_as_complex(self.round(torch.view_as_real(tensor.resolve_conj())))
         if tensor.dtype is not torch.float64:
             return tensor
         stretch = 0.5 ** self._random.random() if self._random else 1.0
@@ -77,7 +116,13 @@ class WithRoundedIntermediates(_StepByStep):
         if not self._random:
             words += (words >> self._dropped_bits & 1) - 1  # a tie goes to the even neighbour
         words.add_(1 << (self._dropped_bits - 1)).bitwise_and_(-1 << self._dropped_bits)
-        return words.view(torch.float64).div_(stretch).where(tensor.isfinite(), tensor)
+        rounded = words.view(torch.float64).div_(stretch)
+        return torch.where(tensor.isfinite(), rounded, tensor, out=rounded)
+
+    def widen(self, value: Any) -> Any:
+        """An input in fp8 cannot hold its rounding, so it gets one here."""
+        wide = super().widen(value)
+        return self.round(wide) if isinstance(value, torch.Tensor) and _is_fp8(value) else wide
 
     def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         made, name, operands = operator(*args, **kwargs), operator.overloadpacket.__name__, tensors_in(args)

@@ -11,10 +11,10 @@ from ..dispatch import OperatorHook, tensors_in
 from ..inputs import Arguments
 
 # They move, select or compare values, and round nothing.
-_LOSSLESS = """_to_copy _unsafe_view abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
+LOSSLESS = """_to_copy _unsafe_view abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
 copysign embedding eq fill flip floor gather ge gt hardtanh index index_select le lt masked_fill max
 max_pool2d_with_indices maximum min minimum ne neg relu repeat roll round scalar_tensor sign sort stack take topk tril
-triu trunc where zeros zeros_like"""
+triu trunc where zeros zeros_like""".split()  # noqa: SIM905
 _ONE_ROUNDING = ("add", "sub", "rsub", "mul")  # not div or sqrt, which a GPU approximates by default
 
 
@@ -33,6 +33,7 @@ class _RoundingCounter(OperatorHook):
         made, name = operator(*args, **kwargs), operator.overloadpacket.__name__.removesuffix("_")
         dtypes = {each.dtype for each in tensors_in((args, kwargs, made)) if each.dtype is not torch.bool}
         floats = {each for each in dtypes if each.is_floating_point}
+        self.is_known &= name != "abs" or not any(each.is_complex for each in dtypes)
         numbers = [each for each in nested.leaves((args, kwargs)) if type(each) in (int, float)]
         self.calls += name != "detach"
         if name in _ONE_ROUNDING and floats:
@@ -42,7 +43,7 @@ class _RoundingCounter(OperatorHook):
         elif operator.is_view:
             self.is_known &= name != "lift_fresh"  # computed out of sight, as by NumPy
         else:
-            self.is_known &= name in _LOSSLESS.split() and len(floats) <= 1 and "decimals" not in kwargs
+            self.is_known &= name in LOSSLESS and len(floats) <= 1 and "decimals" not in kwargs
         return made
 
 
@@ -51,11 +52,10 @@ def _fits(number: float, dtype: torch.dtype) -> bool:
     return bool(torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype).item() == number)
 
 
-def uniqueness(reference: Callable[..., Any], arguments: Arguments) -> Unique | None:
-    copies = arguments.changed(torch.clone)
+def uniqueness(reference: Callable[[Arguments], object], arguments: Arguments) -> Unique | None:
     try:
         with _RoundingCounter() as counter:
-            copies.apply(reference)
+            reference(arguments)
     except Exception:
         return None
     if not (counter.is_known and counter.calls) or counter.roundings > 1:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from ...model import dtypes, nested
-from ...model.call import Call, Given, Tensor, View
+from ...model import dtypes
+from ...model.call import Call, Tensor, with_parts, with_tensors
+from ...model.values import Given
 from ..inputs import Inputs, place
 
 Change = Callable[[torch.Tensor], torch.Tensor]
@@ -21,14 +22,16 @@ def pinned(call: Call, inputs: Callable[[int], Inputs]) -> Call:
     inputs = cache(inputs)
 
     def pin(spec: Tensor) -> Tensor:
-        return replace(spec, arrange=None, values=Given(lambda seed, draw: place(spec, inputs(draw).buffers[spec])))
+        return replace(
+            spec, arrange=None, scale=1.0, values=Given(lambda seed, draw: place(spec, inputs(draw).buffers[spec]))
+        )
 
-    return _rebuilt(call, pin)
+    return with_tensors(call, pin)
 
 
 def with_fewer_options(call: Call) -> Iterator[Call]:
     for name in call.kwargs:
-        yield Call(*call.args, **{other: each for other, each in call.kwargs.items() if other != name})
+        yield with_parts(call, kwargs={other: each for other, each in call.kwargs.items() if other != name})
 
 
 def with_plainer_layouts(call: Call) -> Iterator[Call]:
@@ -40,6 +43,8 @@ def with_plainer_layouts(call: Call) -> Iterator[Call]:
 def with_smaller_shapes(call: Call) -> Iterator[Call]:
     """Dimensions of one size may have to agree, so they are cut together: those that broadcast, then all."""
     dims = {(size, dim - len(spec.shape)) for spec in call.tensors for dim, size in enumerate(spec.shape) if size > 1}
+    fixed = {size for spec in call.parts.state.values() for size in spec.shape}  # a module may have noted them
+    dims = {each for each in dims if each[0] not in fixed}
     groups = [(size, position) for size, dim in sorted(dims, reverse=True) for position in (dim, None)]
     cuts = [(size, position, window) for size, position in dict.fromkeys(groups) for window in _windows(size)]
     for size, position, window in sorted(cuts, key=lambda cut: len(cut[2]) / cut[0]):
@@ -86,7 +91,8 @@ def _cut(call: Call, size: int, position: int | None, window: range) -> Call:
         is_shape = isinstance(argument, tuple | list) and all(type(each) is int for each in argument)
         return shortened(argument) if is_shape else argument
 
-    return _rebuilt(Call(*map(follow, call.args), **{name: follow(each) for name, each in call.kwargs.items()}), cut)
+    kwargs = {name: follow(each) for name, each in call.kwargs.items()}
+    return with_tensors(with_parts(call, args=tuple(map(follow, call.args)), kwargs=kwargs), cut)
 
 
 def _changed(spec: Tensor, change: Change) -> Tensor:
@@ -96,16 +102,4 @@ def _changed(spec: Tensor, change: Change) -> Tensor:
 
 
 def _swapped(call: Call, old: Tensor, new: Tensor) -> Call:
-    return _rebuilt(call, lambda spec: new if spec is old else spec)
-
-
-def _rebuilt(call: Call, change: Callable[[Tensor], Tensor]) -> Call:
-    specs = {spec: change(spec) for spec in call.tensors}
-
-    @cache
-    def rebuild(argument: Tensor | View) -> Tensor | View:
-        return replace(argument, base=specs[argument.base]) if isinstance(argument, View) else specs[argument]
-
-    both = (call.args, call.kwargs)
-    args, kwargs = nested.replace_leaves(both, lambda x: rebuild(x) if isinstance(x, Tensor | View) else x)
-    return Call(*args, **kwargs)
+    return with_tensors(call, lambda spec: new if spec is old else spec)

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import sys
 import textwrap
 import zlib
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple
 import jinja2
 import torch
 
-from ...model import nested
-from ...model.call import Call, Tensor, View
+from ...model.call import RESULT, Call, Tensor, View
 from ...model.layouts import format_shape
 from ...model.outcome import NEED_SEVERAL_CALLS, Bias, Cause
 from ...model.sweeps import Case
@@ -25,16 +23,18 @@ from .. import interpreter
 from ..check.expected import Expected
 from ..dispatch import is_plain
 from ..inputs import Inputs
+from ..invocation import gradient_names
+from ..modules import shared_with
 from ..numerics import elements
 from ..numerics.allowance import Allowance
 from ..numerics.uniqueness import Unique
-from ..outputs import RESULT, returned
+from ..outputs import Gradients, returned
 from ..runner import Runner
 from ..torch_state import full_precision
 
 _MOST_LISTED = 1200  # elements of a tensor; more are packed
 _ON_CPU = ', device="cpu"'
-_MOST_ELEMENTS = 2**24
+_MOST_ELEMENTS = elements.LARGE
 _MOST_CHARACTERS = 2**25
 _ALLOCATION_FAULTS = {
     *(Cause.UNWRITTEN_OUTPUT, Cause.UNINITIALISED_READ, Cause.STRAY_WRITE),
@@ -64,8 +64,9 @@ def describe_call(call: Call) -> str:
         layout = "" if spec.layout == "contiguous" else f" {spec.layout}"
         return _Code(f"{'a view of ' * (spec is not argument)}{spec.dtype}[{format_shape(spec.shape)}]{layout}")
 
-    args, kwargs = nested.replace_leaves((call.args, call.kwargs), brief)
-    return f"({', '.join([*map(repr, args), *(f'{name}={each!r}' for name, each in kwargs.items())])})"
+    args, kwargs, _, incoming = call.parts.replace_leaves(brief)
+    spelt = f"({', '.join([*map(repr, args), *(f'{name}={each!r}' for name, each in kwargs.items())])})"
+    return spelt + f", backward from {', '.join(incoming.values())}" * bool(incoming)
 
 
 def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: int, bias: Bias | None = None) -> str:
@@ -74,16 +75,20 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
         raise ValueError("too large")
     fixture, implementation = runner.fixture(case), runner.implementation
     fixture.set_up()
+    needs_kbench = bool(fixture.judge) or fixture.expect(draw).standard.has_ties
     answers = [fixture.expect(each) for each in dict.fromkeys([0, 1, draw] if cause in NEED_SEVERAL_CALLS else [draw])]
-    arguments = _arguments(answers[-1].original_inputs)
+    inputs = answers[-1].original_inputs
+    arguments = _arguments(inputs)
     answers = [each for each in answers if _arguments(each.original_inputs) == arguments]  # a scalar may be drawn too
     written = [name for name in fixture.written if name in answers[0].outputs]
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(repr=repr, literal=partial(_literal, device=runner.device), access=_access)
+    environment.filters.update(
+        repr=repr, literal=partial(_literal, device=runner.device), access=partial(_access, inputs)
+    )
     template = environment.from_string(Path(__file__).with_name("script.py.jinja").read_text("utf-8"))
     title = f"{implementation.table.op} on {implementation.name}, from the case {case.id}"
     with full_precision(runner.device):
-        draws = list(map(_expectations, answers))
+        draws = [_expectations(each, needs_kbench) for each in answers]
     script = template.render(
         comment=[line for text in (title, detail) for line in textwrap.wrap(text, 110)],
         origin=_origin(runner),
@@ -95,7 +100,13 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
         cause=cause.name,
         watches_allocations=cause in _ALLOCATION_FAULTS,
         repeats=cause in NEED_SEVERAL_CALLS,
-        strict=fixture.rules.strict,
+        strict=fixture.rules.strict and not case.backward,
+        backward=case.backward,
+        is_plain=not (inputs.differentiable or inputs.parts.state),
+        incoming=list(inputs.parts.incoming),
+        table=_table_expression(runner) if needs_kbench else None,
+        shared=shared_with(runner.kernel, inputs.call),
+        overwritable=_blocks_behind(inputs, fixture.overwritable),
         has_subclass=any(isinstance(x, torch.Tensor) and not is_plain(x) for x in returned(answers[0].result).values()),
         refused=case.raises and type(answers[0].result).__name__,
         arguments=arguments,
@@ -107,14 +118,16 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
     )
     if len(script) > _MOST_CHARACTERS:
         raise ValueError("too large")
-    return script + "\n"
+    return script.rstrip() + "\n"
 
 
-def _expectations(answer: Expected) -> dict[str, Any]:
+def _expectations(answer: Expected, needs_kbench: bool) -> dict[str, Any]:
     outputs = []
-    for name, expected in answer.outputs.items():
-        *_, allowance = None, *answer.allowances(name)
-        if expected.is_floating_point() and answer.unique is Unique.IN_VALUE:  # either zero will do
+    for name, expected in () if needs_kbench else answer.outputs.items():
+        if isinstance(answer.result, Gradients) and not expected.is_floating_point():
+            continue  # an output of the forward
+        allowance = answer.standard.widest_allowance(name)
+        if expected.is_floating_point() and answer.standard.unique is Unique.IN_VALUE:  # either zero will do
             allowance = Allowance(expected.double(), torch.ones_like(expected).double(), 0, 0, 0, expected.isnan())
         outputs.append((name, expected, allowance))
     return {
@@ -135,8 +148,20 @@ def _storages(inputs: Inputs, like: Inputs | None = None) -> dict[int, torch.Ten
     return flat
 
 
-def _arguments(inputs: Inputs) -> tuple[list[str], str, str]:
-    """Statements that make each tensor from `memory`, then the args and the kwargs."""
+def _blocks_behind(inputs: Inputs, names: list[str]) -> list[int]:
+    keys = {inputs.tensors()[name].untyped_storage()._cdata for name in names}
+    return [index for index, key in enumerate(_storages(inputs)) if key in keys]
+
+
+class _Arguments(NamedTuple):
+    """As source."""
+
+    statements: list[str]  # that make each tensor from `memory`
+    parts: list[str]
+    differentiable: dict[str, str]  # each variable that has a gradient, and the name of that
+
+
+def _arguments(inputs: Inputs) -> _Arguments:
     blocks, statements = _storages(inputs), []
     names: dict[int, _Code] = {}
     for tensor in inputs.tensors().values():
@@ -146,6 +171,7 @@ def _arguments(inputs: Inputs) -> tuple[list[str], str, str]:
                 tensor.dtype != blocks[key].dtype
             )
             made = f"{block}.as_strided({list(tensor.shape)}, {list(tensor.stride())}, {tensor.storage_offset()})"
+            made += ".conj()" * tensor.is_conj()
             statements.append(f"{name} = torch._neg_view({made})" if tensor.is_neg() else f"{name} = {made}")
             names[id(tensor)] = _Code(name)
 
@@ -154,26 +180,25 @@ def _arguments(inputs: Inputs) -> tuple[list[str], str, str]:
             return _Code(f"torch.device({str(argument)!r})")
         return names.get(id(argument), argument)
 
-    args, kwargs = nested.replace_leaves((list(inputs.args), inputs.kwargs), spell)
-    compile(repr((args, kwargs)), "the arguments", "eval")  # not every object has a source form
-    return statements, repr(args), repr(kwargs)
+    args, *others = inputs.parts.replace_leaves(spell)
+    parts = [repr(each) for each in (list(args), *others)]
+    compile(", ".join(parts), "the arguments", "eval")  # not every object has a source form
+    gradients = gradient_names(inputs)
+    return _Arguments(statements, parts, {names[id(inputs.tensors()[name])]: each for name, each in gradients.items()})
 
 
-def _access(name: str) -> str:
+def _access(inputs: Inputs, name: str) -> str:
     """The expression for an output, from its name in a message."""
-    if name == RESULT or name.startswith(("result[", "result.")):
-        return name.removeprefix("the ")
-    if positional := re.match(r"argument (\d+)(.*)", name):
-        return f"args[{int(positional[1]) - 1}]{positional[2]}"
-    keyword, bracket, rest = name.partition("[")
-    return f"kwargs[{keyword!r}]{bracket}{rest}"
+    if name in inputs.slots:
+        return inputs.slots[name].expression
+    return f"result[{name!r}]" if name in gradient_names(inputs).values() else "result" if name == RESULT else name
 
 
 def _literal(tensor: torch.Tensor, device: torch.device) -> str:
     flat, shape = tensor.reshape(-1), "" if tensor.dim() == 1 else f", {list(tensor.shape)}"
-    if len(flat) > 8 and elements.is_constant(flat):
+    if len(flat) > 8 and not flat.is_complex() and elements.is_constant(flat):
         values = f"[{flat[0].item()!r}] * {len(flat)}"
-    elif len(flat) <= _MOST_LISTED:
+    elif len(flat) <= _MOST_LISTED and not flat.is_complex():
         listed = (flat.view(torch.uint8) if flat.dtype is torch.bool else flat).tolist()
         values = "\n            ".join(textwrap.wrap(repr(listed), 100, break_on_hyphens=False))
     else:
@@ -203,6 +228,13 @@ def _origin(runner: Runner) -> _Origin:
     home = import_file(table.file) if isinstance(table, UserTable) else sys.modules[f"kbench.cases.{table.op}"]
     variable = next(name for name, each in vars(home).items() if each is runner.op)
     return _in_file(table.file, wrap.format(f"module.{variable}.{member}"))
+
+
+def _table_expression(runner: Runner) -> str:
+    table = runner.implementation.table
+    if isinstance(table, UserTable):
+        return f"UserTable({table.op!r}, pathlib.Path({str(table.path.absolute())!r}))"
+    return f"{type(table).__name__}({table.op!r})"
 
 
 def _in_file(file: Path, expression: str) -> _Origin:

@@ -41,6 +41,7 @@ def shrink(
     if found.status in ("pass", "skip"):
         return save(case, None, 0, "It did not fail again by itself. Saved the call")
 
+    case = runner.last_case or case
     first, draw, needs_several_calls = found, runner.last_draw, found.cause in NEED_SEVERAL_CALLS
     if case.elements <= _SAVED_AT_EACH_STEP or not runner.is_process_sound:
         save(case, found, draw, _UNSHRUNK)

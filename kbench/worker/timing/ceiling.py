@@ -8,6 +8,7 @@ import torch
 
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
+from ...model.timer import TimedCall
 from ..inputs import Arguments
 from ..memory import free_memory
 from ..messages import Bandwidths
@@ -69,7 +70,7 @@ def _gpu_copy_gbps(device: torch.device) -> dict[int, float]:
 
     size = min(_GPU_COPY_BYTES, free_memory(device) // 4)
     source = torch.empty(size // 8, dtype=torch.int64, device=device).random_()
-    copy = partial(torch.empty_like(source).copy_, source)
+    copy = TimedCall(partial(torch.empty_like(source).copy_, source))
     # Outside a graph: captured, a copy goes to a slower engine.
     return {size: 2 * source.nbytes / statistics.median(device_us(copy, 20) for _ in range(5)) / 1e3}
 
@@ -82,7 +83,7 @@ def _cpu_stream_gbps() -> dict[int, float]:
     for working_set in filter(largest.__ge__, _CPU_WORKING_SETS):
         source, target = memory[: working_set // 4].chunk(2)
         rates[working_set] = max(
-            passes * source.nbytes / wall_clock_us(partial(stream, source), budget_ms=2) / 1e3
+            passes * source.nbytes / wall_clock_us(TimedCall(partial(stream, source)), budget_ms=2) / 1e3
             for stream, passes in ((target.copy_, 2), (target.add_, 3))
             for _ in range(3)
         )

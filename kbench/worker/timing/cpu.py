@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...model.timer import CPU_TIMER, Rounds, Thunk
+from ...model.timer import CPU_TIMER, Rounds, Thunk, TimedCall
 from .rounds import ROUND_MS, WARMUP_MS, Calls, alternate, wall_clock_us
 
 _COLD_START_IS_LOST_US = 30_000  # a call this long has outrun the caches by itself
@@ -28,6 +28,6 @@ class CpuTimer:
         return alternate(lambda call: _one_round(call, _HOST_ROUND_MS), *small, take_turn) if small else Rounds()
 
 
-def _one_round(call: Thunk, budget_ms: float = ROUND_MS) -> float:
+def _one_round(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
     warmup = wall_clock_us(call, WARMUP_MS)
     return warmup if warmup > _COLD_START_IS_LOST_US else wall_clock_us(call, budget_ms, _CALLS_PER_ROUND)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ...model.timer import Rounds, Thunk
+from ...model.timer import Rounds, Thunk, TimedCall
 from .disturbance import GpuMonitor
 
 ROUNDS = 7
@@ -19,8 +19,8 @@ Side = TypeVar("Side")
 
 
 class Calls(NamedTuple):
-    kernel: Thunk
-    control: Thunk
+    kernel: TimedCall
+    control: TimedCall
 
 
 class CaptureFailed(Exception):
@@ -59,13 +59,16 @@ def alternate(
     return Rounds(*zip(*rounds, strict=True))
 
 
-def wall_clock_us(call: Thunk, budget_ms: float, at_most: int = 1000) -> float:
+def wall_clock_us(call: TimedCall, budget_ms: float, at_most: int = 1000) -> float:
     """The median of as many calls as fit in the budget, and of one at least."""
     samples: list[int] = []
     deadline = time.perf_counter_ns() + budget_ms * 1e6
+    run, needs_preparing = call.run, call.needs_preparing
     while True:
+        if needs_preparing:
+            call.prepare()
         start = time.perf_counter_ns()
-        call()
+        run()
         end = time.perf_counter_ns()
         samples.append(end - start)
         if end >= deadline or len(samples) >= at_most:

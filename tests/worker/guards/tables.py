@@ -53,3 +53,31 @@ MATMUL = Op(
 )
 ATTENTION = Op(reference=attention, sweeps=[sweep("heads", shape=[(2, 100, 32)], dtype=HALVES_AND_FP32, call=three)])
 SGD = Op(reference=sgd, sweeps=[sweep("step", shape=[(1025,)], dtype=FLOATS, rate=[0.01], call=three)])
+
+
+def weighted_rms_norm(x, weight):
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * weight
+
+
+def with_weight(shape, dtype):
+    return Call(Tensor(shape, dtype, requires_grad=True), Tensor(shape[-1:], dtype, requires_grad=True))
+
+
+def to_int8(x):
+    return (x.float() / (x.float().abs().amax(-1, keepdim=True) / 127)).round().to(torch.int8)
+
+
+def is_dropout(got, expected, x):
+    assert ((got == 0) | (got == 2 * x)).all(), "an element is neither dropped nor doubled"
+
+
+SMALL = {"shape": [(9, 65)], "dtype": ["fp32"]}
+TRAINED = Op(reference=weighted_rms_norm, sweeps=[sweep("rows", **SMALL, call=with_weight)])
+IN_PLACE = Op(reference=lambda x: x.sin() * 2, may_overwrite=True, sweeps=[sweep("rows", **SMALL, requires_grad=True)])
+MODULE = Op(reference=torch.nn.LayerNorm(65), sweeps=[sweep("rows", **SMALL, requires_grad=True)])
+INT8 = Op(reference=to_int8, sweeps=[sweep("rows", **SMALL)])
+FP8 = Op(reference=lambda x: (x * 3.3).to(torch.float8_e4m3fn), sweeps=[sweep("rows", **SMALL)])
+TOP = Op(reference=lambda x: x.topk(3).indices, sweeps=[sweep("rows", **SMALL, values="duplicates")])
+DROPOUT = Op(reference=lambda x: F.dropout(x), judge=is_dropout, sweeps=[sweep("rows", **SMALL)])
+ROTATE = Op(reference=lambda x: x * x.roll(1), sweeps=[sweep("rows", shape=[(9, 65)], dtype="complex64")])

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from kbench.model.outcome import Cause
 
-from . import device_code, tables
+from . import device_code, tables, training
 
 WRONG = {}
 
@@ -362,3 +362,21 @@ def idles_in_a_graph(a, b):
     rows = slice(1) if torch.cuda.is_current_stream_capturing() else slice(None)
     torch.sub(a[rows], b[rows], out=result[rows])
     return result
+
+
+# Gradients, modules, and operators with several right answers
+
+for name, op, cause, kernel in [
+    ("no_dweight", "trained", Cause.MISSING_GRADIENT, training.rms_norm_with("no dweight")),
+    ("no_correction", "trained", Cause.WRONG_VALUES, training.rms_norm_with("no correction")),
+    ("needs_a_contiguous_gradient", "trained", Cause.WRONG_VALUES, training.rms_norm_with("no strides")),
+    ("destroys_the_gradient", "trained", Cause.CHANGED_INPUT, training.rms_norm_with("in the incoming")),
+    ("in_place_and_wrong", "in_place", Cause.WRONG_VALUES, lambda x: x.sin_().mul_(2.01)),
+    ("freezes_its_bias", "module", Cause.MISSING_GRADIENT, training.LayerNorm(65, "frozen bias")),
+    ("int8_by_truncation", "int8", Cause.WRONG_VALUES, lambda x: (x / x.abs().amax(-1, True) * 127).to(torch.int8)),
+    ("fp8_a_little_small", "fp8", Cause.WRONG_VALUES, lambda x: (x * 3.29).to(torch.float8_e4m3fn)),
+    ("top_of_the_first_half", "top", Cause.WRONG_VALUES, lambda x: x[:, : (x.shape[1] + 1) // 2].topk(3).indices),
+    ("dropout_unscaled", "dropout", Cause.WRONG_VALUES, lambda x: F.dropout(x) / 2),
+    ("conjugates", "rotate", Cause.WRONG_VALUES, lambda x: x * x.roll(1).conj()),
+]:
+    wrong(op, cause)(kernel, name)

@@ -1,0 +1,69 @@
+"""An axis of a sweep: its choices, how a case's id spells one, and how `--set` replaces them."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from . import dtypes
+from .errors import UsageError, unknown
+from .layouts import as_shape, format_shape, parse_layout, parse_shape
+from .values import VALUES
+
+MOST_CASES = 1_000_000  # of one operator
+
+
+def choices(axis: str, given: Any) -> list[Any]:
+    """One value may stand for a list of one."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    is_one_shape = axis == "shape" and isinstance(given, tuple) and all(isinstance(size, int) for size in given)
+    if is_one_shape:
+        return [given]
+    return list(itertools.islice(sorted(given, key=str) if isinstance(given, set) else given, MOST_CASES + 1))
+
+
+def label(axis: str, value: Any) -> str:
+    """A part of a case's id: the same in every process, and free of what `-k` would split at."""
+    return spell(axis, value) if _is_bare(axis, value) else f"{axis}={spell(axis, value)}"
+
+
+def spell(axis: str, value: Any) -> str:
+    if axis == "shape":
+        return format_shape(as_shape(value))
+    if axis == "dtype":
+        return dtypes.parse(value)
+    if isinstance(value, tuple | list):
+        return format_shape(tuple(value)).replace(" ", "").replace(",", "x")
+    text = re.sub(r"[,\s]+", "_", re.sub(r" at 0x[0-9a-f]+", "", str(getattr(value, "__name__", value))))
+    return text if _is_bare(axis, value) else text.replace("e+", "e")
+
+
+def _is_bare(axis: str, value: Any) -> bool:
+    return axis in ("shape", "dtype") or (axis in ("layout", "values") and not isinstance(value, tuple | list))
+
+
+def parse_choice(axis: str, text: str, listed: Sequence[Any]) -> Any:
+    """What `--set` means by `text`: one of the `listed` choices as an id spells it, or another of their kind."""
+    for each in listed:
+        if spell(axis, each) == text:
+            return each
+    if axis == "shape" or all(isinstance(each, tuple | list) for each in listed):
+        shape = parse_shape(text)
+        return shape[0] if len(shape) == 1 and all(isinstance(each, int) for each in listed) else shape
+    if axis in ("dtype", "layout"):
+        return dtypes.parse(text) if axis == "dtype" else parse_layout(text)
+    if all(isinstance(each, str) for each in listed):
+        if axis == "values" and set(listed) <= set(VALUES) and text not in VALUES:
+            raise unknown("kind of values", text, VALUES)
+        return text
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        value = float(text) if text.lstrip("-") in ("inf", "nan") else ast.literal_eval(text)
+        if isinstance(value, int | float | complex | None):
+            return value
+    if any(isinstance(each, str) for each in listed):
+        return text
+    known = ", ".join(spell(axis, each) for each in listed[:5])
+    raise UsageError(f"--set {axis} takes values such as {known}, not {text[:40]!r}")

@@ -1,0 +1,68 @@
+"""What a tensor of a case holds. `kbench.worker.inputs.values` draws it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+VALUES = (
+    *("normal", "large", "small", "negative", "uniform", "log-normal"),
+    *("duplicates", "range", "special", "subnormal", "probabilities"),
+)
+
+
+@dataclass(frozen=True)
+class Given:
+    """Elements that the harness already has. `take(seed, draw)` returns them as a torch tensor."""
+
+    take: Callable[[int, int], Any]
+
+
+@dataclass(frozen=True)
+class Between:
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}"
+
+
+@dataclass(frozen=True)
+class Mask:
+    share: float
+
+    def __str__(self) -> str:
+        return f"mask={self.share}"
+
+
+@dataclass(frozen=True)
+class Offsets:
+    total: int
+
+    def __str__(self) -> str:
+        return f"offsets={self.total}"
+
+
+Random = str | Between | Mask | Offsets
+
+
+def between(low: float, high: float) -> Between:
+    """Evenly from `low` up to `high`, which an integer never reaches."""
+    if not (isinstance(low, Real) and isinstance(high, Real) and -math.inf < low < high < math.inf):
+        raise ValueError(f"between takes two numbers, the lower one first, unlike {low!r} and {high!r}")
+    return Between(low, high)
+
+
+def mask(share: float = 0.5) -> Mask:
+    """True, or 1, in about this share of the elements."""
+    if not (isinstance(share, Real) and 0 <= share <= 1):
+        raise ValueError(f"mask takes a share from 0 to 1, not {share!r}")
+    return Mask(share)
+
+
+def offsets(total: int) -> Offsets:
+    """Rising from 0 to `total` along the last dimension, as the starts of packed sequences do."""
+    if not (isinstance(total, Integral) and total >= 0):
+        raise ValueError(f"offsets takes the total length, a whole number, not {total!r}")
+    return Offsets(int(total))

@@ -1,0 +1,147 @@
+"""Calls a kernel or a reference on a case's arguments: forward, or forward and then backward."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from ..model import nested
+from ..model.call import Parts
+from ..model.timer import Thunk, TimedCall
+from . import modules
+from .inputs import Arguments, change_tensors
+from .outputs import Gradients, Outputs, returned
+
+
+class _Intermediate(torch.autograd.Function):
+    """The same memory as a value from the middle of a model, which unlike a leaf may be overwritten."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        return leaf.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        return gradients[0]
+
+
+_as_intermediate: Callable[[torch.Tensor], torch.Tensor] = _Intermediate.apply
+
+
+class _Leaf(NamedTuple):
+    name: str  # of its gradient
+    tensor: torch.Tensor
+    parameter: torch.Tensor  # the same memory, as autograd knows it
+
+
+class Invocation:
+    """One function on one set of tensors, in steps that a timer can take apart."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, leaves: Sequence[_Leaf]) -> None:
+        self._function, self._arguments, self._leaves = function, arguments, leaves
+        self._passed: dict[int, torch.Tensor] = {}  # in the place of each differentiable tensor, by the id of that
+        self._result: Any = None
+
+    def bound(self) -> Callable[[], Any]:
+        """The forward. It may be called again, unless it overwrites an input that has a gradient."""
+        parts = Parts(self._arguments.args, self._arguments.kwargs)
+        if self._leaves:
+            self._passed = {id(each.tensor): _as_intermediate(each.parameter) for each in self._leaves}
+            parts = change_tensors(parts, lambda x: self._passed.get(id(x), x))
+        return partial(self._function, *parts.args, **parts.kwargs)
+
+    def forward(self) -> None:
+        self._result, self._passed = None, {}  # first, so that two graphs are never alive at once
+        self._result = self.bound()()
+
+    def result(self) -> Any:
+        """Of the forward, with no graph behind it. An input that was returned is the argument itself again."""
+        result, self._result = self._result, None
+        originals = {id(self._passed[id(each.tensor)]): each.tensor for each in self._leaves}
+        return nested.replace_leaves(result, partial(_untracked, originals)) if originals else result
+
+    def differentiable_outputs(self) -> dict[str, torch.Tensor]:
+        return {name: x for name, x in returned(self._result).items() if torch.is_tensor(x) and x.requires_grad}
+
+    def backward(self, incoming: Mapping[str, torch.Tensor]) -> Callable[[], Gradients]:
+        """To be called once, for the latest forward."""
+        outputs, parts, self._result = self.differentiable_outputs(), returned(self._result), None
+        indices = {name: each for name, each in parts.items() if torch.is_tensor(each) and _is_discrete(each)}
+        if detached := [name for name in incoming if name not in outputs]:
+            return partial(_named, self._leaves, indices, [None] * len(self._leaves), detached)
+        leaves, ends, gradients = self._leaves, [outputs[name] for name in incoming], list(incoming.values())
+        starts = [each.parameter for each in leaves]
+        return lambda: _named(leaves, indices, torch.autograd.grad(ends, starts, gradients, allow_unused=True))
+
+    def timed(self, restore: Thunk | None) -> TimedCall:
+        """`restore` puts back the inputs that a call overwrites."""
+        incoming = self._arguments.parts.incoming
+        pending: list[Thunk] = []
+
+        def forward() -> None:
+            self.forward()
+            pending[:] = [self.backward(incoming)]
+
+        def rebind() -> None:
+            assert restore
+            restore()
+            pending[:] = [self.bound()]
+
+        if incoming:
+            return TimedCall(lambda: pending.pop()(), restore, forward)
+        return (
+            TimedCall(lambda: pending.pop()(), rebind) if restore and self._leaves else TimedCall(self.bound(), restore)
+        )
+
+
+@contextmanager
+def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterator[list[Invocation]]:
+    """Meanwhile, a module among `functions` holds the state of `arguments`."""
+    named = ((title, arguments.tensors()[name]) for name, title in gradient_names(arguments).items())
+    leaves = {id(tensor): _Leaf(title, tensor, torch.nn.Parameter(tensor)) for title, tensor in named}
+    state = {name: leaves[id(x)].parameter if id(x) in leaves else x for name, x in arguments.parts.state.items()}
+    with ExitStack() as stack:
+        ready = [stack.enter_context(modules.sharing(each, arguments.call, state)) for each in functions]
+        if leaves:
+            stack.enter_context(torch.enable_grad())
+            # On the calling thread, which the guards watch.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        yield [Invocation(each, arguments, list(leaves.values())) for each in ready]
+
+
+def invoke(function: Callable[..., Any], arguments: Arguments) -> Any:
+    """The result, or the `Gradients` where gradients are coming in."""
+    with invocations(arguments, function) as (call,):
+        call.forward()
+        return call.backward(arguments.parts.incoming)() if arguments.parts.incoming else call.result()
+
+
+def gradient_names(arguments: Arguments) -> dict[str, str]:
+    """By the name of each tensor that has one. A tensor that is passed twice has one gradient."""
+    first: dict[int, str] = {}
+    for name in arguments.differentiable:
+        first.setdefault(id(arguments.tensors()[name]), name)
+    return {name: f"the gradient of {arguments.slots[name].title}" for name in first.values()}
+
+
+def _named(
+    leaves: Sequence[_Leaf], indices: Outputs, gradients: Sequence[torch.Tensor | None], detached: Sequence[str] = ()
+) -> Gradients:
+    found, absent = dict(indices), []
+    for (name, tensor, _), gradient in zip(leaves, gradients, strict=True):
+        absent += [name] * (gradient is None)
+        found[name] = tensor.new_zeros(()).expand_as(tensor) if gradient is None else gradient.detach()
+    return Gradients(found, absent, detached)
+
+
+def _untracked(originals: dict[int, torch.Tensor], value: Any) -> Any:
+    if not (isinstance(value, torch.Tensor) and value.requires_grad):
+        return value
+    return originals[id(value)] if id(value) in originals else value.detach()
+
+
+def _is_discrete(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_complex() or tensor.is_floating_point())

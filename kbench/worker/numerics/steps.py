@@ -1,0 +1,54 @@
+"""The steps that a quantised result may land on: those that the reference gives if it is nudged either way."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from ..inputs import Arguments
+from ..outputs import Outputs
+from .decisions import AtDecisions, Survey, cast_target, name_of
+from .pieces import Run
+
+
+class Nudge(NamedTuple):
+    position: int  # among the operands
+    leeway: torch.Tensor
+
+
+def nudged_outputs(
+    run: Run, fresh_inputs: Callable[[], Arguments], survey: Survey, leeway: Callable[[int], torch.Tensor]
+) -> list[Outputs]:
+    """Of two runs, with every value that a step rests on as low and as high as rounding could make it."""
+    steps = {number: position for number, position in survey.positions.items() if number not in survey.selections}
+    nudges = {number: Nudge(position, leeway(number)) for number, position in steps.items()}
+    found = []
+    for sign in (-1, 1) if nudges else ():
+        inputs = fresh_inputs()
+        try:
+            with _Nudged(nudges, sign):
+                found.append(run(inputs))
+        except (RuntimeError, IndexError):  # what it decided was a size or an index
+            return []
+    return found
+
+
+class _Nudged(AtDecisions):
+    def __init__(self, nudges: Mapping[int, Nudge], sign: int) -> None:
+        super().__init__()
+        self._nudges, self._sign = nudges, sign
+
+    def decide(
+        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if number not in self._nudges:
+            return operator(*args, **kwargs)
+        position, leeway = self._nudges[number]
+        operand, target = args[position], cast_target(operator, args, kwargs)
+        moved = operand.add(leeway, alpha=self._sign)
+        if target and name_of(operator) != "view":  # or it would wrap around, or become NaN
+            limits = torch.finfo(target) if target.is_floating_point else torch.iinfo(target)
+            moved = moved.clamp(operand.clamp(max=float(limits.min)), operand.clamp(min=float(limits.max)))
+        if position == 0 and operator._schema.is_mutable and "out" not in kwargs:
+            return operator(operand.copy_(moved), *args[1:], **kwargs)
+        return operator(*args[:position], moved.to(operand.dtype), *args[position + 1 :], **kwargs)
