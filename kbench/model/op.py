@@ -97,7 +97,7 @@ class Op:
         _require_few_enough(sweeps)
         found: dict[str, Case] = {}
         for each in sweeps:
-            for case in map(each.case, each.points()):
+            for case in each.cases():
                 if found.setdefault(case.id, case) is not case and not axes:  # which may make two sweeps alike
                     raise TableError(each, f"two cases have the id {case.id}")
                 self._require_gradients_possible(case)

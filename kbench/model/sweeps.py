@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from . import dtypes, nested
 from .axes import MOST_CASES, choices, label
 from .call import Call, Tensor, with_tensors
+from .errors import UsageError
 from .layouts import Shape, as_shape
 from .text import one_line
 
@@ -30,9 +31,9 @@ class Stress(NamedTuple):
 
 
 class TableError(ValueError):
-    """A mistake in a sweep, which may show only once its cases are made."""
+    """A mistake in a sweep, which shows only once its cases are made."""
 
-    def __init__(self, sweep: "Sweep", problem: str) -> None:
+    def __init__(self, sweep: "Sweep", problem: object) -> None:
         super().__init__(f"sweep {sweep.name!r}: {problem}")
         self.declared_at = sweep.declared_at
 
@@ -133,15 +134,17 @@ class Sweep:
         for values in itertools.product(*self.axes.values()):
             yield dict(zip(self.axes, values, strict=True))
 
-    def case(self, point: Mapping[str, Any]) -> Case:
+    def cases(self) -> Iterator[Case]:
         try:
-            call = self.call(**point)
-        except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:
-                raise
-            raise TableError(self, f"its axes ({', '.join(point)}) do not fit its call: {error}") from None
+            yield from map(self.case, self.points())
+        except Exception as error:
+            is_ours = isinstance(error, UsageError | TypeError | ValueError)
+            raise TableError(self, error if is_ours else f"{type(error).__name__}: {error}") from error
+
+    def case(self, point: Mapping[str, Any]) -> Case:
+        call = self.call(**point)
         if not isinstance(call, Call):
-            raise TableError(self, f"call must return a Call, not {type(call).__name__}")
+            raise TypeError(f"call must return a Call, not {type(call).__name__}")
         first = call.tensors[0] if call.tensors else None
         return Case(
             id=one_line("/".join([self.name, *(label(axis, value) for axis, value in point.items())])),

@@ -10,6 +10,7 @@ from ..model.errors import NothingToRun, UsageError
 from ..model.job import CaseInfo, Job, Settings
 from ..model.op import Table
 from ..model.selection import Selection
+from ..model.sweeps import TableError
 from ..model.text import one_line
 from ..sources.implementations import InterpretedKernel
 from ..sources.loaded import newly_loaded
@@ -83,8 +84,9 @@ def _blind_spots(running: Iterable[Table], cases: Cases) -> list[str]:
 
 def _broken_table(error: Exception, checkout: Checkout | None) -> UsageError:
     """One of kbench's own, which is being worked on. A user's says where it is broken as it is imported."""
+    cause = (error.__cause__ if isinstance(error, TableError) else None) or error
     folder = (checkout and checkout.folder) or Path(__file__).parents[1]
     shipped = (f"{folder}/cases/", f"{folder}/kernels/")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(shipped)]
+    frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if frame.filename.startswith(shipped)]
     where = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
-    return UsageError(f"{where}{type(error).__name__}: {one_line(str(error), 300)}")
+    return UsageError(f"{where}{type(cause).__name__}: {one_line(str(cause), 300)}")

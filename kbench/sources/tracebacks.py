@@ -35,7 +35,7 @@ def locate(error: BaseException) -> Location | None:
     if (cause := root_cause(error)) is not error:
         frames += traceback.extract_tb(cause.__traceback__)
     if isinstance(error, TableError):
-        return line_of(error.declared_at)
+        return in_table(error.__cause__ or error, error.declared_at)
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "", line=error.text or ""))
     return locate_in(frames)

@@ -54,7 +54,6 @@ class Invocation:
         return partial(self._function, *parts.args, **parts.kwargs)
 
     def forward(self) -> None:
-        self._result, self._passed = None, {}  # first, so that two graphs are never alive at once
         self._result = self.bound()()
 
     def result(self) -> Any:
@@ -68,7 +67,9 @@ class Invocation:
 
     def backward(self, incoming: Mapping[str, torch.Tensor]) -> Callable[[], Gradients]:
         """To be called once, for the latest forward."""
-        outputs, parts, self._result = self.differentiable_outputs(), returned(self._result), None
+        outputs, parts = self.differentiable_outputs(), returned(self._result)
+        # A graph that lived on would tie the leaves to this stream, and no later backward could be captured.
+        self._result, self._passed = None, {}
         indices = {name: each for name, each in parts.items() if torch.is_tensor(each) and _is_discrete(each)}
         if detached := [name for name in incoming if name not in outputs]:
             return partial(_named, self._leaves, indices, [None] * len(self._leaves), detached)

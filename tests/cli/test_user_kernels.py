@@ -110,7 +110,7 @@ def test_a_torch_operator_needs_no_table(tmp_path):
     done, shown, rows = run("torch:softmax", "--impl", "my.py:flat", *selected, cwd=tmp_path)
     assert done.returncode == 1
     assert "It fails only when the layout is transposed." in shown
-    assert set(rows[rows.time_us > 0].case) == {"plain/5x5/fp32", "plain/7x9/fp32"}
+    assert set(rows[rows.time_us > 0].case) == {f"plain/{x}/fp32{y}" for x in ("5x5", "7x9") for y in ("", "/backward")}
     assert "sample/5x5/fp32/arg2=-1/transposed" in set(rows[rows.status == "fail"].case)
 
 

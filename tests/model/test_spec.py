@@ -46,6 +46,7 @@ def test_each_layout_is_what_torch_would_make():
         "padded": torch.empty(2, 3, 4, 10)[..., :5],
         "misaligned": torch.empty(121)[1:].view(shape),
         "broadcast": torch.empty(3, 4, 5).expand(shape),
+        "expanded": torch.empty(()).expand(shape),
     }
     for layout in LAYOUTS:
         tensor, model = made(Tensor(shape, "fp32", layout)), models[layout]

@@ -8,6 +8,7 @@ import torch
 
 from kbench.model.checkout import Mirror
 from kbench.model.errors import UsageError
+from kbench.model.op import Variation
 from kbench.model.selection import EntryPoint
 from kbench.model.stops import Skipped
 from kbench.sources import importing, tables
@@ -110,6 +111,8 @@ def test_a_folders_tables_are_found_by_importing_its_files(write):
         ("OP = Op(abs, sweeps=[sweep('a', shape=[(4, -1)])])", "a shape is a tuple of whole numbers"),
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: (1,))])", "must return a Call"),
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: Call(torch.ones(1)))])", "not a torch tensor"),
+        ("OP = Op(abs, sweeps=[sweep('a', n=[4], call=lambda m: Call())])", "unexpected keyword argument 'n'"),
+        ("OP = Op(abs, may_overwrite=['y'])", "unknown name in may_overwrite 'y'"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4, 4])])", "two cases have the id a/4"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4], suite={'gpu': 'full'})])", "names the device 'gpu'"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4], suite={})])", "names no device"),
@@ -121,8 +124,9 @@ def test_a_folders_tables_are_found_by_importing_its_files(write):
 def test_a_mistake_in_a_table_is_named(write, text, message):
     write("t.py", HEAD + text)
     with pytest.raises(UsageError) as raised:
-        tables.user_tables(["t.py"])["t"].cases()
+        tables.cases_of(tables.user_tables(["t.py"])["t"], Variation())
     assert message in str(raised.value)
+    assert "Op(" not in text or "(t.py, line 3: OP = " in str(raised.value)
 
 
 def test_a_table_takes_any_shape_of_a_rank_that_it_lists_and_its_ids_are_plain(write):

@@ -5,10 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from kbench.model.errors import UsageError
+from kbench.model.op import Variation
 from kbench.model.stops import Skipped, WrongResult
 from kbench.sources.tables import OpInfoTable
+from kbench.sources.variations import varied_cases
 from kbench.worker.inputs import make_inputs
-from tests.support.checks import CPU, check
+from tests.support.checks import CPU, check, outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -75,3 +77,34 @@ def test_a_kernel_may_still_set_torchs_flags(monkeypatch):
     OpInfoTable("torch:softmax").load()
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     assert torch.backends.cudnn.benchmark
+
+
+class SoftmaxWithNoCorrection(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, dim):
+        ctx.save_for_backward(made := x.softmax(dim))
+        return made
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0], None
+
+
+@pytest.mark.parametrize(
+    ("kernel", "status"),
+    [
+        (torch.softmax, "pass"),
+        (SoftmaxWithNoCorrection.apply, "fail"),
+        (lambda x, dim: x.detach().softmax(dim), "skip"),
+        (lambda x, dim: torch.from_numpy(x.numpy()).softmax(dim), "skip"),
+    ],
+)
+def test_gradients_are_checked_wherever_the_result_has_them(kernel, status):
+    op = table("softmax")
+    for name in ("plain/33x65/fp32", "sample/5x5/fp32/arg2=1"):
+        forward, backward = outcomes(op, kernel, only=(name, f"{name}/backward")).values()
+        assert (forward.status, backward.status) == ("pass", status)
+
+
+def test_hard_values_come_unasked():
+    assert "plain/6x200/bf16/stress=leading-inf" in varied_cases(table("softmax"), Variation())

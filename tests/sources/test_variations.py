@@ -99,7 +99,7 @@ def padded_sort(x, filler):
 
 
 def ranks(x):
-    return (x[:, :, None] > x[:, None, :]).sum(-1)
+    return torch.searchsorted(x.sort().values, x.contiguous())
 
 
 def failures(op, kernel, device="cpu"):
@@ -131,7 +131,8 @@ ROWS = Tensor((8, 200), "fp32")
     ],
 )
 def test_stress_finds_what_the_table_did_not_list(reference, wrong, stress):
-    assert stress in failures(one_call(reference, ROWS), wrong)
+    found = outcomes(one_call(reference, ROWS), wrong, variation=STRESS, only=["a", f"a/stress={stress}"])
+    assert [each.status for each in found.values()] == ["pass", "fail"]
 
 
 def layer_norm(x):

@@ -46,12 +46,13 @@ class TableInMemory(UserTable):
         return self.declared
 
 
-def outcomes(op, kernel, device="cpu", variation=None, timed=None):
+def outcomes(op, kernel, device="cpu", variation=None, timed=None, only=()):
     """By case id, as a worker gives them. They are timed on a GPU, whose timers nothing else reaches."""
     table = TableInMemory("op", Path("op.py"), replace(op, impls={"kernel": kernel}))
     runner = make_runner(TableKernel(table, "kernel"), device, timed=device != "cpu" if timed is None else timed)
     runner.has_passed = True  # which spares the first case its 128 calls
-    return {name: runner.run(case) for name, case in varied_cases(op, variation or Variation()).items()}
+    cases = varied_cases(op, variation or Variation())
+    return {name: runner.run(cases[name]) for name in only or cases}
 
 
 def last_outcome(op, kernel, device="cpu", **options):

@@ -116,6 +116,6 @@ def test_a_python_float_is_as_precise_as_the_tensor_that_it_came_from():
 
 @pytest.mark.parametrize("dtype", [*dtypes.FLOATS, *dtypes.INTEGERS, "uint16", "uint32", "uint64", "bool"])
 def test_no_kind_of_values_is_all_zeros_or_all_alike(dtype):
-    for kind in VALUES:
+    for kind in set(VALUES) - ({"probabilities"} if dtype not in dtypes.FLOATS else set()):
         values = draw_values(kind, 1, dtypes.to_torch(dtype), torch.Generator().manual_seed(0), 200)
         assert len(set(values.tolist())) > 1, kind

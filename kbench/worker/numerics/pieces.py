@@ -19,8 +19,6 @@ from . import elements
 Run = Callable[[Arguments], Outputs]
 Cut = dict[int, int]  # the dimension to cut, by a tensor's id
 
-_MOST_PIECES = 512  # float64 needs about 60 times the memory of bf16, and each piece costs hundreds of launches
-
 
 class Piece(NamedTuple):
     arguments: Arguments
@@ -50,7 +48,7 @@ def find_split(run: Run, inputs: Arguments, outputs: Outputs, written: Collectio
     """One that serves the largest output at least."""
     tensors = list(inputs.tensors().values())
     most = max(each.numel() for each in (*tensors, *outputs.values()))
-    wanted = min(math.ceil(most / elements.WINDOW), _MOST_PIECES)
+    wanted = math.ceil(most / elements.window_within(most))
     for size, cut in _cuts(inputs, wanted):
         uncut = sum(each.numel() for each in tensors if id(each) not in cut)
         count = min(wanted, size, most // max(uncut, 1))  # what is not cut is widened again for every piece
@@ -131,7 +129,7 @@ def _agree(whole: torch.Tensor, part: torch.Tensor, factor: float) -> bool:
     if not (whole.is_floating_point() and whole.itemsize > 1):
         return elements.same_bits(whole, part)
     info, error, size = torch.finfo(whole.dtype), 0.0, 0.0
-    for each in elements.windows(whole.shape):
+    for each in elements.windows(whole.shape, 2 * elements.LARGE):
         wanted = whole[each].double().nan_to_num(0, 0, 0)
         error += float(((factor * part[each].double()).nan_to_num_(0, 0, 0) - wanted).square_().sum())
         size += float(wanted.abs().clamp_(min=info.tiny).square_().sum())

@@ -105,10 +105,11 @@ class ReferenceOutputs:
     # One output
 
     def _compare_windows(self, name: str, got: torch.Tensor, effort: Effort) -> Difference:
-        if got.numel() <= elements.LARGE or self._working_dtype:
+        most = elements.window_within(got.numel() * (self.pieces or 1))
+        if got.numel() <= 2 * most or self._working_dtype:
             return self._comparator(name, (), effort).compare(got)
         tally = Tally(got)
-        for window in elements.windows(got.shape):
+        for window in elements.windows(got.shape, most):
             tally.add(window, self._comparator(name, window, effort).compare(got[window]))
             effort = effort.after([tally])
         return tally.difference

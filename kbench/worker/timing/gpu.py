@@ -42,6 +42,8 @@ class EventTimer:
         """How long the caller waits for a call to be queued."""
 
         def one_round(call: TimedCall) -> float:
+            if call.needs_preparing:  # one that waits for the device must not wait for its preparation too
+                call = TimedCall(call.run, call.prepare, torch.cuda.synchronize)
             taken = wall_clock_us(call, ROUND_MS, _HOST_CALLS)
             torch.cuda.synchronize()
             return taken

@@ -52,3 +52,8 @@ class LayerNorm(torch.nn.Module):
         gamma = 1 if self.bug == "no weight" else self.gamma.float()
         beta = {"no bias": 0, "frozen bias": self.beta.detach()}.get(self.bug, self.beta)
         return ((x.float() - mean) * (variance + self.epsilon.float()).rsqrt() * gamma + beta).to(x.dtype)
+
+
+class FrozenBias(torch.nn.LayerNorm):
+    def forward(self, x):
+        return torch.nn.functional.layer_norm(x, self.normalized_shape, self.weight, self.bias.detach())

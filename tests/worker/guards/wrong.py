@@ -372,7 +372,7 @@ for name, op, cause, kernel in [
     ("needs_a_contiguous_gradient", "trained", Cause.WRONG_VALUES, training.rms_norm_with("no strides")),
     ("destroys_the_gradient", "trained", Cause.CHANGED_INPUT, training.rms_norm_with("in the incoming")),
     ("in_place_and_wrong", "in_place", Cause.WRONG_VALUES, lambda x: x.sin_().mul_(2.01)),
-    ("freezes_its_bias", "module", Cause.MISSING_GRADIENT, training.LayerNorm(65, "frozen bias")),
+    ("freezes_its_bias", "module", Cause.MISSING_GRADIENT, training.FrozenBias(65)),
     ("int8_by_truncation", "int8", Cause.WRONG_VALUES, lambda x: (x / x.abs().amax(-1, True) * 127).to(torch.int8)),
     ("fp8_a_little_small", "fp8", Cause.WRONG_VALUES, lambda x: (x * 3.29).to(torch.float8_e4m3fn)),
     ("top_of_the_first_half", "top", Cause.WRONG_VALUES, lambda x: x[:, : (x.shape[1] + 1) // 2].topk(3).indices),
