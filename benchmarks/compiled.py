@@ -11,10 +11,11 @@ import typer
 
 from kbench.model.detail import describe
 from kbench.model.job import CaseInfo, Job, Settings
+from kbench.model.op import Variation
 from kbench.model.outcome import Outcome
 from kbench.model.sweeps import Case
 from kbench.sources.peers import TorchCompile
-from kbench.sources.tables import OpInfoTable
+from kbench.sources.tables import OpInfoTable, cases_of
 from kbench.worker import limits, threads
 from kbench.worker.runner import Runner
 
@@ -31,30 +32,41 @@ matmul addmm bmm linear conv1d conv2d avg_pool2d scaled_dot_product_attention
 
 def choose(cases: list[Case]) -> list[Case]:
     """The largest sample, the largest plain call, and the plain calls on hard values. Each costs a compilation."""
-    cases = [each for each in cases if each.layout == "contiguous" and not each.raises]
+    cases = [
+        each for each in cases if each.layout == "contiguous" and not (each.raises or each.backward or each.stress)
+    ]
     hard = [each for each in cases if each.point.get("values", "normal") != "normal"]
     kinds = ([x for x in cases if x.id.startswith(kind) and x not in hard] for kind in ("sample", "plain"))
     return [*(max(kind, key=lambda case: case.elements) for kind in kinds if kind), *hard]
 
 
-def judge(device: str, name: str) -> dict[str, Outcome]:
+def choose_for_training(cases: list[Case]) -> list[Case]:
+    """The backward of the largest sample and of one plain call, and each stressed case in both directions."""
+    backward = [each for each in cases if each.backward and each.layout == "contiguous" and not each.stress]
+    samples, plain = ([x for x in backward if x.id.startswith(kind)] for kind in ("sample", "plain"))
+    return [*sorted(samples, key=lambda case: case.elements)[-1:], *plain[:1], *(x for x in cases if x.stress)]
+
+
+def judge(device: str, training: bool, name: str) -> dict[str, Outcome]:
     warnings.simplefilter("ignore")
     threads.use(1)
     table = OpInfoTable(f"torch:{name}")
     runner = Runner(Job(TorchCompile(table, "compile"), CaseInfo("", "", "", "", ""), device, Settings(timed=False)))
-    cases = [each for each in table.cases().values() if each.in_suite("full", device.partition(":")[0])]
-    chosen = (case for dtype in DTYPES for case in choose([each for each in cases if each.dtype == dtype]))
+    cases = [each for each in cases_of(table, Variation()).values() if each.in_suite("full", device.partition(":")[0])]
+    pick = choose_for_training if training else choose
+    chosen = (case for dtype in DTYPES for case in pick([each for each in cases if each.dtype == dtype]))
     return {case.id: runner.run(case) for case in chosen}
 
 
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="OpInfo's names; 56 common ones by default.")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda:0.")] = "cpu",
+    training: Annotated[bool, typer.Option(help="Gradients and stressed cases, in the place of the others.")] = False,
     jobs: int = limits.cpu_cores(),
 ) -> None:
     names, counts = names or OPERATORS.split(), Counter[str]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for name, outcomes in zip(names, pool.map(partial(judge, device), names), strict=True):
+        for name, outcomes in zip(names, pool.map(partial(judge, device, training), names), strict=True):
             counts.update(each.status for each in outcomes.values())
             worst = max((each.margin or 0 for each in outcomes.values() if each.status == "pass"), default=0)
             print(f"{name}: {dict(Counter(each.status for each in outcomes.values()))}, passes' margin {worst:.2f}")

@@ -1,5 +1,6 @@
 """Runs jobs on one device of this machine, with a worker for each implementation."""
 
+import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,6 +18,8 @@ from .fork_server import ForkServers
 from .process import WorkerProcess
 from .supervisor import Supervisor, by_worker
 from .turns import take_turns
+
+_WORTH_REPEATING_S = 10  # a case that fails after longer is not tried again alone
 
 
 class LocalExecutor:
@@ -61,8 +64,10 @@ class LocalExecutor:
         self._progress.doing(str(job))
         supervisor = self._supervisors[job.implementation.worker_key]
         history, known = supervisor.history, len(supervisor.history)  # a worker that is lost leaves its list behind
+        began = time.monotonic()
         outcome = yield from supervisor.steps(self._placed(job), takes_turns)
-        if outcome.cause and not takes_turns:  # a gate has its own way to confirm a failure
+        # A gate has its own way to confirm a failure.
+        if outcome.cause and not takes_turns and time.monotonic() - began < _WORTH_REPEATING_S:
             outcome = replace(outcome, after=self._earlier.needed_by(self._placed(job), outcome, history[:known]))
         if outcome.status == "error" and mentions_full_disk(outcome.message):  # no fault of the kernel's
             raise RunAborted(f"a disk is full, at {job.key[0]} {job.case.id}: {describe(outcome)}")

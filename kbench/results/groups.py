@@ -48,7 +48,10 @@ def _kind(row: Row) -> Hashable:
     """What the rows of one group have in common."""
     if not row.cause:  # from an older kbench or another tool, so there is only the start of its text to go by
         return row.detail.partition(":")[0]
-    if row.status == "skip" and row.cause not in (Cause.TOO_LARGE, Cause.MEANINGLESS):  # the reason is the news, and has no figures
+    if row.status == "skip" and row.cause not in (
+        Cause.TOO_LARGE,
+        Cause.MEANINGLESS,
+    ):  # the reason is the news, and has no figures
         return row.detail
     return row.cause, row.stage, row.error, row.location
 

@@ -72,11 +72,8 @@ class Expected:
         return Difference(max_error, margin)
 
     def accepts(self, got: Outputs) -> bool:
-        try:
-            self.compare(got)
-        except Mismatch:
-            return False
-        return True
+        with full_precision(self._device):
+            return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
 
     def may_vary(self, name: str) -> bool:
         with full_precision(self._device):

@@ -27,7 +27,7 @@ def run_reference(op: Op, case: Case, inputs: Inputs, device: torch.device, call
     with skip_if_out_of_memory(device), full_precision(device):
         random_before = _random_state(device)
         try:
-            with nullcontext() if op.kernel else checked_indices(inputs):
+            with nullcontext() if op.kernel else checked_indices(inputs, always=bool(case.stress)):
                 result = call(op.reference, inputs)
         except Exception as error:
             if not case.raises or is_out_of_memory(error):

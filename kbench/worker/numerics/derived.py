@@ -52,7 +52,8 @@ class RoundingModel:
         usual = _median(size)
         # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.
         mirrored = (part(runs.mirrored).abs() if name in runs.mirrored else size).clamp(max=runs.largest_input)
-        floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=usual) + info.tiny * info.eps
+        least = usual if usual or whole > count or self.pieces > 1 else runs.largest_input  # where all of it cancels
+        floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=least) + info.tiny * info.eps
         floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
         torch_error = finite(expected - exact)
         may_overflow = exact.isfinite() & ~expected.isfinite()

@@ -91,7 +91,7 @@ def _roles(run: Run, pieces: list[Piece], outputs: Outputs, written: Collection[
     possible: dict[str, list[Role]] = {}
     sums: dict[tuple[str, Role], torch.Tensor] = {}
     for piece in pieces:
-        with checked_indices(piece.arguments):
+        with checked_indices(piece.arguments, always=True):
             parts = run(piece.arguments.with_copies_of(written))
         for name, whole in outputs.items():
             part, kept = parts[name], []

@@ -39,10 +39,14 @@ class Leniency(NamedTuple):
 class Effort(NamedTuple):
     wants_margin: bool = False  # of a result that passes at a glance, too
     estimates: int | None = None  # of an allowance, at most
+    wants_every_fault: bool = True  # or else the first wrong part of an output ends the search
 
     def after(self, so_far: Iterable[Tally]) -> "Effort":
         """For a further part of a large output. Once it is wrong, all that is left to learn is where else."""
-        return Effort(estimates=1 if any(each.is_wrong for each in so_far) else self.estimates)
+        return self._replace(wants_margin=False, estimates=1 if any(x.is_wrong for x in so_far) else self.estimates)
+
+    def is_done(self, so_far: Iterable[Tally]) -> bool:
+        return not self.wants_every_fault and any(each.is_wrong for each in so_far)
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,8 @@ class ReferenceOutputs:
         tally = Tally(got)
         for window in elements.windows(got.shape, most):
             tally.add(window, self._comparator(name, window, effort).compare(got[window]))
-            effort = effort.after([tally])
+            if (effort := effort.after([tally])).is_done([tally]):
+                break
         return tally.difference
 
     def _comparator(self, name: str, window: elements.Window, effort: Effort) -> Comparator:
@@ -229,7 +234,8 @@ class ReferenceOutputs:
             parts = {name: got[name][window] for name, window in windows.items()}
             for name, difference in self._of_piece(piece).compare(parts, each_effort):
                 tallies.setdefault(name, Tally(got[name])).add(windows[name], difference)
-            each_effort = effort.after(tallies.values())
+            if (each_effort := effort.after(tallies.values())).is_done(tallies.values()):
+                break
         yield from ((name, each.difference) for name, each in tallies.items())
         for rest in self._rests:
             yield from rest.compare(got, effort)

@@ -1,11 +1,12 @@
 """The runs of a reference in float64 that show what rounding can do to one call. Each is made when first needed."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 
 import torch
 
+from ..indices import checked_indices
 from ..inputs import Arguments, is_inexact
 from ..memory import is_out_of_memory, require_room
 from ..outputs import Outputs
@@ -173,7 +174,8 @@ class SimulatedRuns:
             mode = make_mode()
             try:
                 wide = arguments.changed(partial(_changed, change))
-                with mode:
+                # A float that was negated or made NaN may become an index.
+                with checked_indices(wide, always=True) if make_mode is InFloat64 else nullcontext(), mode:
                     outputs = self._reference(wide)
                 del wide
                 kept = {name: outputs[name] for name, x in self.expected.items() if outputs[name].shape == x.shape}
