@@ -1,4 +1,4 @@
-"""The words that a table is written in. The names of `__all__` are public, and docs/your-kernel.md has them."""
+"""The words that a table is written in. The names of `__all__` are public, and docs/tables.md has them."""
 
 from .model.call import Call, Tensor
 from .model.call import View as View

@@ -28,6 +28,7 @@ def test_gradients_are_checked_where_an_argument_requires_them(randn):
         assert_matches(rms_norm_with("no strides"), weighted_rms_norm, (x, weight))
     with torch.inference_mode():
         assert_matches(rms_norm_with("no correction"), weighted_rms_norm, (x, weight))
+    assert_matches(torch.argmax, torch.argmax, x)
     assert x.grad is None
 
 

@@ -33,6 +33,10 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+def test_the_readme_shows_the_examples_table():
+    assert blocks("README.md", "python")[0] == (ROOT / "examples/rms_norm_cases.py").read_text()
+
+
 @pytest.mark.slow
 def test_the_tutorials_kernel_fails_until_it_is_mended(tmp_path):
     pytest.importorskip("triton")

@@ -56,6 +56,8 @@ class Tensor:
         values, is_whole = self.values, not dtypes.has_fractions(self.dtype)
         if isinstance(values, str) and values not in VALUES:
             raise unknown("kind of values", values, VALUES)
+        if isinstance(values, range) and len(values) != math.prod(self.shape):
+            raise ValueError(f"{values} lists the elements themselves; to draw from it, use between(low, high)")
         if not (isinstance(self.scale, Real) and math.isfinite(self.scale)):
             raise ValueError(f"scale is a finite number, unlike {self.scale!r}")
         if self.scale != 1 and (is_whole or not isinstance(values, Random)):

@@ -61,6 +61,8 @@ class Op:
         for what, function in [("reference", self.reference), *given.items(), *self.impls.items()]:
             if not callable(function):
                 raise TypeError(f"{what} must be a function, not {type(function).__name__}")
+            if isinstance(function, type) and hasattr(function, "register_buffer"):
+                raise TypeError(f"{what} is a class; give a module that is made, as in {function.__name__}(...)")
         for name in [*self.impls, *filter(None, [self.name])]:
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)):
                 raise ValueError(f"a name is made of letters, digits, '_', '.' and '-', unlike {name!r}")

@@ -96,7 +96,7 @@ def _conditions(rows: Sequence[Row], failed: Sequence[Row], passed: Sequence[Row
     # What is left of an id: its sweep, its kind of values, and its other parameters.
     parts = [set(row.case.split("/")) - {row.dtype, row.shape, row.layout} for row in rows]
     for part in sorted(set().union(*parts[: len(failed)]))[:_MOST_PAIRED]:
-        add(f"the id has {part}", (part in each for each in parts))
+        add("gradients are taken" if part == "backward" else f"the id has {part}", (part in each for each in parts))
     return found
 
 

@@ -21,7 +21,7 @@ from ..model.values import Given
 from . import interpreter
 from .check.checker import Checker
 from .check.fixture import Fixture
-from .check.gradients import describe_incoming, in_other_layouts
+from .check.gradients import NoGradient, describe_incoming, in_other_layouts
 from .check.reference import NEEDS_JUDGE
 from .dispatch import is_plain, tensors_in
 
@@ -61,6 +61,8 @@ def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.devi
             raise UsageError(f"the call cannot be judged: {describe(log.excuse)}") from None
         findings = (*wrong.outcome.findings, *describe_incoming(checker.fixture.case))
         return "in the backward, " * case.backward + describe(replace(wrong.outcome, findings=findings))
+    except NoGradient:  # as of an argmax
+        return None
     except Skipped as skip:
         is_random = skip.outcome.cause is Cause.RANDOM_REFERENCE and not op.judge
         raise UsageError(NEEDS_JUDGE if is_random else f"the call cannot be judged: {skip}") from None

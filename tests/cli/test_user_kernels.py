@@ -30,6 +30,17 @@ def run(*arguments, cwd):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.slow
+def test_the_readmes_example_passes_forward_and_backward(tmp_path, device):
+    selected = ["--shape", "8x1024", "--dtype", "bf16", "--device", device]
+    _, shown, rows = run("--cases", EXAMPLES / "rms_norm_cases.py", *selected, cwd=tmp_path)
+    assert dict(zip(rows.case, rows.status, strict=True)) == {
+        "rows/8x1024/bf16": "pass",
+        "rows/8x1024/bf16/backward": "pass",
+    }, shown
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_the_worked_example_passes(tmp_path, device):
     done, shown, rows = run("--cases", EXAMPLES / "softmax_cases.py", "--device", device, cwd=tmp_path)
     assert done.returncode == 0, shown

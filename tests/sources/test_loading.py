@@ -112,6 +112,7 @@ def test_a_folders_tables_are_found_by_importing_its_files(write):
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: (1,))])", "must return a Call"),
         ("OP = Op(abs, sweeps=[sweep('a', call=lambda: Call(torch.ones(1)))])", "not a torch tensor"),
         ("OP = Op(abs, sweeps=[sweep('a', n=[4], call=lambda m: Call())])", "unexpected keyword argument 'n'"),
+        ("OP = Op(torch.nn.ReLU)", "reference is a class; give a module"),
         ("OP = Op(abs, may_overwrite=['y'])", "unknown name in may_overwrite 'y'"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4, 4])])", "two cases have the id a/4"),
         ("OP = Op(abs, sweeps=[sweep('a', shape=[4], suite={'gpu': 'full'})])", "names the device 'gpu'"),

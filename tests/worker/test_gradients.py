@@ -103,4 +103,4 @@ def test_the_time_of_a_backward_leaves_out_the_forward():
 
 def test_a_reference_with_no_gradient_is_a_mistake_in_the_table():
     outcome = last_outcome(one_call(lambda x: x.detach().exp(), X), torch.exp)
-    assert describe(outcome).startswith("a mistake in the table: ValueError while running the reference: nothing that")
+    assert describe(outcome).startswith("a mistake in the table: NoGradient while running the reference: nothing that")

@@ -39,6 +39,7 @@ def test_a_range_is_still_the_elements_themselves():
     ("make", "words"),
     [
         (lambda: between(3, 3), "the lower one first"),
+        (lambda: Tensor(5, "int8", values=range(99)), "to draw from it, use between"),
         (lambda: mask(2), "a share from 0 to 1"),
         (lambda: Tensor(5, "int8", values=between(0, 200)), "int8 cannot hold the values 0..200"),
         (lambda: Tensor(5, "int8", scale=2), "use values=between"),

@@ -1,4 +1,4 @@
-"""The cases that `--stress` derives from one that a table lists. docs/your-kernel.md describes each."""
+"""The cases that `--stress` derives from one that a table lists. docs/stress.md describes each."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace

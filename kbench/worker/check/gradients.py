@@ -18,13 +18,17 @@ from ..outputs import Gradients
 _OTHER_LAYOUTS = (("transposed", "stepped"), ("broadcast",), ("expanded",))
 
 
+class NoGradient(ValueError):
+    pass
+
+
 def with_incoming(reference: Callable[..., Any], arguments: Arguments) -> Call:
     """The call, with a gradient for each output of the reference that takes one."""
     with invocations(arguments, reference) as (call,):
         call.forward()
         outputs = call.differentiable_outputs()
     if not outputs:
-        raise ValueError("nothing that the reference returns has a gradient, although the case has requires_grad")
+        raise NoGradient("nothing that the reference returns has a gradient, although the case has requires_grad")
     is_on_gpu = any(each.is_cuda for each in arguments.tensors().values())
     incoming = {
         name: Tensor(tuple(each.shape), str(each.dtype), on_cpu=is_on_gpu and each.is_cpu)

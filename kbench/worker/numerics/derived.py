@@ -22,7 +22,7 @@ _AT_WORST = 4 / 3  # a rounding's spread just above a power of two, over its spr
 _SAMPLES = (2, 8, 32)
 _TOO_MANY_TO_ALL_CANCEL = 4
 _ENOUGH_FOR_A_MEDIAN = 32
-_ZERO_IN_THEORY = 2.0**-30  # of its terms: all that float64 leaves of a result that cancels exactly
+_ZERO_IN_THEORY = 2.0**-44  # of its terms: all that float64 leaves of a result that cancels exactly
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ class RoundingModel:
         usual = _median(size)
         # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.
         mirrored = (part(runs.mirrored).abs() if name in runs.mirrored else size).clamp(max=runs.largest_input)
-        least = usual if usual or whole > count or self.pieces > 1 else runs.largest_input  # where all of it cancels
-        floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=least) + info.tiny * info.eps
+        floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=usual) + info.tiny * info.eps
         floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
         torch_error = finite(expected - exact)
         may_overflow = exact.isfinite() & ~expected.isfinite()
@@ -77,7 +76,11 @@ class RoundingModel:
                 spread = reduce(torch.hypot, by_constants, spread)
             scale = torch.hypot(size, spread * (_AT_WORST / noise))
             coarse, fine = working * scale, accumulated * scale + floor
-            is_zero = float(size.max()) < _ZERO_IN_THEORY * _median(scale)  # as softmax's gradient of a constant is
+            # A gradient may cancel exactly, as softmax's does for a constant incoming one.
+            nothing = _ZERO_IN_THEORY * float(scale.max()) * runs.is_backward
+            is_zero = float(size.max()) < nothing
+            if usual < nothing:
+                fine += _FAST_MATH_ROUNDINGS * summed_in * scale.max()
             if count >= _TOO_MANY_TO_ALL_CANCEL and not is_zero:  # however ill-conditioned, zeros do not pass
                 fair = usual if count >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
                 coarse = coarse.minimum(size.clamp(min=fair) / 16).maximum(working * size)

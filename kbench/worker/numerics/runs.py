@@ -30,6 +30,7 @@ class SimulatedRuns:
         """With `terms`, each output is their sum, and the whole of `inputs` is never widened."""
         self._reference, self._inputs = reference, inputs
         self.expected = {name: each for name, each in expected.items() if each.is_floating_point()}
+        self.is_backward = bool(inputs.parts.incoming)
         self._terms = terms or [(inputs, {})]
         self.floats = [x for x in inputs.tensors().values() if x.numel() and (x.is_floating_point() or x.is_complex())]
         self._deviations: dict[tuple[float, int], Outputs] = {}
