@@ -13,7 +13,8 @@ from ...model.outcome import Cause
 from ...model.stops import WrongResult
 from ..inputs import Arguments, Inputs
 from ..invocation import invoke
-from ..numerics.reference_outputs import Effort, Leniency, ReferenceOutputs
+from ..numerics.large import OutputsInPieces
+from ..numerics.reference_outputs import Effort, Leniency
 from ..numerics.whereabouts import summarise
 from ..outputs import Outputs, as_number, collect, returned
 from ..torch_state import full_precision
@@ -25,14 +26,14 @@ class Mismatch(WrongResult):
     def __init__(
         self, name: str, got: torch.Tensor, expected: torch.Tensor, difference: Difference, is_complex: bool
     ) -> None:
-        mask = difference.wrong
-        assert mask is not None
+        assert difference.wrong is not None
+        mask = as_compared = difference.wrong
         if is_complex:  # it was compared as pairs of floats
             got, expected, mask = torch.view_as_complex(got), torch.view_as_complex(expected), mask.any(-1)
         wrong = summarise(mask, got, expected, "" if name == RESULT else name)
         cause, bias = Cause.BIASED if difference.bias else Cause.WRONG_VALUES, difference.bias
         super().__init__(cause, elements=wrong, bias=bias, max_error=difference.max_error, margin=difference.margin)
-        self.name, self.mask = name, difference.wrong
+        self.name, self.mask = name, as_compared
 
 
 class Expected:
@@ -53,7 +54,7 @@ class Expected:
         self._original: Callable[[], Inputs] = cache(remake) if written else lambda: inputs
         numbers = [name for name, each in returned(result).items() if isinstance(as_number(each), float | complex)]
         run = partial(_outputs_of, reference, written)
-        self.standard = ReferenceOutputs(run, self._original, self.outputs, leniency, written, numbers)
+        self.standard = OutputsInPieces(run, self._original, self.outputs, leniency, written, numbers)
 
     @property
     def original_inputs(self) -> Inputs:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,19 +10,17 @@ import torch
 
 from ...model.comparator import Comparator, Difference
 from ...model.op import Inexact
-from ..indices import checked_indices
 from ..inputs import Arguments, is_inexact
-from ..memory import is_out_of_memory, require_room
+from ..memory import require_room
 from ..outputs import Outputs
-from . import elements, ties
+from . import elements
 from .allowance import Allowance
+from .choices import Choices
 from .comparators import AllowanceComparator, ExactComparator, LastBitComparator, StepComparator, Tally
-from .decisions import measure_leeway
 from .declared import declared_allowance
 from .derived import RoundingModel
-from .pieces import Piece, Role, Run, Split, find_split
+from .pieces import Run
 from .runs import SimulatedRuns, Term
-from .steps import nudged_outputs
 from .uniqueness import Unique, uniqueness
 
 _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
@@ -58,23 +56,18 @@ class ReferenceOutputs:
     written: Collection[str] = ()
     numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
     terms: Sequence[Term] = ()  # whose sum each output is
-    pieces: int = 0  # of the call that this is a part of; 0 for a whole call
+    pieces: int = 1  # of the call that this is one of
     follows_ties: bool = True
 
     def compare(self, got: Outputs, effort: Effort) -> Iterator[tuple[str, Difference]]:
         """For each output that is not the reference's to the bit. Choosing a comparator runs the reference again."""
-        names = [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]
-        if names and self._split:
-            yield from self._compare_in_pieces(self._split, {name: got[name] for name in self.outputs}, names, effort)
-        elif names and (tied := self._with_ties_of(got, names)):
+        names = self._differing(got)
+        if names and (tied := self._with_ties_of(got, names)):
             yield from tied.compare(got, effort)
         else:
             yield from ((name, self._compare_windows(name, got[name], effort)) for name in names)
 
     def may_vary(self, name: str) -> bool:
-        if self._split:
-            is_by_rows = name in self._by_rows
-            return (self._of_piece(self._split.pieces[0]) if is_by_rows else self._rest_with(name)).may_vary(name)
         return self._comparator(name, (), Effort()).may_vary() or self.has_ties
 
     def allowances(self, name: str, window: elements.Window = ()) -> Iterator[Allowance]:
@@ -99,17 +92,18 @@ class ReferenceOutputs:
         """Of floats, wherever the table declares no intermediates."""
         if self.leniency.is_exact or self.leniency.precision:
             return Unique.IN_BITS if self.leniency.is_exact else None
-        return uniqueness(self.run, self.terms[0][0].with_copies_of(self.written) if self.terms else self._copies())
+        return uniqueness(self.run, (self.terms[0][0] if self.terms else self.inputs()).with_copies_of(self.written))
 
     @property
     def has_ties(self) -> bool:
         """Whether an output holds the indices of a selection."""
-        return self._has_decisions and not all(map(is_inexact, self.outputs.values())) and bool(self._places)
+        return not all(map(is_inexact, self.outputs.values())) and bool(self._choices and self._choices.has_ties)
 
-    # One output
+    def _differing(self, got: Outputs) -> list[str]:
+        return [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]
 
     def _compare_windows(self, name: str, got: torch.Tensor, effort: Effort) -> Difference:
-        most = elements.window_within(got.numel() * (self.pieces or 1))
+        most = elements.window_within(got.numel() * self.pieces)
         if got.numel() <= 2 * most or self._working_dtype:
             return self._comparator(name, (), effort).compare(got)
         tally = Tally(got)
@@ -137,17 +131,19 @@ class ReferenceOutputs:
 
     def _is_exact(self, name: str) -> bool:
         if not self.outputs[name].is_floating_point():
-            return not self._has_decisions
+            return self._choices is None
         return bool(self.unique and not self._working_dtype)
 
     def _is_stepped(self, name: str) -> bool:
         """fp8 that comes straight out of an operator such as `_scaled_mm` is judged as wider floats are."""
         output = self.outputs[name]
-        return not (is_inexact(output) or (output.is_floating_point() and name in self._surveyed[2]))
+        return not (
+            is_inexact(output) or (output.is_floating_point() and self._choices and name in self._choices.rounded)
+        )
 
     def _steps(self, name: str, window: elements.Window) -> StepComparator:
-        expected = self.outputs[name]
-        others = [each[name][window] for each in self._nudged if each[name].shape == expected.shape]
+        expected, nudged = self.outputs[name], self._choices.nudged if self._choices else []
+        others = [each[name][window] for each in nudged if each[name].shape == expected.shape]
         return StepComparator(expected[window], others)
 
     def _widen(self, name: str, window: elements.Window, allowance: Allowance) -> Allowance | None:
@@ -161,105 +157,18 @@ class ReferenceOutputs:
     @cached_property
     def _rounding(self) -> RoundingModel:
         runs = SimulatedRuns(self.run, self.inputs(), self.outputs, self.terms)
-        return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces or 1)
-
-    def _copies(self) -> Arguments:
-        return self.inputs().with_copies_of(self.written)
-
-    # Decisions
-
-    @property
-    def _has_decisions(self) -> bool:
-        return not (self.leniency.is_exact or self.terms)
+        return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces)
 
     @cached_property
-    def _surveyed(self) -> tuple[ties.TieSurvey, Outputs, Collection[str]]:
-        """With the indices that each output holds, and the outputs that are rounded."""
-        inputs, survey = self._copies(), ties.TieSurvey()
-        try:
-            with survey:
-                outputs = self.run(inputs)
-        except Exception as error:  # it does something that cannot be watched
-            if is_out_of_memory(error):
-                raise
-            return ties.TieSurvey(), {}, ()
-        places = {name: survey.places_of(each) for name, each in outputs.items() if name in self.outputs}
-        rounded = [name for name, each in outputs.items() if survey.is_rounded(each)]
-        return survey, {name: each for name, each in places.items() if each is not None}, rounded
-
-    @property
-    def _places(self) -> Outputs:
-        return self._surveyed[1]
-
-    @cached_property
-    def _leeway(self) -> Callable[[int], torch.Tensor]:
-        return cache(measure_leeway(self.run, self.inputs(), self._surveyed[0], self.leniency.precision))
-
-    @cached_property
-    def _nudged(self) -> list[Outputs]:
-        if not (self._has_decisions and self._surveyed[0].positions):
-            return []
-        with checked_indices(self.inputs(), always=True):
-            return nudged_outputs(self.run, self._copies, self._surveyed[0], self._leeway)
+    def _choices(self) -> Choices | None:
+        if self.leniency.is_exact or self.terms:
+            return None
+        return Choices(self.run, self.inputs(), self.written, self.leniency.precision)
 
     def _with_ties_of(self, got: Outputs, differing: Collection[str]) -> "ReferenceOutputs | None":
-        if not self.follows_ties or all(is_inexact(self.outputs[name]) for name in differing) or not self.has_ties:
+        if not self.follows_ties or all(is_inexact(self.outputs[name]) for name in differing) or not self._choices:
             return None
-        if not (run := ties.with_choices_of(got, self.run, self._surveyed[0], self._places, self._leeway)):
+        if not (run := self._choices.following(got)):
             return None
-        outputs = run(self._copies())
+        outputs = run(self.inputs().with_copies_of(self.written))
         return replace(self, run=run, outputs={name: outputs[name] for name in self.outputs}, follows_ties=False)
-
-    # A large call
-
-    @cached_property
-    def _split(self) -> Split | None:
-        if self.pieces or (self.leniency.is_exact and not self._working_dtype):
-            return None
-        tensors = [*self.inputs().tensors().values(), *self.outputs.values()]
-        if all(each.numel() <= elements.LARGE for each in tensors):
-            return None
-        return find_split(self.run, self.inputs(), self.outputs, self.written)
-
-    @property
-    def _by_rows(self) -> dict[str, Role]:
-        return {name: role for name, role in self._split.roles.items() if role.dim is not None} if self._split else {}
-
-    def _compare_in_pieces(
-        self, split: Split, got: Outputs, names: Sequence[str], effort: Effort
-    ) -> Iterator[tuple[str, Difference]]:
-        tallies, each_effort = {name: Tally(got[name]) for name in names if name in self._by_rows}, effort
-        for piece in split.pieces if tallies else ():
-            windows = {name: role.window(piece) for name, role in self._by_rows.items()}
-            parts = {name: got[name][window] for name, window in windows.items()}
-            for name, difference in self._of_piece(piece).compare(parts, each_effort):
-                tallies.setdefault(name, Tally(got[name])).add(windows[name], difference)
-            if (each_effort := effort.after(tallies.values())).is_done(tallies.values()):
-                break
-        yield from ((name, each.difference) for name, each in tallies.items())
-        for rest in self._rests:
-            yield from rest.compare(got, effort)
-
-    def _of_piece(self, piece: Piece) -> "ReferenceOutputs":
-        assert self._split
-        outputs = {name: self.outputs[name][role.window(piece)] for name, role in self._by_rows.items()}
-        run = partial(_scaled, self.run, {name: role.factor(piece) for name, role in self._by_rows.items()})
-        return replace(self, run=run, inputs=lambda: piece.arguments, outputs=outputs, pieces=len(self._split.pieces))
-
-    @cached_property
-    def _rests(self) -> list["ReferenceOutputs"]:
-        """For the outputs that are sums over the pieces, and for those that need the whole call."""
-        assert self._split
-        summed = {name: role for name, role in self._split.roles.items() if role.dim is None}
-        terms = [(x.arguments, {name: role.factor(x) for name, role in summed.items()}) for x in self._split.pieces]
-        others = {name: each for name, each in self.outputs.items() if name not in self._split.roles}
-        sums = replace(self, outputs={name: self.outputs[name] for name in summed}, terms=terms, pieces=1)
-        return [sums, replace(self, outputs=others, pieces=1)]
-
-    def _rest_with(self, name: str) -> "ReferenceOutputs":
-        return next(each for each in self._rests if name in each.outputs)
-
-
-def _scaled(run: Run, factors: dict[str, float], arguments: Arguments) -> Outputs:
-    outputs = run(arguments)
-    return {name: outputs[name] if factor == 1 else outputs[name] * factor for name, factor in factors.items()}

@@ -33,6 +33,13 @@ def widths(row):
     return [(each.loads, each.stores) for each in parse_kernels(row.kernels)]
 
 
+def test_a_backward_has_its_own_kernels(tmp_path):
+    table = commands.ROOT / "examples/rms_norm_cases.py"
+    commands.run_here("inspect", "--cases", table, "-k", "8x1024/bf16", "--out", "out.csv", cwd=tmp_path)
+    rows = load_results(tmp_path / "out.csv").rows
+    assert [[each.name for each in parse_kernels(row.kernels)] for row in rows] == [["forward_rows"], ["backward_rows"]]
+
+
 @pytest.mark.parametrize("way", ["plain", "prewarmed", "custom", "function", "compiled", "reads"])
 def test_a_launch_is_found_however_it_is_made(inspected, way):
     assert widths(inspected[1][f"even {way}"]) == [({"x": 16}, {"out": 16})]
