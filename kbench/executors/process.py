@@ -29,6 +29,8 @@ START_TIMEOUT_S = 900  # kbench's own imports and builds
 _LEAST_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
 _EXIT_TIMEOUT_S = 5
 _POLL_S = 0.5
+# kbench's own work does not count against a case. Judging gigabytes in float64 takes a CPU minutes.
+_OWN_LIMITS_S = {Stage.WAITING: math.inf, Stage.CEILING: START_TIMEOUT_S, Stage.COMPARING: START_TIMEOUT_S}
 
 
 class WorkerLost(Exception):
@@ -90,13 +92,11 @@ class WorkerProcess:
             if import_timeout_s:  # it is starting, and each file has a limit of its own
                 limit_s = max(import_timeout_s, _LEAST_IMPORT_TIMEOUT_S) if self._subject else timeout_s
                 deadline = time.monotonic() + limit_s
-            # Neither waiting for the device nor measuring its ceiling counts against a case.
-            elif message is Stage.WAITING:
-                deadline, paused_with = math.inf, left
-            elif deadline == math.inf:
-                deadline = time.monotonic() + paused_with
-            elif message is Stage.CEILING:
-                deadline += START_TIMEOUT_S
+            elif message in _OWN_LIMITS_S:
+                paused_with = paused_with or max(deadline - time.monotonic(), _POLL_S)
+                deadline = time.monotonic() + max(_OWN_LIMITS_S[message], paused_with)
+            elif paused_with:
+                deadline, paused_with = time.monotonic() + paused_with, 0.0
 
     def call(self, function: Callable[[], T], import_timeout_s: float = DEFAULT_TIMEOUT_S) -> T:
         """Raises UsageError, for a worker that dies or hangs too."""

@@ -123,3 +123,12 @@ def test_without_a_home_the_caches_go_to_a_private_folder(monkeypatch):
     kernel = "from kbench.kernels._shared.native import cache_dir\ndef f(a, b): raise NotImplementedError(cache_dir())"
     assert run(kernel).detail.endswith(str(cache_dir()))
     assert cache_dir().parent.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_time_that_kbench_takes_to_compare_is_no_hang():
+    Path("t.py").write_text(
+        "import time\nfrom kbench.spec import Op, sweep\n"
+        "def slow_in_float64(x):\n    time.sleep(0.4 * (x.itemsize == 8))\n    return x.exp()\n"
+        "OP = Op(slow_in_float64, impls={'f': lambda x: (x / 2).exp() ** 2}, sweeps=[sweep('a', shape=[99])])"
+    )
+    assert list(kbench.run(cases="t.py", device="cpu", timeout=1, no_guards=True, no_time=True).status) == ["pass"]

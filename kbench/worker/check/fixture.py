@@ -93,12 +93,14 @@ class Fixture:
         self.enter(Stage.KERNEL)
         call = partial((guarded or self.guarded).call, self.kernel, written=self.written, is_refusal=self._is_refusal)
         try:
-            return call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
+            observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
         except RuntimeError as error:
             if not self._guards_allocations or "not resizable" not in str(error):
                 raise
-        self._guards_allocations = False  # it grows a tensor of its own, which one between bands cannot do
-        return call(values or self.values(0), conditions._replace(poison=None))
+            self._guards_allocations = False  # it grows a tensor of its own, which one between bands cannot do
+            observed = call(values or self.values(0), conditions._replace(poison=None))
+        self.enter(Stage.COMPARING)
+        return observed
 
     def _is_refusal(self, error: Exception) -> bool:
         """From a user's kernel, NotImplementedError asks for a skip."""

@@ -85,11 +85,14 @@ def digests(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 def _digest(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() <= LARGE:
         return tensor.clone()
-    sums = []
-    for each in windows(tensor.shape):
-        words = bits(tensor[each]).masked_fill(tensor[each].isnan(), -1).reshape(-1)
-        sums.append((_weights(WINDOW, tensor.device)[: len(words)] * words).sum())
-    return torch.stack(sums)
+    parts = list(windows(tensor.shape))
+    sums = torch.empty(len(parts), dtype=torch.int64, device=tensor.device)
+    products = torch.empty(WINDOW, dtype=torch.int64, device=tensor.device)  # once, or a CPU's heap grows with each
+    for index, each in enumerate(parts):
+        words = products[: tensor[each].numel()].view(tensor[each].shape).copy_(bits(tensor[each]))
+        words = words.masked_fill_(tensor[each].isnan(), -1).view(-1)
+        sums[index] = words.mul_(_weights(WINDOW, tensor.device)[: len(words)]).sum()
+    return sums
 
 
 @cache
