@@ -89,6 +89,13 @@ def test_a_call_that_cannot_be_cut_is_judged_window_by_window(reference, right, 
     assert "only row 127" in describe(last_outcome(op, one_row_off(right, 127), device))
 
 
+def test_the_output_that_is_blamed_was_judged_in_full():
+    """Once one output is wrong, the later pieces get a rougher allowance, which must accuse no other."""
+    op = one_call(lambda x, y: (x.softmax(-1), y.softmax(-1)), PLAIN, OTHER)
+    outcome = last_outcome(op, lambda x, y: (one_row_off(softmax, 127)(x), one_row_off(softmax, 0)(y)))
+    assert outcome.elements.output == "result[1]"
+
+
 def test_a_large_result_is_remembered_by_its_checksums():
     calls, kept = [], torch.empty(128, 128, dtype=torch.bfloat16)
 

@@ -27,7 +27,10 @@ class OutputsInPieces(ReferenceOutputs):
             windows = {name: role.window(piece) for name, role in self._by_rows.items()}
             parts = {name: got[name][window] for name, window in windows.items()}
             for name, difference in self._of_piece(piece).compare(parts, each_effort):
-                tallies[name].add(windows[name], difference)
+                if name in tallies:
+                    tallies[name].add(windows[name], difference)
+            # From here on the effort is less, which is enough only for an output that is known to be wrong.
+            tallies = {name: each for name, each in tallies.items() if each.is_wrong} or tallies
             if (each_effort := effort.after(tallies.values())).is_done(tallies.values()):
                 break
         yield from ((name, each.difference) for name, each in tallies.items())

@@ -41,7 +41,7 @@ class Effort(NamedTuple):
 
     def after(self, so_far: Iterable[Tally]) -> "Effort":
         """For a further part of a large output. Once it is wrong, all that is left to learn is where else."""
-        return self._replace(wants_margin=False, estimates=1 if any(x.is_wrong for x in so_far) else self.estimates)
+        return self._replace(wants_margin=False, estimates=2 if any(x.is_wrong for x in so_far) else self.estimates)
 
     def is_done(self, so_far: Iterable[Tally]) -> bool:
         return not self.wants_every_fault and any(each.is_wrong for each in so_far)
