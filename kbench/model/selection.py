@@ -84,14 +84,18 @@ class Selection:
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
         """One case stands for each family of stressed ones, unless another is named."""
         by_id = {case.id: case for case in cases}
+
+        def is_admitted(case: Case, name: str) -> bool:
+            in_suite = case.in_suite(self.suite_for(name), device_type)
+            return in_suite and self.admits(name, case.dtype, case.shape, case.layouts, by_id)
+
         admitted = [
             case
             for case in by_id.values()
-            if self.admits(case.id, case.dtype, case.shape, case.layouts, by_id)
-            and case.in_suite(self.suite_for(case.id), device_type)
+            if is_admitted(case, case.id) or (self.stress and case.stress and is_admitted(case, case.stress.origin))
         ]
         stressed = sorted((case for case in admitted if case.stress), key=_unfitness)
-        chosen = {(case.stress, case.backward): case.id for case in reversed(stressed)}
+        chosen = {(x.stress.name, x.stress.family, x.backward): x.id for x in reversed(stressed) if x.stress}
         wanted = {*chosen.values(), *self.keywords}
         return [case for case in admitted if not case.stress or case.id in wanted]
 

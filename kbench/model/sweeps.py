@@ -28,6 +28,7 @@ class Stress(NamedTuple):
     changes_form: bool = False  # a length or a layout, which a kernel may refuse
     masks: bool = False  # it puts in -inf, which may come out again
     family: object = None  # of the cases that share this, one is run
+    origin: str = ""  # the id of the listed case
 
 
 class TableError(ValueError):

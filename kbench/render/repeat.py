@@ -50,7 +50,7 @@ def _cases(row: Row, selection: Selection) -> list[str]:
         }
     if selection.shapes:  # it may be a shape that no table holds
         flags["--shape"] = list(map(format_shape, selection.shapes)) if row.after else [row.shape]
-    is_stressed = selection.stress and (row.after or STRESS_LABEL in row.case)
+    is_stressed = selection.stress and (row.after == ALL_EARLIER or STRESS_LABEL in row.after + row.case)
     ops = selection.ops if row.after == ALL_EARLIER else [row.op]
     return [
         *ops,

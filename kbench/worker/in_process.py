@@ -21,7 +21,7 @@ from ..model.values import Given
 from . import interpreter
 from .check.checker import Checker
 from .check.fixture import Fixture
-from .check.gradients import NoGradient, describe_incoming, in_other_layouts
+from .check.gradients import NoGradient, describe_incoming
 from .check.reference import NEEDS_JUDGE
 from .dispatch import is_plain, tensors_in
 
@@ -53,13 +53,10 @@ def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.devi
     log, checker = interpreter.begin(0), Checker(Fixture(op, case, kernel, device, 0, _RULES))
     try:
         checker.check()
-        for other in in_other_layouts(checker.fixture.case):
-            checker = Checker(Fixture(op, other, kernel, device, 0, _RULES))
-            checker.first_call()
     except WrongResult as wrong:
         if log.excuse:
             raise UsageError(f"the call cannot be judged: {describe(log.excuse)}") from None
-        findings = (*wrong.outcome.findings, *describe_incoming(checker.fixture.case))
+        findings = (*wrong.outcome.findings, *describe_incoming(checker.latest_case))
         return "in the backward, " * case.backward + describe(replace(wrong.outcome, findings=findings))
     except NoGradient:  # as of an argmax
         return None

@@ -9,15 +9,14 @@ from ..model.job import Job, Settings
 from ..model.outcome import TABLE_STAGES, Cause, Outcome, Remark, Stage
 from ..model.stops import Skipped, WrongResult
 from ..model.sweeps import Case
-from ..model.text import one_line
 from ..model.timer import Thunk
 from ..sources import tracebacks
 from ..sources.implementations import InterpretedKernel
-from ..sources.tables import OpInfoTable, UserTable
-from . import interpreter, recompiles, signature
+from ..sources.tables import OpInfoTable
+from . import exceptions, interpreter, recompiles, signature
 from .check.checker import Checker
 from .check.fixture import Fixture
-from .check.gradients import describe_incoming, in_other_layouts
+from .check.gradients import describe_incoming
 from .check.guarded_call import Overrun
 from .check.reference import NEEDS_JUDGE
 from .check.streams import synchronize
@@ -37,7 +36,6 @@ class Runner:
         self.op, self.kernel = self.implementation.table.load(), self.implementation.load()
         self.has_passed = False  # a case that is not empty
         self.is_process_sound = True  # it may take another job
-        self._latest: Checker | None = None  # only while a case runs, since it holds the tensors
         self.last_case: Case | None = None  # as it was last called, with a module's state and incoming gradients
         self.last_draw = 0
         self._announce, self._stage = announce, Stage.STARTING
@@ -55,16 +53,14 @@ class Runner:
         recompiles.lift_limit()
         if self.op.judge:  # so that a kernel that draws random numbers fails in the same way again
             torch.manual_seed(self.settings.seed)
-        checker = self._latest = Checker(self.fixture(case))
-        try:
-            outcome = self._outcome(checker, settings or self.settings, take_turn)
-        finally:
-            self.last_case, self.last_draw, self._latest = self._latest.fixture.case, self._latest.draw, None
+        checker = Checker(self.fixture(case))
+        outcome = self._outcome(checker, settings or self.settings, take_turn)
+        self.last_case, self.last_draw = checker.latest_case, checker.draw
         is_small = not (case.raises or checker.is_empty or case.elements > _SMALL)
         if checker.was_right and is_small and not self._once_right:
             self._once_right = case
         if outcome.status in ("fail", "error") and not case.call.parts.incoming:
-            return replace(outcome, findings=(*outcome.findings, *describe_incoming(self.last_case)))
+            return replace(outcome, findings=(*outcome.findings, *describe_incoming(checker.latest_case)))
         return outcome
 
     def _outcome(self, checker: Checker, settings: Settings, take_turn: Thunk) -> Outcome:
@@ -94,7 +90,6 @@ class Runner:
             return self._after_exception(error, case, log)
 
     def _check_and_time(self, checker: Checker, log: interpreter.Log, settings: Settings, take_turn: Thunk) -> Outcome:
-        is_complete = bool(checker.fixture.case.call.parts.incoming)
         checker.check()
         case = checker.fixture.case
         if case.raises:
@@ -102,18 +97,9 @@ class Runner:
         if checker.is_empty:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
-        if case.backward and self.settings.guards and not (is_complete or case.stress):
-            for other in in_other_layouts(case):
-                self._latest = Checker(self.fixture(other))
-                self._latest.first_call()
-                checker.margin = max(checker.margin, self._latest.margin)
-            self._latest = checker
+        is_interpreted = log.launched or isinstance(self.implementation, InterpretedKernel)
         timing = None
-        if (
-            settings.timed
-            and case.is_timed
-            and not (log.launched or isinstance(self.implementation, InterpretedKernel))
-        ):
+        if settings.timed and case.is_timed and not is_interpreted:
             timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
         in_tf32 = checker.fixture.precision != self.op.precision
         remarks = (*log.remarks, *[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
@@ -137,34 +123,15 @@ class Runner:
         return wrong
 
     def _after_exception(self, error: Exception, case: Case, log: interpreter.Log) -> Outcome:
-        root, out_of_memory = tracebacks.root_cause(error), is_out_of_memory(error)
-        table, may_decline = self.implementation.table, not self.implementation.rules.strict
-        message = one_line(tracebacks.message(root), 400)
-        is_the_tables = self._stage in TABLE_STAGES
-        if (
-            may_decline
-            and not is_the_tables
-            and (skip := signature.declined(root, self.kernel, case.call) or log.excuse)
-        ):
+        root, may_decline = tracebacks.root_cause(error), not self.implementation.rules.strict
+        is_the_kernels = may_decline and self._stage not in TABLE_STAGES
+        if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call) or log.excuse):
             return skip
-        if out_of_memory or not self._device_answers():
+        if is_out_of_memory(error) or not self._device_answers():
             self.is_process_sound = False
         elif self._stage is Stage.KERNEL and (skip := signature.not_meant_for(root, case)):
             return skip
-        if is_the_tables and case.stress and not out_of_memory:
-            return Outcome(Cause.MEANINGLESS, f"the table does not take these inputs: {type(root).__name__}")
-        if self._stage is Stage.REFERENCE and isinstance(table, OpInfoTable) and not out_of_memory:
-            return Outcome(Cause.TORCH_REFUSES, message)
-        in_table = is_the_tables and isinstance(table, UserTable) and not out_of_memory
-        location = tracebacks.locate(error) if may_decline or isinstance(table, UserTable) else None
-        return Outcome(
-            Cause.OUT_OF_MEMORY if out_of_memory else Cause.EXCEPTION,
-            message,
-            stage=self._stage,
-            error=type(root).__name__,
-            location=tracebacks.in_table(error, case.sweep.declared_at) if in_table else location,
-            in_table=in_table,
-        )
+        return exceptions.outcome_of(error, self._stage, case, self.implementation)
 
     def _enter(self, stage: Stage) -> None:
         if stage is not self._stage:

@@ -180,3 +180,5 @@ def test_one_case_of_each_family_is_stressed_unless_another_is_named():
     assert picked == ["a/8x200/fp16/stress=large", "a/8x200/fp32/stress=large"]
     named = Selection(keywords=("a/3x5/fp16/stress=large",), stress=True).pick(cases, "cpu")
     assert [case.id for case in named] == ["a/3x5/fp16/stress=large"]
+    from_one = [case.id for case in Selection(keywords=("a/3x5/fp16",), stress=True).pick(cases, "cpu")]
+    assert from_one[:2] == ["a/3x5/fp16", "a/3x5/fp16/stress=large"]

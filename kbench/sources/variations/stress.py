@@ -68,4 +68,6 @@ def _derived(case: Case, other: Case, stress: Stress) -> Case:
     options = tuple(label(axis, value) for axis, value in case.point.items() if axis not in varied)
     outline = tuple((each.dtype, len(each.shape), each.requires_grad) for each in case.call.tensors)
     family = options, outline, len(case.call.args), tuple(case.call.kwargs)
-    return replace(other, id=f"{case.id}{STRESS_LABEL}{stress.name}", stress=stress._replace(family=family))
+    return replace(
+        other, id=f"{case.id}{STRESS_LABEL}{stress.name}", stress=stress._replace(family=family, origin=case.id)
+    )

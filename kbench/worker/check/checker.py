@@ -7,6 +7,7 @@ from typing import Any
 
 from ...model.outcome import Cause, Stage
 from ...model.stops import WrongResult
+from ...model.sweeps import Case
 from ...model.timer import Replay, Thunk
 from ..inputs import Arguments, Inputs, overwrite
 from ..memory import TooLarge, require_room, skip_if_out_of_memory
@@ -21,7 +22,7 @@ from .cudnn import is_rounded_by_cudnn
 from .diagnosis import diagnose
 from .expected import Expected, Mismatch
 from .fixture import Fixture
-from .gradients import require_gradients
+from .gradients import in_other_layouts, require_gradients
 from .guarded_call import Conditions, Observed
 from .judge import ask_judge
 
@@ -36,6 +37,7 @@ class Checker:
         self.fixture = fixture
         self._last_results = form.EarlierResults()
         self._case_values: Inputs | None = None
+        self._variant: Case | None = None  # of the case, while that is being checked
         self.draw = 0  # of the latest call; the fresh ones are odd, which differ even for a case with fixed values
         self.was_right = self.is_empty = self.varies = False
         self.output_bytes = self.bytes_surely_written = 0
@@ -43,16 +45,37 @@ class Checker:
 
     def check(self) -> None:
         """Everything that comes before the timing."""
+        rules, is_given_gradients = self.fixture.rules, bool(self.fixture.case.call.parts.incoming)
         self.first_call()
-        rules = self.fixture.rules
         if self.fixture.case.raises or not (rules.guards and rules.repeats):
             return
+        self._later_calls()
+        if not is_given_gradients:  # as a case that is being shrunk is
+            self._with_other_incoming_gradients()
+
+    @property
+    def latest_case(self) -> Case:
+        """Complete with a module's state and the incoming gradients."""
+        return self._variant or self.fixture.case
+
+    def _later_calls(self) -> None:
         fresh = Conditions(POISONS[1], surroundings=1, busy_stream=True)
         judged = self._fresh_call(1, fresh, "on fresh values in the same buffers")
         if self.fixture.guarded.met_other_streams:
             del judged
             judged = self._fresh_call(1, fresh._replace(delays_other_streams=True), "with its other stream held up")
         self._repeat(*judged)
+
+    def _with_other_incoming_gradients(self) -> None:
+        if not (variants := list(in_other_layouts(self.fixture.case))):
+            return
+        with self.fixture.making_room():
+            for case in variants:
+                self._variant, self.draw, other = case, 0, Checker(self.fixture.for_case(case))
+                other.first_call()
+                self.margin = max(self.margin, other.margin)
+                del other
+        self._variant = None
 
     def first_call(self) -> None:
         fixture = self.fixture

@@ -1,6 +1,7 @@
 """One case and one kernel, set up so that the kernel and the reference can each be called on any draw of values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from ..inputs import Inputs, make_inputs
 from ..invocation import invoke
 from ..memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..modules import with_state
+from ..numerics import elements
 from ..numerics.reference_outputs import Leniency
 from ..outputs import collect, require_comparable
 from ..torch_state import full_precision
@@ -52,8 +54,7 @@ class Fixture:
         """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
         self._complete_case()
         values = self.values(0)
-        with skip_if_out_of_memory(self.device):
-            self.guarded = GuardedInputs(values, self.device, self.rules.guards, self.case.elements)
+        self._guard(values)
         versions = {name: each._version for name, each in values.tensors().items()}
         result = self._run_reference(values)
         self.written = written_by_reference(self.guarded.inputs, values, versions)
@@ -67,6 +68,22 @@ class Fixture:
             with skip_if_out_of_memory(self.device), full_precision(self.device):
                 require_meaningful(expected.standard, self.case)
         return expected
+
+    def for_case(self, case: Case) -> "Fixture":
+        return Fixture(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
+
+    @contextmanager
+    def making_room(self) -> Iterator[None]:
+        """For another fixture. Large inputs are let go, and made again if all goes well."""
+        if is_large := self.case.elements > elements.LARGE:
+            del self.guarded
+        yield
+        if is_large:
+            self._guard(self.values(0))
+
+    def _guard(self, values: Inputs) -> None:
+        with skip_if_out_of_memory(self.device):
+            self.guarded = GuardedInputs(values, self.device, self.rules.guards, self.case.elements)
 
     def _complete_case(self) -> None:
         """Adds the tensors that the table does not list: a module's own, and the gradients that come in."""
