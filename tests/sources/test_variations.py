@@ -15,6 +15,8 @@ from kbench.sources.tables import BuiltInTable
 from kbench.sources.variations import varied_cases
 from kbench.spec import Call, Op, Tensor, between, sweep
 from tests.support.checks import DEVICES, one_call, outcomes
+from tests.worker.guards.tables import attention
+from tests.worker.guards.training import FlashAttention
 
 STRESS = Variation(stress=True)
 
@@ -163,6 +165,20 @@ def test_indices_stay_valid(device):
     assert found["a/rows=50/bound=None/stress=rows-1"].cause is None
     assert found["a/rows=50/bound=50.0/stress=rows-1"].cause is Cause.MEANINGLESS
     assert {each.status for each in found.values()} == {"pass", "skip"}
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp32"])
+def test_an_attention_that_recomputes_its_softmax_is_not_blamed_for_ill_conditioned_values(dtype):
+    op = one_call(attention, *(Tensor((1, 2, 65, 32), dtype, requires_grad=True) for _ in range(3)))
+    names = [f"a/stress={each}/backward" for each in ("large", "huge", "negative-in-3", "outliers", "outliers-in-2")]
+    found = outcomes(op, lambda *args: FlashAttention.apply(*args, 1), variation=STRESS, only=names)
+    assert {each.status for each in found.values()} == {"pass", "skip"}, list(map(describe, found.values()))
+
+
+def test_the_gradient_of_a_nan_means_nothing():
+    op = one_call(lambda x: x.sum() * 0 + torch.tensor(0.0) / (x.shape[-1] - 1), Tensor(9, "fp32", requires_grad=True))
+    (outcome,) = outcomes(op, op.reference, variation=STRESS, only=["a/stress=length-1/backward"]).values()
+    assert outcome.cause is Cause.MEANINGLESS
 
 
 def test_a_kernel_may_refuse_a_length_that_its_table_does_not_list():

@@ -11,7 +11,7 @@ from kbench.model.outcome import Cause
 from kbench.spec import Tensor
 from tests.support.checks import DEVICES, last_outcome, one_call, outcomes
 from tests.worker.guards.tables import weighted_rms_norm
-from tests.worker.guards.training import rms_norm_with
+from tests.worker.guards.training import FlashAttention, rms_norm_with
 
 
 def norm(dtype="fp32", rows=64, **options):
@@ -71,6 +71,14 @@ X, Y = (Tensor((33, 40), "bf16", requires_grad=True) for _ in range(2))
 def test_what_autograd_allows_passes(reference, kernel, device):
     found = outcomes(one_call(reference, X, Y), kernel or reference, device)
     assert [each.cause for each in found.values()] == [None, None], list(map(describe, found.values()))
+
+
+@pytest.mark.parametrize(("dk_factor", "cause"), [(1, None), (1.05, Cause.WRONG_VALUES)])
+def test_torchs_fused_attention_is_taken_apart_in_its_backward_too(dk_factor, cause):
+    op = one_call(
+        F.scaled_dot_product_attention, *(Tensor((1, 2, 65, 32), "bf16", requires_grad=True) for _ in range(3))
+    )
+    assert last_outcome(op, lambda *args: FlashAttention.apply(*args, dk_factor)).cause is cause
 
 
 def test_every_output_gets_an_incoming_gradient():

@@ -132,7 +132,9 @@ class Fixture:
         op, remake = self.op, partial(_as_before, self.case, self.device, self.seed, draw, values, self.written)
         inexact = None if self.case.backward else op.inexact if self.rules.strict else op.impl_inexact or op.inexact
         is_exact = op.precision == "exact" if self.case.backward else op.is_exact
-        leniency = Leniency(is_exact, self.precision, inexact)
+        leniency = Leniency(
+            is_exact, self.precision, inexact, bool(self.case.stress and not self.case.stress.changes_form)
+        )
         expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device)
         if self.judge:
             expected.leave_result_to_judge()

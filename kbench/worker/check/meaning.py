@@ -1,46 +1,66 @@
 """Whether the reference gives a meaningful answer on inputs that `--stress` made, which nobody vouched for."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 
 from ...model.outcome import Cause
 from ...model.stops import Skipped
-from ...model.sweeps import Case
+from ...model.sweeps import Case, Stress
+from ..inputs import Arguments
 from ..numerics import elements
+from ..numerics.allowance import ROUNDING
 from ..numerics.decisions import AtDecisions, cast_target, name_of
 from ..numerics.reference_outputs import ReferenceOutputs
 from ..numerics.runs import SimulatedRuns, finite
+from ..outputs import Outputs
 
 _MOST_ERROR = 1 / 8  # of an output's largest value
+_ROUNDED_RUNS = 2
 
 
 def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
     """Raises Skipped."""
     assert case.stress
-    floats = {name: each for name, each in reference.outputs.items() if each.is_floating_point() and each.numel()}
-    for part in (
-        x[window].float() if x.itemsize == 1 else x[window]
-        for x in floats.values()
-        for window in elements.windows(x.shape)
-    ):
-        if part.isnan().any():
-            _skip("gives NaN")
-        # One that is only passed on has a meaning, as in a sort or behind a mask.
-        if (part.isposinf() if case.stress.masks else part.isinf()).any() and not reference.unique:
-            _skip("gives an infinity")
+    inputs, floats = reference.inputs(), _floats(reference.outputs)
+    _require_finite(floats, case.stress, lambda: bool(reference.unique))
+    if case.backward:
+        forward = Arguments(inputs.call, inputs.parts._replace(incoming={}), inputs.differentiable)
+        _require_finite(_floats(reference.run(forward.with_copies_of(reference.written))), case.stress, lambda: False)
     if case.stress.changes_form or case.elements > elements.LARGE or not reference.outputs:
         return
     with _DefinedDecisions():
-        reference.run(reference.inputs().with_copies_of(reference.written))
-    runs = SimulatedRuns(reference.run, reference.inputs(), floats)
-    if floats and _are_far_apart(floats, runs.exact):
+        reference.run(inputs.with_copies_of(reference.written))
+    if not floats:
+        return
+    runs = SimulatedRuns(reference.run, inputs, floats, is_stressed=True)
+    if _are_far_apart(floats, runs.exact):
         _skip("loses most of its own precision")
-    if floats and case.backward and _are_far_apart(runs.jittered(), runs.exact):
+    if case.backward and _are_far_apart(runs.jittered(), runs.exact):
         _skip("has no one gradient, as at a tie or a kink,")
+    for seed in range(_ROUNDED_RUNS if case.backward else 0):
+        moved = runs.deviations(ROUNDING["fp32"], seed, is_free=True)
+        if _are_far_apart({name: runs.exact[name] + each for name, each in moved.items()}, runs.exact):
+            _skip("has a gradient that rounding swamps")
 
 
-def _are_far_apart(outputs: dict[str, torch.Tensor], exact: dict[str, torch.Tensor]) -> bool:
+def _floats(outputs: Outputs) -> Outputs:
+    return {name: each for name, each in outputs.items() if each.is_floating_point() and each.numel()}
+
+
+def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[], bool]) -> None:
+    for output in floats.values():
+        for window in elements.windows(output.shape):
+            part = output[window].float() if output.itemsize == 1 else output[window]
+            if part.isnan().any():
+                _skip("gives NaN")
+            # An infinity that is only passed on has a meaning, as in a sort or behind a mask.
+            if (part.isposinf() if stress.masks else part.isinf()).any() and not only_selects():
+                _skip("gives an infinity")
+
+
+def _are_far_apart(outputs: Outputs, exact: Outputs) -> bool:
     pairs = ((finite(outputs[name].double()), finite(each)) for name, each in exact.items() if name in outputs)
     return any((got - wanted).abs().max() > _MOST_ERROR * wanted.abs().max() for got, wanted in pairs)
 

@@ -19,6 +19,7 @@ TYPICAL_UNITS = 1.25
 _FAST_MATH_ROUNDINGS = 4  # a GPU's exp, division and rsqrt are good to 2 ulp
 _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
 _AT_WORST = 4 / 3  # a rounding's spread just above a power of two, over its spread on average
+_GROSS = 4  # on ill-conditioned values, another formula may lose that much more
 _SAMPLES = (2, 8, 32)
 _TOO_MANY_TO_ALL_CANCEL = 4
 _ENOUGH_FOR_A_MEDIAN = 32
@@ -59,7 +60,7 @@ class RoundingModel:
         worst = WORST_UNITS + math.log2(whole * self.pieces) / 4  # the more elements, the unluckier the unluckiest
         typical = TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(count)
 
-        is_narrow = working > ROUNDING["fp32"] and name in runs.exact
+        is_narrow = working > ROUNDING["fp32"] and name in runs.exact and not runs.is_stressed
         aggregate = Aggregate(exact, expected, dtype, usual, working, self.precision) if is_narrow else None
         noise, squares, taken = max(working, _FINEST_NOISE), torch.zeros_like(exact), 0
         steps = _SAMPLES[:-1] if whole > elements.LARGE else _SAMPLES  # every run is kept, for the other windows
@@ -81,10 +82,12 @@ class RoundingModel:
             is_zero = float(size.max()) < nothing
             if usual < nothing:
                 fine += _FAST_MATH_ROUNDINGS * summed_in * scale.max()
-            if count >= _TOO_MANY_TO_ALL_CANCEL and not is_zero:  # however ill-conditioned, zeros do not pass
+            # However ill-conditioned a table's own case is, zeros do not pass.
+            if count >= _TOO_MANY_TO_ALL_CANCEL and not (is_zero or runs.is_stressed):
                 fair = usual if count >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
                 coarse = coarse.minimum(size.clamp(min=fair) / 16).maximum(working * size)
-            allowance = Allowance(exact, (coarse + fine).hypot(torch_error), worst, typical, info.max, may_overflow)
+            unit = (coarse + fine).hypot(torch_error).mul_(_GROSS if runs.is_stressed else 1)
+            allowance = Allowance(exact, unit, worst, typical, info.max, may_overflow)
             yield aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine) if aggregate and not is_zero else allowance
 
     def _dtype_of(self, name: str) -> torch.dtype:

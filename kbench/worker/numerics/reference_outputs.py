@@ -27,11 +27,12 @@ _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
 
 
 class Leniency(NamedTuple):
-    """What a table says of rounding."""
+    """What a table and its case say of rounding."""
 
     is_exact: bool = False
     precision: str | None = None
     inexact: Inexact | None = None
+    is_stressed: bool = False  # by values that may be ill-conditioned, where only a gross fault counts
 
 
 class Effort(NamedTuple):
@@ -156,7 +157,7 @@ class ReferenceOutputs:
 
     @cached_property
     def _rounding(self) -> RoundingModel:
-        runs = SimulatedRuns(self.run, self.inputs(), self.outputs, self.terms)
+        runs = SimulatedRuns(self.run, self.inputs(), self.outputs, self.terms, self.leniency.is_stressed)
         return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces)
 
     @cached_property

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..indices import checked_indices
 from ..inputs import Arguments, is_inexact
@@ -14,7 +15,14 @@ from . import elements
 from .allowance import ROUNDING
 from .dtypes_used import DtypesUsed
 from .pieces import Run
-from .simulation import InFloat64, WithCastsNoted, WithRoundedConstant, WithRoundedIntermediates, widened
+from .simulation import (
+    InFloat64,
+    WithCastsNoted,
+    WithRoundedConstant,
+    WithRoundedIntermediates,
+    WithRoundedLogSumExp,
+    widened,
+)
 
 Change = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # of an input, given it as it was and in float64
 Term = tuple[Arguments, dict[str, float]]  # arguments, and what each of their outputs counts for
@@ -26,10 +34,18 @@ _BYTES_PER_ELEMENT = 32  # of a call's tensors, with their intermediates
 
 
 class SimulatedRuns:
-    def __init__(self, reference: Run, inputs: Arguments, expected: Outputs, terms: Sequence[Term] = ()) -> None:
+    def __init__(
+        self,
+        reference: Run,
+        inputs: Arguments,
+        expected: Outputs,
+        terms: Sequence[Term] = (),
+        is_stressed: bool = False,
+    ) -> None:
         """With `terms`, each output is their sum, and the whole of `inputs` is never widened."""
         self._reference, self._inputs = reference, inputs
         self.expected = {name: each for name, each in expected.items() if each.is_floating_point()}
+        self.is_stressed = is_stressed
         self.is_backward = bool(inputs.parts.incoming)
         self._terms = terms or [(inputs, {})]
         self.floats = [x for x in inputs.tensors().values() if x.numel() and (x.is_floating_point() or x.is_complex())]
@@ -136,7 +152,9 @@ class SimulatedRuns:
             return torch.finfo(dtype).eps / 2 >= rounding
 
         def make_mode() -> InFloat64:
-            modes.append(WithRoundedIntermediates(rounding, seed, rounds_sums))
+            modes.append(
+                (WithRoundedLogSumExp if self.is_stressed else WithRoundedIntermediates)(rounding, seed, rounds_sums)
+            )
             return modes[-1]
 
         def round_input(original: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
@@ -176,7 +194,8 @@ class SimulatedRuns:
             try:
                 wide = arguments.changed(partial(_changed, change))
                 # A float that was negated or made NaN may become an index.
-                with checked_indices(wide, always=True) if make_mode is InFloat64 else nullcontext(), mode:
+                indices = checked_indices(wide, always=True) if make_mode is InFloat64 else nullcontext()
+                with indices, sdpa_kernel(SDPBackend.MATH), mode:  # a fused attention would hide its steps
                     outputs = self._reference(wide)
                 del wide
                 kept = {name: outputs[name] for name, x in self.expected.items() if outputs[name].shape == x.shape}

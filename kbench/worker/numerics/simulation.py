@@ -15,7 +15,7 @@ from ..dispatch import OperatorHook, is_new, is_plain, tensors_in
 # Taken apart, so that the intermediates that they hide are rounded too.
 _FUSED = {
     *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "gelu", "silu", "softplus", "mish"),
-    *("native_layer_norm", "native_group_norm", "_fused_rms_norm", "_scaled_dot_product_flash_attention_for_cpu"),
+    *("native_layer_norm", "native_group_norm", "_fused_rms_norm"),
     *("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training"),
     *("_softmax_backward_data", "_log_softmax_backward_data", "gelu_backward", "silu_backward", "sigmoid_backward"),
     *("tanh_backward", "native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"),
@@ -134,6 +134,17 @@ class WithRoundedIntermediates(_StepByStep):
         if additions:
             self._additions[made] = additions
         return made
+
+
+class WithRoundedLogSumExp(WithRoundedIntermediates):
+    """Takes a softmax from its log-sum-exp, as attention kernels do. For large scores that loses many more digits."""
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.overloadpacket.__name__ not in ("_softmax", "_safe_softmax"):
+            return super().handle(operator, args, kwargs)
+        scores = widened(args[0])
+        weights = (scores - self.round(scores.logsumexp(args[1], keepdim=True))).exp()
+        return self.round(weights.masked_fill_(scores.isneginf(), 0))
 
 
 class WithRoundedConstant(_StepByStep):

@@ -57,3 +57,25 @@ class LayerNorm(torch.nn.Module):
 class FrozenBias(torch.nn.LayerNorm):
     def forward(self, x):
         return torch.nn.functional.layer_norm(x, self.normalized_shape, self.weight, self.bias.detach())
+
+
+class FlashAttention(torch.autograd.Function):
+    """Its backward works from the rounded result and the log-sum-exp."""
+
+    @staticmethod
+    def forward(ctx, q, k, v, dk_factor=1):
+        scores = q.float() @ k.float().mT * q.shape[-1] ** -0.5
+        total = scores.logsumexp(-1, keepdim=True)
+        out = ((scores - total).exp().to(q.dtype).float() @ v.float()).to(q.dtype)
+        ctx.save_for_backward(q, k, v, out, total)
+        ctx.dk_factor = dk_factor
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        dtype, grad = grad.dtype, grad.float()
+        q, k, v, out, total = (each.float() for each in ctx.saved_tensors)
+        scale = q.shape[-1] ** -0.5
+        weights = (q @ k.mT * scale - total).exp()
+        dscores = (weights * (grad @ v.mT - (grad * out).sum(-1, keepdim=True))).to(dtype).float() * scale
+        return dscores @ k, dscores.mT @ q * ctx.dk_factor, weights.to(dtype).float().mT @ grad, None
