@@ -96,6 +96,11 @@ def test_the_output_that_is_blamed_was_judged_in_full():
     assert outcome.elements.output == "result[1]"
 
 
+def test_a_large_backward_is_timed_after_its_inputs_made_room():
+    outcome = last_outcome(one_call(F.silu, SQUARE, may_overwrite=True), F.silu, timed=True)
+    assert outcome.timing, describe(outcome)
+
+
 def test_a_large_result_is_remembered_by_its_checksums():
     calls, kept = [], torch.empty(128, 128, dtype=torch.bfloat16)
 

@@ -62,6 +62,7 @@ class GuardedInputs:
             for spec, each in source.buffers.items()
         }
         self.inputs = Inputs(source.call, buffers)
+        self._surround(0)
 
     def call(
         self,
