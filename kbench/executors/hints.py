@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from ..results.rows import Result, make_row
 from ..results.schema import Row
 from ..sources.tables import cases_of
 from .fork_server import ForkServers
-from .supervisor import Supervisor, by_worker
+from .supervisor import Supervisor, supervising
 
 _BUDGET_S = 20  # shared by all the hints
 _ENOUGH_TRIALS = 8  # in a row, that a hint has stood
@@ -27,13 +27,12 @@ def tested_hints(servers: ForkServers, plan: Plan, rows: Sequence[Row]) -> dict[
     """By the key of each group's first row. Ctrl-C keeps those that are done."""
     groups = [each for each in group_problems(rows, BROKEN)[:MOST_SHOWN] if _is_worth_testing(each)]
     hints, deadline = {}, time.monotonic() + _BUDGET_S
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        jobs = [plan.by_key[each.rows[0].key] for each in groups]
-        supervisors = {key: stack.enter_context(closing(Supervisor(servers, x))) for key, x in by_worker(jobs).items()}
+    jobs = [plan.by_key[each.rows[0].key] for each in groups]
+    with suppress(KeyboardInterrupt), supervising(servers, jobs) as supervisor_of:
         for done, (group, job) in enumerate(zip(groups, jobs, strict=True)):
             until = time.monotonic() + (deadline - time.monotonic()) / (len(groups) - done)
             with suppress(UsageError):  # its table no longer loads
-                hints[job.key] = _test(supervisors[job.implementation.worker_key], job, group, until)
+                hints[job.key] = _test(supervisor_of(job), job, group, until)
     return hints
 
 

@@ -4,7 +4,7 @@ import re
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from ..results.schema import Row
 from ..sources.peers import Peer
 from ..worker.messages import Shrink
 from .fork_server import ForkServers
-from .supervisor import Supervisor, by_worker
+from .supervisor import supervising
 
 _WRITING_S = 30  # for a worker to make the script, once the budget is spent
 _NO_CALL_TO_BLAME = {*NO_ROOM, Cause.LOAD_FAILED, Cause.BUILD_FAILED, Cause.IMPOSSIBLY_FAST}
@@ -36,12 +36,10 @@ def save_reproducers(
     rows = [row for row in rows if row.cause not in _NO_CALL_TO_BLAME and row.stage not in _BEFORE_THE_KERNEL]
     rows = [row for row in rows if row.cause and not isinstance(plan.by_key[row.key].implementation, Peer)]
     saved = {}
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        groups = by_worker([plan.by_key[row.key] for row in rows])
-        supervisors = {key: stack.enter_context(closing(Supervisor(servers, jobs))) for key, jobs in groups.items()}
+    with suppress(KeyboardInterrupt), supervising(servers, [plan.by_key[row.key] for row in rows]) as supervisor_of:
         for done, row in enumerate(rows):
             job = plan.by_key[row.key]
-            supervisor = supervisors[job.implementation.worker_key]
+            supervisor = supervisor_of(job)
             supervisor.wait_until_ready()
             # Each try of a call that crashes or hangs would cost a worker.
             share = 0 if row.cause in WORKER_LOST else max(budget_s / (len(rows) - done), 1e-3)

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from threading import Event
 from typing import TypeVar
@@ -128,6 +129,14 @@ class Supervisor:
         process = spare if spare and spare.start == start else WorkerProcess(self._servers, start)
         process.send(Prepare(self._samples, process.server.bandwidths))
         return process
+
+
+@contextmanager
+def supervising(servers: ForkServers, jobs: Sequence[Job]) -> Iterator[Callable[[Job], Supervisor]]:
+    """Starts fresh workers for `jobs`, and yields what gives the supervisor of each."""
+    with ExitStack() as stack:
+        started = {key: stack.enter_context(closing(Supervisor(servers, own))) for key, own in by_worker(jobs).items()}
+        yield lambda job: started[job.implementation.worker_key]
 
 
 def start_for_jobs(jobs: Sequence[Job]) -> Start:

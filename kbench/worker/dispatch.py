@@ -46,6 +46,17 @@ class OperatorHook(TorchDispatchMode):
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
+def name_of(operator: Any) -> str:
+    """The same for an operator and for its form that works in place."""
+    name: str = operator.overloadpacket.__name__.removesuffix("_")
+    return name
+
+
+def holds_floats(tensor: torch.Tensor) -> bool:
+    """Real or complex, of any width."""
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def tensors_in(value: Any) -> list[torch.Tensor]:
     return [each for each in nested.leaves(value) if isinstance(each, torch.Tensor)]
 

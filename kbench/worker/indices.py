@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .dispatch import OperatorHook
+from .dispatch import OperatorHook, name_of
 from .inputs import Arguments
 
 _INDEX_DTYPES = (torch.int32, torch.int64)
@@ -25,7 +25,7 @@ def checked_indices(arguments: Arguments, always: bool = False) -> AbstractConte
 
 class _CheckedIndices(OperatorHook):
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = operator.overloadpacket.__name__.removesuffix("_")
+        name = name_of(operator)
         for indices, valid in _uses(name, args):
             if indices.numel() and indices.dtype in _INDEX_DTYPES:
                 for index in map(int, indices.aminmax()):

@@ -11,6 +11,7 @@ from ..model import nested
 from ..model.call import Parts
 from ..model.timer import Thunk, TimedCall
 from . import modules
+from .dispatch import holds_floats
 from .inputs import Arguments, change_tensors
 from .outputs import Gradients, Outputs, returned
 
@@ -70,7 +71,7 @@ class Invocation:
         outputs, parts = self.differentiable_outputs(), returned(self._result)
         # A graph that lived on would tie the leaves to this stream, and no later backward could be captured.
         self._result, self._passed = None, {}
-        indices = {name: each for name, each in parts.items() if torch.is_tensor(each) and _is_discrete(each)}
+        indices = {name: each for name, each in parts.items() if torch.is_tensor(each) and not holds_floats(each)}
         if detached := [name for name in incoming if name not in outputs]:
             return partial(_named, self._leaves, indices, [None] * len(self._leaves), detached)
         leaves, ends, gradients = self._leaves, [outputs[name] for name in incoming], list(incoming.values())
@@ -142,7 +143,3 @@ def _untracked(originals: dict[int, torch.Tensor], value: Any) -> Any:
     if not (isinstance(value, torch.Tensor) and value.requires_grad):
         return value
     return originals[id(value)] if id(value) in originals else value.detach()
-
-
-def _is_discrete(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_complex() or tensor.is_floating_point())

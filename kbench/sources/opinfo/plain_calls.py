@@ -12,11 +12,11 @@ from ...model import dtypes, nested
 from ...model.call import Call, Tensor
 from ...model.layouts import Shape, ShapeDoesNotFit, require_rank
 from ...model.sweeps import Sweep, sweep
+from ..variations.forms import LAYOUTS
 
 _CHECKED = [(33, 65), (3, 1024), (3, 1025), (2, 4099)]  # each side of a usual block
 _TWO_BLOCKS = (6, 200)
 _TIMED = [(1024, 1024)]
-_LAYOUTS = ("transposed", "stepped", "padded", "misaligned")
 _ELEMENTWISE = ("UnaryUfuncInfo", "BinaryUfuncInfo")
 
 Make = Callable[[Shape], Tensor]
@@ -55,7 +55,7 @@ def plain_sweeps(
         yield made(shape=checked, any_shape=True)
         if dtype in main:
             yield made(shape=[(*batch, *shape) for shape in _TIMED])
-            yield made(shape=checked[:1], layout=_LAYOUTS, any_shape=True)
+            yield made(shape=checked[:1], layout=LAYOUTS, any_shape=True)
         if dtype in dtypes.FLOATS and not any(each is not None for each in getattr(info, "domain", ())):
             special = ["special"] * (type(info).__name__ in _ELEMENTWISE)
             yield replace(made(shape=checked[:1], values=["large", "small", "negative", *special]), timed=False)

@@ -37,7 +37,7 @@ def dimensions(case: Case) -> list[Dimension]:
     ]
     if found or not lasts or not _is_free_to_resize(case.call):
         return found
-    return [Dimension("length", last := next(shape[-1] for shape in shapes if shape), last in lasts)]
+    return [Dimension("length", next(shape[-1] for shape in shapes if shape), is_last=True)]
 
 
 def resized(case: Case, dimension: Dimension, size: int) -> Case | None:
@@ -60,7 +60,7 @@ def resized(case: Case, dimension: Dimension, size: int) -> Case | None:
 
 def relaid(case: Case, layout: str) -> Case | None:
     """None if that changes nothing. A tensor that is viewed keeps its layout, which the view may rely on."""
-    viewed = {each.base for each in leaves(tuple(case.call.parts)) if isinstance(each, View)}
+    viewed = _viewed(case.call)
 
     def changes(spec: Tensor) -> bool:
         fits = layout == "contiguous" or is_distinct(layout, spec.shape)
@@ -80,8 +80,11 @@ def _sizes_in(value: Any) -> Iterator[tuple[int | None, int]]:
 
 def _is_free_to_resize(call: Call) -> bool:
     """Listed elements, an arrangement and a view may each rely on a size."""
-    has_views = any(isinstance(each, View) for each in leaves(tuple(call.parts)))
-    return not has_views and all(isinstance(each.values, Random) and not each.arrange for each in call.tensors)
+    return not _viewed(call) and all(isinstance(each.values, Random) and not each.arrange for each in call.tensors)
+
+
+def _viewed(call: Call) -> set[Tensor]:
+    return {each.base for each in leaves(tuple(call.parts)) if isinstance(each, View)}
 
 
 def _swapped(shape: Shape, old: int, new: int) -> Shape:

@@ -14,7 +14,7 @@ _MOST_CHOICES = 12  # of one axis
 def neighbours(case: Case, listed: Sequence[Case]) -> Iterator[Case]:
     """`listed` are the table's cases, which show what the kernel is meant to take."""
     if case.stress:
-        yield from (each for each in listed if each.sweep is case.sweep and case.id.startswith(f"{each.id}/"))
+        yield from (each for each in listed if each.id == case.stress.origin)
         return
     for axis, value in case.point.items():
         others = {label(axis, x.point[axis]): x.point[axis] for x in listed if axis in x.point and not x.raises}

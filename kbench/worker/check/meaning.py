@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import torch
-
 from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ...model.sweeps import Case, Stress
 from ..inputs import Arguments
 from ..numerics import elements
 from ..numerics.allowance import ROUNDING
-from ..numerics.decisions import AtDecisions, cast_target, name_of
+from ..numerics.decisions import AtDecisions, cast_limits, cast_target
 from ..numerics.reference_outputs import ReferenceOutputs
 from ..numerics.runs import SimulatedRuns, finite
 from ..outputs import Outputs
@@ -71,13 +69,11 @@ class _DefinedDecisions(AtDecisions):
     def decide(
         self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        operand, target = args[operands[0]], cast_target(operator, args, kwargs)
+        operand, limits = args[operands[0]], cast_limits(operator, args, kwargs)
         if operand.isnan().any():
             _skip("decides by a NaN")
-        if target and name_of(operator) != "view":
-            limits = torch.finfo(target) if target.is_floating_point else torch.iinfo(target)
-            if operand.min() <= limits.min - 1.0 or operand.max() >= limits.max + 1.0:
-                _skip(f"casts a value that {target} cannot hold")
+        if limits and (operand.min() <= limits[0] - 1 or operand.max() >= limits[1] + 1):
+            _skip(f"casts a value that {cast_target(operator, args, kwargs)} cannot hold")
         return operator(*args, **kwargs)
 
 

@@ -15,7 +15,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ...model import nested
-from ..dispatch import OperatorHook, is_plain, tensors_in
+from ..dispatch import OperatorHook, holds_floats, is_plain, name_of, tensors_in
 from ..inputs import Arguments, is_inexact
 from ..outputs import Outputs
 from . import elements
@@ -32,16 +32,19 @@ _EXACT_ON_INTEGERS = ("add", "sub", "rsub", "mul", "mm", "bmm", "addmm", "sum", 
 _LEEWAY_UNITS = 3
 
 
-def name_of(operator: Any) -> str:
-    name: str = operator.overloadpacket.__name__.removesuffix("_")
-    return name
-
-
 def cast_target(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.dtype | None:
     name = name_of(operator)
     if name == "view" and isinstance(args[1], torch.dtype):
         return args[1]
     return args[0].dtype if name == "copy" else kwargs.get("dtype") if name == "_to_copy" else None
+
+
+def cast_limits(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[float, float] | None:
+    """The least and the largest value that a cast can give. None for any other operator, and for a view of bits."""
+    if not (target := cast_target(operator, args, kwargs)) or name_of(operator) == "view":
+        return None
+    info = torch.finfo(target) if target.is_floating_point else torch.iinfo(target)
+    return float(info.min), float(info.max)
 
 
 class AtDecisions(OperatorHook):
@@ -117,7 +120,7 @@ class Survey(AtDecisions):
         is_rounded = any(map(self.is_rounded, tensors_in((args, kwargs)))) or _may_round(operator, args, kwargs)
         made = operator(*args, **kwargs)
         for each in filter(is_plain, tensors_in(made)):
-            self._rounded[each.untyped_storage()] = is_rounded and (each.is_floating_point() or each.is_complex())
+            self._rounded[each.untyped_storage()] = is_rounded and holds_floats(each)
         return made
 
 
@@ -138,7 +141,7 @@ def _may_round(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:
     """Only a float of 32 bits or more has room for their sums."""
-    if not (tensor.is_floating_point() or tensor.is_complex()):
+    if not holds_floats(tensor):
         return True
     return is_plain(tensor) and _is_real(tensor) and tensor.itemsize > 2 and not elements.sample(tensor).frac().any()
 

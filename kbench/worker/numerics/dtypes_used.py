@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..dispatch import OperatorHook, tensors_in
+from ..dispatch import OperatorHook, holds_floats, tensors_in
 
 
 class DtypesUsed(OperatorHook):
@@ -19,7 +19,7 @@ class DtypesUsed(OperatorHook):
         if isinstance(made, float) and name == "_local_scalar_dense":
             self._read[made] = args[0].dtype
         elif not operator.is_view:
-            floats = {each.dtype for each in tensors_in(made) if each.is_floating_point() or each.is_complex()}
+            floats = {each.dtype for each in tensors_in(made) if holds_floats(each)}
             self._computed |= floats
             self.of_sums |= floats if name in ("add", "sub") else set()
         return made

@@ -8,6 +8,8 @@ from functools import cache
 
 import torch
 
+from ..dispatch import holds_floats
+
 Window = tuple[slice, ...]
 
 LARGE = 2**23  # elements of a tensor that is never copied or widened as a whole
@@ -74,7 +76,7 @@ def _differs(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     mask = bits(got) != bits(expected)
     if got.is_complex():
         mask = mask.any(-1)
-    return mask & ~(got.isnan() & expected.isnan()) if got.is_floating_point() or got.is_complex() else mask
+    return mask & ~(got.isnan() & expected.isnan()) if holds_floats(got) else mask
 
 
 def digests(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -17,9 +17,9 @@ from .reference_outputs import Effort, ReferenceOutputs
 class OutputsInPieces(ReferenceOutputs):
     """A call that is small, or cannot be cut, is judged whole."""
 
-    def compare(self, got: Outputs, effort: Effort) -> Iterator[tuple[str, Difference]]:
-        if not (self._may_round and self._differing(got) and self._split):
-            yield from super().compare(got, effort)
+    def _compare_differing(self, got: Outputs, names: list[str], effort: Effort) -> Iterator[tuple[str, Difference]]:
+        if not (self._may_round and self._split):
+            yield from super()._compare_differing(got, names, effort)
             return
         tallies = {name: Tally(got[name]) for name in self._by_rows}
         each_effort = effort

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from ..indices import checked_indices
-from ..inputs import Arguments
+from ..inputs import Arguments, is_inexact
 from ..memory import is_out_of_memory
 from ..outputs import Outputs
 from . import elements
@@ -117,7 +117,7 @@ def _conceivable(whole: torch.Tensor, part: torch.Tensor) -> list[Role]:
     if whole.dim() != part.dim():
         return []
     shorter: list[int | None] = [dim for dim in range(whole.dim()) if whole.shape[dim] != part.shape[dim]]
-    if not (whole.is_floating_point() and whole.itemsize > 1):
+    if not is_inexact(whole):
         return [Role(dim, False) for dim in shorter]
     return [Role(dim, is_mean) for dim in shorter or [None] for is_mean in (True, False)]
 
@@ -126,7 +126,7 @@ def _agree(whole: torch.Tensor, part: torch.Tensor, factor: float) -> bool:
     """To a few roundings, since torch may add in another order at another size."""
     if whole.shape != part.shape:
         return False
-    if not (whole.is_floating_point() and whole.itemsize > 1):
+    if not is_inexact(whole):
         return elements.same_bits(whole, part)
     info, error, size = torch.finfo(whole.dtype), 0.0, 0.0
     for each in elements.windows(whole.shape, 2 * elements.LARGE):

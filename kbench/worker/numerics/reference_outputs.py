@@ -62,8 +62,11 @@ class ReferenceOutputs:
 
     def compare(self, got: Outputs, effort: Effort) -> Iterator[tuple[str, Difference]]:
         """For each output that is not the reference's to the bit. Choosing a comparator runs the reference again."""
-        names = self._differing(got)
-        if names and (tied := self._with_ties_of(got, names)):
+        if names := [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]:
+            yield from self._compare_differing(got, names, effort)
+
+    def _compare_differing(self, got: Outputs, names: list[str], effort: Effort) -> Iterator[tuple[str, Difference]]:
+        if tied := self._with_ties_of(got, names):
             yield from tied.compare(got, effort)
         else:
             yield from ((name, self._compare_windows(name, got[name], effort)) for name in names)
@@ -99,9 +102,6 @@ class ReferenceOutputs:
     def has_ties(self) -> bool:
         """Whether an output holds the indices of a selection."""
         return not all(map(is_inexact, self.outputs.values())) and bool(self._choices and self._choices.has_ties)
-
-    def _differing(self, got: Outputs) -> list[str]:
-        return [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]
 
     def _compare_windows(self, name: str, got: torch.Tensor, effort: Effort) -> Difference:
         most = elements.window_within(got.numel() * self.pieces)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..dispatch import holds_floats
 from ..indices import checked_indices
 from ..inputs import Arguments, is_inexact
 from ..memory import is_out_of_memory, require_room
@@ -48,7 +49,7 @@ class SimulatedRuns:
         self.is_stressed = is_stressed
         self.is_backward = bool(inputs.parts.incoming)
         self._terms = terms or [(inputs, {})]
-        self.floats = [x for x in inputs.tensors().values() if x.numel() and (x.is_floating_point() or x.is_complex())]
+        self.floats = [x for x in inputs.tensors().values() if x.numel() and holds_floats(x)]
         self._deviations: dict[tuple[float, int], Outputs] = {}
         self._by_constants: dict[float, list[Outputs]] = {}
         self._as_written: dict[float, Outputs] = {}
@@ -215,7 +216,7 @@ def finite(tensor: torch.Tensor) -> torch.Tensor:
 
 def _changed(change: Change, original: torch.Tensor) -> torch.Tensor:
     """fp8 stays fp8, since a reference may round its result to the dtype of an input."""
-    if not (original.is_floating_point() or original.is_complex()):
+    if not holds_floats(original):
         return original.clone()
     wide = change(original, widened(original.detach(), copy=True))
     return wide if is_inexact(original) else wide.to(original.dtype)

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
 from ...model import nested
-from ..dispatch import OperatorHook, is_new, is_plain, tensors_in
+from ..dispatch import OperatorHook, holds_floats, is_new, is_plain, tensors_in
 
 # Taken apart, so that the intermediates that they hide are rounded too.
 _FUSED = {
@@ -53,7 +53,7 @@ class InFloat64(OperatorHook):
     def widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype) and not _is_fp8(value):
             return torch.complex128 if value.is_complex else torch.float64 if value.is_floating_point else value
-        is_float = isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+        is_float = isinstance(value, torch.Tensor) and holds_floats(value)
         return widened(value) if is_float else value
 
     def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 from ..inputs import Arguments
 from ..outputs import Outputs
-from .decisions import AtDecisions, Survey, cast_target, name_of
+from .decisions import AtDecisions, Survey, cast_limits
 from .pieces import Run
 
 
@@ -44,11 +44,10 @@ class _Nudged(AtDecisions):
         if number not in self._nudges:
             return operator(*args, **kwargs)
         position, leeway = self._nudges[number]
-        operand, target = args[position], cast_target(operator, args, kwargs)
+        operand = args[position]
         moved = operand.add(leeway, alpha=self._sign)
-        if target and name_of(operator) != "view":  # or it would wrap around, or become NaN
-            limits = torch.finfo(target) if target.is_floating_point else torch.iinfo(target)
-            moved = moved.clamp(operand.clamp(max=float(limits.min)), operand.clamp(min=float(limits.max)))
+        if limits := cast_limits(operator, args, kwargs):  # or it would wrap around, or become NaN
+            moved = moved.clamp(operand.clamp(max=limits[0]), operand.clamp(min=limits[1]))
         if position == 0 and operator._schema.is_mutable and "out" not in kwargs:
             return operator(operand.copy_(moved), *args[1:], **kwargs)
         return operator(*args[:position], moved.to(operand.dtype), *args[position + 1 :], **kwargs)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..dispatch import is_plain
+from ..dispatch import is_plain, name_of
 from ..inputs import Arguments
 from ..outputs import Outputs
-from .decisions import SELECTIONS, AtDecisions, Survey, name_of
+from .decisions import SELECTIONS, AtDecisions, Survey
 from .pieces import Run
 
 _COPIES = ("_to_copy", "clone", "cat", "stack", "flip")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...model import nested
-from ..dispatch import OperatorHook, tensors_in
+from ..dispatch import OperatorHook, name_of, tensors_in
 from ..inputs import Arguments
 
 # They move, select or compare values, and round nothing.
@@ -30,7 +30,7 @@ class _RoundingCounter(OperatorHook):
         self.is_known = True
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        made, name = operator(*args, **kwargs), operator.overloadpacket.__name__.removesuffix("_")
+        made, name = operator(*args, **kwargs), name_of(operator)
         dtypes = {each.dtype for each in tensors_in((args, kwargs, made)) if each.dtype is not torch.bool}
         floats = {each for each in dtypes if each.is_floating_point}
         self.is_known &= name != "abs" or not any(each.is_complex for each in dtypes)
