@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from kbench.cli import main
 from kbench.executors.fork_server import ForkServers
-from kbench.worker import interpreter
+from kbench.worker import sanitize
 
 from .support.commands import run_here
 from .support.project import RUN, copy_project, verdicts
@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 if os.environ.get("TRITON_INTERPRET") == "1":
-    interpreter.speed_up()
+    sanitize.install()
 
 os.environ.pop("GITHUB_STEP_SUMMARY", None)  # the tests' made-up regressions would land on a workflow's page
 os.environ["COLUMNS"] = "80"

@@ -17,6 +17,7 @@ from .listing import list_
 from .merge import merge
 from .report import report
 from .run import run
+from .sanitize import SETTINGS, sanitize
 
 app = typer.Typer(
     add_completion=False,
@@ -30,6 +31,7 @@ app.command("gate")(gate)
 app.command("report")(report)
 app.command("merge")(merge)
 app.command("inspect")(inspect)
+app.command("sanitize", context_settings=SETTINGS)(sanitize)
 app.command("list")(list_)
 app.command("env")(env)
 

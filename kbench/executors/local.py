@@ -16,6 +16,7 @@ from ..sources.implementations import InterpretedKernel
 from .earlier_cases import EarlierCases
 from .fork_server import ForkServers
 from .process import WorkerProcess
+from .second_looks import SecondLooks
 from .supervisor import Supervisor, by_worker
 from .turns import take_turns
 
@@ -36,6 +37,7 @@ class LocalExecutor:
         self._servers, self._earlier = servers, EarlierCases(self._fails_afresh)
         self._supervisors: dict[object, Supervisor] = {}
         with ExitStack() as stack:
+            self._second_looks = stack.enter_context(closing(SecondLooks(servers, self._cancel)))
             for key, group in by_worker(jobs).items():
                 supervisor, spare = Supervisor(servers, list(map(self._placed, group)), self._cancel, spare), None
                 self._supervisors[key] = stack.enter_context(closing(supervisor))
@@ -71,7 +73,7 @@ class LocalExecutor:
             outcome = replace(outcome, after=self._earlier.needed_by(self._placed(job), outcome, history[:known]))
         if outcome.status == "error" and mentions_full_disk(outcome.message):  # no fault of the kernel's
             raise RunAborted(f"a disk is full, at {job.key[0]} {job.case.id}: {describe(outcome)}")
-        return Result(job, outcome, machine)
+        return Result(job, self._second_looks.amended(job, outcome), machine)
 
     def _fails_afresh(self, jobs: Sequence[Job]) -> bool:
         with closing(Supervisor(self._servers, jobs, self._cancel)) as fresh:

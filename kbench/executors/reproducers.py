@@ -27,6 +27,7 @@ _BEFORE_THE_KERNEL = {Stage.STARTING, Stage.IMPORTING, Stage.INPUTS, Stage.REFER
 class Script(NamedTuple):
     summary: str
     path: Path
+    needs_kbench: bool = False  # to run it
 
 
 def save_reproducers(
@@ -48,7 +49,7 @@ def save_reproducers(
             budget_s -= time.monotonic() - began
             if found:
                 with suppress(OSError):  # the rows are saved, and are still to be shown
-                    saved[row.key] = Script(found.summary, _save(found.script, row, results))
+                    saved[row.key] = Script(found.summary, _save(found.script, row, results), found.needs_kbench)
     return saved
 
 

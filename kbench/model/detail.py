@@ -3,7 +3,7 @@
 import math
 import signal
 
-from .outcome import ALL_EARLIER, Bias, Cause, Location, Outcome, Region, Remark, Stage, WrongElements
+from .outcome import ALL_EARLIER, Access, Bias, Cause, Fault, Location, Outcome, Region, Remark, Stage, WrongElements
 from .text import one_line
 
 DETAIL_LIMIT = 600  # characters
@@ -17,6 +17,10 @@ REMARKS = {
     Remark.VARIES: "differs from run to run, within rounding",
     Remark.READ_ZEROS: "the values that it read on the host were taken as zeros",
     Remark.CUDNN_TF32: "in TF32, which torch allows cuDNN by default; without that it is right in fp32",
+    Remark.SAME_VALUE: "two programs store the same value in one place",
+    Remark.BLOCK_POINTERS: "with block pointers, which this release of Triton no longer compiles",
+    Remark.AUTOTUNED: "with its other autotune configurations too",
+    Remark.UNFIT_CONFIGURATION: "an autotune configuration does not fit, and was skipped",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",
@@ -37,6 +41,9 @@ FAILURES = {
     Cause.WRONG_REPLAY: "wrong when replayed from a graph",
     Cause.IMPOSSIBLY_FAST: "impossibly fast",
     Cause.MISSING_GRADIENT: "missing gradient",
+    Cause.RACE: "data race",
+    Cause.OVERFLOW: "int32 overflow",
+    Cause.TUNING: "corrupted by autotuning",
 }
 _HEADLINES = {
     Cause.OUT_OF_MEMORY: "out of memory",
@@ -74,6 +81,8 @@ def describe(outcome: Outcome) -> str:
     else:
         clauses = [": ".join(filter(None, [_headline(outcome), outcome.message])) + located(outcome.location)]
         clauses += outcome.findings
+    if outcome.configuration and not outcome.fault:
+        clauses.append(f"with the configuration {outcome.configuration}")
     if outcome.after:
         alone = "it is right when run alone"
         clauses.append(alone if outcome.after == ALL_EARLIER else f"{alone}, and wrong after {outcome.after}")
@@ -85,6 +94,39 @@ def located(location: Location | None) -> str:
     if location is None:
         return ""
     return f" ({location.file}, line {location.line}{f': {location.source}' if location.source else ''})"
+
+
+def title_of(fault: Fault) -> str:
+    return FAILURES[fault.kind] if isinstance(fault.kind, Cause) else REMARKS[fault.kind]
+
+
+def describe_fault(fault: Fault) -> str:
+    """Without the kernel and the lines."""
+    tensor = fault.argument or "a tensor that is no argument"
+    if not fault.access:
+        return (
+            f"the tuning runs change {tensor} from offset {fault.offset:,} on, so a tuned call is wrong; "
+            "name it in reset_to_zero or restore_value"
+        )
+    place = f"offset {fault.offset:,} of {tensor}"
+    if fault.elements is None:
+        place = f"the address {fault.offset % 2**64:#x}, which is in no tensor"
+    elif fault.other:
+        place += f", which {_who(fault.other)} on line {fault.other.location.line}, and no atomic orders them"
+    elif fault.meant is not None:
+        place += f", where {fault.meant:,} is meant; compute it in tl.int64"
+    elif 0 <= fault.offset < fault.elements - 1:
+        place += ", in a gap between its elements"
+    else:
+        place += f", which ends at offset {fault.elements - 1:,}" if fault.elements else ", which is empty"
+    return f"{_who(fault.access)} {place}" + f"; with the configuration {fault.configuration}" * bool(
+        fault.configuration
+    )
+
+
+def _who(access: Access) -> str:
+    verb = {"store": "stores to", "atomic": "atomically updates"}.get(access.kind, "loads")
+    return f"program {access.program} {verb}"
 
 
 def signal_name(exit_code: int) -> str:
@@ -114,6 +156,8 @@ def _death(outcome: Outcome) -> str:
 
 
 def _evidence(outcome: Outcome) -> str:
+    if fault := outcome.fault:
+        return f"in {fault.kernel}{located(fault.location)}, {describe_fault(fault)}"
     wrong, margin = outcome.elements, outcome.margin
     if wrong is None:
         return outcome.message

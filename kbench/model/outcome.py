@@ -38,6 +38,9 @@ class Cause(str, Enum):
     WRONG_REPLAY = "wrong-graph-replay"
     IMPOSSIBLY_FAST = "impossibly-fast"
     MISSING_GRADIENT = "missing-gradient"
+    RACE = "data-race"
+    OVERFLOW = "int32-overflow"
+    TUNING = "corrupted-by-tuning"
 
     EXCEPTION = "exception", "error"
     OUT_OF_MEMORY = "out-of-memory", "error"
@@ -81,6 +84,10 @@ class Remark(str, Enum):
     VARIES = "varies"
     READ_ZEROS = "read-zeros"
     CUDNN_TF32 = "cudnn-tf32"
+    SAME_VALUE = "same-value-stored-twice"
+    BLOCK_POINTERS = "block-pointers"
+    AUTOTUNED = "autotuned"
+    UNFIT_CONFIGURATION = "unfit-configuration"
 
 
 class Stage(str, Enum):
@@ -145,6 +152,43 @@ class Location(NamedTuple):
     source: str = ""
 
 
+Program = tuple[int, int, int]  # its ids along the axes of a grid
+
+
+class Access(NamedTuple):
+    kind: str  # such as "load"
+    location: Location
+    program: Program
+
+
+class Fault(NamedTuple):
+    """What the sanitizer saw in a Triton kernel."""
+
+    kind: Cause | Remark
+    kernel: str
+    location: Location
+    offset: int  # in elements from the argument's first; for a wild pointer, its address
+    argument: str = ""
+    elements: int | None = None  # from the argument's first to its last; None for a wild pointer
+    access: Access | None = None
+    other: Access | None = None  # the earlier one of a race
+    meant: int | None = None  # the offset that overflowed
+    configuration: str = ""  # the autotuner's
+
+    @property
+    def identity(self) -> object:
+        """The same for every program and every launch that has it."""
+        return (
+            self.kind,
+            self.argument,
+            frozenset([self.location, self.other.location if self.other else self.location]),
+        )
+
+    @property
+    def outcome(self) -> "Outcome":
+        return Outcome(Cause(self.kind), fault=self, location=self.location, configuration=self.configuration)
+
+
 @dataclass(frozen=True)
 class Outcome:
     cause: Cause | None = None  # None for a pass
@@ -166,6 +210,9 @@ class Outcome:
     kernels: str = ""  # of an inspection
     after: str = ""  # the earlier case without which it does not go wrong, or ALL_EARLIER
     in_table: bool = False  # the error is a mistake in the user's table, and not the kernel's
+    fault: Fault | None = None
+    configuration: str = ""  # of an autotuner, with which it went wrong
+    wants_second_look: bool = False  # the sanitizer may find a fault where this worker could not look
     loaded: tuple[LoadedFile, ...] = ()  # by its worker, since the job before
 
     @property

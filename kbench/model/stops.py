@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .detail import describe
-from .outcome import Cause, Outcome
+from .outcome import Cause, Fault, Outcome
 
 
 class JobStopped(Exception):
@@ -22,6 +22,10 @@ class JobStopped(Exception):
 
 class WrongResult(JobStopped):
     """The kernel is not right."""
+
+    @classmethod
+    def of(cls, fault: Fault) -> "WrongResult":
+        return cls(**vars(fault.outcome))
 
 
 class Skipped(JobStopped):

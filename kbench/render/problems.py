@@ -39,7 +39,8 @@ def print_problems(
                 console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
             if script := (scripts or {}).get(first.key):
                 print_indented(console, f"{one_line(script.summary, 300)}:")
-                console.print(f"  python {shlex.quote(str(script.path))}", style="cyan", soft_wrap=True)
+                runner = "kbench sanitize" if script.needs_kbench else "python"
+                console.print(f"  {runner} {shlex.quote(str(script.path))}", style="cyan", soft_wrap=True)
             console.print()
         if any(_raised_in_the_users_kernel(group.rows[0]) for group in shown):
             console.print("To have calls skipped that your kernel is not meant for, raise NotImplementedError.\n")

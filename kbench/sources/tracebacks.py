@@ -52,14 +52,16 @@ def line_of(place: tuple[str, int]) -> Location | None:
 
 
 def locate_in(frames: Iterable[traceback.FrameSummary]) -> Location | None:
-    lines = [(each.filename, each.lineno, each.line) for each in frames]
-    outside = [each for each in lines if not (is_kbench(each[0]) or each[0].startswith("<"))]
+    outside = [each for each in frames if not (is_kbench(each.filename) or each.filename.startswith("<"))]
     # A kernel that was installed lies among the libraries, and is the first of them to be called.
-    installed = [each for each in outside if "site-packages" in each[0]][:1]
-    for file, number, source in ([each for each in outside if not is_library(each[0])] or installed)[-1:]:
-        name = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
-        return Location(name, number or 0, one_line(source or "", 120))
-    return None
+    installed = [each for each in outside if "site-packages" in each.filename][:1]
+    own = [each for each in outside if not is_library(each.filename)] or installed
+    return location(own[-1]) if own else None
+
+
+def location(frame: traceback.FrameSummary) -> Location:
+    name = os.path.relpath(frame.filename) if Path(frame.filename).is_relative_to(Path.cwd()) else frame.filename
+    return Location(name, frame.lineno or 0, one_line(frame.line or "", 120))
 
 
 def is_kbench(file: str) -> bool:

@@ -18,12 +18,15 @@ from ..model.outcome import Cause
 from ..model.stops import Skipped, WrongResult
 from ..model.sweeps import Case, sweep
 from ..model.values import Given
-from . import interpreter
+from . import sanitize
 from .check.checker import Checker
+from .check.configurations import Configurations
 from .check.fixture import Fixture
 from .check.gradients import NoGradient, describe_incoming
 from .check.reference import NEEDS_JUDGE
 from .dispatch import is_plain, tensors_in
+from .interpreter.log import begin
+from .sanitize.rotation import Rotation
 
 _RULES = Rules(repeats=16)
 
@@ -35,7 +38,7 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         raise UsageError("assert_matches takes dense tensors on a CPU or a GPU, of no subclass")
     device = next((each.device for each in tensors if not each.is_cpu), torch.device("cpu"))
     if os.environ.get("TRITON_INTERPRET") == "1":
-        interpreter.install()
+        sanitize.install()
     call = _described(Parts(args, kwargs), device)
     dtype = next((each.dtype for each in call.tensors if each.dtype in dtypes.FLOATS), "")
     case = replace(sweep("call", call=lambda: call).case({}), dtype=dtype)
@@ -50,14 +53,15 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 
 
 def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.device) -> str | None:
-    log, checker = interpreter.begin(0), Checker(Fixture(op, case, kernel, device, 0, _RULES))
+    checker = Checker(Fixture(op, case, kernel, device, 0, _RULES))
+    configurations = Configurations(checker, Rotation())
+    begin()
     try:
-        checker.check()
+        configurations.check()
     except WrongResult as wrong:
-        if log.excuse:
-            raise UsageError(f"the call cannot be judged: {describe(log.excuse)}") from None
         findings = (*wrong.outcome.findings, *describe_incoming(checker.latest_case))
-        return "in the backward, " * case.backward + describe(replace(wrong.outcome, findings=findings))
+        outcome = replace(wrong.outcome, findings=findings, configuration=configurations.forced)
+        return "in the backward, " * case.backward + describe(outcome)
     except NoGradient:  # as of an argmax
         return None
     except Skipped as skip:

@@ -21,11 +21,12 @@ from ..sources.implementations import InterpretedKernel, UserKernel
 from ..sources.importing import unfreeze_backend_flags
 from ..sources.mirror import enter_checkout
 from ..sources.tables import cases_of
-from . import hangs, interpreter, machine, recompiles, threads
-from .inspect import fake_gpu
+from . import hangs, machine, recompiles, sanitize, threads
+from .inspect import inspector
 from .inspect.inspector import Inspector
 from .messages import Call, Done, Prepare, Ready, Returned, Run, Shrink, Start, Turn
 from .runner import Runner
+from .second_look import SecondLook
 from .timing import ceiling
 from .timing.rounds import CaptureFailed, no_turns
 
@@ -46,7 +47,7 @@ def serve(parent: Connection) -> None:
 class _Worker:
     def __init__(self, parent: Connection, start: Start) -> None:
         self._parent, self._start = parent, start
-        self._runners: dict[Implementation, Runner | Inspector] = {}
+        self._runners: dict[Implementation, Runner | Inspector | SecondLook] = {}
         self.is_being_watched = False
         warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
         distrust_bytecode()
@@ -58,7 +59,7 @@ class _Worker:
         if start.has_user_code and not start.target:
             loaded.start_recording(with_data=bool(start.checkout))
         if start.target:
-            fake_gpu.install(start.target)
+            inspector.install(start.target)
 
     def answer(self, request: Call | Prepare | Run | Shrink) -> Returned | UsageError | Ready | Done:
         match request:
@@ -78,7 +79,7 @@ class _Worker:
             else:
                 threads.use(machine.cpu_threads())
                 threads.start_helpers()
-                interpreter.install()
+                sanitize.install_with_card()
         try:
             return Returned(request.function())
         except UsageError as error:
@@ -94,13 +95,13 @@ class _Worker:
             torch.cuda.set_device(first.device)
         elif isinstance(first.implementation, InterpretedKernel):
             threads.use(1)
-            interpreter.speed_up()
+            sanitize.install()
         else:
             threads.use(machine.cpu_threads())
             if first.settings.timed:
                 threads.bind()
             if isinstance(first.implementation, UserKernel):
-                interpreter.install()
+                sanitize.install_with_card()
         broken = {job.implementation: problem for job in request.jobs if (problem := self._load(job))}
         return Ready(
             machine.describe_software() if first.settings.target else machine.describe_machine(first.device), broken
@@ -109,7 +110,8 @@ class _Worker:
     def _load(self, job: Job) -> Outcome | None:
         implementation = job.implementation
         try:
-            self._runners[implementation] = (Inspector if job.settings.target else Runner)(job, self._parent.send)
+            kind = Inspector if job.settings.target else SecondLook if job.settings.second_look else Runner
+            self._runners[implementation] = kind(job, self._parent.send)
             cases_of(implementation.table, job.variation)
             implementation.build()
         except UsageError as error:
@@ -122,7 +124,7 @@ class _Worker:
     def _run(self, request: Run) -> Done:
         job = request.job
         runner, case = self._runners[job.implementation], _case_of(job)
-        if isinstance(runner, Inspector):
+        if not isinstance(runner, Runner):
             return Done(runner.run(case), True, {})
         try:
             outcome = runner.run(case, job.settings, self._take_turn if request.takes_turns else no_turns)

@@ -16,7 +16,7 @@ class TooLarge(Skipped):
     """The harness itself has no room for a case."""
 
     def __init__(self, device: torch.device, evidence: str) -> None:
-        super().__init__(Cause.TOO_LARGE, f"too large for {device}: {evidence}")
+        super().__init__(Cause.TOO_LARGE, f"too large for {device}: {evidence}", wants_second_look=True)
 
 
 def free_memory(device: torch.device) -> int:

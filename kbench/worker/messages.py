@@ -73,6 +73,7 @@ class Reproducer(NamedTuple):
 
     summary: str
     script: str
+    needs_kbench: bool = False  # Triton's own interpreter would not show the fault
 
 
 class Done(NamedTuple):

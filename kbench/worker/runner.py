@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from ..model.backends import MAX_INTERPRETED
 from ..model.job import Job, Settings
 from ..model.outcome import TABLE_STAGES, Cause, Outcome, Remark, Stage
 from ..model.stops import Skipped, WrongResult
@@ -13,19 +14,25 @@ from ..model.timer import Thunk
 from ..sources import tracebacks
 from ..sources.implementations import InterpretedKernel
 from ..sources.tables import OpInfoTable
-from . import exceptions, interpreter, recompiles, signature
+from . import exceptions, recompiles, signature
 from .check.checker import Checker
+from .check.configurations import Configurations
 from .check.fixture import Fixture
 from .check.gradients import describe_incoming
 from .check.guarded_call import Overrun
 from .check.reference import NEEDS_JUDGE
 from .check.streams import synchronize
+from .interpreter.log import begin, log
 from .measure import measure
 from .memory import is_out_of_memory
 from .modules import takes_state
+from .sanitize.rotation import Rotation
+from .stand_in import StandInFixture, lacks_a_gpu
 from .timing.rounds import CaptureFailed, no_turns
 
 _SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
+_SLOW_TO_MAKE = 2**24  # elements
+_MAY_OVERFLOW = 2**31
 
 
 class Runner:
@@ -40,21 +47,22 @@ class Runner:
         self.last_draw = 0
         self._announce, self._stage = announce, Stage.STARTING
         self._once_right: Case | None = None
+        self._rotation = Rotation()
+        self.insists_on_gpu = False  # with none here, so it is told that CPU tensors are on one
+        self._may_hide_triton = self.device.type == "cpu" and not self.implementation.rules.strict
+        self._is_interpreted = False
 
-    def fixture(self, case: Case) -> Fixture:
+    def fixture(self, case: Case, stands_in: bool = False) -> Fixture:
         rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
         rules = replace(rules, guards=self.settings.guards, repeats=0 if case.stress else rules.repeats)
-        return Fixture(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
+        kind = StandInFixture if stands_in or self.insists_on_gpu else Fixture
+        return kind(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
 
     def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
         """Raises CaptureFailed, after which the process is of no more use."""
-        self._stage = Stage.STARTING
-        self.implementation.reset()
-        recompiles.lift_limit()
-        if self.op.judge:  # so that a kernel that draws random numbers fails in the same way again
-            torch.manual_seed(self.settings.seed)
-        checker = Checker(self.fixture(case))
-        outcome = self._outcome(checker, settings or self.settings, take_turn)
+        checker, outcome = self._attempt(self.fixture(case), settings or self.settings, take_turn)
+        if self._may_hide_triton and log.has_user_kernels:
+            checker, outcome = self._as_if_on_a_gpu(checker, outcome)
         self.last_case, self.last_draw = checker.latest_case, checker.draw
         is_small = not (case.raises or checker.is_empty or case.elements > _SMALL)
         if checker.was_right and is_small and not self._once_right:
@@ -63,19 +71,60 @@ class Runner:
             return replace(outcome, findings=(*outcome.findings, *describe_incoming(checker.latest_case)))
         return outcome
 
-    def _outcome(self, checker: Checker, settings: Settings, take_turn: Thunk) -> Outcome:
+    def _attempt(self, fixture: Fixture, settings: Settings, take_turn: Thunk) -> tuple[Checker, Outcome]:
+        self._stage = Stage.STARTING
+        self.implementation.reset()
+        recompiles.lift_limit()
+        if self.op.judge:  # so that a kernel that draws random numbers fails in the same way again
+            torch.manual_seed(self.settings.seed)
+        begin(lambda: _too_large_to_interpret() if fixture.case.elements > MAX_INTERPRETED else None)
+        checker = Checker(fixture)
+        configurations = Configurations(checker, self._rotation)
+        outcome = self._outcome(checker, configurations, settings, take_turn)
+        if log.faults:  # even if the wrapper caught the exception
+            return checker, log.faults[0].outcome
+        if outcome.status in ("fail", "error"):
+            may_have_strayed = not self.is_process_sound or fixture.case.elements >= _MAY_OVERFLOW
+            wants_second_look = self.device.type == "cuda" and may_have_strayed
+            outcome = replace(outcome, configuration=configurations.forced, wants_second_look=wants_second_look)
+        return checker, outcome
+
+    def _as_if_on_a_gpu(self, checker: Checker, plain: Outcome) -> tuple[Checker, Outcome]:
+        """A wrapper may refuse CPU tensors, or take them past its Triton kernel."""
+        case, is_refused = (
+            checker.fixture.case,
+            plain.cause in (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU),
+        )
+        is_refused &= not (checker.was_right or plain.in_table or plain.wants_second_look or log.refusals)
+        if not (is_refused or (plain.cause is None and not log.launched and not checker.is_empty)):
+            return checker, plain
+        had_launched = log.launched
+        other, outcome = self._attempt(self.fixture(case, True), self.settings._replace(timed=False), no_turns)
+        if not is_refused:
+            self._may_hide_triton = log.launched or bool(case.raises)
+            return (other, outcome) if log.launched and outcome.status in ("fail", "error") else (checker, plain)
+        if (outcome.cause, outcome.location) == (plain.cause, plain.location):
+            return checker, plain
+        if log.launched and not had_launched:
+            self.insists_on_gpu, self._may_hide_triton = True, False
+        return (other, outcome) if log.launched or outcome.cause or other.is_empty else (checker, plain)
+
+    def _outcome(
+        self, checker: Checker, configurations: Configurations, settings: Settings, take_turn: Thunk
+    ) -> Outcome:
         case = checker.fixture.case
-        log = interpreter.begin(case.elements)
         try:
             if not (self.implementation.rules.strict or takes_state(self.kernel, self.op.reference, case.call)):
                 signature.require_fit(self.kernel, case.call)
-            return self._check_and_time(checker, log, settings, take_turn)
+            if self._is_interpreted and case.elements > _SLOW_TO_MAKE:
+                raise _too_large_to_interpret()
+            return self._check_and_time(checker, configurations, settings, take_turn)
         except WrongResult as wrong:
-            if log.excuse and wrong.outcome.cause in (Cause.WRONG_VALUES, Cause.BIASED):
-                return log.excuse
             if isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu":
                 self.is_process_sound = False
-            return wrong.outcome if checker.was_right else self._with_earlier_cases(wrong.outcome)
+            return (
+                wrong.outcome if checker.was_right or wrong.outcome.fault else self._with_earlier_cases(wrong.outcome)
+            )
         except Skipped as skip:
             is_declared = not (isinstance(self.implementation.table, OpInfoTable) or self.op.judge)
             if skip.outcome.cause is Cause.RANDOM_REFERENCE and is_declared:
@@ -87,22 +136,28 @@ class Runner:
                 return Outcome(Cause.SIDE_STREAM, "in a graph capture, the current stream never waits for another")
             raise
         except Exception as error:
-            return self._after_exception(error, case, log)
+            return self._after_exception(error, case)
 
-    def _check_and_time(self, checker: Checker, log: interpreter.Log, settings: Settings, take_turn: Thunk) -> Outcome:
-        checker.check()
+    def _check_and_time(
+        self, checker: Checker, configurations: Configurations, settings: Settings, take_turn: Thunk
+    ) -> Outcome:
+        configurations.check()
         case = checker.fixture.case
         if case.raises:
             return Outcome(remarks=(Remark.REFUSED,))
         if checker.is_empty:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
-        is_interpreted = log.launched or isinstance(self.implementation, InterpretedKernel)
+        is_ours = isinstance(self.implementation, InterpretedKernel)
+        self._is_interpreted |= (
+            log.launched and not isinstance(checker.fixture, StandInFixture)
+        ) or self.insists_on_gpu
         timing = None
-        if settings.timed and case.is_timed and not is_interpreted:
+        if settings.timed and case.is_timed and not (log.launched or is_ours):
             timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
         in_tf32 = checker.fixture.precision != self.op.precision
-        remarks = (*log.remarks, *[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
+        remarks = (*log.remarks * (not is_ours), *configurations.remarks)
+        remarks += (*[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
         return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)
 
     def _with_earlier_cases(self, wrong: Outcome) -> Outcome:
@@ -122,10 +177,12 @@ class Runner:
             pass
         return wrong
 
-    def _after_exception(self, error: Exception, case: Case, log: interpreter.Log) -> Outcome:
+    def _after_exception(self, error: Exception, case: Case) -> Outcome:
         root, may_decline = tracebacks.root_cause(error), not self.implementation.rules.strict
         is_the_kernels = may_decline and self._stage not in TABLE_STAGES
-        if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call) or log.excuse):
+        if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call)):
+            return skip
+        if is_the_kernels and self.device.type == "cpu" and log.has_user_kernels and (skip := lacks_a_gpu(error)):
             return skip
         if is_out_of_memory(error) or not self._device_answers():
             self.is_process_sound = False
@@ -145,3 +202,8 @@ class Runner:
         except Exception:
             return False
         return True
+
+
+def _too_large_to_interpret() -> Skipped:
+    message = f"too large for Triton's interpreter, which takes up to {MAX_INTERPRETED:,} elements"
+    return Skipped(Cause.NEEDS_GPU, message, wants_second_look=True)

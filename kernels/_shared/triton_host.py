@@ -78,8 +78,11 @@ def _pieces(loop: Loop, limit: int) -> tuple[tuple[Dims, Loop], ...]:
 
 
 def advance(tensor: torch.Tensor, elements: int) -> torch.Tensor:
-    """A kernel argument that points this far into `tensor`."""
-    return tensor.as_strided((), (), tensor.storage_offset() + elements) if elements else tensor
+    """A kernel argument that points this far into `tensor`, and reaches as far as that does."""
+    if not elements:
+        return tensor
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided((last + 1 - elements,), (1,), tensor.storage_offset() + elements)
 
 
 def launch(

@@ -1,6 +1,7 @@
 """Checks a kernel on one case: a series of calls, each under other conditions, and all of them judged."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -52,6 +53,17 @@ class Checker:
         self._later_calls()
         if not is_given_gradients:  # as a case that is being shrunk is
             self._with_other_incoming_gradients()
+
+    def repeater(self) -> Callable[[], None]:
+        """Makes the first call again each time that it is called, with no new run of the reference."""
+        expected, other = self.fixture.expect(0), Checker(self.fixture)
+        other.output_bytes, self.draw = self.output_bytes, 0
+
+        def call() -> None:
+            other._judge(self.fixture.observe(expected.original_inputs, Conditions()), expected, Conditions(), "")
+            self.max_error, self.margin = max(self.max_error, other.max_error), max(self.margin, other.margin)
+
+        return call
 
     @property
     def latest_case(self) -> Case:

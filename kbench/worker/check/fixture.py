@@ -70,7 +70,7 @@ class Fixture:
         return expected
 
     def for_case(self, case: Case) -> "Fixture":
-        return Fixture(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
+        return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
 
     @contextmanager
     def making_room(self) -> Iterator[None]:

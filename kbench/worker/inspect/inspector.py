@@ -1,29 +1,44 @@
 """One implementation inside a worker that has a fake GPU: call a case, and say what it launched."""
 
+import os
 from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 
 import torch
 
-from ...model import dtypes
-from ...model.call import Tensor
 from ...model.job import Job
 from ...model.outcome import Cause, Outcome, Remark, Stage
 from ...model.stops import Skipped
 from ...model.sweeps import Case
+from ...model.targets import Target
 from ...model.text import one_line
 from ...results.kernels import format_kernels
 from ...sources import tracebacks
-from .. import signature
-from ..inputs import Inputs
-from ..invocation import invocations
-from ..modules import takes_state, with_state
-from . import fake_gpu
+from .. import fake_gpu, signature
+from ..fake_gpu.calls import call_with_no_storage
+from ..fake_gpu.tensors import MetaTensors
+from ..modules import takes_state
+
+if TYPE_CHECKING:
+    from .compiling_driver import CompilingDriver
+
+
+@cache
+def install(target: Target) -> tuple[MetaTensors, "CompilingDriver"]:
+    """Call this before any kernel or table is imported. It cannot be undone."""
+    os.environ.update(fake_gpu.ENVIRONMENT)
+    torch.version.hip = (torch.version.hip or "6.4.0") if target.is_amd else None
+
+    from . import compiling_driver
+
+    return MetaTensors().__enter__(), compiling_driver.install(target)
 
 
 class Inspector:
     def __init__(self, job: Job, announce: Callable[[Stage], None]) -> None:
         assert job.settings.target
-        self._tensors, self._driver = fake_gpu.install(job.settings.target)
+        self._tensors, self._driver = install(job.settings.target)
         self._kernel, self._announce = job.implementation.load(), announce
         self._reference = job.implementation.table.load().reference
         self._may_decline = not job.implementation.rules.strict
@@ -35,7 +50,8 @@ class Inspector:
         try:
             if self._may_decline and not takes_state(self._kernel, self._reference, case.call):
                 signature.require_fit(self._kernel, case.call)
-            self._call(case)
+            # A backward's row has only the kernels of the backward.
+            call_with_no_storage(self._kernel, self._reference, case, self._driver.launched.clear)
         except Skipped as skip:
             return skip.outcome
         except Exception as error:
@@ -44,17 +60,6 @@ class Inspector:
         if not self._driver.launched:
             return Outcome(Cause.NO_TRITON_LAUNCH, remarks=remarks)
         return Outcome(remarks=remarks, kernels=format_kernels(self._driver.launched.values()))
-
-    def _call(self, case: Case) -> None:
-        """A backward's row has only the kernels of the backward."""
-        call = with_state(case, self._reference, self._kernel)
-        with invocations(Inputs(call, {spec: _buffer(spec) for spec in call.tensors}), self._kernel) as (kernel,):
-            kernel.forward()
-            if case.backward:
-                self._driver.launched.clear()
-                outputs = kernel.differentiable_outputs()
-                if incoming := {name: each.new_empty(each.shape) for name, each in outputs.items()}:
-                    kernel.backward(incoming)()
 
     def _after_exception(self, error: Exception, case: Case) -> Outcome:
         root, location = tracebacks.root_cause(error), tracebacks.locate(error)
@@ -66,12 +71,6 @@ class Inspector:
                 return skip
         stage = Stage.COMPILING if kernel else Stage.LAUNCHER
         return Outcome(Cause.EXCEPTION, message, stage=stage, subject=kernel, error=kind, location=location)
-
-
-def _buffer(spec: Tensor) -> torch.Tensor:
-    make = torch.zeros if spec.on_cpu else torch.empty
-    device = "cpu" if spec.on_cpu else "meta"
-    return make(spec.placement.buffer_elements, dtype=dtypes.to_torch(spec.dtype), device=device)
 
 
 def _kernel_that_failed(error: Exception) -> str:

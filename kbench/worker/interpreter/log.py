@@ -1,33 +1,55 @@
-"""What the calls of one case did under the interpreter."""
+"""What the calls of one case, or one whole program, did under the interpreter."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
 
-from ...model.backends import MAX_INTERPRETED
-from ...model.outcome import Cause, Outcome, Remark
+from ...model.outcome import Cause, Fault, Remark
+from ...model.stops import Skipped
 
 
 @dataclass
 class Log:
-    too_large: bool = False
-    launched: bool = False
-    corrected: bool = False
-    known_fault: str = ""  # of the interpreter, that they met
+    refuse: Callable[[], Skipped | None] = lambda: None  # asked before each launch
+    stops_at_fault: bool = True
+    launched: bool = False  # or tried to
+    launches: int = 0  # that were checked
+    partly_checked: int = 0  # of those
+    corrected: bool = False  # for bf16
+    needs_kbench: bool = False  # Triton's own interpreter could not have run it
+    block_pointers: bool = False  # which this Triton no longer compiles
+    updates_in_place: bool = False  # the latest launch read a tensor that it wrote
+    configuration: str = ""  # the autotuner's, of the launch that is running
+    refusals: dict[str, str] = field(default_factory=dict)  # why a kernel cannot be interpreted, by its name
+    found: dict[object, Fault] = field(default_factory=dict)
+    has_user_kernels: ClassVar[bool] = False  # in this process
+
+    def add(self, fault: Fault) -> None:
+        self.needs_kbench |= isinstance(fault.kind, Cause)
+        self.found.setdefault(fault.identity, fault._replace(configuration=self.configuration))
 
     @property
-    def excuse(self) -> Outcome | None:
-        """What to report in the place of a wrong result."""
-        if not self.known_fault:
-            return None
-        return Outcome(Cause.NEEDS_GPU, f"Triton's interpreter {self.known_fault}, a known fault; this needs a GPU")
+    def faults(self) -> list[Fault]:
+        return [each for each in self.found.values() if isinstance(each.kind, Cause)]
+
+    @property
+    def harmless(self) -> list[Fault]:
+        return [each for each in self.found.values() if isinstance(each.kind, Remark)]
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
-        return (Remark.INTERPRETED_BF16,) if self.corrected else (Remark.INTERPRETED,) if self.launched else ()
+        applies = {
+            Remark.INTERPRETED: self.launched and not self.corrected,
+            Remark.INTERPRETED_BF16: self.corrected,
+            Remark.BLOCK_POINTERS: self.block_pointers,
+            Remark.SAME_VALUE: bool(self.harmless),
+        }
+        return tuple(remark for remark, holds in applies.items() if holds)
 
 
 log = Log()
 
 
-def begin(elements: int) -> Log:
-    vars(log).update(vars(Log(too_large=elements > MAX_INTERPRETED)))
+def begin(refuse: Callable[[], Skipped | None] = lambda: None, *, stops_at_fault: bool = True) -> Log:
+    vars(log).update(vars(Log(refuse, stops_at_fault)))
     return log

@@ -19,10 +19,10 @@ from ...model.sweeps import Case
 from ...sources.implementations import InterpretedKernel, NamedKernel, TableKernel, UserKernel
 from ...sources.importing import import_file, import_name
 from ...sources.tables import UserTable
-from .. import interpreter
 from ..check.expected import Expected
 from ..dispatch import is_plain
 from ..inputs import Inputs
+from ..interpreter.log import log
 from ..invocation import gradient_names
 from ..modules import shared_with
 from ..numerics import elements
@@ -94,10 +94,11 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
         comment=[line for text in (title, detail) for line in textwrap.wrap(text, 110)],
         origin=_origin(runner),
         start=str(Path.cwd()),
-        device=str(runner.device),
+        device="cuda" if runner.insists_on_gpu else str(runner.device),
         interpreted=runner.device.type == "cpu" and isinstance(implementation, UserKernel | InterpretedKernel),
-        corrected=interpreter.log.corrected,
-        has_broken_loops=interpreter.log.launched and sys.modules["triton"].__version__.startswith("3.6."),
+        corrected=log.corrected,
+        needs_sanitizer=log.needs_kbench,
+        has_broken_loops=log.launched and sys.modules["triton"].__version__.startswith("3.6."),
         cause=cause.name,
         watches_allocations=cause in _ALLOCATION_FAULTS,
         repeats=cause in NEED_SEVERAL_CALLS,

@@ -10,6 +10,7 @@ from ...model.call import Call
 from ...model.detail import describe
 from ...model.outcome import NEED_SEVERAL_CALLS, Cause, Outcome
 from ...model.sweeps import Case
+from ..interpreter.log import log
 from ..messages import Reproducer
 from ..runner import Runner
 from . import candidates
@@ -29,7 +30,8 @@ def shrink(
         why = (outcome.cause or cause, describe(outcome)) if outcome else (cause, detail)
         bias = outcome.bias if outcome else None
         with suppress(Exception):  # a call that cannot be written down still has its row
-            offer(Reproducer(f"{how} {describe_call(failing.call)}", write_script(runner, failing, *why, draw, bias)))
+            script = write_script(runner, failing, *why, draw, bias)
+            offer(Reproducer(f"{how} {describe_call(failing.call)}", script, log.needs_kbench))
 
     if not budget_s:
         return save(case, None, 0, _UNSHRUNK)
@@ -38,6 +40,8 @@ def shrink(
         runner.has_passed = cause not in NEED_SEVERAL_CALLS
         if (found := runner.run(case, settings)).cause:
             break
+    if found.wants_second_look or (found.configuration and not found.fault):  # no script would show it
+        return None
     if found.status in ("pass", "skip"):
         return save(case, None, 0, "It did not fail again by itself. Saved the call")
 

@@ -20,7 +20,7 @@ from kbench.model.outcome import Cause
 from kbench.model.selection import EntryPoint
 from kbench.sources.implementations import NamedKernel
 from kbench.sources.tables import BuiltInTable, UserTable, user_tables
-from kbench.worker import interpreter
+from kbench.worker import sanitize
 from kbench.worker.shrink.search import shrink
 from tests.support.checks import make_runner
 
@@ -74,7 +74,7 @@ def try_out(module, name, table, device, timed):
 def main(which, device, *only):
     warnings.simplefilter("ignore")
     if device == "cpu":
-        interpreter.install()
+        sanitize.install_with_card()
     module = importlib.import_module(f"tests.worker.guards.{which}")
     tables = {name: BuiltInTable(name) for name in builtin_tables()}
     tables |= user_tables([str(Path(__file__).with_name("tables.py"))])

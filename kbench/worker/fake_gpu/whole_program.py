@@ -1,0 +1,73 @@
+"""The parts of a GPU that a script uses and a kernel's wrapper does not: timers, generators and a default device."""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+import triton.testing
+from torch.utils._device import DeviceContext
+
+from .card import Stream
+from .tensors import HostAndGpuTensors, device_type, put_on_host
+
+_RealGenerator: Any = torch.Generator
+
+
+class _Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.record()
+
+    def record(self, stream: Any = None) -> None:
+        self._at = time.perf_counter()
+
+    def synchronize(self, stream: Any = None) -> None:
+        """Returns at once."""
+
+    wait = synchronize
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return 1e3 * (end._at - self._at)
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _RealGenerator)
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return _RealGenerator()
+
+
+class _PhiloxGenerator:
+    """A kernel that draws numbers takes its seed and its offset from here."""
+
+    def __init__(self) -> None:
+        self.set_state(torch.zeros(16, dtype=torch.uint8))
+
+    def get_state(self) -> torch.Tensor:
+        return self._state.clone()
+
+    def set_state(self, state: torch.Tensor) -> None:
+        self._state = state.clone()
+
+
+def install() -> None:
+    """For the rest of the process."""
+    cuda: Any = torch.cuda
+    cuda.Event, cuda.Stream, cuda.stream, cuda.default_generators = _Event, Stream, Stream, (_PhiloxGenerator(),)
+    for name in ("reset_peak_memory_stats", "reset_max_memory_allocated", "init"):
+        setattr(cuda, name, lambda device=None: None)
+    torch.Generator = _AnyGenerator("Generator", (_RealGenerator,), {})  # type: ignore[misc]
+    from_numpy, set_default = torch.from_numpy, DeviceContext.__init__
+    torch.from_numpy = wraps(from_numpy)(lambda array: put_on_host(from_numpy(array)))
+    DeviceContext.__init__ = lambda self, device: set_default(self, "cpu" if device_type(device) == "cuda" else device)  # type: ignore[method-assign]
+    triton.testing.do_bench = triton.testing.do_bench_cudagraph = _time_one_call
+    HostAndGpuTensors().__enter__()
+
+
+def _time_one_call(fn: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
+    start = _Event()
+    fn()
+    taken = start.elapsed_time(_Event())
+    return [taken] * len(quantiles) if quantiles and len(quantiles) > 1 else taken

@@ -1,0 +1,83 @@
+"""Reductions and scans. Triton's interpreter calls a kernel's own combining function once for each element."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import ReduceOps, ScanOps, TensorHandle, interpreter_builder
+
+from .arithmetic import as_bf16, is_bf16, widened
+from .errors import BlockCondition
+
+
+def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: bool = False, **unused: Any) -> Any:
+    return _apply(_Reduction(tl.core._unwrap_if_constexpr(axis), combine_fn, keep_dims), input)
+
+
+def associative_scan(input: Any, axis: Any, combine_fn: Any, reverse: bool = False, **unused: Any) -> Any:
+    return _apply(_Scan(tl.core._unwrap_if_constexpr(axis), combine_fn, reverse), input)
+
+
+def _apply(operation: Any, given: Any) -> Any:
+    operands = (given,) if isinstance(given, tl.tensor) else tuple(given)
+    first, *others = operands
+    # Triton's own functions are done by NumPy, which would take bf16 for integers.
+    if in_fp32 := is_bf16(first.handle) and operation.combine_fn.fn.__module__ == tl.standard.__name__:
+        first = _block(widened(first.handle).data, tl.float32)
+    results = list(operation.apply((first, *others)))
+    if in_fp32:
+        results[0] = tl.tensor(as_bf16(results[0].handle.data), _retyped(results[0].type, tl.bfloat16))
+    for each in results:
+        interpreter_builder.derived(each.handle, *(operand.handle for operand in operands))
+    return results[0] if isinstance(given, tl.tensor) else tuple(results)
+
+
+class _Reduction(ReduceOps):  # type: ignore[misc]
+    def apply_impl(self, operands: Any) -> Any:
+        with suppress(ValueError):  # NumPy has no argmax of a row of NaN
+            return super().apply_impl(operands)
+        return self.generic_reduce(operands)
+
+    def generic_reduce(self, operands: Any) -> Any:
+        """Combines neighbours until one is left."""
+        shape = operands[0].handle.data.shape
+        rows = [
+            x.handle.data.ravel() if self.axis is None else np.moveaxis(x.handle.data, self.axis, -1) for x in operands
+        ]
+        try:
+            while rows[0].shape[-1] > 1:
+                rows = _combine(self.combine_fn, operands, [x[..., ::2] for x in rows], [x[..., 1::2] for x in rows])
+        except BlockCondition:
+            return super().generic_reduce(operands)
+        left = np.broadcast_to(0, shape).sum(self.axis, keepdims=self.keep_dims).shape
+        return [self.to_tensor(row.reshape(left), each.dtype) for row, each in zip(rows, operands, strict=True)]
+
+
+class _Scan(ScanOps):  # type: ignore[misc]
+    def generic_scan(self, operands: Any) -> Any:
+        """Combines each element with the one 1, 2, 4 and so on before it."""
+        rows = [np.moveaxis(each.handle.data, self.axis, -1) for each in operands]
+        places = np.arange(rows[0].shape[-1])
+        try:
+            for distance in 2 ** np.arange(len(places).bit_length() - 1):
+                combined = _combine(self.combine_fn, operands, [np.roll(each, distance, -1) for each in rows], rows)
+                rows = [np.where(places < distance, old, new) for old, new in zip(rows, combined, strict=True)]
+        except BlockCondition:
+            return super().generic_scan(operands)
+        return [_block(np.moveaxis(row, -1, self.axis), each.dtype) for row, each in zip(rows, operands, strict=True)]
+
+
+def _combine(function: Any, operands: Any, earlier: list[Any], later: list[Any]) -> list[Any]:
+    dtypes = [each.dtype for each in operands]
+    results = function(*map(_block, earlier, dtypes), *map(_block, later, dtypes))
+    results = [results] if isinstance(results, tl.tensor) else results
+    return [np.broadcast_to(each.handle.data, later[0].shape) for each in results]
+
+
+def _block(data: Any, dtype: Any) -> Any:
+    return tl.tensor(TensorHandle(np.ascontiguousarray(data), dtype), tl.block_type(dtype, list(data.shape)))
+
+
+def _retyped(old: Any, dtype: Any) -> Any:
+    return old.with_element_ty(dtype) if old.is_block() else dtype

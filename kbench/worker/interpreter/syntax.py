@@ -1,0 +1,149 @@
+"""Rewrites a kernel's function, so that Python runs each statement as the compiler reads it."""
+
+import ast
+import copy
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import Any
+
+from . import language
+
+_HELPERS, _SKIPPED = "_kbench", "_kbench_skipped"
+
+
+@cache
+def rewritten(function: FunctionType) -> Callable[..., Any]:
+    lines, first_line = inspect.getsourcelines(function)
+    # Under an `if`, a nested function parses with its indentation, whatever its strings and comments look like.
+    is_nested = lines[0][0].isspace()
+    tree = ast.parse("if 1:\n" * is_nested + "".join(lines))
+    ast.increment_lineno(tree, first_line - 1 - is_nested)
+    definition = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    definition.decorator_list = []
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells[_HELPERS] = CellType(language)
+    outer: Any = ast.parse(f"def outer({', '.join(cells)}): global {definition.name}")
+    outer.body[0].body[definition.name not in cells :] = [_Rewriter().visit(definition)]
+    module = compile(ast.fix_missing_locations(outer), function.__code__.co_filename, "exec", dont_inherit=True)
+    code = _inner(_inner(module, "outer"), definition.name)
+    made = FunctionType(
+        code, function.__globals__, None, function.__defaults__, tuple(map(cells.get, code.co_freevars))
+    )  # type: ignore[arg-type]
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+def is_in_kernel(frame: FrameType) -> bool:
+    """In a kernel or a function that it calls, other than those of `triton.language`."""
+    return _HELPERS in frame.f_code.co_freevars and not frame.f_globals.get("__name__", "").startswith("triton.")
+
+
+def _inner(code: CodeType, name: str) -> CodeType:
+    return next(each for each in code.co_consts if isinstance(each, CodeType) and each.co_name == name)
+
+
+def _helper(name: str, like: ast.AST, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.Call:
+    function = ast.Attribute(ast.Name(_HELPERS, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(function, list(args), keywords or []), like)
+
+
+def _name_called(node: ast.AST) -> str:
+    return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = _helper("callee", node, node.func)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        is_atomic = _name_called(node.value).startswith("atomic_")
+        self.generic_visit(node)
+        if is_atomic and isinstance(call := node.value, ast.Call):
+            node.value = _helper("dropping_result", call, call.func, *call.args, keywords=call.keywords)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        node.value = _helper("unpacked" if isinstance(node.targets[0], ast.Tuple) else "assigned", node, node.value)
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        self.generic_visit(node)
+        if node.value and "constexpr" not in ast.unparse(node.annotation):
+            node.value = _helper("assigned", node, node.value)
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        """It is compiled only for debugging."""
+        return ast.copy_location(ast.Pass(), node)
+
+    def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _helper("truth", node.test, node.test)
+        return node
+
+    visit_IfExp = visit_While = visit_If
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _helper("negation", node, node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        no_arguments = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
+        operands = [ast.Lambda(no_arguments, each) for each in node.values]
+        return _helper("combine", node, ast.Constant(isinstance(node.op, ast.And)), *operands)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) == 1:
+            return self.generic_visit(node)
+        pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+        links: list[ast.expr] = [ast.Compare(copy.deepcopy(left), [op], [right]) for left, op, right in pairs]
+        return self.visit_BoolOp(ast.copy_location(ast.BoolOp(ast.And(), links), node))
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        if not (_name_called(node.iter).endswith("range") and isinstance(call := node.iter, ast.Call)):
+            return self.generic_visit(node)
+        catching_up = ast.If(ast.Name(_SKIPPED, ast.Load()), [*self._catch_up(node), ast.Pass()], [])
+        self.generic_visit(call)
+        node.iter = _helper("loop", call, call.func, *call.args, keywords=call.keywords)
+        node.target = ast.Tuple([node.target, ast.Name(_SKIPPED, ast.Store())], ast.Store())
+        node.body = [catching_up, *map(self.visit, node.body)]
+        return node
+
+    def _catch_up(self, loop: ast.For) -> Iterator[ast.stmt]:
+        """Does the work of iterations that were left out. Only a variable that takes equal steps stays known."""
+        changed = Counter(each.id for each in _names(loop) if isinstance(each.ctx, ast.Store))
+        steps = dict(filter(None, map(_step_of, loop.body)))
+        for name in changed.keys() - {each.id for each in _names(loop.target)}:
+            step = steps.get(name) if changed[name] == 1 else None
+            if step and not any(each.id in changed for each in _names(step)):
+                value = f"{_HELPERS}.stepped({name}, {ast.unparse(self.visit(copy.deepcopy(step)))}, {_SKIPPED})"
+            else:
+                value = f"{_HELPERS}.forgotten({_HELPERS}.builtins.locals().get({name!r}))"
+            statement = ast.parse(f"{name} = {value}").body[0]
+            for each in ast.walk(statement):
+                ast.copy_location(each, loop.iter)
+            yield statement
+
+
+def _names(node: ast.AST) -> list[ast.Name]:
+    return [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+
+
+def _step_of(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    match statement:
+        case ast.AugAssign(ast.Name(name), ast.Add(), step):
+            return name, step
+        case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(old), ast.Add(), step)) if old == name:
+            return name, step
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(attr="advance"), [ast.Name(old), step])) if (
+            old == name
+        ):
+            return name, step
+    return None
