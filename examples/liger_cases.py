@@ -19,7 +19,8 @@ Learnt = partial(Tensor, requires_grad=True)
 
 
 def llama(call):
-    return [sweep("llama", tokens=[33, 4096], dtype=["bf16", "fp32"], call=call, suite={"cuda": "default"})]
+    suite = {"cuda": "default", "cpu": "full"}
+    return [sweep("llama", tokens=[33, 4096], dtype=["bf16", "fp32"], call=call, suite=suite)]
 
 
 def hidden_states(tokens, dtype):

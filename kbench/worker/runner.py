@@ -27,11 +27,11 @@ from .measure import measure
 from .memory import is_out_of_memory
 from .modules import takes_state
 from .sanitize.rotation import Rotation
-from .stand_in import StandInFixture, lacks_a_gpu
+from .stand_in import StandInFixture, lacks_a_gpu, launches_triton
 from .timing.rounds import CaptureFailed, no_turns
 
 _SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
-_SLOW_TO_MAKE = 2**24  # elements
+_SLOW_TO_MAKE = 2**22  # elements
 _MAY_OVERFLOW = 2**31
 
 
@@ -50,7 +50,6 @@ class Runner:
         self._rotation = Rotation()
         self.insists_on_gpu = False  # with none here, so it is told that CPU tensors are on one
         self._may_hide_triton = self.device.type == "cpu" and not self.implementation.rules.strict
-        self._is_interpreted = False
 
     def fixture(self, case: Case, stands_in: bool = False) -> Fixture:
         rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
@@ -116,7 +115,7 @@ class Runner:
         try:
             if not (self.implementation.rules.strict or takes_state(self.kernel, self.op.reference, case.call)):
                 signature.require_fit(self.kernel, case.call)
-            if self._is_interpreted and case.elements > _SLOW_TO_MAKE:
+            if log.has_user_kernels and case.elements > _SLOW_TO_MAKE and launches_triton(checker.fixture):
                 raise _too_large_to_interpret()
             return self._check_and_time(checker, configurations, settings, take_turn)
         except WrongResult as wrong:
@@ -126,6 +125,8 @@ class Runner:
                 wrong.outcome if checker.was_right or wrong.outcome.fault else self._with_earlier_cases(wrong.outcome)
             )
         except Skipped as skip:
+            if log.refusals and self.implementation.rules.strict:  # ours must run
+                return replace(skip.outcome, cause=Cause.EXCEPTION, error="InterpreterError")
             is_declared = not (isinstance(self.implementation.table, OpInfoTable) or self.op.judge)
             if skip.outcome.cause is Cause.RANDOM_REFERENCE and is_declared:
                 return Outcome(Cause.NEEDS_JUDGE, NEEDS_JUDGE, location=tracebacks.line_of(case.sweep.declared_at))
@@ -149,9 +150,6 @@ class Runner:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
         is_ours = isinstance(self.implementation, InterpretedKernel)
-        self._is_interpreted |= (
-            log.launched and not isinstance(checker.fixture, StandInFixture)
-        ) or self.insists_on_gpu
         timing = None
         if settings.timed and case.is_timed and not (log.launched or is_ours):
             timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)

@@ -1,6 +1,7 @@
 """Tensors that say they are on a GPU, and are somewhere else."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import torch
@@ -9,7 +10,7 @@ from torch.utils import _device
 
 from ...model.outcome import Cause
 from ...model.stops import Skipped
-from ..dispatch import OperatorHook, is_plain, tensors_in
+from ..dispatch import OperatorHook, is_plain
 
 GPU = torch.device("cuda", 0)
 
@@ -95,9 +96,10 @@ class HostAndGpuTensors(CpuTensors):
 
     def call(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = super().call(func, name, args, kwargs)
-        if not (made := tensors_in(result)) or func.__name__ == "__get__":
+        if not (made := _tensors_among([result])) or func.__name__ == "__get__":
             return result
-        sources = tensors_in(args[1:] if name in ("to", "type_as") and torch.is_tensor(args[-1]) else (args, kwargs))
+        follows_another = name in ("to", "type_as") and torch.is_tensor(args[-1])
+        sources = _tensors_among(args[-1:] if follows_another else (*args, *kwargs.values()))
         if place := destination(name, args, kwargs):
             on_host = place == "cpu"
         else:
@@ -174,6 +176,12 @@ def put_on_host(tensor: torch.Tensor) -> torch.Tensor:
     if is_plain(tensor):
         vars(tensor.untyped_storage())["on_host"] = True
     return tensor
+
+
+def _tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
+    """No operator nests them deeper, and this runs for every call of torch."""
+    flat = (x for each in values for x in (each if isinstance(each, list | tuple) else (each,)))
+    return [each for each in flat if isinstance(each, torch.Tensor)]
 
 
 def _is_on_host(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ from ...model.text import one_line
 from ...results.kernels import format_kernels
 from ...sources import tracebacks
 from .. import fake_gpu, signature
-from ..fake_gpu.calls import call_with_no_storage
+from ..blank_call import blank_call
 from ..fake_gpu.tensors import MetaTensors
 from ..modules import takes_state
 
@@ -51,7 +51,7 @@ class Inspector:
             if self._may_decline and not takes_state(self._kernel, self._reference, case.call):
                 signature.require_fit(self._kernel, case.call)
             # A backward's row has only the kernels of the backward.
-            call_with_no_storage(self._kernel, self._reference, case, self._driver.launched.clear)
+            blank_call(self._kernel, self._reference, case, after_forward=self._driver.launched.clear)
         except Skipped as skip:
             return skip.outcome
         except Exception as error:

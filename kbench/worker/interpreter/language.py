@@ -16,7 +16,7 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle, interpreter_builder, interpreter_semantic
 
-from . import block_pointers, libdevice, reductions
+from . import block_pointers, libdevice, reductions, type_cache
 from .arithmetic import numpy_dtype
 from .block_pointers import BlockPointer
 from .errors import BlockCondition
@@ -160,6 +160,8 @@ def _patches() -> list[tuple[Any, str, Any, Any]]:
     for name, replacement in ours.items():
         scope.set_attr(tl, name, replacement)
         scope.set_attr(tl.core, name, replacement)
+    for patch in type_cache.PATCHES:
+        scope.set_attr(*patch)
     scope.set_attr(tl.tensor, "T", property(_transposed))
     scope.set_attr(tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item()))
     new = {(owner, name): getattr(owner, name) for owner, name, _ in scope._changes}

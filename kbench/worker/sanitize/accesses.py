@@ -10,7 +10,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from ...model.outcome import Access, Cause, Fault, Location, Remark
+from ...model.outcome import Access, Cause, Fault, Location, Program, Remark
 from ...sources import tracebacks
 from ..interpreter.arithmetic import Arithmetic, numpy_dtype, peek
 from ..interpreter.log import log
@@ -18,6 +18,7 @@ from ..interpreter.syntax import is_in_kernel
 from .memory import Memory, Region, untagged
 from .races import Kind, Races, Site, Touch
 
+INT32_ELEMENTS = 2**31
 _POLLS_BEFORE_GIVING_WAY = 3
 
 
@@ -28,6 +29,7 @@ class Watched(Arithmetic):
         self.kernel, self.memory, self.accesses = kernel, memory, 0
         self.idle_polls = 0  # since any program last got something new
         self._give_way, self._races = give_way, Races()
+        self._misled: set[Program] = set()  # by an index from outside a tensor, so that the rest is not judged
         self._polls: dict[object, tuple[bytes, int]] = {}
 
     def forget(self) -> None:
@@ -66,42 +68,63 @@ class Watched(Arithmetic):
     def check(self, kind: Kind, pointers: Any, mask: Any, values: Any = None, order: str = "") -> tuple[Any, Any]:
         """Returns the real addresses, and the mask without the stray lanes."""
         self.accesses += 1
-        tagged, active = pointers.data.view(np.int64), np.broadcast_to(mask.data, pointers.data.shape).astype(bool)
+        tagged, active = pointers.data.view(np.int64), mask.data
+        if active.shape != tagged.shape or active.dtype != bool:
+            active = np.broadcast_to(active, tagged.shape).astype(bool)
         real = TensorHandle(untagged(tagged).view(np.uint64), pointers.dtype)
         if not (used := tagged[active]).size:
             return real, mask
-        touch, width = Touch(kind, _site(), self.grid_idx), numpy_dtype(pointers.get_element_ty()).itemsize
-        inside = np.ones(used.shape, bool)
+        dtype = pointers.get_element_ty()
+        touch, width, strays = Touch(kind, _site(), self.grid_idx), numpy_dtype(dtype).itemsize, []
         for region, lanes in self.memory.regions_of(used):
             if not region:
                 self.report(_stray(kind), touch, None, int(used[lanes][0]))
-                inside[lanes] = False
+                strays.append(lanes)
                 continue
             offsets = used[lanes] - region.pointer
-            if (stray := self.strays(touch, region, offsets, width, pointers, active, lanes)) is not None:
+            exact = self.exact(pointers)
+            meant = offsets if exact is None else exact[active][lanes] - region.pointer
+            if (stray := self._strays(touch, region, offsets, meant, width)) is not None:
                 lanes, offsets = np.arange(used.size)[lanes], offsets[~stray]
-                inside[lanes[stray]], lanes = False, lanes[~stray]
-            if offsets.size and region.has_storage:
-                same = cache(partial(_are_there_already, real, values, active, lanes))
+                strays, lanes = [*strays, lanes[stray]], lanes[~stray]
+            if offsets.size and region.has_storage and touch.program not in self._misled:
+                same = partial(_are_there_already, real, values, active, lanes)
                 self._note(touch, region, offsets, width, same, order)
-        active[active.copy()] = inside
-        return real, TensorHandle(active, tl.int1)
+        if not strays:
+            return real, mask
+        if kind is not Kind.STORE and dtype.is_int() and width >= 4:
+            self._misled.add(touch.program)
+        allowed = active.copy()
+        allowed.flat[np.flatnonzero(active)[np.concatenate(strays)]] = False
+        return real, TensorHandle(allowed, tl.int1)
 
-    def strays(self, touch: Touch, region: Region, offsets: Any, width: int, *lanes_of: Any) -> Any:
-        """Reports them, and returns their mask, or None if there is none."""
+    def exact(self, pointers: Any) -> Any:
+        """What they would be if no integer had wrapped around, or None if they are that."""
+
+    def _strays(self, touch: Touch, region: Region, offsets: Any, meant: Any, width: int) -> Any:
+        """Reports the first, and returns their mask, or None if there is none."""
         outside = region.outside(offsets, width)
+        if meant is not offsets:
+            # An offset that wraps twice lands inside its tensor again, in the wrong place.
+            needs_64_bits = (meant // width >= INT32_ELEMENTS) & ~region.outside(meant, width)
+            if (wrapped := (meant != offsets) & (needs_64_bits | outside)).any():
+                lane = wrapped.argmax()
+                self.report(Cause.OVERFLOW, touch, region, offsets[lane], meant=int(meant[lane]) // region.itemsize)
+                return wrapped | outside
         gaps = region.in_gaps(offsets, width) if touch.kind.writes else None
         if not (stray := outside if gaps is None else outside | gaps).any():
             return None
-        self.report(_stray(touch.kind), touch, region, int(offsets[stray.argmax()]))
+        self.report(_stray(touch.kind), touch, region, offsets[stray.argmax()])
         return stray
 
     def report(self, kind: Cause | Remark, touch: Touch, region: Region | None, offset: int, **evidence: Any) -> None:
         """`offset` is in bytes, or is the address of a wild pointer."""
+        if touch.program in self._misled:
+            return
         if region:
             evidence |= {"argument": region.name, "elements": region.elements}
             offset //= region.itemsize
-        log.add(Fault(kind, self.kernel, _location(touch.site), offset, access=_access(touch), **evidence))
+        log.add(Fault(kind, self.kernel, _location(touch.site), int(offset), access=_access(touch), **evidence))
 
     def _note(self, touch: Touch, region: Region, offsets: Any, width: int, same: Any, order: str) -> None:
         # An atomic whose result nothing looks at cannot make its program wait for another.

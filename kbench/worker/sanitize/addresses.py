@@ -8,7 +8,7 @@ from ...model.stops import Skipped
 from ...model.sweeps import Case
 from ...model.text import count
 from ..autotuners import TunedCall, steering
-from ..fake_gpu.calls import call_with_no_storage
+from ..blank_call import blank_call
 from ..fake_gpu.tensors import MetaTensors
 from ..interpreter.log import begin
 
@@ -20,12 +20,14 @@ def check_addresses(kernel: Callable[..., Any], reference: Callable[..., Any], c
     log = begin(lambda: Skipped(Cause.NEEDS_DATA) if tensors.reads else None)
     try:
         with tensors, steering(TunedCall.launch_each):
-            call_with_no_storage(kernel, reference, case)
+            blank_call(kernel, reference, case)
         is_complete = not log.partly_checked
     except Exception:  # it needs real tensors, unless there is a fault
         is_complete = False
     if log.faults:
         return log.faults[0].outcome
     checked = f"no stray access or int32 overflow at the grid's corners, in {count(log.launches, 'launch', 'launches')}"
-    findings = (checked, *["some addresses depend on data, and are not judged"] * (not is_complete))
-    return Outcome(Cause.NEEDS_GPU, findings=findings if log.launches else ())
+    unjudged = f"{'some' if log.launches else 'its'} addresses depend on data, and are not judged"
+    return Outcome(
+        Cause.NEEDS_GPU, findings=(checked,) * bool(log.launches) + (unjudged,) * (log.launched and not is_complete)
+    )

@@ -13,10 +13,10 @@ from ..interpreter.errors import Deadlock
 from ..interpreter.launch import Launch
 from ..interpreter.log import log
 from ..interpreter.programs import Scheduler
-from .accesses import Watched
+from .accesses import INT32_ELEMENTS, Watched
 from .memory import Memory
 from .no_storage import Storageless
-from .overflow import INT32_ELEMENTS, Widening
+from .overflow import Widening
 
 _MOST_IDLE_POLLS = 1000  # for each waiting program; one that counts its polls may yet give up
 

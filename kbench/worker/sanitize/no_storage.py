@@ -39,6 +39,7 @@ class Storageless(Widening):
         try:
             for _ in range(_MOST_PATHS):
                 log.found, self._branches = {}, 0
+                self._misled.clear()
                 try:
                     launch.run(program)
                 except _Unjudged:

@@ -7,12 +7,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from ...model.outcome import Cause
 from .accesses import Watched
-from .memory import Region
-from .races import Touch
-
-INT32_ELEMENTS = 2**31
 
 _EXACT = "kbench.exact"
 _MAY_WRAP = ("add", "sub", "mul", "shl", "int_cast")
@@ -24,19 +19,9 @@ _PASS_IT_ON = (
 
 
 class Widening(Watched):
-    def strays(self, touch: Touch, region: Region, offsets: Any, width: int, *lanes_of: Any) -> Any:
-        """An offset that wraps twice lands inside its tensor again, in the wrong place."""
-        pointers, active, lanes = lanes_of
-        if (exact := pointers.attr.get(_EXACT)) is not None:
-            meant = exact.view(np.int64)[active][lanes] - region.pointer
-            needs_64_bits = (meant // width >= INT32_ELEMENTS - region.start_in_storage) & ~region.outside(meant, width)
-            if (wrapped := (meant != offsets) & (needs_64_bits | region.outside(offsets, width))).any():
-                lane = wrapped.argmax()
-                self.report(
-                    Cause.OVERFLOW, touch, region, int(offsets[lane]), meant=int(meant[lane]) // region.itemsize
-                )
-                return wrapped | region.outside(offsets, width)
-        return super().strays(touch, region, offsets, width)
+    def exact(self, pointers: Any) -> Any:
+        exact = pointers.attr.get(_EXACT)
+        return None if exact is None else exact.view(np.int64)
 
 
 def _widened(operand: Any) -> Any:

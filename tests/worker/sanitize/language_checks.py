@@ -32,7 +32,25 @@ X = torch.tensor([-2.5, -0.75, -0.5, 0.0, 0.25, 0.5, 1.5, 3.0])
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    "name", "tanh erf erfc erfinv rsqrt log1p expm1 exp2 asinh atan acos floor trunc lgamma signbit isinf".split()
+    "name",
+    [
+        "tanh",
+        "erf",
+        "erfc",
+        "erfinv",
+        "rsqrt",
+        "log1p",
+        "expm1",
+        "exp2",
+        "asinh",
+        "atan",
+        "acos",
+        "floor",
+        "trunc",
+        "lgamma",
+        "signbit",
+        "isinf",
+    ],
 )
 def test_libdevice_agrees_with_torch(name, dtype):
     expected = getattr(torch, name)(X.to(dtype)).to(dtype)

@@ -123,7 +123,7 @@ def test_what_depends_on_data_is_not_judged(kernel):
 
 def test_a_launch_that_depends_on_a_value_read_by_the_host_is_not_judged():
     outcome = checked(lambda x, data: row_by_program[(1,)](x[: data[0].item()], data, 1, True, WIDTH), 600_000)
-    assert (outcome.status, outcome.findings) == ("skip", ())
+    assert (outcome.status, outcome.findings) == ("skip", ("its addresses depend on data, and are not judged",))
 
 
 @triton.jit
@@ -172,9 +172,9 @@ def test_our_own_kernels_are_clean_past_int32():
         lambda x, data: kernels.sub(x, x, backend="interpret"),
         lambda x, data: kernels.sub(x[:, 1:], x[0, 1:], backend="interpret"),
         lambda x, data: kernels.sub(x.t(), x.view(WIDTH, -1), backend="interpret"),
-        lambda x, data: kernels.add_constant(x, backend="interpret"),
+        lambda x, data: kernels.add_constant(x.view(torch.int32), 1, backend="interpret"),
         lambda x, data: kernels.is_all_true(x.view(torch.bool), backend="interpret"),
         lambda x, data: kernels.searchsorted(x[0], x, backend="interpret"),
     ):
         outcome = checked(call, 600_000)
-        assert outcome.status == "skip" and outcome.findings
+        assert outcome.status == "skip" and "no stray access" in outcome.findings[0]

@@ -86,6 +86,16 @@ def test_pointers_made_from_integers():
 
 
 @triton.jit
+def gather(indices, x):
+    tl.load(x + tl.load(indices + tl.program_id(0)) - 1)
+
+
+def test_nothing_is_made_of_an_index_that_was_read_out_of_bounds():
+    (fault,) = found(lambda: gather[(3,)](torch.tensor([1, 2]), torch.zeros(2)))
+    assert fault.argument == "indices"
+
+
+@triton.jit
 def address_of(x, out):
     tl.store(out, x.to(tl.int64))
 
