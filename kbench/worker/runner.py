@@ -22,12 +22,13 @@ from .check.gradients import describe_incoming
 from .check.guarded_call import Overrun
 from .check.reference import NEEDS_JUDGE
 from .check.streams import synchronize
+from .fake_gpu.limits import lacks_a_gpu
 from .interpreter.log import begin, log
 from .measure import measure
 from .memory import is_out_of_memory
 from .modules import takes_state
 from .sanitize.rotation import Rotation
-from .stand_in import StandInFixture, lacks_a_gpu, launches_triton
+from .stand_in import Attempt, StandIn, StandInFixture, launches_triton
 from .timing.rounds import CaptureFailed, no_turns
 
 _SMALL = 2**16  # elements of a case that may be run again to test the kernel's state
@@ -48,20 +49,21 @@ class Runner:
         self._announce, self._stage = announce, Stage.STARTING
         self._once_right: Case | None = None
         self._rotation = Rotation()
-        self.insists_on_gpu = False  # with none here, so it is told that CPU tensors are on one
-        self._may_hide_triton = self.device.type == "cpu" and not self.implementation.rules.strict
+        self.stand_in = StandIn()
 
     def fixture(self, case: Case, stands_in: bool = False) -> Fixture:
         rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
         rules = replace(rules, guards=self.settings.guards, repeats=0 if case.stress else rules.repeats)
-        kind = StandInFixture if stands_in or self.insists_on_gpu else Fixture
+        kind = StandInFixture if stands_in or self.stand_in.is_needed else Fixture
         return kind(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
 
     def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
         """Raises CaptureFailed, after which the process is of no more use."""
-        checker, outcome = self._attempt(self.fixture(case), settings or self.settings, take_turn)
-        if self._may_hide_triton and log.has_user_kernels:
-            checker, outcome = self._as_if_on_a_gpu(checker, outcome)
+        attempt = self._attempt(self.fixture(case), settings or self.settings, take_turn)
+        if not self.implementation.rules.strict:
+            untimed = self.settings._replace(timed=False)
+            attempt = self.stand_in.reconsider(attempt, lambda: self._attempt(self.fixture(case, True), untimed))
+        checker, outcome, _ = attempt
         self.last_case, self.last_draw = checker.latest_case, checker.draw
         is_small = not (case.raises or checker.is_empty or case.elements > _SMALL)
         if checker.was_right and is_small and not self._once_right:
@@ -70,7 +72,7 @@ class Runner:
             return replace(outcome, findings=(*outcome.findings, *describe_incoming(checker.latest_case)))
         return outcome
 
-    def _attempt(self, fixture: Fixture, settings: Settings, take_turn: Thunk) -> tuple[Checker, Outcome]:
+    def _attempt(self, fixture: Fixture, settings: Settings, take_turn: Thunk = no_turns) -> Attempt:
         self._stage = Stage.STARTING
         self.implementation.reset()
         recompiles.lift_limit()
@@ -80,33 +82,17 @@ class Runner:
         checker = Checker(fixture)
         configurations = Configurations(checker, self._rotation)
         outcome = self._outcome(checker, configurations, settings, take_turn)
-        if log.faults:  # even if the wrapper caught the exception
-            return checker, log.faults[0].outcome
-        if outcome.status in ("fail", "error"):
+        # The log has the last word, since a wrapper may catch any exception.
+        if log.faults:
+            outcome = log.faults[0].outcome
+        elif log.skip and (outcome.cause is None or outcome == log.skip):
+            is_ours = self.implementation.rules.strict  # and must run
+            outcome = replace(log.skip, cause=Cause.EXCEPTION, error="InterpreterError") if is_ours else log.skip
+        elif outcome.status in ("fail", "error"):
             may_have_strayed = not self.is_process_sound or fixture.case.elements >= _MAY_OVERFLOW
             wants_second_look = self.device.type == "cuda" and may_have_strayed
             outcome = replace(outcome, configuration=configurations.forced, wants_second_look=wants_second_look)
-        return checker, outcome
-
-    def _as_if_on_a_gpu(self, checker: Checker, plain: Outcome) -> tuple[Checker, Outcome]:
-        """A wrapper may refuse CPU tensors, or take them past its Triton kernel."""
-        case, is_refused = (
-            checker.fixture.case,
-            plain.cause in (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU),
-        )
-        is_refused &= not (checker.was_right or plain.in_table or plain.wants_second_look or log.refusals)
-        if not (is_refused or (plain.cause is None and not log.launched and not checker.is_empty)):
-            return checker, plain
-        had_launched = log.launched
-        other, outcome = self._attempt(self.fixture(case, True), self.settings._replace(timed=False), no_turns)
-        if not is_refused:
-            self._may_hide_triton = log.launched or bool(case.raises)
-            return (other, outcome) if log.launched and outcome.status in ("fail", "error") else (checker, plain)
-        if (outcome.cause, outcome.location) == (plain.cause, plain.location):
-            return checker, plain
-        if log.launched and not had_launched:
-            self.insists_on_gpu, self._may_hide_triton = True, False
-        return (other, outcome) if log.launched or outcome.cause or other.is_empty else (checker, plain)
+        return Attempt(checker, outcome, log.launched)
 
     def _outcome(
         self, checker: Checker, configurations: Configurations, settings: Settings, take_turn: Thunk
@@ -121,12 +107,8 @@ class Runner:
         except WrongResult as wrong:
             if isinstance(wrong, Overrun) and wrong.may_go_further and self.device.type == "cpu":
                 self.is_process_sound = False
-            return (
-                wrong.outcome if checker.was_right or wrong.outcome.fault else self._with_earlier_cases(wrong.outcome)
-            )
+            return wrong.outcome if checker.was_right or log.faults else self._with_earlier_cases(wrong.outcome)
         except Skipped as skip:
-            if log.refusals and self.implementation.rules.strict:  # ours must run
-                return replace(skip.outcome, cause=Cause.EXCEPTION, error="InterpreterError")
             is_declared = not (isinstance(self.implementation.table, OpInfoTable) or self.op.judge)
             if skip.outcome.cause is Cause.RANDOM_REFERENCE and is_declared:
                 return Outcome(Cause.NEEDS_JUDGE, NEEDS_JUDGE, location=tracebacks.line_of(case.sweep.declared_at))
@@ -180,7 +162,7 @@ class Runner:
         is_the_kernels = may_decline and self._stage not in TABLE_STAGES
         if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call)):
             return skip
-        if is_the_kernels and self.device.type == "cpu" and log.has_user_kernels and (skip := lacks_a_gpu(error)):
+        if is_the_kernels and log.has_user_kernels and (skip := lacks_a_gpu(error)):
             return skip
         if is_out_of_memory(error) or not self._device_answers():
             self.is_process_sound = False

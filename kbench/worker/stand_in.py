@@ -1,15 +1,12 @@
-"""Calls a wrapper that insists on a GPU, with CPU tensors that say they are on one."""
+"""Reaches the Triton kernel behind a wrapper that wants a GPU, with CPU tensors that say they are on one."""
 
-import traceback
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from pathlib import Path
-
-import torch
+from typing import NamedTuple
 
 from ..model.outcome import Cause, Outcome, Stage
-from ..model.text import one_line
-from ..sources import tracebacks
 from .blank_call import blank_call, untouched_zeros
+from .check.checker import Checker
 from .check.fixture import Fixture
 from .check.footprint import bytes_to_check
 from .check.guarded_call import Conditions, GuardedInputs, Observed
@@ -18,12 +15,52 @@ from .inputs import Inputs
 from .interpreter.log import log
 from .memory import require_room
 
+_REFUSALS = (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU)
+
 
 class StandInFixture(Fixture):
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
         log.needs_kbench = True
         with CpuTensors():
             return super().observe(values, conditions, guarded)
+
+
+class Attempt(NamedTuple):
+    """One check of a case."""
+
+    checker: Checker
+    outcome: Outcome
+    launched: bool  # a Triton kernel, under the interpreter
+
+
+class StandIn:
+    """Of one implementation. It is told the truth first, since it may be meant for the CPU."""
+
+    def __init__(self) -> None:
+        self.is_needed = False  # for every further case
+        self._may_fall_back = True
+
+    def reconsider(self, plain: Attempt, with_stand_in: Callable[[], Attempt]) -> Attempt:
+        checker, outcome, launched = plain
+        if self.is_needed or not log.has_user_kernels:
+            return plain
+        if outcome.cause in _REFUSALS and not (checker.was_right or outcome.in_table or log.skip):
+            return self._after_refusal(plain, with_stand_in())
+        if self._may_fall_back and outcome.cause is None and not (launched or checker.is_empty):
+            return self._after_fallback(plain, with_stand_in())
+        return plain
+
+    def _after_refusal(self, plain: Attempt, other: Attempt) -> Attempt:
+        if (other.outcome.cause, other.outcome.location) == (plain.outcome.cause, plain.outcome.location):
+            return plain
+        self.is_needed = other.launched
+        # A pass with no launch would only show that the exception does not always come.
+        return other if other.launched or other.outcome.cause or other.checker.is_empty else plain
+
+    def _after_fallback(self, plain: Attempt, other: Attempt) -> Attempt:
+        """The path for the CPU was right, and has been timed. The one for a GPU must be right too."""
+        self._may_fall_back = other.launched or bool(plain.checker.fixture.case.raises)
+        return other if other.launched and other.outcome.status in ("fail", "error") else plain
 
 
 def launches_triton(fixture: Fixture) -> bool:
@@ -35,12 +72,3 @@ def launches_triton(fixture: Fixture) -> bool:
             blank_call(fixture.kernel, fixture.op.reference, fixture.case, untouched_zeros)
             break
     return log.launched
-
-
-def lacks_a_gpu(error: BaseException) -> Outcome | None:
-    """A skip, if torch raised because it was asked for a part of a GPU that nothing here stands in for."""
-    frames = traceback.extract_tb(error.__traceback__)
-    in_torch_cuda = Path(frames[-1].filename).is_relative_to(Path(torch.cuda.__file__).parent)
-    if not (in_torch_cuda or "dummy base class" in str(error) or "requires CUDA" in str(error)):
-        return None
-    return Outcome(Cause.NEEDS_GPU, f"it needs a GPU: {one_line(str(error), 120)}", location=tracebacks.locate(error))

@@ -75,7 +75,7 @@ def install(driver: FakeDriver) -> None:
     for guard in (torch.cuda.device, torch.cuda._DeviceGuard):
         for name in ("__enter__", "__exit__"):
             setattr(guard, name, getattr(nullcontext(), name))
-        guard.__init__ = lambda self, device: None  # type: ignore[method-assign, assignment]
+        guard.__init__ = lambda self, device: None  # type: ignore[method-assign]
 
     private: Any = torch._C  # what fast launch paths call
     private._cuda_getDevice, private._cuda_getCurrentRawStream = lambda: 0, lambda gpu: 0

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
@@ -60,7 +59,7 @@ def install() -> None:
         setattr(cuda, name, lambda device=None: None)
     torch.Generator = _AnyGenerator("Generator", (_RealGenerator,), {})  # type: ignore[misc]
     from_numpy, set_default = torch.from_numpy, DeviceContext.__init__
-    torch.from_numpy = wraps(from_numpy)(lambda array: put_on_host(from_numpy(array)))
+    torch.from_numpy = lambda ndarray: put_on_host(from_numpy(ndarray))
     DeviceContext.__init__ = lambda self, device: set_default(self, "cpu" if device_type(device) == "cuda" else device)  # type: ignore[method-assign]
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _time_one_call
     HostAndGpuTensors().__enter__()

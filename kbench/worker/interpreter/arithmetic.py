@@ -10,6 +10,7 @@ from triton._C.libtriton import interpreter as native
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from ...model.outcome import Program
 from . import libdevice
 from .log import log
 
@@ -67,6 +68,7 @@ def _as_fp8(data: Any, target: Any) -> Any:
 class Arithmetic(InterpreterBuilder):  # type: ignore[misc]
     """Triton calls this a builder. It is also asked for each branch and loop, so that a subclass can steer them."""
 
+    grid_idx: Program
     result_is_dropped = False  # of the atomic that is running
 
     def decide(self, condition: Any) -> bool:

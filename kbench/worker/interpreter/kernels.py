@@ -63,6 +63,7 @@ def _run(execute: Callable[[Launch], None], kernel: Any, /, *args: Any, grid: An
         return Compiled(kernel, kwargs)
     log.launched = True
     if refusal := log.refuse():
+        log.skip = refusal.outcome
         raise refusal
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
@@ -94,5 +95,5 @@ def _refuse(kernel: str, error: Exception) -> NoReturn:
         f"Triton's interpreter cannot run {kernel}: {one_line(reason, 200)}",
         location=tracebacks.locate(error),
     )
-    log.refusals.setdefault(kernel, str(skip))
+    log.skip, log.refusals[kernel] = skip.outcome, str(skip)
     raise skip from None

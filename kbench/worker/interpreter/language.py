@@ -111,7 +111,7 @@ def forgotten(value: Any) -> Any:
     return value
 
 
-def _bounds(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more_hints: Any) -> tuple[Any, Any, Any]:
+def _bounds(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more_hints: Any) -> tuple[Any, ...]:
     return (*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step)
 
 

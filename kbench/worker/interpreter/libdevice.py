@@ -72,19 +72,20 @@ _IN_FP64: dict[str, Function] = {
     "fma": lambda x, y, z: x * y + z,
     "remainder": lambda x, y: x - np.rint(x / y) * y,
 }
-_ON_BITS: dict[str, Function] = {
-    **dict.fromkeys(("abs", "llabs"), np.abs),
-    **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
-    **dict.fromkeys(("mulhi", "umulhi", "mul64hi", "umul64hi"), _high_half),
-    **dict.fromkeys(("popc", "popcll"), lambda x: _bits(x).sum(-1)),
-    **dict.fromkeys(("clz", "clzll"), lambda x: _zeros_before_a_one(_bits(x)[..., ::-1])),
-    **dict.fromkeys(("ffs", "ffsll"), lambda x: np.where(x, _zeros_before_a_one(_bits(x)) + 1, 0)),
-    **dict.fromkeys(("brev", "brevll"), lambda x: np.packbits(_bits(x), -1)[..., ::-1].copy().view(x.dtype)[..., 0]),
-    **dict.fromkeys(("hadd", "uhadd"), lambda a, b: (a.astype(np.int64) + b) >> 1),
-    **dict.fromkeys(("rhadd", "urhadd"), lambda a, b: (a.astype(np.int64) + b + 1) >> 1),
-    **dict.fromkeys(("sad", "usad"), lambda a, b, c: abs(a.astype(np.int64) - b) + c),
+_ON_BITS_BY_NAMES: dict[str, Function] = {
+    "abs llabs": np.abs,
+    "nextafter nextafterf": np.nextafter,
+    "mulhi umulhi mul64hi umul64hi": _high_half,
+    "popc popcll": lambda x: _bits(x).sum(-1),
+    "clz clzll": lambda x: _zeros_before_a_one(_bits(x)[..., ::-1]),
+    "ffs ffsll": lambda x: np.where(x, _zeros_before_a_one(_bits(x)) + 1, 0),
+    "brev brevll": lambda x: np.packbits(_bits(x), -1)[..., ::-1].copy().view(x.dtype)[..., 0],
+    "hadd uhadd": lambda a, b: (a.astype(np.int64) + b) >> 1,
+    "rhadd urhadd": lambda a, b: (a.astype(np.int64) + b + 1) >> 1,
+    "sad usad": lambda a, b, c: abs(a.astype(np.int64) - b) + c,
     "byte_perm": _byte_perm,
 }
+_ON_BITS = {name: each for names, each in _ON_BITS_BY_NAMES.items() for name in names.split()}
 _TYPES = {"int": "i4", "uint": "u4", "ll": "i8", "longlong": "i8", "ull": "u8", "float": "f4", "double": "f8"}
 _ROUNDINGS = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
 

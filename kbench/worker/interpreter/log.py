@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ...model.outcome import Cause, Fault, Remark
+from ...model.outcome import Cause, Fault, Outcome, Remark
 from ...model.stops import Skipped
 
 
@@ -20,6 +20,7 @@ class Log:
     block_pointers: bool = False  # which this Triton no longer compiles
     updates_in_place: bool = False  # the latest launch read a tensor that it wrote
     configuration: str = ""  # the autotuner's, of the launch that is running
+    skip: Outcome | None = None  # of the latest launch that was not run
     refusals: dict[str, str] = field(default_factory=dict)  # why a kernel cannot be interpreted, by its name
     found: dict[object, Fault] = field(default_factory=dict)
     has_user_kernels: ClassVar[bool] = False  # in this process

@@ -29,9 +29,8 @@ def rewritten(function: FunctionType) -> Callable[..., Any]:
     outer.body[0].body[definition.name not in cells :] = [_Rewriter().visit(definition)]
     module = compile(ast.fix_missing_locations(outer), function.__code__.co_filename, "exec", dont_inherit=True)
     code = _inner(_inner(module, "outer"), definition.name)
-    made = FunctionType(
-        code, function.__globals__, None, function.__defaults__, tuple(map(cells.get, code.co_freevars))
-    )  # type: ignore[arg-type]
+    closure = tuple(cells[name] for name in code.co_freevars)
+    made = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     made.__kwdefaults__ = function.__kwdefaults__
     return made
 

@@ -109,7 +109,7 @@ class Memory:
     @cached_property
     def _storages(self) -> tuple[Any, list[Region]]:
         names = {each.storage.address: each.name for each in self.arguments}
-        regions = {}
+        regions: dict[int, Region] = {}
         for each in gc.get_objects():
             if type(each) in PLAIN_TYPES and each.layout is torch.strided and each.is_cpu and each.numel():
                 whole = Region(names.get(each.untyped_storage().data_ptr(), ""), _whole_storage(each))

@@ -35,7 +35,7 @@ class Storageless(Widening):
 
     def _certain_faults(self, launch: Launch, program: Program) -> list[Fault]:
         """Where it branches on data, a fault counts only if every way through the program has one."""
-        known, faults, self._path = log.found, [], list[bool]()
+        known, faults, self._path = log.found, list[Fault](), list[bool]()
         try:
             for _ in range(_MOST_PATHS):
                 log.found, self._branches = {}, 0
@@ -90,7 +90,8 @@ class Storageless(Widening):
     def create_masked_store(self, pointers: Any, values: Any, mask: Any, *options: Any) -> None:
         self._access(Kind.STORE, pointers, mask)
 
-    create_atomic_store = create_masked_store
+    def create_atomic_store(self, pointers: Any, values: Any, mask: Any, *order: Any) -> None:
+        self._access(Kind.ATOMIC, pointers, mask)
 
     def create_atomic_rmw(self, operation: Any, pointers: Any, values: Any, mask: Any, *order: Any) -> Any:
         return self._access(Kind.ATOMIC, pointers, mask)

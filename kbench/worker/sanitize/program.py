@@ -14,6 +14,7 @@ from ...model.sanitized import Command, Sanitized
 from ...model.stops import Skipped
 from ...model.text import one_line
 from ...sources import tracebacks
+from ..fake_gpu.limits import lacks_a_gpu
 from ..interpreter.log import begin, log
 from . import install_with_card
 
@@ -57,8 +58,6 @@ def _failure_of(command: Command) -> str:
     except Skipped:  # the log has the reason
         pass
     except Exception as error:
-        from ..stand_in import lacks_a_gpu
-
         if skip := lacks_a_gpu(error):
             log.refusals[""] = skip.message + located(skip.location)
             return ""

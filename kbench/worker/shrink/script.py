@@ -94,7 +94,7 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
         comment=[line for text in (title, detail) for line in textwrap.wrap(text, 110)],
         origin=_origin(runner),
         start=str(Path.cwd()),
-        device="cuda" if runner.insists_on_gpu else str(runner.device),
+        device="cuda" if runner.stand_in.is_needed else str(runner.device),
         interpreted=runner.device.type == "cpu" and isinstance(implementation, UserKernel | InterpretedKernel),
         corrected=log.corrected,
         needs_sanitizer=log.needs_kbench,

@@ -79,6 +79,14 @@ def test_a_wrapper_cannot_swallow_a_finding():
             return -x
 
     assert last_outcome(NEG, careful).cause.value == "out-of-bounds-read"
+    assert last_outcome(Op(torch.neg, sweeps=[sweep("a", shape=[(70_000,)])]), careful).status == "skip"
+
+
+@pytest.mark.parametrize("wrapper", [launch, asserts])
+def test_a_large_case_is_skipped_before_its_reference_runs(wrapper):
+    large = Op(lambda x: 1 / 0, sweeps=[sweep("a", shape=[(2**23,)])])
+    outcome = last_outcome(large, lambda x: wrapper(x, -1.0))
+    assert (outcome.cause.value, outcome.wants_second_look) == ("needs-gpu", True)
 
 
 @triton.jit

@@ -1,0 +1,84 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kbench as api
+from tests.support.commands import run_apart, run_here
+
+pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copy(Path(__file__).with_name("programs.py"), tmp_path)
+    return tmp_path
+
+
+def test_a_right_program_runs_unchanged(folder):
+    run = run_apart("sanitize", "programs.py", "everything_that_a_right_program_does", "--format", "-m", cwd=folder)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.stdout.startswith("it ran to its end with ['--format', '-m']\nNo findings in 9 launches checked")
+
+
+def test_each_finding_is_given_once_and_outranks_the_programs_failure(folder):
+    run = run_apart("sanitize", "--format", "json", "programs.py", "faults", cwd=folder)
+    report = json.loads(run.stdout)
+    assert (run.returncode, report["passed"], report["error"]) == (1, False, "it exited with status 3")
+    stray, tuning = report["findings"]
+    assert {name: stray[name] for name in ("cause", "kernel", "file", "line", "argument", "program", "offset")} == {
+        **{"cause": "out-of-bounds-read", "kernel": "double", "file": "programs.py", "line": 15},
+        **{"argument": "x", "program": [0, 0, 0], "offset": 100},
+    }
+    assert (tuning["cause"], tuning["kernel"]) == ("corrupted-by-tuning", "double")
+
+
+def test_under_pytest_a_fault_of_another_configuration_is_found(folder):
+    test = "def test_it():\n    tuned(masked=False)(torch.ones(100).cuda(), torch.ones(100).cuda())\n"
+    (folder / "test_mine.py").write_text(f"import torch\nfrom programs import tuned\n{test}")
+    run = run_apart("sanitize", "-m", "pytest", "-q", "test_mine.py", cwd=folder, COLUMNS="200")
+    assert run.returncode == 1 and "1 passed" in run.stdout
+    assert "FAIL double: reads out of bounds" in run.stdout and "BLOCK=64, MASKED=False" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("program", "said"),
+    [
+        ("raises", "The program failed: AssertionError"),
+        ("dies", "it was killed by SIGABRT\nNo findings in 1 launch"),
+        ("captures", "SKIP it needs a GPU"),
+        ("tuned", "It launched no Triton kernel."),
+    ],
+)
+def test_no_verdict_is_status_2(folder, program, said):
+    run = run_apart("sanitize", "programs.py", program, cwd=folder)
+    assert run.returncode == 2 and said in run.stdout
+    assert "kbench/worker" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [([], "name a program"), (["absent.py"], "no file absent.py"), (["--format", "junit", "a.py"], "format")],
+)
+def test_bad_usage(kbench, words, said):
+    status, _, error = kbench("sanitize", *words)
+    assert status == 2 and said in error
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_a_case_that_fits_nowhere_has_its_addresses_checked(folder, device):
+    rows = api.run(cases=str(folder / "programs.py"), backend=["right", "narrow"], device=device, no_time=True)
+    small, right, narrow = (rows[rows["shape"] == "100"], *rows[rows["shape"] != "100"].itertuples())
+    assert list(small.status) == ["pass", "pass"]
+    assert right.status == "skip" and "no stray access or int32 overflow" in right.detail
+    assert narrow.cause == "int32-overflow" and narrow.location.endswith("programs.py:15")
+
+
+def test_a_findings_script_shows_it_again(folder):
+    words = ["--cases", "programs.py", "--backend", "unmasked", "-k", "a/100/", "--device", "cpu", "--out", "a.csv"]
+    run = run_here("run", *words, cwd=folder)
+    (command,) = (line.split()[1:] for line in run.stdout.splitlines() if line.startswith("  kbench sanitize"))
+    again = run_apart(*command, cwd=folder)
+    assert again.returncode == 1 and "programs.py:15" in again.stdout
