@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from kbench.cli import main
 from kbench.executors.fork_server import ForkServers
 from kbench.worker import sanitize
+from kbench.worker.interpreter.log import begin
 
 from .support.commands import run_here
 from .support.project import RUN, copy_project, verdicts
@@ -30,6 +31,7 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
+    begin()  # an interpreted kernel then raises at a stray access or a race
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
 

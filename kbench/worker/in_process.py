@@ -25,7 +25,7 @@ from .check.fixture import Fixture
 from .check.gradients import NoGradient, describe_incoming
 from .check.reference import NEEDS_JUDGE
 from .dispatch import is_plain, tensors_in
-from .interpreter.log import begin
+from .interpreter.log import within_a_program
 from .sanitize.rotation import Rotation
 
 _RULES = Rules(repeats=16)
@@ -55,9 +55,9 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.device) -> str | None:
     checker = Checker(Fixture(op, case, kernel, device, 0, _RULES))
     configurations = Configurations(checker, Rotation())
-    begin()
     try:
-        configurations.check()
+        with within_a_program():
+            configurations.check()
     except WrongResult as wrong:
         findings = (*wrong.outcome.findings, *describe_incoming(checker.latest_case))
         outcome = replace(wrong.outcome, findings=findings, configuration=configurations.forced)

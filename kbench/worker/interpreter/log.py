@@ -1,6 +1,7 @@
 """What the calls of one case, or one whole program, did under the interpreter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from ...model.stops import Skipped
 @dataclass
 class Log:
     refuse: Callable[[], Skipped | None] = lambda: None  # asked before each launch
-    stops_at_fault: bool = True
+    stops_at_fault: bool = False
     launched: bool = False  # or tried to
     launches: int = 0  # that were checked
     partly_checked: int = 0  # of those
@@ -54,3 +55,14 @@ log = Log()
 def begin(refuse: Callable[[], Skipped | None] = lambda: None, *, stops_at_fault: bool = True) -> Log:
     vars(log).update(vars(Log(refuse, stops_at_fault)))
     return log
+
+
+@contextmanager
+def within_a_program() -> Iterator[None]:
+    """For a check in the user's own process, whose log may be that of `kbench sanitize`."""
+    outer = vars(log).copy()
+    begin()
+    try:
+        yield
+    finally:
+        vars(log).update(outer, found=log.found | outer["found"], launches=log.launches + outer["launches"])

@@ -68,7 +68,7 @@ class Watched(Arithmetic):
     def check(self, kind: Kind, pointers: Any, mask: Any, values: Any = None, order: str = "") -> tuple[Any, Any]:
         """Returns the real addresses, and the mask without the stray lanes."""
         self.accesses += 1
-        tagged, active = pointers.data.view(np.int64), mask.data
+        tagged, active = pointers.data.view(np.int64), np.asarray(mask.data)
         if active.shape != tagged.shape or active.dtype != bool:
             active = np.broadcast_to(active, tagged.shape).astype(bool)
         real = TensorHandle(untagged(tagged).view(np.uint64), pointers.dtype)

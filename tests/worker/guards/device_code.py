@@ -11,7 +11,7 @@ BLOCK = 1024
 def _subtract(out, a, b, length, BUG: tl.constexpr, BLOCK: tl.constexpr):
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = index <= length if BUG == "off by one" else index < length
-    x, y = tl.load(a + index, inside), tl.load(b + index, inside)
+    x, y = tl.load(a + index, index < length), tl.load(b + index, index < length)
     if BUG == "through fp32":
         x, y = x.to(tl.float32), y.to(tl.float32)
     if BUG == "no store mask":

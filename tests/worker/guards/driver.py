@@ -18,9 +18,11 @@ from kbench.model.builtin import builtin_tables
 from kbench.model.detail import describe
 from kbench.model.outcome import Cause
 from kbench.model.selection import EntryPoint
+from kbench.model.stops import WrongResult
 from kbench.sources.implementations import NamedKernel
 from kbench.sources.tables import BuiltInTable, UserTable, user_tables
 from kbench.worker import sanitize
+from kbench.worker.interpreter.log import begin
 from kbench.worker.shrink.search import shrink
 from tests.support.checks import make_runner
 
@@ -30,10 +32,11 @@ LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
 
 def fails(script, **names):
     set_stream = torch.cuda.set_stream
+    begin()
     try:
         with redirect_stdout(None):
             exec(compile(script, "script", "exec"), {"__name__": "__main__", **names})
-    except AssertionError:
+    except (AssertionError, WrongResult):  # the second is a finding, as under `kbench sanitize`
         return True
     finally:
         torch.cuda.set_stream = set_stream
