@@ -34,7 +34,7 @@ def write_file(path: Path, size: int, seed: int) -> Path:
             times: dict[str, Any] = {}
             for column, rounds in ROUNDS_OF.items():
                 times[rounds] = tuple(each * jitter.uniform(0.97, 1.03) for each in getattr(row, rounds))
-                times[column] = median(times[rounds])
+                times[column] = median(times[rounds]) if times[rounds] else None
             writer.write(with_rates(replace(row, case=f"{row.case}/{number}", planned=size, **times)))
     return path
 

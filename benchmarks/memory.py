@@ -12,6 +12,7 @@ import typer
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kbench.model.implementation import Rules
+from kbench.model.job import Settings
 from kbench.sources.tables import UserTable
 from kbench.spec import Call, Op, Tensor, sweep
 from kbench.worker.check.checker import Checker
@@ -80,7 +81,7 @@ def _measure(trial: Trial, gigabytes: float) -> tuple[float, float]:
     torch.cuda.reset_peak_memory_stats()
     checker = Checker(Fixture(op, case, trial.kernel, device, 0, Rules()))
     checker.check()
-    measure(checker, UserTable("trial", Path(__file__)), True, no_turns)
+    measure(checker, UserTable("trial", Path(__file__)), Settings(is_revisit=True), no_turns)  # keeps the peak
     peak, own = torch.cuda.max_memory_allocated(), bytes_read(checker.fixture.guarded.inputs) + checker.output_bytes
     fixture = checker.fixture
     del checker, fixture.guarded

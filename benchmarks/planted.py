@@ -17,13 +17,13 @@ def _program():
 @triton.jit
 def load("""
 
-# On a CPU, the call into C++ takes 30% longer. Small cases, which are mostly Python, slow by less.
+# On a CPU, the call into C++ takes longer. Small cases, which are mostly Python, slow by less.
 _DAWDLE = """    import time
 
     def run(*operands, plain=run):
         began = time.perf_counter()
         plain(*operands)
-        until = began + 1.3 * (time.perf_counter() - began)
+        until = began + (1 + SHARE) * (time.perf_counter() - began)
         while time.perf_counter() < until:
             pass
 
@@ -49,8 +49,8 @@ def copy_project(destination: Path) -> Path:
     return destination
 
 
-def plant_slowdown(project: Path) -> Path:
-    return _plant(project, _EDITS)
+def plant_slowdown(project: Path, share_on_cpu: float = 0.3) -> Path:
+    return _plant(project, [(name, old, new.replace("SHARE", str(share_on_cpu))) for name, old, new in _EDITS])
 
 
 def plant_mask(project: Path) -> Path:

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,7 @@ from typing import Annotated
 import typer
 
 from kbench.compare.comparison import compare as compare_results
-from kbench.compare.criteria import Criteria
+from kbench.compare.criteria import Criteria, parse_threshold
 from kbench.compare.verdicts import Comparison, Verdict
 from kbench.results.reader import Results, load_results
 
@@ -24,27 +25,39 @@ from .planted import copy_project, plant_slowdown
 # Two operators, from one element to the largest size. No case works in place, which the planted repeats would spoil.
 SELECTION = ["sub", "is_all_true", "--dtype", "bf16,bool", "-k", "contiguous,transposed,per-row"]
 LONG_US = 20
-MOST_FALSE_PAIRS, MOST_FALSE_GATES, FEWEST_CAUGHT = 1 / 45, 1 / 20, 9 / 10
+MOST_FALSE_PAIRS, FEWEST_CAUGHT = {"triton": 0, "cpu": 1 / 200}, 9 / 10
 
 app = typer.Typer(add_completion=False, help=__doc__)
 Backend = Annotated[str, typer.Option(help="triton or cpu.")]
 Planted = Annotated[int, typer.Option(help="Runs with the slowdown.")]
+Slowdown = Annotated[float, typer.Option(help="The share that is planted on a CPU.")]
 Keep = Annotated[Path | None, typer.Option(help="A new folder in which to keep the trees and results.")]
 
 
 @app.command()
-def compare(backend: Backend = "triton", runs: int = 10, planted: Planted = 10, keep: Keep = None) -> None:
+def compare(
+    backend: Backend = "triton",
+    runs: int = 15,
+    planted: Planted = 10,
+    threshold: str = "5%",
+    slowdown: Slowdown = 0.3,
+    keep: Keep = None,
+) -> None:
     """Fresh runs of unchanged code, every pair compared both ways; then runs with the slowdown."""
-    with _projects(keep) as (clean, slowed):
+    with _projects(keep, slowdown) as (clean, slowed):
         same = [_run(clean, backend, f"{number}.csv") for number in range(runs)]
         slow = [_run(slowed, backend, f"{number}.csv") for number in range(planted)]
     print(f"{len(same[0].rows)} cases on {same[0].rows[0].machine}, torch {same[0].rows[0].torch}")
 
-    pairs = list(combinations(same, 2))
-    false = sum(_report_alarm(_compare(one, other)) | _report_alarm(_compare(other, one)) for one, other in pairs)
-    met = [_verdict("pairs of unchanged runs that exit 1", false, len(pairs), false <= MOST_FALSE_PAIRS * len(pairs))]
+    pairs, judge = list(combinations(same, 2)), partial(compare_results, criteria=Criteria(parse_threshold(threshold)))
+    false = sum(_report_alarm(judge(one, other)) | _report_alarm(judge(other, one)) for one, other in pairs)
+    met = [
+        _verdict(
+            "pairs of unchanged runs that exit 1", false, len(pairs), false <= MOST_FALSE_PAIRS[backend] * len(pairs)
+        )
+    ]
     if slow:
-        comparisons = [_compare(same[number % runs], run) for number, run in enumerate(slow)]
+        comparisons = [judge(same[number % runs], run) for number, run in enumerate(slow)]
         caught = sum(each.fails for each in comparisons)
         met.append(_verdict("slowed runs that exit 1", caught, planted, caught >= FEWEST_CAUGHT * planted))
         _print_cases(comparisons, same[0])
@@ -57,27 +70,28 @@ def gate(
     runs: int = 20,
     planted: Planted = 10,
     saved: Annotated[bool, typer.Option(help="Against a fresh result file each time, not against HEAD.")] = False,
+    slowdown: Slowdown = 0.1,
     keep: Keep = None,
 ) -> None:
     """`kbench gate` on unchanged code, and on the slowdown."""
     met = []
-    with _projects(keep) as (clean, slowed):
+    with _projects(keep, slowdown) as (clean, slowed):
         for project, times, what in ((clean, runs, "unchanged"), (slowed, planted, "slowed")):
             failures = 0
             for number in range(times):
                 base = _run(clean, backend, f"{what}-{number}.csv").name if saved else "HEAD"
                 failures += _gate(project, backend, base, f"{number}.json")
-            good = failures <= MOST_FALSE_GATES * times if project is clean else failures >= FEWEST_CAUGHT * times
+            good = not failures if project is clean else failures >= FEWEST_CAUGHT * times
             if times:
                 met.append(_verdict(f"gates on {what} code that fail", failures, times, good))
     raise typer.Exit(int(not all(met)))
 
 
 @contextmanager
-def _projects(keep: Path | None) -> Iterator[tuple[Path, Path]]:
+def _projects(keep: Path | None, slowdown: float) -> Iterator[tuple[Path, Path]]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).absolute()
-        yield copy_project(folder / "unchanged"), plant_slowdown(copy_project(folder / "slowed"))
+        yield copy_project(folder / "unchanged"), plant_slowdown(copy_project(folder / "slowed"), slowdown)
 
 
 def _kbench(project: Path, command: str, backend: str, *arguments: str) -> "subprocess.CompletedProcess[str]":
@@ -108,10 +122,6 @@ def _gate(project: Path, backend: str, base: str, name: str) -> bool:
     return done.returncode == 1
 
 
-def _compare(base: Results, new: Results) -> Comparison:
-    return compare_results(base, new, Criteria())
-
-
 def _report_alarm(comparison: Comparison) -> bool:
     for entry in comparison.entries:
         if entry.fails:
@@ -124,7 +134,8 @@ def _print_cases(comparisons: Sequence[Comparison], base: Results) -> None:
     for row in base.rows:
         if row.op == "sub" and (row.time_us or 0) >= LONG_US:
             entries = [entry for each in comparisons for entry in each.entries if entry[:3] == row.key]
-            times = [change for entry in entries for change in entry.changes if change.metric == "time"]
+            metric = "kernel" if row.kernel_us else "time"
+            times = [change for entry in entries for change in entry.changes if change.metric == metric]
             named = sum(change.verdict is Verdict.REGRESSED for change in times)
             slowed = median(change.raw_change for change in times)
             print(f"  {row.case:32} {row.time_us:8.1f} µs {slowed:+7.1%}  regressed {named} of {len(times)}")

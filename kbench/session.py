@@ -15,6 +15,7 @@ from .executors.planning import choose_device, plan_in_worker, start_for
 from .executors.process import call_in_worker
 from .executors.protocol import Cluster
 from .executors.reproducers import Script, save_reproducers
+from .executors.revisits import revisited
 from .executors.this_machine import ThisMachine
 from .model.checkout import Checkout
 from .model.errors import RunAborted, UsageError
@@ -210,6 +211,14 @@ def _collect(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: 
                 writer.write(row)
             run.rows.append(row)
             progress.advance()
+
+    # The rounds of a row must all come from one machine, and its file must be one that can be written again.
+    new = run.rows[len(earlier) :]
+    may_revisit = len(executors) == 1 and (not writer or writer.path.is_file())
+    if may_revisit and (revised := revisited(executors[0], plan, new, provenance.row, progress)):
+        if writer:
+            writer.revise(revised)
+        run.rows[len(earlier) :] = revised
 
 
 def _what_is_safe(rows: Sequence[Row], writer: ResultWriter | None) -> str:

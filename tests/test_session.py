@@ -39,7 +39,7 @@ def test_rows_have_the_files_columns_and_nothing_is_printed_or_written(capfd):
     rows = kbench.run("sub", impl="torch:sub", k="contiguous/33x65/fp32", device="cpu")
     assert tuple(rows) == COLUMNS
     (row,) = rows.itertuples()
-    assert (row.status, row.cause, row.margin, len(row.rounds_us), row.time_us > 0) == ("pass", "", 0, 7, True)
+    assert (row.status, row.cause, row.margin, len(row.rounds_us) >= 5, row.time_us > 0) == ("pass", "", 0, True, True)
     assert (capfd.readouterr(), list(Path().iterdir())) == (("", ""), [])
 
 

@@ -7,19 +7,22 @@ from itertools import repeat
 
 import numpy as np
 
-from ..results.arrays import Integers, split_by
+from ..results.arrays import Floats, Integers, split_by
 from ..results.reader import Results
 from ..results.schema import Row
 from .compiled import judge_kernels
 from .criteria import Criteria
 from .estimates import Estimates, estimate
 from .matching import Matched, match, require_common_rows, require_same_hardware, require_same_kind
-from .metrics import HOST, METRICS, TIME
+from .memory import memory_growth
+from .metrics import HOST, METRICS
 from .notes import explain
+from .sensitivity import sensitivity
 from .significance import Judged, judge
 from .verdicts import Change, Comparison, Entry, Mean, Verdict
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+_NO_NEWS = 3
 _WIDEST = 20.0  # the logarithm at which an interval is cut, so that it stays a finite number
 
 
@@ -32,14 +35,14 @@ def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
     return conclude(matched, [estimate(matched.pairs, metric, interleaved=False) for metric in METRICS], criteria)
 
 
-def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteria) -> Comparison:
-    """`estimates` are of the matched pairs."""
+def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteria, repeats: int = 0) -> Comparison:
+    """`estimates` are of the matched pairs. `repeats` are the independent ones that a gate would give a suspect."""
     changes: list[tuple[Change, ...]] = [()] * len(matched.pairs)
-    leading = np.zeros(len(matched.pairs), dtype=int)
+    leading = np.full(len(matched.pairs), _NO_NEWS)
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
         ranks = _precedence(judged)
         leads = (ranks < leading[each.places]).tolist()
-        leading[each.places] = ranks
+        leading[each.places] = np.minimum(ranks, leading[each.places])
         for place, change, first in zip(each.places, _changes(each, judged), leads, strict=True):
             changes[place] = (change, *changes[place]) if first else (*changes[place], change)
 
@@ -55,7 +58,8 @@ def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteri
     entries.sort(key=_worst_first)
     names = matched.base.name, matched.new.name
     means, target = geometric_means(estimates), matched.new.rows[0].target if matched.new.rows else ""
-    return Comparison(*names, criteria.threshold, entries, means, explain(matched, estimates, entries), target)
+    notes, least = explain(matched, estimates, entries), sensitivity(estimates, criteria.threshold, repeats)
+    return Comparison(*names, criteria.threshold, entries, means, notes, target, least)
 
 
 def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
@@ -70,7 +74,7 @@ def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
 def _precedence(judged: Judged) -> Integers:
     """Which metric speaks for a row. Host cost is nearly always too noisy to call the same, so it must have news."""
     news = [judged.verdicts == Verdict.REGRESSED, judged.leans_slower, judged.verdicts == Verdict.IMPROVED]
-    return np.select(news, [0, 1, 2], default=3)
+    return np.select(news, [0, 1, 2], default=_NO_NEWS)
 
 
 def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria: Criteria) -> Entry:
@@ -78,8 +82,9 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
         if base.disturbed or new.disturbed:
             doubted = (_doubting_a_disturbed_time(base, new, each, criteria) for each in changes)
             changes = tuple(sorted(doubted, key=lambda each: each.verdict is not Verdict.REGRESSED))
-        verdict = changes[0].verdict
-        return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, "", changes)
+        growth = memory_growth(base, new, criteria.threshold)
+        verdict = Verdict.REGRESSED if growth else changes[0].verdict
+        return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, growth, changes)
     if new.is_broken:
         what = new.detail or ("a wrong result" if new.status == "fail" else "an error")
         return Entry(*new.key, Verdict.BROKEN, True, what + (" (in the baseline too)" * bool(base and base.is_broken)))
@@ -106,7 +111,7 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
 def _doubting_a_disturbed_time(base: Row, new: Row, change: Change, criteria: Criteria) -> Change:
     """Only if the slower row is marked and torch suffered there too. An idle neighbour must not hide a regression."""
     slow, fast = (new, base) if change.change > 0 else (base, new)
-    is_news = change.metric == TIME.name and change.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    is_news = change.metric != HOST.name and change.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
     torch_was_spared = slow.ref_us and fast.ref_us and slow.ref_us <= fast.ref_us * (1 + criteria.threshold)
     if is_news and slow.disturbed and not (torch_was_spared or change.repeats):
         return change._replace(verdict=Verdict.INCONCLUSIVE)
@@ -119,12 +124,20 @@ def _worst_first(entry: Entry) -> tuple[int, bool, float]:
 
 
 def geometric_means(estimates: Sequence[Estimates]) -> list[Mean]:
-    found: dict[str, dict[tuple[str, str], tuple[int, float, float]]] = defaultdict(dict)
+    """Of kernel times for the pairs that have them, and of times for the others."""
+    times: dict[tuple[str, str], list[Floats]] = defaultdict(list)
+    hosts: dict[tuple[str, str], float] = {}
     for each in estimates:
         for rows in split_by(each.kernels):
             row = each.pairs[rows[0]][0]
-            change, raw = each.change[rows].mean(), np.log(each.new_us[rows] / each.base_us[rows]).mean()
-            found[each.metric.name][row.op, row.backend] = len(rows), math.expm1(change), math.expm1(raw)
-    hosts = {kernel: change for kernel, (_, change, _) in found[HOST.name].items()}
-    means = [Mean(op, backend, *each, hosts.get((op, backend))) for (op, backend), each in found[TIME.name].items()]
+            if each.metric is HOST:
+                hosts[row.op, row.backend] = math.expm1(each.change[rows].mean())
+            elif (rows := rows[~each.is_secondary[rows]]).size:
+                raw = np.log(each.new_us[rows] / each.base_us[rows])
+                times[row.op, row.backend].append(np.column_stack([each.change[rows], raw]))
+    changes = {kernel: np.concatenate(parts) for kernel, parts in times.items()}
+    means = []
+    for kernel, both in changes.items():
+        change, raw_change = np.expm1(both.mean(axis=0)).tolist()
+        means.append(Mean(*kernel, len(both), change, raw_change, hosts.get(kernel)))
     return sorted(means, key=lambda mean: -mean.change)

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from ..model.timer import EVENT_TIMER, GRAPH_TIMER
 from ..results.arrays import Flags, Floats
-from .metrics import HOST, Metric
+from .metrics import HOST, KERNEL, Metric
 
 _SHORT_KERNEL_US = 10
 _TYPICAL_COUNTS_AS_CASES = 1
@@ -26,6 +26,8 @@ _ALWAYS_PLAUSIBLE = math.log(1.05)
 class NoiseClass(Enum):
     """Times that are noisy in the same way."""
 
+    LONG_TRACE = "long kernel times", 0.003, 0.03, 1.4
+    SHORT_TRACE = "short kernel times", 0.008, 0.03, 1.4
     LONG_KERNEL = "long GPU times", 0.005, 0.3, 1.4
     SHORT_KERNEL = "short GPU times", 0.08, 0.15, 1.4
     UNCAPTURED = "uncaptured GPU times", 0.5, 0.3, 1.8
@@ -38,6 +40,11 @@ class NoiseClass(Enum):
         self.typical_spread = typical_spread  # assumed until enough cases show their own
         self.jitter_us = jitter_us  # the least spread, however steady the controls were
         self.most_drift = math.log(most_drift)  # beyond this, the machine is not the same machine
+
+    @property
+    def comes_in_bursts(self) -> bool:
+        """A busy host can double every round of one case, and those of its control."""
+        return self in (NoiseClass.SHORT_KERNEL, NoiseClass.UNCAPTURED, NoiseClass.CPU, NoiseClass.HOST)
 
 
 class Noise(NamedTuple):
@@ -53,7 +60,10 @@ class Noise(NamedTuple):
 
 def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> NDArray[np.object_]:
     classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else NoiseClass.CPU, dtype=object)
-    if metric is not HOST:
+    if metric is KERNEL:
+        classes[:] = NoiseClass.LONG_TRACE
+        classes[times_us < _SHORT_KERNEL_US] = NoiseClass.SHORT_TRACE
+    elif metric is not HOST:
         classes[timers == ""] = NoiseClass.UNKNOWN
         classes[timers == EVENT_TIMER] = NoiseClass.UNCAPTURED
         classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL

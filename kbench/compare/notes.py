@@ -10,6 +10,7 @@ import numpy as np
 from ..model.text import count
 from .estimates import Estimates
 from .matching import Matched, Pair, hardware_difference
+from .metrics import TIME
 from .verdicts import Basis, Entry, Verdict
 
 _NOTABLE_DRIFT = 0.03
@@ -71,6 +72,9 @@ def _on_disturbance(matched: Matched) -> Iterator[str]:
 def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
     if not any(each.pairs for each in estimates):
         yield "No case has a time in both runs, so speed was not judged."
+    one_sided = (pair for each in estimates if each.metric is TIME for pair in each.pairs)
+    if lacking := sum(bool(base.kernel_us) != bool(new.kernel_us) for base, new in one_sided):
+        yield f"Judged by time_us, because only one side has a kernel time: {count(lacking, 'case')}."
     for each in estimates:
         noun, bases = each.metric.noun, Counter(each.basis.tolist())
         if unrepeated := int(np.isnan(each.variance).sum()):

@@ -11,16 +11,17 @@ from scipy.stats import false_discovery_control
 
 from ..results.arrays import Flags, Floats, Integers, split_by
 from .estimates import Estimates
+from .metrics import SECONDARY_FLOOR_US, SECONDARY_THRESHOLD
 from .verdicts import Verdict
 
 FALSE_ALARM_RATE = 0.01
 CONFIDENCE = 0.95
-_OVERSHOOT = 0.5  # a kernel may feel a change in the machine this much more than its control does
+OVERSHOOT = 0.5  # a kernel may feel a change in the machine this much more than its control does
 _SAME_EXCLUDES = 2  # thresholds
 _SMALLEST_GROUP = 8
 # The cases of one process share its luck, so a group counts as only a few, and as more over several processes.
 _GROUP_COUNTS_AS, _REPEATED_GROUP_COUNTS_AS = 4, 10
-_GROUP_FREEDOM = 30
+GROUP_FREEDOM = 30
 
 
 class Judged(NamedTuple):
@@ -32,7 +33,7 @@ class Judged(NamedTuple):
     with_group: Flags  # significant only together with the operator's other cases
 
 
-class _Groups(NamedTuple):
+class Groups(NamedTuple):
     members: list[Integers]
     change: Floats
     cancelled: Floats
@@ -41,7 +42,7 @@ class _Groups(NamedTuple):
 
 def judge(metrics: Sequence[Estimates], threshold: float) -> list[Judged]:
     limit = math.log1p(threshold)
-    groups = [_group(each) for each in metrics]
+    groups = [group(each) for each in metrics]
     slower, faster = (_confirm(metrics, groups, limit, sign) for sign in (1, -1))
 
     judged = []
@@ -61,7 +62,7 @@ def judge(metrics: Sequence[Estimates], threshold: float) -> list[Judged]:
 
 
 def _confirm(
-    metrics: Sequence[Estimates], groups: Sequence[_Groups], limit: float, sign: int
+    metrics: Sequence[Estimates], groups: Sequence[Groups], limit: float, sign: int
 ) -> list[tuple[Flags, Flags]]:
     """For each metric: the rows that changed in the direction of `sign`, and those that show it by themselves."""
     assured = [_assured(each.change, each.cancelled, sign) for each in metrics]
@@ -70,7 +71,7 @@ def _confirm(
         [_p_value(size, each.variance, each.freedom) for size, each in zip(assured, metrics, strict=True)]
     )
     groups_significant = _discoveries(
-        [_p_value(size, each.variance, _GROUP_FREEDOM) for size, each in zip(group_assured, groups, strict=True)]
+        [_p_value(size, each.variance, GROUP_FREEDOM) for size, each in zip(group_assured, groups, strict=True)]
     )
 
     confirmed = []
@@ -78,20 +79,27 @@ def _confirm(
         large = _is_large(each, assured[index], limit, sign)
         alone = large & (rows_significant[index] | np.isnan(each.variance))
         in_moved_group = np.zeros_like(large)
-        for group in np.flatnonzero(groups_significant[index] & (group_assured[index] > limit)):
-            in_moved_group[groups[index].members[group]] = True
+        for moved in np.flatnonzero(groups_significant[index] & (group_assured[index] > limit)):
+            in_moved_group[groups[index].members[moved]] = True
         confirmed.append((alone | (large & in_moved_group), alone))
     return confirmed
 
 
 def _assured(change: Floats, cancelled: Floats, sign: int) -> Floats:
     """The least that the change in one direction can be, whether the control's move applies not at all or amply."""
-    return sign * change - np.maximum(-sign * cancelled, _OVERSHOOT * sign * cancelled)
+    return sign * change - np.maximum(-sign * cancelled, OVERSHOOT * sign * cancelled)
 
 
 def _is_large(estimates: Estimates, size: Floats, limit: float, sign: int) -> Flags:
     microseconds = sign * estimates.base_us * np.expm1(sign * size)
-    return (size > limit + 1e-9) & (microseconds >= estimates.metric.floor_us)
+    limits, floors_us = bars(estimates, limit)
+    return (size > limits + 1e-9) & (microseconds >= floors_us)
+
+
+def bars(estimates: Estimates, limit: float) -> tuple[Floats, Floats]:
+    """The threshold and the floor of each row."""
+    limits = np.where(estimates.is_secondary, max(limit, math.log1p(SECONDARY_THRESHOLD)), limit)
+    return limits, np.where(estimates.is_secondary, SECONDARY_FLOOR_US, estimates.metric.floor_us)
 
 
 def _p_value(size: Floats, variance: Floats, freedom: Floats | float) -> Floats:
@@ -106,16 +114,16 @@ def _discoveries(families: Sequence[Floats]) -> list[Flags]:
     return np.split(found, np.cumsum([len(family) for family in families[:-1]]))
 
 
-def _group(estimates: Estimates) -> _Groups:
+def group(estimates: Estimates) -> Groups:
     """An operator's like cases. A change in the code that they share shows in their median long before in any one."""
     members = []
     for kind in estimates.noise:
         alike = np.flatnonzero((estimates.classes == kind) & ~np.isnan(estimates.variance))
-        members += [alike[group] for group in split_by(estimates.kernels[alike]) if len(group) >= _SMALLEST_GROUP]
+        members += [alike[each] for each in split_by(estimates.kernels[alike]) if len(each) >= _SMALLEST_GROUP]
 
     def medians(values: Floats | Integers) -> Floats:
         return np.array([np.median(values[indices]) for indices in members])
 
     cases = np.where(medians(estimates.repeats) > 1, _REPEATED_GROUP_COUNTS_AS, _GROUP_COUNTS_AS)
     variance = np.maximum(medians(estimates.variance) / cases, medians(estimates.shared_variance))
-    return _Groups(members, medians(estimates.change), medians(estimates.cancelled), variance)
+    return Groups(members, medians(estimates.change), medians(estimates.cancelled), variance)

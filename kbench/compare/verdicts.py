@@ -66,6 +66,11 @@ class Entry(NamedTuple):
     reason: str = ""
     changes: tuple[Change, ...] = ()  # the one that gave the verdict comes first
 
+    @property
+    def is_about_time(self) -> bool:
+        """Otherwise its reason says what it is about."""
+        return bool(self.changes) and self.changes[0].verdict is self.verdict
+
 
 class Mean(NamedTuple):
     """Geometric means of an operator's changes on one backend."""
@@ -78,6 +83,14 @@ class Mean(NamedTuple):
     host_change: float | None
 
 
+class Sensitivity(NamedTuple):
+    """The least slowdown that would have shown."""
+
+    typical: float  # of a single case; the median over them
+    worst: float
+    together: float | None  # of all the like cases of an operator, if there are enough
+
+
 @dataclass(frozen=True)
 class Comparison:
     base: str
@@ -87,6 +100,7 @@ class Comparison:
     means: Sequence[Mean]
     notes: Sequence[str]
     target: str = ""  # of two inspections
+    sensitivity: Sensitivity | None = None
 
     @property
     def fails(self) -> bool:

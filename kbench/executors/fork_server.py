@@ -14,7 +14,7 @@ from threading import Lock
 
 from ..model.caches import cache_environment
 from ..sources.tables import OPINFO_MODULE
-from ..worker.messages import Bandwidths, Start
+from ..worker.messages import Ceilings, Start
 from ..worker.threads import BINDING
 
 # It imports from where its parent does, and never from the current directory by accident.
@@ -35,7 +35,7 @@ _READ_ON_IMPORT = (
 class ForkServer:
     def __init__(self, environment: Mapping[str, str], preload: Sequence[str]) -> None:
         # What its workers have found out, and the next need not again.
-        self.bandwidths: Bandwidths = {}
+        self.ceilings: Ceilings = {}
         self.gpu_count: int | None = None
 
         self.output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process

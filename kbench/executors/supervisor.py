@@ -78,7 +78,7 @@ class Supervisor:
             done: Done = answer
         except WorkerLost as loss:
             done = Done(loss.outcome, False, {})
-        process.server.bandwidths.update(done.bandwidths)
+        process.server.ceilings.update(done.ceilings)
         if not done.is_reusable:
             self.close()
         if done.outcome is None:
@@ -127,7 +127,7 @@ class Supervisor:
         if spare and spare.start != start:
             spare.close()
         process = spare if spare and spare.start == start else WorkerProcess(self._servers, start)
-        process.send(Prepare(self._samples, process.server.bandwidths))
+        process.send(Prepare(self._samples, process.server.ceilings))
         return process
 
 

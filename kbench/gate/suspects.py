@@ -56,7 +56,7 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
             f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower. "
             f"The means are of the first pass."
         )
-    comparison = conclude(matched(), current, criteria)
+    comparison = conclude(matched(), current, criteria, MOST_REPEATS if interleaved else 1)
     # Only the slow side of the noise was measured again, which would pull the means down.
     return replace(comparison, means=geometric_means(first), notes=[*comparison.notes, *notes])
 

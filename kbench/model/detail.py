@@ -21,6 +21,8 @@ REMARKS = {
     Remark.BLOCK_POINTERS: "with block pointers, which this release of Triton no longer compiles",
     Remark.AUTOTUNED: "with its other autotune configurations too",
     Remark.UNFIT_CONFIGURATION: "an autotune configuration does not fit, and was skipped",
+    Remark.NO_TRACER: "no kernel time, since NVIDIA's CUPTI cannot trace this GPU",
+    Remark.OTHER_PROFILER: "no kernel time, since another profiler is attached",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",

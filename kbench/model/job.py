@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     compilers: int | None = None  # processes that compile at once
     may_capture: bool = True  # in a CUDA graph; it is switched off for a job whose capture failed
     target: Target | None = None  # compile for this GPU, and run nothing
+    is_revisit: bool = False  # the job has passed, and is only to be timed again
     second_look: bool = False  # of the sanitizer, at a job that another worker has had
 
     def to_json(self) -> str:

@@ -88,6 +88,8 @@ class Remark(str, Enum):
     BLOCK_POINTERS = "block-pointers"
     AUTOTUNED = "autotuned"
     UNFIT_CONFIGURATION = "unfit-configuration"
+    NO_TRACER = "no-tracer"
+    OTHER_PROFILER = "other-profiler"
 
 
 class Stage(str, Enum):

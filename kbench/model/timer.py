@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 GRAPH_TIMER = "graph"
 EVENT_TIMER = "do_bench"  # the one timer whose times may include launch cost
 CPU_TIMER = "cpu"
+TRACE_TIMER = "trace"  # of a kernel time, which has columns of its own
 
 Thunk = Callable[[], object]
 
@@ -17,6 +18,19 @@ class Rounds(NamedTuple):
 
     kernel: tuple[float, ...] = ()
     control: tuple[float, ...] = ()
+
+
+class Trace(NamedTuple):
+    """From the device's own records."""
+
+    rounds: Rounds
+    launches: int  # kernels, copies and memsets in one call
+    control_launches: int
+
+
+class Turns(NamedTuple):
+    take: Thunk  # called around every round, and may hold this process back while another takes its own
+    are_shared: bool
 
 
 class TimedCall(NamedTuple):
@@ -47,7 +61,7 @@ class Replay(NamedTuple):
 
 
 class Timer(Protocol):
-    """Times a kernel and its control alike. `take_turn` is called around every round, and may hold the worker back."""
+    """Times a kernel and its control alike."""
 
     @property
     def name(self) -> str: ...
@@ -56,9 +70,9 @@ class Timer(Protocol):
     def replay(self) -> Replay | None:
         """It must be shown to be right too."""
 
-    def time_calls(self, take_turn: Thunk) -> Rounds: ...
+    def time_calls(self, turns: Turns) -> Rounds: ...
 
-    def time_host(self, take_turn: Thunk) -> Rounds:
+    def time_host(self, turns: Turns) -> Rounds:
         """What a call costs its caller, apart from the work."""
 
 
@@ -72,3 +86,7 @@ class Timing:
     flops: int | None = None
     sm_mhz: int | None = None
     disturbed: str = ""
+    trace: Trace | None = None
+    peak_tflops: float | None = None
+    peak_bytes: int | None = None
+    control_peak_bytes: int | None = None

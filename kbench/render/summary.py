@@ -8,12 +8,14 @@ from rich.console import Console
 from rich.text import Text
 
 from ..model.detail import REMARKS
+from ..model.outcome import Remark
 from ..model.text import count
 from ..results.schema import Row, by_kernel
 from .console import STATUS_STYLES, print_indented
 from .timings import is_large, mean_speedup
 
 ALL_ROWS_ADVICE = "--all-rows shows every row by itself."
+_OF_THE_MACHINE = (Remark.NO_TRACER, Remark.OTHER_PROFILER)  # so they are said once
 
 
 def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = False) -> None:
@@ -23,6 +25,9 @@ def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = Fals
     kernels, ops = by_kernel(rows), list(dict.fromkeys(row.op for row in rows))
     for op, backend in sorted(kernels, key=lambda kernel: ops.index(kernel[0])):
         _print_totals(console, f"{op} on {backend}", kernels[op, backend])
+    for remark in _OF_THE_MACHINE:
+        if any(row.has(remark) for row in rows):
+            console.print(f"There is {REMARKS[remark]}.", style="yellow")
 
 
 def _print_totals(console: Console, name: str, rows: Sequence[Row]) -> None:
@@ -42,7 +47,7 @@ def _print_totals(console: Console, name: str, rows: Sequence[Row]) -> None:
         print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")
     passes = [row for row in rows if row.status == "pass" and not row.is_vacuous]
     for remark, words in REMARKS.items():
-        if times := sum(row.has(remark) for row in passes):
+        if remark not in _OF_THE_MACHINE and (times := sum(row.has(remark) for row in passes)):
             print_indented(console, f"{count(times, 'pass', 'passes')}: {words}", "dim")
 
 

@@ -21,7 +21,7 @@ from .sheet import BadFile, NoRows, read_sheet
 # A time may differ this much from the median of its rounds, as when a spreadsheet saved what it showed.
 _ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
 _PROVENANCE = ("kbench", "commit", "started", "planned_in_all", "settings", "code", "loaded")
-_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, *_PROVENANCE, "bytes", "flops", "max_error", "margin"}
+_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, *_PROVENANCE, "bytes", "flops", "bound", "max_error", "margin"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
     rows = list(map(Row, *(values.get(column.name) or repeat(column.default) for column in fields(Row))))
     for index, row in enumerate(rows):
         if row.status != "pass" and row.time_us:
-            rows[index] = replace(row, time_us=None, host_us=None, speedup=None)  # a wrong kernel gets no time
+            rows[index] = replace(
+                row, time_us=None, kernel_us=None, host_us=None, speedup=None
+            )  # a wrong kernel gets no time
 
     repeats = _find_repeats(rows, columns.lines)
     if repeats:

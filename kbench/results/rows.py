@@ -8,7 +8,7 @@ from ..model.detail import describe, signal_name
 from ..model.job import Job
 from ..model.machine import Machine
 from ..model.outcome import Outcome
-from ..model.timer import Timing
+from ..model.timer import Timing, Trace
 from .schema import Row, with_rates
 
 
@@ -62,9 +62,24 @@ def _timing_columns(timing: Timing) -> dict[str, Any]:
         "ceiling_gbps": timing.ceiling_gbps,
         "sm_mhz": timing.sm_mhz,
         "disturbed": timing.disturbed,
+        "peak_tflops": timing.peak_tflops,
+        "peak_bytes": timing.peak_bytes,
+        "ref_peak_bytes": timing.control_peak_bytes,
+        **(_trace_columns(timing.trace) if timing.trace else {}),
         # A long run keeps every row, and tuples would take twice the memory.
         "rounds_us": array("d", calls.kernel),
         "ref_rounds_us": array("d", calls.control),
         "host_rounds_us": array("d", host.kernel),
         "ref_host_rounds_us": array("d", host.control),
+    }
+
+
+def _trace_columns(trace: Trace) -> dict[str, Any]:
+    return {
+        "kernel_us": median(trace.rounds.kernel),
+        "ref_kernel_us": median(trace.rounds.control),
+        "kernel_rounds_us": array("d", trace.rounds.kernel),
+        "ref_kernel_rounds_us": array("d", trace.rounds.control),
+        "launches": trace.launches,
+        "ref_launches": trace.control_launches,
     }

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from ..model.job import Key
 from ..model.outcome import Cause, Remark, Status
 from ..model.text import count
+from ..model.timer import TRACE_TIMER
 
 FORMAT = 1
 
@@ -77,6 +79,18 @@ class Row:
     remarks: str = ""  # values of Remark, separated by spaces
     loaded: str = ""  # stamps, separated by spaces: the user's code that no earlier row of this backend has
     after: str = ""  # the earlier case that a failure needs, or ALL_EARLIER
+    kernel_us: float | None = None
+    ref_kernel_us: float | None = None
+    kernel_rounds_us: Times = ()
+    ref_kernel_rounds_us: Times = ()
+    launches: int | None = None
+    ref_launches: int | None = None
+    tflops: float | None = None
+    peak_tflops: float | None = None
+    roofline_share: float | None = None
+    bound: str = ""  # "memory" or "compute"
+    peak_bytes: int | None = None
+    ref_peak_bytes: int | None = None
 
     @property
     def key(self) -> Key:
@@ -124,20 +138,41 @@ def with_rates(row: Row) -> Row:
         speedup=row.ref_us / row.time_us if row.ref_us else None,
         gbps=gbps,
         ceiling_share=gbps / row.ceiling_gbps if gbps is not None and row.ceiling_gbps else None,
+        **_roofline(row, row.kernel_us or row.time_us),
     )
+
+
+def _roofline(row: Row, time_us: float) -> dict[str, Any]:
+    if not row.flops:
+        return {}
+    tflops = row.flops / time_us / 1e6
+    if not (row.bytes and row.ceiling_gbps and row.peak_tflops):
+        return {"tflops": tflops}
+    limit, bound = min((row.ceiling_gbps * row.flops / row.bytes / 1e3, "memory"), (row.peak_tflops, "compute"))
+    return {"tflops": tflops, "roofline_share": tflops / limit, "bound": bound}
+
+
+def by_kernel_time(row: Row) -> Row:
+    """As it is shown to people: with its kernel time in the place of its time, if it has one."""
+    if not (row.time_us and row.kernel_us):
+        return row
+    times = {"time_us": row.kernel_us, "ref_us": row.ref_kernel_us, "rounds_us": row.kernel_rounds_us}
+    return with_rates(replace(row, **times, timer=TRACE_TIMER))  # type: ignore[arg-type]
 
 
 COLUMNS = tuple(column.name for column in fields(Row))
 TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
 INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
 NUMBER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None, float | None))
-RATE_COLUMNS = ("speedup", "gbps", "ceiling_gbps", "ceiling_share")
+RATE_COLUMNS = ("speedup", "gbps", "ceiling_gbps", "ceiling_share", "tflops", "peak_tflops", "roofline_share")
 KEY_COLUMNS = ("op", "case", "backend")
 ROUNDS_OF = {
     "time_us": "rounds_us",
     "ref_us": "ref_rounds_us",
     "host_us": "host_rounds_us",
     "ref_host_us": "ref_host_rounds_us",
+    "kernel_us": "kernel_rounds_us",
+    "ref_kernel_us": "ref_kernel_rounds_us",
 }
 
 # A spreadsheet runs a cell that starts like a formula, so such text is written behind an apostrophe.

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -49,9 +50,20 @@ class ResultWriter:
             raise
 
     def write(self, row: Row) -> None:
-        cells = {column: getattr(row, column) for column in COLUMNS}
-        cells["first_index"] = None if row.first_index is None else str(list(row.first_index))
-        self._append(_line(map(_cell, cells.values())))
+        self._append(_line(row))
+
+    def revise(self, rows: Sequence[Row]) -> None:
+        """Puts these in the place of as many last rows, at one stroke. Nothing may be written after them."""
+        real = self.path.resolve()
+        draft = real.with_name(f".{real.name}.new")
+        with self._naming_errors(self.path):
+            try:
+                kept = real.read_bytes().splitlines(keepends=True)[: -len(rows)]
+                draft.write_bytes(b"".join([*kept, *map(_line, rows)]))
+                shutil.copymode(real, draft)
+                draft.replace(real)
+            finally:
+                draft.unlink(missing_ok=True)
 
     def go_on(self) -> None:
         """The run is known to fit the file. Only one that is resumed has waited for that."""
@@ -108,9 +120,10 @@ class ResultWriter:
             raise RunAborted(f"cannot write {path}: {error.strerror}") from None
 
 
-def _line(cells: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(cells)
+def _line(row: Row) -> bytes:
+    cells, line = {column: getattr(row, column) for column in COLUMNS}, io.StringIO()
+    cells["first_index"] = None if row.first_index is None else str(list(row.first_index))
+    csv.writer(line, lineterminator="\n").writerow(map(_cell, cells.values()))
     return line.getvalue().encode()
 
 

@@ -88,7 +88,7 @@ class _Worker:
     def _prepare(self, request: Prepare) -> Ready:
         first = request.jobs[0]
         self.is_being_watched = not first.settings.guards
-        ceiling.BANDWIDTHS.update(request.bandwidths)
+        ceiling.CEILINGS.update(request.ceilings)
         if first.settings.target:
             threads.use(1)
         elif torch.device(first.device).type == "cuda":
@@ -147,7 +147,7 @@ class _Worker:
             gc.collect()  # a traceback holds the case's tensors in a cycle
         if runner.device.type == "cuda" and runner.is_process_sound:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
-        return Done(outcome, runner.is_process_sound, ceiling.BANDWIDTHS)
+        return Done(outcome, runner.is_process_sound, ceiling.CEILINGS)
 
     def _take_turn(self) -> None:
         self._parent.send(Turn())

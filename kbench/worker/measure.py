@@ -1,12 +1,14 @@
 """Times a kernel that passed, and makes sure that what was timed was right too."""
 
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import partial
 
 from ..model.implementation import Rules
+from ..model.job import Settings
 from ..model.op import Table
-from ..model.outcome import Stage
-from ..model.timer import Thunk, Timer, Timing
+from ..model.outcome import Remark, Stage
+from ..model.timer import Thunk, Timer, Timing, Trace, Turns
 from ..sources.tables import BuiltInTable
 from .check.checker import Checker
 from .check.fixture import Fixture
@@ -15,27 +17,38 @@ from .timing import nvml
 from .timing.ceiling import bytes_read, ceiling_gbps, require_possible
 from .timing.cpu import CpuTimer
 from .timing.disturbance import GpuMonitor
+from .timing.flops import count_flops, peak_tflops
 from .timing.lock import exclusive_use
-from .timing.rounds import Calls, no_turns
+from .timing.peak_memory import peak_bytes
+from .timing.rounds import CPU_PACE, REVISIT_PACE, Calls, no_turns
+from .timing.shortcuts import require_possible_flops
+from .timing.trace import trace
 
 
-def measure(checker: Checker, table: Table, may_capture: bool, take_turn: Thunk) -> Timing:
+def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk) -> tuple[Timing, tuple[Remark, ...]]:
     fixture = checker.fixture
     op, device, monitor = fixture.op, fixture.device, GpuMonitor(nvml.sampler(fixture.device))
     # What a table counts is the forward's work.
-    count_bytes, count_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
+    stated_bytes, stated_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
     with ExitStack() as stack:
         timed = _calls(checker, stack)
         arguments = fixture.guarded.inputs.changed(lambda tensor: tensor)  # a refill makes its views anew
         fixture.enter(Stage.COUNTING)
-        moved = int(arguments.apply(count_bytes)) if count_bytes else bytes_read(arguments) + checker.output_bytes
-        flops = int(arguments.apply(count_flops)) if count_flops else None
-        take_turn = stack.enter_context(_exclusively(fixture, Stage.TIMING, take_turn))
+        moved = int(arguments.apply(stated_bytes)) if stated_bytes else bytes_read(arguments) + checker.output_bytes
+        flops = None
+        if not settings.is_revisit:
+            flops = int(arguments.apply(stated_flops)) if stated_flops else count_flops(timed.control)
+        turns = stack.enter_context(_exclusively(fixture, Stage.TIMING, take_turn))
+        peaks = [None if settings.is_revisit else peak_bytes(each, device) for each in timed]
+        traced = None
         if device.type == "cuda":
-            timer = _gpu_timer(timed, may_capture, monitor)
+            traced = trace(timed, turns, monitor)  # first, before the other rounds have the card at its power limit
+            timer = _gpu_timer(timed, settings.may_capture, monitor)
         else:
-            timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack))
-        name, calls, host = timer.name, timer.time_calls(take_turn), timer.time_host(take_turn)
+            timer = CpuTimer(
+                timed, partial(_calls_in_miniature, fixture, stack), REVISIT_PACE if settings.is_revisit else CPU_PACE
+            )
+        name, calls, host = timer.name, timer.time_calls(turns), timer.time_host(turns)
         replay = timer.replay
         del timer, timed  # they hold graphs, results and the values to restore
 
@@ -46,13 +59,20 @@ def measure(checker: Checker, table: Table, may_capture: bool, take_turn: Thunk)
         del replay
         checker.check_after_timing()
     with _exclusively(fixture, Stage.CEILING, no_turns):
+        fastest = min(calls.kernel), min(calls.control)
         if fixture.rules.guards:
             # An operator that nobody described may need only a part of its inputs, as a gather does.
-            is_described = count_bytes or (isinstance(table, BuiltInTable) and not fixture.case.backward)
-            least = moved if is_described else checker.bytes_surely_written
-            require_possible(device, least, min(calls.kernel), min(calls.control))
+            is_described = stated_bytes or (isinstance(table, BuiltInTable) and not fixture.case.backward)
+            require_possible(device, moved if is_described else checker.bytes_surely_written, *fastest)
+            if flops:
+                require_possible_flops(fixture, flops, bool(stated_flops), *fastest)
         ceiling = ceiling_gbps(device, moved)
-    return Timing(name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed)
+        peak = peak_tflops(device, fixture.case.dtype, fixture.precision == "tf32") if flops else None
+    measured = Timing(name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed)
+    measured = replace(measured, peak_tflops=peak, peak_bytes=peaks[0], control_peak_bytes=peaks[1])
+    return (
+        (replace(measured, trace=traced), ()) if isinstance(traced, Trace) else (measured, (traced,) if traced else ())
+    )
 
 
 def _gpu_timer(calls: Calls, may_capture: bool, monitor: GpuMonitor) -> Timer:
@@ -61,7 +81,7 @@ def _gpu_timer(calls: Calls, may_capture: bool, monitor: GpuMonitor) -> Timer:
     return (may_capture and GraphTimer.capture(calls, monitor)) or EventTimer(calls, monitor)
 
 
-def _exclusively(fixture: Fixture, stage: Stage, take_turn: Thunk) -> AbstractContextManager[Thunk]:
+def _exclusively(fixture: Fixture, stage: Stage, take_turn: Thunk) -> AbstractContextManager[Turns]:
     fixture.enter(stage)
     return exclusive_use(fixture.device, take_turn, lambda waits: fixture.enter(Stage.WAITING if waits else stage))
 

@@ -11,7 +11,7 @@ from ..model.machine import Machine
 from ..model.outcome import Location, Outcome
 from ..model.targets import Target
 
-Bandwidths = dict[str, dict[int, float]]  # for each device, GB/s by the bytes that are moved
+Ceilings = dict[str, dict[int, float]]  # by size: GB/s for a device, and TFLOP/s for a device and a dtype
 
 ASK_LOCATION = signal.SIGUSR2  # a worker that is running Python answers it with `StuckAt`
 
@@ -40,7 +40,7 @@ class Prepare(NamedTuple):
     """Answered by `Ready`. It names a job of each implementation that is to come."""
 
     jobs: Sequence[Job]
-    bandwidths: Bandwidths  # that earlier workers measured
+    ceilings: Ceilings  # that earlier workers measured
 
 
 class Ready(NamedTuple):
@@ -79,7 +79,7 @@ class Reproducer(NamedTuple):
 class Done(NamedTuple):
     outcome: Outcome | None  # None if a graph capture failed, so that the job is to be run again without one
     is_reusable: bool  # the worker
-    bandwidths: Bandwidths
+    ceilings: Ceilings
 
 
 class Importing(NamedTuple):

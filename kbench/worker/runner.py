@@ -124,7 +124,7 @@ class Runner:
     def _check_and_time(
         self, checker: Checker, configurations: Configurations, settings: Settings, take_turn: Thunk
     ) -> Outcome:
-        configurations.check()
+        (checker.first_call if settings.is_revisit else configurations.check)()
         case = checker.fixture.case
         if case.raises:
             return Outcome(remarks=(Remark.REFUSED,))
@@ -132,11 +132,11 @@ class Runner:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
         is_ours = isinstance(self.implementation, InterpretedKernel)
-        timing = None
+        timing, of_timing = None, tuple[Remark, ...]()
         if settings.timed and case.is_timed and not (log.launched or is_ours):
-            timing = measure(checker, self.implementation.table, settings.may_capture, take_turn)
+            timing, of_timing = measure(checker, self.implementation.table, settings, take_turn)
         in_tf32 = checker.fixture.precision != self.op.precision
-        remarks = (*log.remarks * (not is_ours), *configurations.remarks)
+        remarks = (*log.remarks * (not is_ours), *configurations.remarks, *of_timing)
         remarks += (*[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
         return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)
 

@@ -53,6 +53,6 @@ def test_every_failure_remark_and_stage_has_words():
 
 def test_the_manual_lists_each_cause_with_its_status_and_every_remark_and_stage():
     page = (ROOT / "docs/results.md").read_text()
-    listed = re.findall(r"^\| `([a-z-]+)` \| `(fail|error|skip)` \|", page, re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z0-9-]+)` \| `(fail|error|skip)` \|", page, re.MULTILINE)
     assert listed == [(cause.value, cause.status) for cause in Cause]
     assert [each.value for each in (*Remark, *Stage) if f"`{each.value}`" not in page] == []

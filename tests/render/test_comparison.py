@@ -42,7 +42,13 @@ def test_json(kbench, files):
     assert (status, report["passed"], report["threshold"], report["counts"]["same"]) == (1, False, 0.1, 28)
     broken, regressed, *_ = report["cases"]
     key = {"op": "sub", "case": SHOWN, "backend": "triton"}
-    assert broken == {**key, "verdict": "broken", "fails": True, "reason": SHOWN, "time": None, "host": None}
+    assert broken == {
+        **key,
+        "verdict": "broken",
+        "fails": True,
+        "reason": SHOWN,
+        **dict.fromkeys(["kernel", "time", "host"]),
+    }
     assert regressed["time"]["interval"][0] < 0.25 < regressed["time"]["interval"][1]
     assert (regressed["time"]["basis"], regressed["host"]["verdict"]) == ("control", "same")
     assert report["means"][0]["cases"] == 29

@@ -1,14 +1,14 @@
 """`kbench report`."""
 
 import base64
+import random
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 
-from tests.support.runs import HOSTILE, changed, run, save, scaled, untimed
+from tests.support.runs import HOSTILE, changed, run, save, scaled, timed_row, untimed
 
 SHOWN = HOSTILE.replace("\x1b", r"\x1b")
 
@@ -65,22 +65,23 @@ def test_the_page_is_offline_inert_and_complete(kbench, files, tmp_path):
     assert not page.tags & {"script", "link", "iframe"}
     assert page.text.index(SHOWN) < page.text.index("Trend of sub") < page.text.index("Speedup over torch, 1 MB")
     assert re.search(r"contiguous 1\.00x", page.text)
-    charts = [base64.b64decode(each.partition(",")[2]).decode() for each in page.sources if not each.startswith("#")]
-    assert [("dasharray" in chart, "GB/s" in chart) for chart in charts] == [
-        (False, False),
-        (True, False),
-        (True, True),
-    ]
+    assert all(each.startswith(("#", "data:image/svg+xml")) for each in page.sources)
 
 
-@pytest.mark.parametrize("extra", [("", ""), (",bytes", ",64"), (",ref_us,shape", ",3,odd")])
-@pytest.mark.filterwarnings("error")
-def test_a_hand_made_file_is_shown(kbench, tmp_path, extra):
+def test_an_operators_implementations_share_lines_bars_and_a_roofline(kbench, tmp_path):
     pytest.importorskip("matplotlib")
-    Path("mine.csv").write_text("op,case,backend,time_us{}\nmul,wide,mine,12.5{}\n".format(*extra))
-    assert re.search(r"wide +12\.5", kbench("report", "mine.csv")[1])
-    assert kbench("report", "mine.csv", "--html", "r.html")[0] == 0
-    assert "wide 12.5" in Page(tmp_path / "r.html").text
+    noise, counted = random.Random(0), {"flops": 10**9, "peak_tflops": 800.0}
+    rows = [
+        timed_row(case, noise, time_us * size, backend=backend, bytes=10**6 * size, **counted)
+        for case, size in {"a/16x16/bf16": 1, "a/32x32/bf16": 4, "a/64x64/bf16": 16, HOSTILE: 1}.items()
+        for backend, time_us in {"one": 10.0, "two": 20.0}.items()
+    ]
+    assert kbench("report", save(tmp_path / "a.csv", rows), "--html", "r.html")[0] == 0
+    page, source = Page(tmp_path / "r.html"), (tmp_path / "r.html").read_text()
+    lines, roofline = (base64.b64decode(x.partition(",")[2]).decode() for x in page.sources if not x.startswith("#"))
+    assert "bytes moved" in lines and "TFLOP/s" in roofline
+    assert all(colour in chart for chart in (lines, roofline) for colour in ("#0072b2", "#d55e00", "#9aa0a6"))
+    assert (source.count("<h3"), source.count("<i style"), "script" in page.tags) == (1, 3, False)
 
 
 def test_a_page_never_replaces_a_result(kbench, files):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from statistics import median
 from xml.etree import ElementTree
 
 import pytest
@@ -42,7 +43,8 @@ def test_json_is_one_object_with_the_files_columns(run):
     passed, skipped, raised, failed = report["rows"]
     assert tuple(passed) == COLUMNS
     assert [row["cause"] for row in report["rows"]] == ["", "not-implemented", "exception", "wrong-values"]
-    assert (passed["margin"], sorted(passed["rounds_us"])[3], passed["first_index"]) == (0, passed["time_us"], None)
+    assert (passed["margin"], passed["first_index"]) == (0, None)
+    assert median(passed["rounds_us"]) == pytest.approx(passed["time_us"], rel=1e-4)
     assert (failed["wrong_elements"], failed["first_index"], failed["margin"] > 1, failed["time_us"]) == (
         4,
         [0],

@@ -13,10 +13,10 @@ from kbench.results.writer import ResultWriter
 HOSTILE = '=cmd() [bold]x[/oops] <script>a</script> | `b` ]]> & "q" $\\frac$ *c* ![i](http://x) @me \x1b[2J µ'
 
 
-def timed_row(case, noise, time_us=100.0, jitter=0.002, luck=0.0, **columns):
+def timed_row(case, noise, time_us=100.0, jitter=0.002, luck=0.0, kernel_us=None, **columns):
     """`jitter` is the noise of a round, and `luck` that of the whole row, which its rounds do not show."""
-    times = {}
-    for column, typical in zip(ROUNDS_OF, (time_us, 1.2 * time_us, 50.0, 10.0), strict=True):
+    times, kernel_times = {}, (kernel_us, 1.2 * kernel_us) if kernel_us else ()
+    for column, typical in zip(ROUNDS_OF, (time_us, 1.2 * time_us, 50.0, 10.0, *kernel_times), strict=False):
         level = typical * noise.lognormvariate(0, luck)
         rounds = tuple(float(f"{level * noise.lognormvariate(0, jitter):.6g}") for _ in range(7))
         times |= {column: median(rounds), ROUNDS_OF[column]: rounds}

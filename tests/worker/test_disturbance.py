@@ -12,14 +12,18 @@ import pytest
 import torch
 
 from kbench.executors.process import WorkerProcess
+from kbench.model.timer import Turns
 from kbench.results.reader import load_results
 from kbench.worker.messages import Start
 from kbench.worker.timing import nvml
 from kbench.worker.timing.disturbance import POWER_CAP, GpuMonitor, Sample
-from kbench.worker.timing.rounds import ROUNDS, alternate
+from kbench.worker.timing.rounds import Pace, alternate
 from tests.support import commands, runs
 
 CALM = Sample(1980)
+
+ROUNDS = 7
+PACE = Pace(1, 99, 0, 0, in_turns=ROUNDS)
 
 
 def timed(*samples):
@@ -29,7 +33,9 @@ def timed(*samples):
         itertools.count(),
         [],
     )
-    times = alternate(lambda side: next(numbers), "kernel", "control", lambda: turns.append(None), monitor)
+    times = alternate(
+        lambda side: next(numbers), "kernel", "control", PACE, Turns(lambda: turns.append(None), True), monitor
+    )
     assert len(times.kernel) == len(times.control) == len(turns) - 1 == ROUNDS
     return times, monitor, next(numbers) // 2
 

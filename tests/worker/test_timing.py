@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kbench.model.stops import WrongResult
-from kbench.model.timer import Rounds, TimedCall
+from kbench.model.timer import Rounds, TimedCall, Turns
 from kbench.sources.peers import EagerTorch
 from kbench.sources.tables import BuiltInTable
 from kbench.spec import Op, sweep
@@ -17,14 +17,24 @@ from tests.support.checks import SUB, check, make_runner
 
 @pytest.fixture(autouse=True)
 def no_known_ceiling(monkeypatch):
-    monkeypatch.setattr(ceiling, "BANDWIDTHS", {})
+    monkeypatch.setattr(ceiling, "CEILINGS", {})
 
 
 def test_sides_take_turns_to_go_first_and_keep_their_own_times():
     clock = itertools.count()
-    paired = rounds.alternate(lambda call: next(clock) + call(), lambda: 0, lambda: 100)
+    paired = rounds.alternate(lambda call: next(clock) + call(), lambda: 0, lambda: 100, rounds.Pace(7, 7, 0, 0, 7))
     assert paired == ((0, 3, 4, 7, 8, 11, 12), (101, 102, 105, 106, 109, 110, 113))
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize(
+    ("times", "budget_s", "shares", "taken"),
+    [([10, 10.01], 9, False, 5), ([10, 11], 9, False, 20), ([10, 11], 0, False, 5), ([10, 10.01], 9, True, 7)],
+    ids=["quiet", "noisy", "out of time", "in turns"],
+)
+def test_rounds_go_on_until_the_time_is_known_or_the_budget_is_spent(times, budget_s, shares, taken):
+    pace, turns = rounds.Pace(5, 20, 0.01, budget_s, in_turns=7), Turns(rounds.no_turns, shares)
+    assert len(rounds.alternate(next, itertools.cycle(times), itertools.repeat(1), pace, turns).kernel) == taken
 
 
 def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
@@ -72,7 +82,7 @@ def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "addresses"), [(1, rounds.ROUNDS), (2**26, 1)])
+@pytest.mark.parametrize(("size", "addresses"), [(1, rounds.EVENT_PACE.fewest), (2**26, 1)])
 def test_each_round_finds_a_small_result_at_another_address(size, addresses):
     from kbench.worker.timing import gpu
 
@@ -86,8 +96,8 @@ def test_each_round_finds_a_small_result_at_another_address(size, addresses):
     timer = gpu.GraphTimer.capture(
         rounds.Calls(TimedCall(kernel), TimedCall(lambda: torch.ones(1, device="cuda"))), GpuMonitor(None)
     )
-    times = timer.time_calls(rounds.no_turns)
-    assert (timer.name, len(times.kernel), len(seen)) == ("graph", rounds.ROUNDS, addresses)
+    times = timer.time_calls(rounds.ALONE)
+    assert (timer.name, len(seen)) == ("graph", addresses) and len(times.kernel) >= rounds.EVENT_PACE.fewest
 
 
 @pytest.mark.parametrize(("false", "is_all_true"), [("none", True), ("first", False)])

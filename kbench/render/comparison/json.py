@@ -14,6 +14,7 @@ def render(comparison: Comparison, every_row: bool) -> str:
         "threshold": comparison.threshold,
         "passed": not comparison.fails,
         "counts": {verdict.value: number for verdict, number in comparison.counts.items()},
+        "sensitivity": comparison.sensitivity and comparison.sensitivity._asdict(),
         "notes": comparison.notes,
         "means": [mean._asdict() for mean in comparison.means],
     }

@@ -9,7 +9,8 @@ _UNDECIDED = (Verdict.INCONCLUSIVE, Verdict.MISSING)
 
 
 def render(comparison: Comparison, every_row: bool) -> str:
-    return junit_document(list(map(_test, comparison.entries)), [wording.subject(comparison), *comparison.notes])
+    notes = [wording.subject(comparison), *comparison.notes, wording.sensitivity(comparison)]
+    return junit_document(list(map(_test, comparison.entries)), list(filter(None, notes)))
 
 
 def _test(entry: Entry) -> JUnitTest:

@@ -16,6 +16,7 @@ def _blocks(comparison: Comparison, every_row: bool) -> Iterator[str]:
     yield f"## kbench: {wording.outcome(comparison)}"
     counts = ", ".join(phrase for _, phrase in wording.tally(comparison))
     yield f"**{counts}.** {markdown_text(wording.subject(comparison))}."
+    yield from filter(None, [wording.sensitivity(comparison)])
     if comparison.notes:
         yield "\n".join(f"- {markdown_text(note)}" for note in comparison.notes)
 
@@ -23,14 +24,18 @@ def _blocks(comparison: Comparison, every_row: bool) -> Iterator[str]:
     for section in sections:
         yield f"### {section.title}"
         timed = [
-            [*_key_cells(entry, wording.metric_label(change)), *map(_escape_figure, wording.change_cells(change))]
+            [
+                *_key_cells(entry, wording.metric_label(entry, change)),
+                *map(_escape_figure, wording.change_cells(change)),
+            ]
             for entry in section.entries
-            if entry.changes
+            if entry.is_about_time
             for change in wording.shown_changes(entry, every_row)
         ]
         if timed:
             yield markdown_table(["op", "case", "backend"], wording.CHANGE_HEADERS, timed)
-        if others := [[*_key_cells(entry), code(entry.reason)] for entry in section.entries if not entry.changes]:
+        explained = (entry for entry in section.entries if entry.reason or not entry.changes)
+        if others := [[*_key_cells(entry), code(entry.reason)] for entry in explained]:
             yield markdown_table(["op", "case", "backend", "detail"], [], others)
     yield from map(markdown_text, wording.legend(sections, every_row))
 

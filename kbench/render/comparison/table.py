@@ -44,6 +44,8 @@ def _print(console: Console, comparison: Comparison, every_row: bool) -> None:
         console.print(line, style="dim")
     for note in comparison.notes:
         console.print(note, style="yellow")
+    if sensitivity := wording.sensitivity(comparison):
+        console.print(sensitivity)
     counts = Text(", ").join(Text(phrase, _STYLES[verdict]) for verdict, phrase in wording.tally(comparison))
     outcome = Text(wording.outcome(comparison), "bold red" if comparison.fails else "bold green")
     console.print(Text.assemble(outcome, ": ", counts))
@@ -56,13 +58,12 @@ def _print_section(console: Console, section: wording.Section, name_backend: boo
     table = make_table(["\ncase"], ["\n".join(each.rpartition(" ")[::2]) for each in wording.CHANGE_HEADERS])
     by_reason: dict[str, list[Entry]] = {}
     for entry in section.entries:
-        if not entry.changes:
+        if entry.reason or not entry.changes:
             by_reason.setdefault(entry.reason, []).append(entry)
-            continue
-        for change in wording.shown_changes(entry, every_row):
+        for change in wording.shown_changes(entry, every_row) if entry.is_about_time else ():
             *times, size, interval = wording.change_cells(change)
             styled = Text(size, _STYLES[change.verdict])
-            table.add_row(label(entry) + wording.metric_label(change), *times, styled, interval)
+            table.add_row(label(entry) + wording.metric_label(entry, change), *times, styled, interval)
     if table.rows:
         console.print(table)
     for reason, entries in by_reason.items():

@@ -1,17 +1,19 @@
 """The words and figures that the formats for people share."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ...compare.metrics import HOST
+from ...compare.metrics import HOST, KERNEL, TIME
 from ...compare.verdicts import Change, Comparison, Entry, Mean, Verdict
 from ...model.text import count
-from ..figures import figure, percent
+from ..figures import microseconds, percent
 from ..summary import ALL_ROWS_ADVICE
 
 CHANGE_HEADERS = ("base µs", "new µs", "raw", "change", "95% interval")
 MEAN_HEADERS = ("cases", "raw", "change", "host cost")
+KERNEL_TIME_LEGEND = "Times are kernel times, from the GPU's own trace, where both runs have them."
 RAW_MARK, GROUP_MARK = "*", "^"
 
 _EVERYTHING_UP_TO = 20
@@ -44,21 +46,27 @@ def shown_means(comparison: Comparison, every_row: bool) -> Sequence[Mean]:
 
 
 def shown_changes(entry: Entry, every_row: bool) -> list[Change]:
-    """The one behind the verdict, and the other if it has the same news."""
+    """The one behind the verdict, and any other that has the same news."""
     lead = entry.changes[0]
     news = entry.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
     return [each for each in entry.changes if every_row or each is lead or (news and each.verdict is entry.verdict)]
 
 
-def metric_label(change: Change) -> str:
-    return " (host)" if change.metric == HOST.name else ""
+def metric_label(entry: Entry, change: Change) -> str:
+    """Nothing for the time that the case is judged by."""
+    is_whole_call = change.metric == TIME.name and _has_kernel_time(entry)
+    return " (host)" if change.metric == HOST.name else " (whole call)" * is_whole_call
+
+
+def _has_kernel_time(entry: Entry) -> bool:
+    return any(each.metric == KERNEL.name for each in entry.changes)
 
 
 def change_cells(change: Change) -> list[str]:
     marks = RAW_MARK * change.basis.is_fallback + GROUP_MARK * change.with_group
     return [
-        figure(change.base_us),
-        figure(change.new_us),
+        microseconds(change.base_us, change.metric == KERNEL.name),
+        microseconds(change.new_us, change.metric == KERNEL.name),
         percent(change.raw_change),
         marks + percent(change.change),
         interval(change),
@@ -79,8 +87,10 @@ def mean_cells(mean: Mean) -> list[str]:
 
 
 def legend(shown: Sequence[Section], every_row: bool) -> Iterator[str]:
-    entries = [entry for section in shown for entry in section.entries if entry.changes]
+    entries = [entry for section in shown for entry in section.entries if entry.is_about_time]
     changes = [change for entry in entries for change in shown_changes(entry, every_row)]
+    if any(map(_has_kernel_time, entries)):
+        yield KERNEL_TIME_LEGEND
     if any(change.basis.is_fallback for change in changes):
         yield f"{RAW_MARK} From raw times, with no drift cancelled."
     if any(change.with_group for change in changes):
@@ -95,6 +105,22 @@ def tally(comparison: Comparison) -> list[tuple[Verdict, str]]:
 
 def outcome(comparison: Comparison) -> str:
     return "FAIL" if comparison.fails else "PASS"
+
+
+def sensitivity(comparison: Comparison) -> str:
+    """What a pass is worth."""
+    if comparison.fails or not comparison.sensitivity:
+        return ""
+    typical, worst, together = comparison.sensitivity
+    one, noisiest = _rounded_up(typical), _rounded_up(worst)
+    where = "any case" if one == noisiest else f"a typical case ({noisiest} in the noisiest)"
+    if together is not None and together < typical and _rounded_up(together) != one:
+        where += f", and so would {_rounded_up(together)} in all of an operator's cases"
+    return f"A slowdown over {one} would have shown in {where}."
+
+
+def _rounded_up(change: float) -> str:
+    return percent(math.ceil(round(100 * change, 1)) / 100, precise=False).removeprefix("+")
 
 
 def subject(comparison: Comparison) -> str:

@@ -11,45 +11,67 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator
 
 from ...results.history import Point
+from ..side_by_side import times_of
+from ..timings import a_timed_row
+from .operators import Case, bytes_of
 
 TORCH_COLOUR, CEILING_COLOUR = "#9aa0a6", "#202124"
 _RAW_COLOUR, _RELATIVE_COLOUR = TORCH_COLOUR, "#0072b2"
-_MOST_VECTOR_POINTS = 1500
+_MOST_POINTS = 300
 
 
-def size_charts(rows: pd.DataFrame, colours: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Time, then bandwidth, against the bytes that a call moves, each with its description."""
-    rows = rows[rows["bytes"] > 0].sort_values("bytes")
-    if rows.empty:
-        return []
-    size, ceiling = rows["bytes"], rows["ceiling_gbps"].where(rows["ceiling_gbps"] > 0)
-    colour = [colours[layout] for layout in rows["layout"]]
-    crowded = len(rows) > _MOST_VECTOR_POINTS
+def size_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
+    """Time against the bytes that a call moves, with a line for each implementation."""
+    axes = _log_axes("bytes moved", "time, µs")
+    axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
+    points = pd.DataFrame(map(times_of, cases), index=list(map(bytes_of, cases))).groupby(level=0).median()
+    for name, times in points.items():
+        axes.plot(times.dropna(), marker="o", markersize=3.5, linewidth=1.4, color=colours[str(name)])
+    _widen(axes)
+    ceilings = {
+        row.bytes: row.bytes / row.ceiling_gbps / 1e3
+        for row in map(a_timed_row, cases)
+        if row.bytes and row.ceiling_gbps
+    }
+    axes.plot(list(ceilings), list(ceilings.values()), "--", color=CEILING_COLOUR, linewidth=1)
+    return _data_url(axes)
 
-    def chart(label: str, ours: pd.Series, torch: pd.Series, limit: pd.Series, log: bool) -> str:
-        axes = _axes("bytes moved", label)
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
-        axes.xaxis.set_major_locator(LogLocator(1000 if size.max() > 1e5 * size.min() else 10))
-        axes.set_xlim(min(size.min() / 2, size.max() / 20), size.max() * 2)
-        axes.scatter(size, torch, s=16, marker="x", c=TORCH_COLOUR, linewidths=0.8, rasterized=crowded)
-        axes.scatter(size, ours, s=18, c=colour, alpha=0.8, linewidths=0, rasterized=crowded)
-        line = limit.groupby(size).max().dropna()
-        axes.plot(line.index, line, "--", color=CEILING_COLOUR, linewidth=1, marker="_" if len(line) == 1 else "")
-        if log:
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-            both = pd.concat([ours, torch])
-            axes.set_ylim(min(both.min() / 2, both.max() / 20), both.max() * 2)
-        else:
-            axes.set_ylim(bottom=0)
-        return _data_url(axes)
 
-    time, torch = rows["time_us"], rows["ref_us"]
-    return [
-        ("time against size", chart("time, µs", time, torch, size / ceiling / 1e3, log=True)),
-        ("bandwidth against size", chart("GB/s", size / time / 1e3, size / torch / 1e3, ceiling, log=False)),
-    ]
+def roofline_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
+    """A roof for each peak, as dtypes have their own."""
+    axes, roofs = _log_axes("FLOP for each byte", "TFLOP/s"), dict[float, float]()
+    for case in cases[:_MOST_POINTS]:
+        if (row := a_timed_row(case)).flops and row.bytes and row.peak_tflops and row.ceiling_gbps:
+            roofs[row.peak_tflops] = max(row.ceiling_gbps / 1e3, roofs.get(row.peak_tflops, 0))
+            for name, time in times_of(case).items():
+                axes.plot(
+                    row.flops / row.bytes, row.flops / time / 1e6, "o", markersize=4.5, color=colours[name], alpha=0.8
+                )
+    for peak, slope in roofs.items():
+        axes.plot([peak / slope / 3, 3 * peak / slope], [peak, peak], alpha=0)  # so that the ridge is in view
+    _widen(axes)
+    left, right = axes.get_xlim()
+    for peak, slope in roofs.items():
+        axes.plot([left, peak / slope, right], [left * slope, peak, peak], "--", color=CEILING_COLOUR, linewidth=1)
+    return _data_url(axes)
+
+
+def _log_axes(x_label: str, y_label: str) -> Axes:
+    axes = _axes(x_label, y_label)
+    axes.set(xscale="log", yscale="log")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    return axes
+
+
+def _widen(axes: Axes) -> None:
+    """So that each axis has two ticks. What is drawn later does not move the limits."""
+    for axis, (low, high), limit in (
+        (axes.xaxis, axes.get_xlim(), axes.set_xlim),
+        (axes.yaxis, axes.get_ylim(), axes.set_ylim),
+    ):
+        limit(min(low / 1.3, high / 8), high * 1.3)
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high < 50 * low else LogLocator(numticks=6))
 
 
 def trend_chart(points: Sequence[Point]) -> str:
@@ -67,7 +89,7 @@ def trend_chart(points: Sequence[Point]) -> str:
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
-    margins = {"left": 0.15, "right": 0.97, "bottom": 0.14, "top": 0.97}
+    margins = {"left": 0.18, "right": 0.97, "bottom": 0.14, "top": 0.97}
     axes = Figure(figsize=(5.2, 3.3)).subplots(gridspec_kw=margins)
     axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -11,7 +11,7 @@ from ...model.stops import WrongResult
 from ...model.timer import TimedCall
 from ..inputs import Arguments
 from ..memory import free_memory
-from ..messages import Bandwidths
+from ..messages import Ceilings
 from ..numerics.elements import distinct_bytes
 from .rounds import wall_clock_us
 
@@ -21,7 +21,7 @@ _GPU_MARGIN = 1.5  # reading alone is a little faster than copying
 _CPU_MARGIN = 4
 _CPU_LEAST_BYTES = 2**20
 
-BANDWIDTHS: Bandwidths = {}  # measured once in a session
+CEILINGS: Ceilings = {}  # measured once in a session
 
 
 def bytes_read(inputs: Arguments) -> int:
@@ -44,7 +44,7 @@ def require_possible(device: torch.device, least_bytes: int, time_us: float, con
     cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_LEAST_BYTES
     rate = (least_bytes - cached) / time_us / 1e3
     if rate > allowed_gbps():
-        del BANDWIDTHS[str(device)]
+        del CEILINGS[str(device)]
         if rate > allowed_gbps():
             taken = f"{least_bytes / 1e6:,.1f} MB in {time_us:,.1f} \N{MICRO SIGN}s"
             reached, ceiling = least_bytes / time_us / 1e3, ceiling_gbps(device, least_bytes)
@@ -60,9 +60,9 @@ def ceiling_gbps(device: torch.device, moved: int) -> float:
 
 
 def _bandwidths(device: torch.device) -> dict[int, float]:
-    if str(device) not in BANDWIDTHS:
-        BANDWIDTHS[str(device)] = _gpu_copy_gbps(device) if device.type == "cuda" else _cpu_stream_gbps()
-    return BANDWIDTHS[str(device)]
+    if str(device) not in CEILINGS:
+        CEILINGS[str(device)] = _gpu_copy_gbps(device) if device.type == "cuda" else _cpu_stream_gbps()
+    return CEILINGS[str(device)]
 
 
 def _gpu_copy_gbps(device: torch.device) -> dict[int, float]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...model.timer import CPU_TIMER, Rounds, Thunk, TimedCall
-from .rounds import ROUND_MS, WARMUP_MS, Calls, alternate, wall_clock_us
+from ...model.timer import CPU_TIMER, Rounds, TimedCall, Turns
+from .rounds import HOST_PACE, ROUND_MS, WARMUP_MS, Calls, Pace, alternate, wall_clock_us
 
 _COLD_START_IS_LOST_US = 30_000  # a call this long has outrun the caches by itself
 _HOST_ROUND_MS = 0.5
@@ -15,17 +15,18 @@ _CALLS_PER_ROUND = 30  # more would not steady a median that varies from round t
 class CpuTimer:
     calls: Calls
     in_miniature: Callable[[], Calls | None]  # the same calls on a few elements, if there are such
+    pace: Pace
 
     name = CPU_TIMER
     replay = None
 
-    def time_calls(self, take_turn: Thunk) -> Rounds:
-        return alternate(_one_round, *self.calls, take_turn)
+    def time_calls(self, turns: Turns) -> Rounds:
+        return alternate(_one_round, *self.calls, self.pace, turns)
 
-    def time_host(self, take_turn: Thunk) -> Rounds:
+    def time_host(self, turns: Turns) -> Rounds:
         """A CPU call has no queue to hide its work in, so its fixed cost is read off a miniature."""
         small = self.in_miniature()
-        return alternate(lambda call: _one_round(call, _HOST_ROUND_MS), *small, take_turn) if small else Rounds()
+        return alternate(lambda call: _one_round(call, _HOST_ROUND_MS), *small, HOST_PACE, turns) if small else Rounds()
 
 
 def _one_round(call: TimedCall, budget_ms: float = ROUND_MS) -> float:

@@ -12,9 +12,19 @@ import torch
 from triton.runtime import driver
 from triton.testing import do_bench
 
-from ...model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk, TimedCall
+from ...model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk, TimedCall, Turns
 from .disturbance import GpuMonitor
-from .rounds import ROUND_MS, ROUNDS, WARMUP_MS, Calls, CaptureFailed, alternate, wall_clock_us, without_gc
+from .rounds import (
+    EVENT_PACE,
+    HOST_PACE,
+    ROUND_MS,
+    WARMUP_MS,
+    Calls,
+    CaptureFailed,
+    alternate,
+    wall_clock_us,
+    without_gc,
+)
 
 _SPREAD_OUT_BYTES = 16 * 2**20  # results this large lie all over the memory, wherever they start
 _PREPARED_CALLS = range(3, 31)  # in a round
@@ -35,10 +45,10 @@ class EventTimer:
     def __init__(self, calls: Calls, monitor: GpuMonitor) -> None:
         self._calls, self._monitor = calls, monitor
 
-    def time_calls(self, take_turn: Thunk) -> Rounds:
-        return alternate(device_us, *self._calls, take_turn, self._monitor)
+    def time_calls(self, turns: Turns) -> Rounds:
+        return alternate(device_us, *self._calls, EVENT_PACE, turns, self._monitor)
 
-    def time_host(self, take_turn: Thunk) -> Rounds:
+    def time_host(self, turns: Turns) -> Rounds:
         """How long the caller waits for a call to be queued."""
 
         def one_round(call: TimedCall) -> float:
@@ -48,7 +58,7 @@ class EventTimer:
             torch.cuda.synchronize()
             return taken
 
-        return alternate(one_round, *self._calls, take_turn)
+        return alternate(one_round, *self._calls, HOST_PACE, turns)
 
 
 class GraphTimer(EventTimer):
@@ -71,10 +81,12 @@ class GraphTimer(EventTimer):
             return cls(calls, monitor, kernel, control)
         return None
 
-    def time_calls(self, take_turn: Thunk) -> Rounds:
+    def time_calls(self, turns: Turns) -> Rounds:
         """Once only: the graphs' memory is let go."""
         (kernel, control), self._graphs = self._graphs, []
-        return alternate(lambda graphs: device_us(next(graphs).timed), kernel, control, take_turn, self._monitor)
+        return alternate(
+            lambda graphs: device_us(next(graphs).timed), kernel, control, EVENT_PACE, turns, self._monitor
+        )
 
 
 def device_us(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
@@ -113,14 +125,14 @@ def _synchronises(call: TimedCall) -> bool:
 
 
 def _graphs(call: TimedCall) -> list[_Graph]:
-    """A graph for each round, each with its result at another address; none for a call that launches nothing.
+    """Several to take in turn, each with its result at another address; none for a call that launches nothing.
 
     The address of a flag that every block polls is worth 10% of a kernel's time. With one graph that
     luck would hold for all the rounds, and look like a change in the code.
     """
     graphs: list[_Graph] = []
     before = torch.cuda.memory_reserved()
-    while len(graphs) < ROUNDS and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
+    while len(graphs) < EVENT_PACE.fewest and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
         if (captured := _capture_steps(call)) is None:
             return []
         graphs.append(captured)

@@ -7,16 +7,16 @@ from functools import cache
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ...model.timer import Thunk
-from .rounds import no_turns
+from ...model.timer import Thunk, Turns
+from .rounds import ALONE, no_turns
 
 _FOLDER = "/tmp"  # not TMPDIR, which differs from job to job
 _POLL_S = 0.005  # a busy neighbour lets go only for as long as it checks a case
 
 
 @contextmanager
-def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: Callable[[bool], None]) -> Iterator[Thunk]:
-    """Yields a `take_turn` that lets go of the device while another worker has its turn."""
+def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: Callable[[bool], None]) -> Iterator[Turns]:
+    """Yields turns that let go of the device while another worker has its turn."""
     lock = device_lock(device)
 
     def acquire() -> None:
@@ -38,7 +38,7 @@ def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: Callable[
 
     try_to_acquire()
     try:
-        yield take_turn if take_turn is no_turns else hand_over
+        yield ALONE if take_turn is no_turns else Turns(hand_over, are_shared=True)
     finally:
         lock.release()
 

@@ -1,0 +1,58 @@
+"""Holds `kernel_us` against torch.profiler, from 1 µs to 1 ms. Needs a GPU. Exits 1 if any is off by 3% and 0.2 µs."""
+
+import sys
+from functools import partial
+from statistics import median
+
+import torch
+
+import kbench
+from kbench.spec import Call, Op, Tensor, sweep
+
+_SHARE, _US = 0.03, 0.2
+_CALLS = 30
+
+NEG = Op(torch.neg, sweeps=[sweep("a", shape=[(2**power,) for power in (4, 16, 20, 22, 24, 26, 29)])])
+MM = Op(
+    reference=torch.mm,
+    sweeps=[
+        sweep(
+            "a",
+            shape=[(side, side) for side in (256, 1024, 4096)],
+            dtype=["bf16"],
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype)),
+        )
+    ],
+)
+
+
+def profiled_us(op: str, shape: list[int]) -> float:
+    """With a cache that is cold in the same way."""
+    x, y = (torch.randn(shape, device="cuda") for _ in range(2))
+    call = partial(torch.neg, x) if op == "neg" else partial(torch.mm, x.bfloat16(), y.bfloat16())
+    flushed = torch.zeros(2**26, device="cuda")
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(_CALLS):
+            flushed.sum()
+            call()
+            torch.cuda.synchronize()
+    events = [each for each in profile.events() if each.device_type.name == "CUDA"]
+    events.sort(key=lambda each: each.time_range.start)
+    each_call = len(events) // _CALLS
+    return float(median(each.device_time for each in events[each_call - 1 :: each_call]))
+
+
+def main() -> int:
+    rows, missed = kbench.run(cases=__file__, backend="torch"), 0
+    print(f"{rows.hardware[0]}, torch {rows.torch[0]}\n{'case':26} time_us kernel_us  profiler  TFLOP/s roofline")
+    for row in rows.to_dict("records"):
+        expected = profiled_us(row["op"], list(map(int, row["shape"].split("x"))))
+        missed += (is_off := not abs(row["kernel_us"] - expected) <= max(_US, _SHARE * expected))
+        figures = f"{row['time_us']:7.2f} {row['kernel_us']:9.2f} {expected:9.2f} {row['tflops']:8.1f}"
+        print(f"{row['op']:4}{row['case']:22} {figures} {row['roofline_share']:8.0%}{'  MISSED' * is_off}")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

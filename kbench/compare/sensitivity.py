@@ -1,0 +1,51 @@
+"""The least slowdown that a comparison would have called one, nine times in ten."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..results.arrays import Floats
+from .estimates import Estimates
+from .metrics import HOST
+from .significance import FALSE_ALARM_RATE, GROUP_FREEDOM, OVERSHOOT, bars, group
+from .verdicts import Sensitivity
+
+_POWER = 1.28  # standard errors, for nine times in ten
+_FAR = 7.0  # the logarithm of a slowdown that nobody needs a test for
+
+
+def sensitivity(metrics: Sequence[Estimates], threshold: float, repeats: int) -> Sensitivity | None:
+    """`repeats` is how many independent measurements a gate would make of a suspect."""
+    limit, groups = math.log1p(threshold), list(map(group, metrics))
+    row_tests, group_tests = sum(len(each.pairs) for each in metrics), sum(len(each.members) for each in groups)
+    alone, together = [], []
+    for each, like in zip(metrics, groups, strict=True):
+        if each.metric is HOST or not each.pairs:
+            continue
+        limits, floors_us = bars(each, limit)
+        least = np.maximum(limits, np.log1p(floors_us / each.base_us))
+        more = np.where(each.repeats > 0, 1, max(repeats, 1))
+        rows = _detectable(least, each.variance, each.cancelled, each.freedom, row_tests, more)
+        alone += rows[~each.is_secondary].tolist()
+        if like.members:
+            found = _detectable(limit, like.variance, like.cancelled, GROUP_FREEDOM, group_tests, 1)
+            together += [
+                max(slowdown, math.expm1(least[members].min()))
+                for members, slowdown in zip(like.members, found.tolist(), strict=True)
+                if not each.is_secondary[members].any()
+            ]
+    if not alone:
+        return None
+    return Sensitivity(float(np.median(alone)), max(alone), float(np.median(together)) if together else None)
+
+
+def _detectable(
+    least: Floats | float, variance: Floats, cancelled: Floats, freedom: Floats | int, tests: int, repeats: Floats | int
+) -> Floats:
+    """It must look large enough at first, and be significant in the end. With no rounds, the first is enough."""
+    error = np.nan_to_num(np.sqrt(variance))
+    errors_needed = _POWER - stdtrit(np.nan_to_num(freedom, nan=1), FALSE_ALARM_RATE / tests)
+    size = np.maximum(least + _POWER * error, errors_needed * error / np.sqrt(repeats)) + OVERSHOOT * np.abs(cancelled)
+    return np.asarray(np.expm1(np.minimum(size, _FAR)))
