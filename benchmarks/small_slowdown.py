@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from itertools import combinations
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -46,9 +47,12 @@ def main(runs: int = 20, keep: Annotated[Path | None, typer.Option(help="A folde
         slowed = median(x.raw_change for entry in entries for x in entry.changes if x.metric == "kernel")
         named = sum(entry.verdict is Verdict.REGRESSED for entry in entries)
         print(f"  {row.case:20} {row.kernel_us:8.2f} µs {slowed:+6.1%}  regressed {named} of {runs}")
+    unchanged = list(combinations((base for base, _ in pairs), 2))
+    false = sum(any(compare(*way, Criteria(THRESHOLD)).fails for way in (x, x[::-1])) for x in unchanged)
+    print(f"pairs of unchanged runs that exit 1: {false} of {len(unchanged)}")
     caught = sum(each.fails for each in comparisons)
     print(f"slowed runs that exit 1: {caught} of {runs}, {'met' if caught >= FEWEST_CAUGHT * runs else 'MISSED'}")
-    raise typer.Exit(int(caught < FEWEST_CAUGHT * runs))
+    raise typer.Exit(int(bool(false) or caught < FEWEST_CAUGHT * runs))
 
 
 def _times(results: Results) -> dict[str, float]:

@@ -75,7 +75,7 @@ def estimate(
         alike = classes == kind
         basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move, kind)] = Basis.CONTROL_MOVED
         seen = np.where(basis[alike] == Basis.CONTROL, level.adjusted_spread, level.spread)
-        spread[alike] = np.maximum(level.spread if interleaved else seen, kind.jitter_us / base_us[alike])
+        spread[alike] = np.maximum(level.spread if interleaved else seen, kind.least_spread(base_us[alike]))
         # Whatever moved the control so far may have moved the kernel as far.
         in_burst = alike & (basis == Basis.CONTROL_MOVED) & (is_secondary | kind.comes_in_bursts) & (not interleaved)
         burst[in_burst] = move[in_burst]

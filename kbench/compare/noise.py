@@ -26,8 +26,8 @@ _ALWAYS_PLAUSIBLE = math.log(1.05)
 class NoiseClass(Enum):
     """Times that are noisy in the same way."""
 
-    LONG_TRACE = "long kernel times", 0.003, 0.03, 1.4
-    SHORT_TRACE = "short kernel times", 0.008, 0.03, 1.4
+    LONG_TRACE = "long kernel times", 0.003, 0.06, 1.4
+    SHORT_TRACE = "short kernel times", 0.008, 0.06, 1.4
     LONG_KERNEL = "long GPU times", 0.005, 0.3, 1.4
     SHORT_KERNEL = "short GPU times", 0.08, 0.15, 1.4
     UNCAPTURED = "uncaptured GPU times", 0.5, 0.3, 1.8
@@ -40,6 +40,10 @@ class NoiseClass(Enum):
         self.typical_spread = typical_spread  # assumed until enough cases show their own
         self.jitter_us = jitter_us  # the least spread, however steady the controls were
         self.most_drift = math.log(most_drift)  # beyond this, the machine is not the same machine
+
+    def least_spread(self, times_us: Floats) -> Floats:
+        """The jitter of a kernel time is greatest at about 3 µs, and shrinks with the time below that."""
+        return np.minimum(self.jitter_us / times_us, 0.02 if self is NoiseClass.SHORT_TRACE else math.inf)
 
     @property
     def comes_in_bursts(self) -> bool:
