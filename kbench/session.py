@@ -213,12 +213,10 @@ def _collect(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: 
             progress.advance()
 
     # The rounds of a row must all come from one machine, and its file must be one that can be written again.
-    new = run.rows[len(earlier) :]
-    may_revisit = len(executors) == 1 and (not writer or writer.path.is_file())
-    if may_revisit and (revised := revisited(executors[0], plan, new, provenance.row, progress)):
-        if writer:
-            writer.revise(revised)
-        run.rows[len(earlier) :] = revised
+    if len(executors) == 1 and (not writer or writer.path.is_file()):
+        revised = revisited(executors[0], plan, run.rows[len(earlier) :], provenance.row, progress)
+        if revised and (not writer or writer.revise(revised)):
+            run.rows[len(earlier) :] = revised
 
 
 def _what_is_safe(rows: Sequence[Row], writer: ResultWriter | None) -> str:

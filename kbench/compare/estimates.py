@@ -17,7 +17,6 @@ from .verdicts import Basis
 
 # Of the controls' spread. On a noisy host, every time of a run can be off by 10% relative to torch.
 _SHARED_LUCK = 0.25
-_STEADY, _LUCKY_SPREADS = 0.01, 3
 _MOST_FREEDOM = 12  # more rounds say no more about the luck of a whole run
 
 
@@ -41,6 +40,7 @@ class Estimates:
     shared_variance: Floats  # of the luck that all the cases of a run have alike
     repeats: Integers
     is_secondary: Flags  # the pair has a kernel time, and this is not it
+    own_share: Floats  # of `variance`: the luck that a case has apart from all the others
 
 
 def estimate(
@@ -70,32 +70,37 @@ def estimate(
 
     is_secondary = np.array([metric is not KERNEL and bool(a.kernel_us and b.kernel_us) for a, b in pairs], dtype=bool)
     noise = {**measure_noise(classes, move, adjusted.mean, raw.mean), **(noise or {})}
-    spread, shared, burst = np.zeros((3, len(pairs)))
+    spread, own, shared, burst = np.zeros((4, len(pairs)))
+    controlled = np.zeros(len(pairs), dtype=bool)
     for kind, level in noise.items():
         alike = classes == kind
-        basis[alike & (basis == Basis.CONTROL) & ~level.is_plausible(move, kind)] = Basis.CONTROL_MOVED
-        seen = np.where(basis[alike] == Basis.CONTROL, level.adjusted_spread, level.spread)
-        spread[alike] = np.maximum(level.spread if interleaved else seen, kind.least_spread(base_us[alike]))
+        spread[alike] = np.maximum(level.spread if interleaved else 0, kind.least_spread(base_us[alike]))
+        if interleaved:
+            basis[alike] = Basis.INTERLEAVED
+            continue
+        basis[moved := alike & (basis == Basis.CONTROL) & ~level.is_plausible(move, kind)] = Basis.CONTROL_MOVED
+        has_control = alike & (basis == Basis.CONTROL)
+        controlled |= has_control & (level.is_news(move) if metric is KERNEL else True)
+        spread[alike] = np.maximum(spread[alike], np.where(has_control[alike], level.adjusted_spread, level.spread))
+        shared[alike] = _SHARED_LUCK * level.spread
+        if kind is NoiseClass.CPU:
+            own[alike] = level.own_luck(stated_controls[0, alike] / base_us[alike])
         # Whatever moved the control so far may have moved the kernel as far.
-        in_burst = alike & (basis == Basis.CONTROL_MOVED) & (is_secondary | kind.comes_in_bursts) & (not interleaved)
+        in_burst = moved & (is_secondary | kind.comes_in_bursts)
         burst[in_burst] = move[in_burst]
-        shared[alike] = 0 if interleaved else _SHARED_LUCK * level.spread
-    if interleaved:
-        basis[:] = Basis.INTERLEAVED
 
-    controlled = basis == Basis.CONTROL
-    for kind, level in noise.items():
-        if metric is KERNEL and abs(level.drift) < _STEADY:  # cancelling would only add the control's luck
-            controlled &= (classes != kind) | (np.abs(move) > max(_STEADY, _LUCKY_SPREADS * level.spread))
     chosen = Means(*np.where(controlled, adjusted, raw))
-    variance = chosen.variance + spread**2 + burst**2
+    common = chosen.variance + spread**2 + burst**2
+    variance = common + np.maximum(own**2 - spread**2, 0)
     # The part between runs is known from many cases, but its tails are heavy: claim no more than the rounds could.
     freedom = chosen.freedom * (variance / np.maximum(chosen.variance, 1e-12)) ** 2
     freedom = np.minimum(freedom, np.minimum(lengths(base) + lengths(new) - 2, _MOST_FREEDOM))
     figures = base_us, new_us, chosen.mean, np.where(controlled, move, 0.0), variance, freedom, shared**2
     repeats = np.zeros(len(pairs), dtype=np.int64)
     kernels = _number_kernels(sides[1])
-    return Estimates(metric, pairs, places, kernels, classes, noise, basis, *figures, repeats, is_secondary)
+    return Estimates(
+        metric, pairs, places, kernels, classes, noise, basis, *figures, repeats, is_secondary, 1 - common / variance
+    )
 
 
 def _number_kernels(rows: Sequence[Row]) -> Integers:

@@ -20,6 +20,9 @@ _TYPICAL_COUNTS_AS_CASES = 1
 _BULK = 0.8  # the share of the moves that a spread is read from
 _WIDEST = 4  # times the typical spread, and times that of the calmer half
 _OUTLIER_SPREADS = 6
+_OWN_LUCK, _MOST_OWN_LUCK = 3, 0.05  # times the spread, and as a share
+_UNLIKE, _UNLIKE_LUCK = 4, 3  # a speedup, and times that luck
+_STEADY, _LUCKY_SPREADS = 0.01, 3
 _ALWAYS_PLAUSIBLE = math.log(1.05)
 
 
@@ -55,6 +58,18 @@ class Noise(NamedTuple):
     drift: float  # the control's median move
     spread: float  # of a raw time's move, as a standard deviation
     adjusted_spread: float  # of the move of a time relative to its control
+
+    def is_news(self, moves: Floats) -> Flags:
+        """For kernel times. On a steady machine, cancelling a small move would only add the control's luck."""
+        return (np.abs(moves) > max(_STEADY, _LUCKY_SPREADS * self.spread)) | (abs(self.drift) >= _STEADY)
+
+    def own_luck(self, speedups: Floats) -> Floats:
+        """A CPU case can keep its luck with caches and cores for a whole run, where its control does not share it.
+
+        That is the more likely if the control takes a very different time, and so is bound by something else.
+        """
+        is_unlike = np.abs(np.log(speedups)) > math.log(_UNLIKE)
+        return np.where(is_unlike, _UNLIKE_LUCK, 1) * min(_OWN_LUCK * self.spread, _MOST_OWN_LUCK)
 
     def is_plausible(self, moves: Floats, kind: NoiseClass) -> Flags:
         """Whether a control that moved so can be said to have moved with the machine."""

@@ -125,5 +125,7 @@ def group(estimates: Estimates) -> Groups:
         return np.array([np.median(values[indices]) for indices in members])
 
     cases = np.where(medians(estimates.repeats) > 1, _REPEATED_GROUP_COUNTS_AS, _GROUP_COUNTS_AS)
-    variance = np.maximum(medians(estimates.variance) / cases, medians(estimates.shared_variance))
+    own = estimates.variance * estimates.own_share
+    variance = medians(estimates.variance - own) / cases + medians(own) / np.array(list(map(len, members)))
+    variance = np.maximum(variance, medians(estimates.shared_variance))
     return Groups(members, medians(estimates.change), medians(estimates.cancelled), variance)

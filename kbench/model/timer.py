@@ -86,7 +86,7 @@ class Timing:
     flops: int | None = None
     sm_mhz: int | None = None
     disturbed: str = ""
-    trace: Trace | None = None
     peak_tflops: float | None = None
     peak_bytes: int | None = None
     control_peak_bytes: int | None = None
+    trace: Trace | None = None

@@ -52,18 +52,20 @@ class ResultWriter:
     def write(self, row: Row) -> None:
         self._append(_line(row))
 
-    def revise(self, rows: Sequence[Row]) -> None:
-        """Puts these in the place of as many last rows, at one stroke. Nothing may be written after them."""
+    def revise(self, rows: Sequence[Row]) -> bool:
+        """Puts these in the place of as many last rows at one stroke, if it can. Nothing may be written after them."""
         real = self.path.resolve()
         draft = real.with_name(f".{real.name}.new")
-        with self._naming_errors(self.path):
-            try:
-                kept = real.read_bytes().splitlines(keepends=True)[: -len(rows)]
-                draft.write_bytes(b"".join([*kept, *map(_line, rows)]))
-                shutil.copymode(real, draft)
-                draft.replace(real)
-            finally:
-                draft.unlink(missing_ok=True)
+        try:
+            kept = real.read_bytes().splitlines(keepends=True)[: -len(rows)]
+            draft.write_bytes(b"".join([*kept, *map(_line, rows)]))
+            shutil.copymode(real, draft)
+            draft.replace(real)
+        except OSError:  # as for a file that is mounted by itself; the rows that it has are sound
+            with suppress(OSError):
+                draft.unlink()
+            return False
+        return True
 
     def go_on(self) -> None:
         """The run is known to fit the file. Only one that is resumed has waited for that."""

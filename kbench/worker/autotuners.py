@@ -30,10 +30,12 @@ class TunedCall:
     def as_usual(self) -> Any:
         return self._usual(self.tuner, *self._args, **self._kwargs)
 
-    def launch(self, name: str) -> Any:
+    def launch(self, name: str, after: Callable[[], object] = lambda: None) -> Any:
         """As when this configuration won in an earlier call."""
         with self._using(name) as run:
-            return run()
+            result = run()
+            after()
+            return result
 
     def launch_first_that_fits(self, launch: Callable[[str], Any] | None = None) -> Any:
         *others, last = self.configurations

@@ -8,7 +8,7 @@ from ..model.implementation import Rules
 from ..model.job import Settings
 from ..model.op import Table
 from ..model.outcome import Remark, Stage
-from ..model.timer import Thunk, Timer, Timing, Trace, Turns
+from ..model.timer import Thunk, Timer, Timing, Turns
 from ..sources.tables import BuiltInTable
 from .check.checker import Checker
 from .check.fixture import Fixture
@@ -45,9 +45,8 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
             traced = trace(timed, turns, monitor)  # first, before the other rounds have the card at its power limit
             timer = _gpu_timer(timed, settings.may_capture, monitor)
         else:
-            timer = CpuTimer(
-                timed, partial(_calls_in_miniature, fixture, stack), REVISIT_PACE if settings.is_revisit else CPU_PACE
-            )
+            pace = REVISIT_PACE if settings.is_revisit else CPU_PACE
+            timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack), pace)
         name, calls, host = timer.name, timer.time_calls(turns), timer.time_host(turns)
         replay = timer.replay
         del timer, timed  # they hold graphs, results and the values to restore
@@ -68,11 +67,12 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
                 require_possible_flops(fixture, flops, bool(stated_flops), *fastest)
         ceiling = ceiling_gbps(device, moved)
         peak = peak_tflops(device, fixture.case.dtype, fixture.precision == "tf32") if flops else None
-    measured = Timing(name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed)
-    measured = replace(measured, peak_tflops=peak, peak_bytes=peaks[0], control_peak_bytes=peaks[1])
-    return (
-        (replace(measured, trace=traced), ()) if isinstance(traced, Trace) else (measured, (traced,) if traced else ())
+    timing = Timing(
+        name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed, peak, peaks[0], peaks[1]
     )
+    if isinstance(traced, Remark):
+        return timing, (traced,)
+    return replace(timing, trace=traced), ()
 
 
 def _gpu_timer(calls: Calls, may_capture: bool, monitor: GpuMonitor) -> Timer:

@@ -57,6 +57,13 @@ def test_a_pass_says_what_would_have_shown(luck, timer):
     assert caught(least) >= 8 and caught(least / 2) <= 4
 
 
+def test_one_cpu_case_may_be_unlucky_for_a_whole_run_but_not_all_of_them():
+    base, new = (scaled(run(seed, timer="cpu", luck=0.02), {"c3"}, ref_us=30) for seed in (0, 1))
+    assert not judged(base, scaled(scaled(new, {"c3"}, time_us=1.8), {"c4"}, time_us=1.2)).fails
+    assert judged(base, scaled(new, {"c4"}, time_us=1.8)).fails
+    assert judged(base, scaled(new, time_us=1.2)).fails
+
+
 def test_growth_of_peak_memory_fails(kbench, tmp_path):
     base = changed(run(0), peak_bytes=10**7, ref_peak_bytes=10**7)
     assert not judged(base, changed(base, peak_bytes=10**7 + 10**5)).fails

@@ -140,7 +140,7 @@ def test_a_shape_in_no_table_is_checked_timed_and_saved(tmp_path):
     assert list(timed.case) == ["contiguous/37x41/bf16", "per-row/37x41/bf16"]
     assert list(timed.bytes) == [3 * 37 * 41 * 2, (2 * 37 * 41 + 37) * 2]
     for row in timed.itertuples():
-        assert len(row.rounds_us) == len(row.ref_rounds_us) == len(row.host_rounds_us) == 7
+        assert len(row.rounds_us) == len(row.ref_rounds_us) >= 5 and len(row.host_rounds_us) >= 5
         assert row.time_us == pytest.approx(median(row.rounds_us))
         assert row.speedup == pytest.approx(row.ref_us / row.time_us, rel=1e-4)
         assert row.ceiling_share == pytest.approx(row.bytes / row.time_us / 1e3 / row.ceiling_gbps, rel=1e-4)

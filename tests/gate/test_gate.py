@@ -10,6 +10,7 @@ from benchmarks.planted import copy_project, plant_slowdown
 from kbench.gate.checkouts import copy_revision
 from kbench.kernels._shared import toolchain
 from kbench.results.reader import load_results
+from kbench.worker.timing.rounds import CPU_PACE
 from tests.support import commands
 from tests.support.commands import git, snapshot
 from tests.support.runs import changed, save
@@ -72,7 +73,7 @@ def test_the_trees_alternate_round_by_round_in_fresh_processes(gated):
     assert len(set(turns)) == 2 * passes
     assert len({server for _, server in turns}) == passes
     # The check, each round and the second check; and once more, to see whether the broken kernel is just worn out.
-    assert len(turns) == 2 * passes * (1 + 7 + 1) + 1
+    assert len(turns) == 2 * passes * (1 + CPU_PACE.in_turns + 1) + 1
 
 
 @pytest.mark.slow

@@ -26,6 +26,10 @@ def slow_machine(monkeypatch):
         (lambda: torch.ones(3, 4) @ torch.ones(4, 5), 2 * 3 * 4 * 5),
         (lambda: F.conv1d(torch.ones(1, 2, 8), torch.ones(4, 2, 3)), 2 * 4 * 6 * 2 * 3),
         (lambda: F.scaled_dot_product_attention(*torch.ones(3, 1, 2, 8, 16)), 2 * 2 * 2 * 8 * 8 * 16),
+        (
+            lambda: F.scaled_dot_product_attention(*torch.ones(3, 1, 2, 8, 16, requires_grad=True)).sum().backward(),
+            7 * 4096,
+        ),
         (lambda: torch.ones(3).softmax(0), None),
     ],
 )

@@ -67,6 +67,7 @@ def install(driver: FakeDriver) -> None:
         "get_device_properties": _properties(target),
         "mem_get_info": (target.memory_bytes, target.memory_bytes),
         "current_stream": Stream(),
+        "default_stream": Stream(),
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, _answering(getattr(torch.cuda, name), answer, lambda: True))
@@ -96,7 +97,7 @@ class Stream(nullcontext):  # type: ignore[type-arg]
     def synchronize(self, *other: Any) -> None:
         """Returns at once."""
 
-    wait_stream = wait_event = synchronize
+    wait_stream = wait_event = record_event = synchronize
 
 
 def _properties(target: Target) -> SimpleNamespace:

@@ -57,6 +57,7 @@ def install() -> None:
     cuda.Event, cuda.Stream, cuda.stream, cuda.default_generators = _Event, Stream, Stream, (_PhiloxGenerator(),)
     for name in ("reset_peak_memory_stats", "reset_max_memory_allocated", "init"):
         setattr(cuda, name, lambda device=None: None)
+    cuda.nvtx.range_push = cuda.nvtx.range_pop = cuda.nvtx.mark = lambda *name: None
     torch.Generator = _AnyGenerator("Generator", (_RealGenerator,), {})  # type: ignore[misc]
     from_numpy, set_default = torch.from_numpy, DeviceContext.__init__
     torch.from_numpy = lambda ndarray: put_on_host(from_numpy(ndarray))

@@ -53,6 +53,11 @@ def assigned(value: Any) -> Any:
     return value if isinstance(value, tl.tensor) else interpreter_semantic.to_tensor(value, False)
 
 
+def value_of(constant: Any) -> Any:
+    """A constexpr argument is passed as its value."""
+    return getattr(constant, "value", constant)
+
+
 def unpacked(values: Any) -> list[Any]:
     return [assigned(each) for each in values]
 
@@ -182,4 +187,7 @@ def interpreting() -> Iterator[None]:
         yield
     finally:
         for owner, name, old, _ in _patches():
-            delattr(owner, name) if old is _MISSING else setattr(owner, name, old)
+            if old is _MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, old)

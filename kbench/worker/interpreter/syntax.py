@@ -59,6 +59,10 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _helper("callee", node, node.func)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        return _helper("value_of", node, node.value) if node.attr == "value" else node
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         is_atomic = _name_called(node.value).startswith("atomic_")
         self.generic_visit(node)

@@ -55,7 +55,10 @@ def execute(launch: Launch) -> None:
     builder.watch(launch.name, memory, give_way)
     try:
         with suppress(_OverBudget):
-            builder.run_corners(launch) if isinstance(builder, Storageless) else scheduler.run_all()
+            if isinstance(builder, Storageless):
+                builder.run_corners(launch)
+            else:
+                scheduler.run_all()
         log.launches += 1
     finally:
         builder.forget()

@@ -53,17 +53,18 @@ class EveryConfiguration:
             return call.launch_first_that_fits()
         self._seen.add((call.tuner, shapes, numbers))
         kind, before = Kind.of(shapes), _Snapshot(call.arguments)
-        is_new, after = self._rotation.is_new(call.tuner, call.configurations, kind), list[_Snapshot]()
-        if is_new:
-            result = call.launch_first_that_fits(
-                lambda x: call.try_out(x, lambda: after.append(_Snapshot(call.arguments)))
-            )
-        else:
-            result, after = call.launch_first_that_fits(), [_Snapshot(call.arguments)]
-        best = call.tuner.best_config
-        winner = next(name for name, each in call.configurations.items() if each is best)
+        is_new, results = self._rotation.is_new(call.tuner, call.configurations, kind), dict[str, _Snapshot]()
+
+        def launch(name: str) -> Any:
+            def keep() -> None:
+                results[name] = _Snapshot(call.arguments)
+
+            return (call.try_out if is_new else call.launch)(name, keep)
+
+        compiled = call.launch_first_that_fits(launch)
+        ((winner, after),) = results.items()
         if is_new and log.updates_in_place:
-            self._tune(call, winner, after[0])
+            self._tune(call, winner, after)
         due = self._rotation.due(call.tuner, call.configurations, kind)
         for name in due:
             if name != winner:
@@ -71,9 +72,9 @@ class EveryConfiguration:
                 with launches.at_most(max(_ACCESSES // len(due), _FEWEST_ACCESSES)), suppress(*unfit()):
                     call.launch(name)
             self._rotation.passed(call.tuner, name, kind)
-        after[0].restore()
-        call.tuner.best_config = best
-        return result
+        after.restore()
+        call.tuner.best_config = call.configurations[winner]
+        return compiled
 
     def _tune(self, call: TunedCall, winner: str, untuned: _Snapshot) -> None:
         """One run of the tuning has been made."""

@@ -35,7 +35,9 @@ class _Counter(OperatorHook):
 
             # There is none for the CPU's attention, whose first arguments are those of a GPU's.
             if formula := flop_registry.get(getattr(torch.ops.aten, name.replace("_for_cpu", ""), None)):
-                with suppress(AssertionError):  # a formula does not take every call that its operator does
+                with suppress(
+                    AssertionError, TypeError, ValueError
+                ):  # a formula does not take every call that its operator does
                     self.total += formula(*args, **kwargs, out_val=result)
         return result
 

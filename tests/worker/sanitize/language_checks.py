@@ -143,8 +143,8 @@ def masks(x):
 
 
 @triton.jit
-def typed_loop(x):
-    for step in range(min(tl.program_id(0) + 3, 5)):
+def typed_loop(x, MOST: tl.constexpr = 5):
+    for step in range(min(tl.program_id(0) + 3, MOST.value)):
         x += step.to(tl.float32)
     for step in tl.static_range(1, 2):
         x += tl.sum(tl.arange(0, 2 * step))
