@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ..model.layouts import known_shape
 from ..model.text import count
-from ..model.timer import EVENT_TIMER, TRACE_TIMER
+from ..model.timer import CPU_TIMER, EVENT_TIMER, TRACE_TIMER
 from ..results.schema import Row, by_kernel_time
 from . import side_by_side
 from .console import make_table
@@ -29,6 +29,7 @@ _FOLD_BEYOND_ROWS = 30
 _MOST_ROWS = 300
 _NARROWEST_CASE = 36  # characters; a longer id is folded before a column is dropped
 _NOTABLE = 1.05
+_ESSENTIAL = 9  # the importance of a column that always stays
 
 
 class Column(NamedTuple):
@@ -59,9 +60,10 @@ def mean_speedup(rows: Sequence[Row]) -> float | None:
 
 
 def timing_tables(rows: Sequence[Row], every_row: bool, width: float = math.inf) -> list[TimingTable]:
-    """One for each operator."""
+    """One for each operator and type of device, since a CPU has another control than a GPU."""
     tables: list[TimingTable] = []
-    for own in by_operator(rows).values():
+    on_devices = ([row for row in rows if (row.timer == CPU_TIMER or row.device == "cpu") == x] for x in (False, True))
+    for own in (own for each in on_devices for own in by_operator(each).values()):
         if len(timed := {row.backend for row in own if row.time_us}) > 1:
             tables += comparing([row for row in own if row.backend in timed], every_row, width)
         elif timed:
@@ -110,11 +112,16 @@ def print_timings(console: Console, rows: Sequence[Row], every_row: bool) -> boo
 def in_detail(rows: Sequence[Row], every_row: bool, width: float = math.inf) -> TimingTable:
     """Of one implementation."""
     listed, small, left_out = _fold(rows, is_large, every_row)
-    columns = _columns(rows)
+    is_traced = any(row.timer == TRACE_TIMER for row in rows)
+    columns = _columns(rows, is_traced)
     room = _room(width, listed)
-    while sum(_width(each, listed) for each in columns) > room and not all(each.importance > 5 for each in columns):
+    while sum(_width(each, listed) for each in columns) > room and any(
+        each.importance < _ESSENTIAL for each in columns
+    ):
         columns.remove(min(columns, key=lambda each: each.importance))
-    lines: list[list[str | Text]] = [[_label([row]), *(each.cell(row) for each in columns)] for row in listed]
+    lines: list[list[str | Text]] = [
+        [_label([row], is_traced), *(each.cell(row) for each in columns)] for row in listed
+    ]
     lines += [[f"{left_out:,} more, in the file"]] * bool(left_out)
     if small:
         lines.append([f"{count(len(small), 'small case')}, typical", *(each.folded(small) for each in columns)])
@@ -136,7 +143,9 @@ def comparing(rows: Sequence[Row], every_row: bool, width: float = math.inf) -> 
         *_legend(*([x for each in part for x in each.values()] for part in (listed, small))),
     ]
     for group in side_by_side.in_groups(names, _room(width, rows)):
-        lines: list[list[str | Text]] = [[_label([*x.values()]), *side_by_side.cells(x, group)] for x in listed]
+        lines: list[list[str | Text]] = [
+            [_label([*x.values()], is_traced), *side_by_side.cells(x, group)] for x in listed
+        ]
         lines += [[f"{left_out:,} more, in the file"]] * bool(left_out)
         if small:
             figures = (side_by_side.timed_cell(typical, x, is_traced) if x in typical else "-" for x in group)
@@ -157,14 +166,20 @@ def _room(width: float, rows: Sequence[Row]) -> float:
     return width - min(max((len(_label([row])) for row in rows), default=0), _NARROWEST_CASE)
 
 
-def _label(rows: Sequence[Row]) -> str:
-    return rows[0].case + "*" * any(x.timer == EVENT_TIMER for x in rows) + "!" * any(x.disturbed for x in rows)
+def _label(rows: Sequence[Row], is_traced: bool = False) -> str:
+    marks = "*" * any(x.timer == EVENT_TIMER for x in rows) + "~" * (is_traced and any(map(_is_untraced, rows)))
+    return rows[0].case + marks + "!" * any(x.disturbed for x in rows)
+
+
+def _is_untraced(row: Row) -> bool:
+    return bool(row.time_us) and row.timer != TRACE_TIMER
 
 
 def _legend(listed: Sequence[Row], small: Sequence[Row]) -> Iterator[str]:
     timers = {row.timer for row in (*listed, *small)}
     if TRACE_TIMER in timers:
         yield KERNEL_TIME_LEGEND
+        yield from ["~ No kernel time, so this is the time of the whole call."] * any(map(_is_untraced, listed))
     if small:
         yield "Cases under 1 MB share the last line of a table."
     if EVENT_TIMER in timers:
@@ -173,15 +188,15 @@ def _legend(listed: Sequence[Row], small: Sequence[Row]) -> Iterator[str]:
         yield DISTURBED_LEGEND
 
 
-def _columns(rows: Sequence[Row]) -> list[Column]:
-    is_traced, has_flops = any(row.timer == TRACE_TIMER for row in rows), any(row.flops for row in rows)
+def _columns(rows: Sequence[Row], is_traced: bool) -> list[Column]:
+    has_flops = any(row.flops for row in rows)
     columns = [
-        _time(f"{'kernel' if is_traced else 'time'}\nµs", "time_us", 9, is_traced),
-        _time("torch\nµs", "ref_us", 9, is_traced),
-        Column("speedup", lambda row: _speedup(row.speedup), lambda rows: _speedup(mean_speedup(rows)), 9),
-        Column("GB/s", lambda row: figure(row.gbps), importance=4 if has_flops else 9),
-        *[Column("TFLOP/s", _tflops, importance=9)] * has_flops,
-        Column("of\nlimit" if has_flops else "of\npeak", _share, importance=9),
+        _time(f"{'kernel' if is_traced else 'time'}\nµs", "time_us", _ESSENTIAL, is_traced),
+        _time("torch\nµs", "ref_us", _ESSENTIAL, is_traced),
+        Column("speedup", lambda row: _speedup(row.speedup), lambda rows: _speedup(mean_speedup(rows)), _ESSENTIAL),
+        Column("GB/s", lambda row: figure(row.gbps), importance=4 if has_flops else _ESSENTIAL),
+        *[Column("TFLOP/s", _tflops, importance=_ESSENTIAL)] * has_flops,
+        Column("of\nlimit" if has_flops else "of\npeak", _share, importance=_ESSENTIAL),
         *[_time("host\nµs", "host_us", 5), _time("torch\nhost µs", "ref_host_us", 2)] * any(x.host_us for x in rows),
         Column("spread", _spread, importance=1),
     ]

@@ -38,6 +38,13 @@ def test_implementations_stand_side_by_side_in_80_columns(kbench, tmp_path, coun
     assert any(line.split()[:4] == ["other", "\N{BULLET}", "10.0", "fail"] for line in lines)
 
 
+def test_a_cpu_and_a_gpu_do_not_share_a_table_and_a_row_with_no_kernel_time_is_marked(kbench, tmp_path):
+    on_cpu = run(0, 1, backend="cpu", timer="cpu", device="cpu")
+    text = shown(kbench, tmp_path, [*run(0, 1, kernel_us=90.0), run(0, 2)[1], *on_cpu])
+    assert "sub on triton: A GPU" in text and "sub on cpu: A GPU" in text
+    assert "c1~" in text and "c0~" not in text
+
+
 def test_why_there_is_no_kernel_time_is_said_once(kbench, tmp_path):
     rows = changed([*run(0, 3), *run(0, 3, op="other")], remarks="no-tracer")
     assert shown(kbench, tmp_path, rows).count("no kernel time") == 1
