@@ -21,7 +21,7 @@ from .timing.flops import count_flops, peak_tflops
 from .timing.lock import exclusive_use
 from .timing.peak_memory import peak_bytes
 from .timing.rounds import CPU_PACE, REVISIT_PACE, Calls, no_turns
-from .timing.shortcuts import require_possible_flops
+from .timing.shortcuts import possible_flops
 from .timing.trace import trace
 
 
@@ -64,7 +64,7 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
             is_described = stated_bytes or (isinstance(table, BuiltInTable) and not fixture.case.backward)
             require_possible(device, moved if is_described else checker.bytes_surely_written, *fastest)
             if flops:
-                require_possible_flops(fixture, flops, bool(stated_flops), *fastest)
+                flops = possible_flops(fixture, flops, bool(stated_flops), *fastest)
         ceiling = ceiling_gbps(device, moved)
         peak = peak_tflops(device, fixture.case.dtype, fixture.precision == "tf32") if flops else None
     timing = Timing(

@@ -73,7 +73,7 @@ def test_a_time_that_beats_the_compute_peak_fails_unless_the_kernel_knows_a_shor
         return scales[:, None] * x
 
     assert last_outcome(op, remembers, timed=True).cause.value == "impossibly-fast"
-    assert last_outcome(op, shorter, timed=True).status == "pass"
+    assert last_outcome(op, shorter, timed=True).timing.flops is None
     stated = replace(op, flops=lambda scales, x: 2 * len(x) * x.numel())
     assert "TFLOP/s" in last_outcome(stated, shorter, timed=True).message
 
