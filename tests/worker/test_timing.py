@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kbench.model.stops import WrongResult
-from kbench.model.timer import Rounds, TimedCall, Turns
+from kbench.model.timer import Replay, Rounds, TimedCall, Turns
 from kbench.sources.peers import EagerTorch
 from kbench.sources.tables import BuiltInTable
 from kbench.spec import Op, sweep
@@ -112,3 +112,13 @@ def test_what_is_timed_is_the_case_itself_and_not_the_fresh_values(monkeypatch, 
     monkeypatch.setattr(ceiling, "_cpu_stream_gbps", lambda: {2**20: 50.0})
     outcome = make_runner(EagerTorch(table, "torch")).run(table.cases()[f"contiguous/4096/false={false}"])
     assert (timed, outcome.timing.bytes) == ([is_all_true], 4097 if is_all_true else 2)
+
+
+@pytest.mark.parametrize(("is_worn_out", "cause"), [(False, "wrong-graph-replay"), (True, "wrong-on-later-calls")])
+def test_a_wrong_replay_is_blamed_on_the_graph_only_if_plain_calls_are_still_right(is_worn_out, cause):
+    op, signs = Op(torch.neg, sweeps=[sweep("a", shape=[(9,)])]), [-1]
+    checker = check(op, op.cases()["a/9"], lambda x: x * signs[-1])
+    signs += [1] * is_worn_out
+    with pytest.raises(WrongResult) as wrong:
+        checker.check_replay(Replay(lambda: None, torch.zeros(9)), checker.fixture.guarded.inputs)
+    assert wrong.value.outcome.cause.value == cause

@@ -138,6 +138,7 @@ class Checker:
                 self._ask_judge(replay.result, recorded, expected)
                 expected.compare(collect(replay.result, recorded, fixture.written))
         except WrongResult as wrong:
+            self.check_after_timing()  # a kernel that had worn out before it was captured is no fault of the graph
             wrong.amend(cause=Cause.WRONG_REPLAY)
             raise
 
