@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from kbench.model.timer import TimedCall
 from kbench.spec import Tensor
 from kbench.worker.timing import ceiling, flops
 from kbench.worker.timing.peak_memory import peak_bytes
+from kbench.worker.timing.shortcuts import possible_flops
 from tests.support.checks import DEVICES, last_outcome, one_call, outcomes
 
 CPU = torch.device("cpu")
@@ -17,7 +19,7 @@ CPU = torch.device("cpu")
 def slow_machine(monkeypatch):
     """It moves any bytes at once, and multiplies slowly."""
     monkeypatch.setitem(ceiling.CEILINGS, "cpu", {2**28: 1e6})
-    monkeypatch.setitem(ceiling.CEILINGS, "cpu fp32", {256: 1e-4})
+    monkeypatch.setattr(flops, "_measured", lambda *what: 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,13 @@ def test_peaks_are_measured_and_leave_torchs_settings_alone(device, monkeypatch)
     if device.type == "cuda":
         peaks = [flops.peak_tflops(device, each) for each in ("fp32", "bf16", "int8", "fp8_e4m3")]
         assert peaks[0] < min(peaks[1:])
+
+
+def test_a_peak_is_measured_again_before_it_accuses_a_kernel(monkeypatch):
+    monkeypatch.setattr(flops, "CEILINGS", {"cpu fp32": {256: 1e-9}})
+    monkeypatch.setattr(flops, "_SIDES", [256])
+    fixture = SimpleNamespace(device=CPU, case=SimpleNamespace(dtype="fp32"))
+    assert possible_flops(fixture, 10**6, True, time_us=1e4, control_us=1e9) == 10**6
 
 
 def scale_rows(scales, x):

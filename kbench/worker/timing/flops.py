@@ -67,6 +67,11 @@ def least_us(device: torch.device, dtype: str, flops: int, control_us: float) ->
     return min(flops / peak / 1e6, control_us) / margin
 
 
+def forget_peaks(device: torch.device) -> None:
+    for name in [each for each in CEILINGS if each.startswith(f"{device} ")]:
+        del CEILINGS[name]
+
+
 def _measured(device: torch.device, dtype: str, in_tf32: bool) -> float:
     known = CEILINGS.setdefault(f"{device} {'tf32' if in_tf32 else dtype}", {})
     if not known:

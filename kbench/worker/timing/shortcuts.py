@@ -6,7 +6,7 @@ from ...model.outcome import Cause
 from ...model.stops import WrongResult
 from ..check.fixture import Fixture
 from ..invocation import invoke
-from .flops import least_us, peak_tflops, seconds_of
+from .flops import forget_peaks, least_us, peak_tflops, seconds_of
 
 _UNSEEN_DRAWS = (11, 13, 15)
 
@@ -14,6 +14,8 @@ _UNSEEN_DRAWS = (11, 13, 15)
 def possible_flops(fixture: Fixture, flops: int, is_stated: bool, time_us: float, control_us: float) -> int | None:
     """Those that were counted are only the reference's way. For a kernel that knows a shorter one, there are none."""
     device, dtype = fixture.device, fixture.case.dtype
+    if time_us < least_us(device, dtype, flops, control_us):
+        forget_peaks(device)  # it may have been measured on a busy machine
     if time_us >= (least := least_us(device, dtype, flops, control_us)):
         return flops
     if is_stated or all(_is_slower_on_new_values(fixture, draw, least) for draw in _UNSEEN_DRAWS):
