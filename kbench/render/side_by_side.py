@@ -5,13 +5,13 @@ from statistics import median
 
 from rich.text import Text
 
+from ..model.backends import TORCH
 from ..model.timer import TRACE_TIMER
 from ..results.schema import Row
 from .figures import microseconds
 
 BEST = "\N{BULLET}"
 BEST_LEGEND = f"{BEST} marks the fastest. Times are in µs. One --backend alone shows more figures."
-CONTROL = "torch"
 
 _NARROWEST = 8  # characters of a column
 
@@ -20,7 +20,7 @@ def implementations(cases: Sequence[Mapping[str, Row]]) -> list[str]:
     """The control is one of them, unless it was run by itself."""
     names = dict.fromkeys(name for rows in cases for name in rows)
     has_control = any(row.ref_us for rows in cases for row in rows.values())
-    return list(names | {CONTROL: None} if has_control else names)
+    return list(names | {TORCH: None} if has_control else names)
 
 
 def in_groups(names: Sequence[str], room: float) -> Iterator[dict[str, str]]:
@@ -37,7 +37,7 @@ def in_groups(names: Sequence[str], room: float) -> Iterator[dict[str, str]]:
 def times_of(rows: Mapping[str, Row]) -> dict[str, float]:
     times = {name: row.time_us for name, row in rows.items() if row.time_us}
     if controls := [row.ref_us for row in rows.values() if row.ref_us and row.time_us]:
-        times.setdefault(CONTROL, median(controls))
+        times.setdefault(TORCH, median(controls))
     return times
 
 

@@ -61,6 +61,12 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [each for each in nested.leaves(value) if isinstance(each, torch.Tensor)]
 
 
+def span(tensor: torch.Tensor) -> int:
+    """In elements, from its first to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return last + 1 if tensor.numel() else 0
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
     return (
         type(tensor) in PLAIN_TYPES

@@ -24,7 +24,7 @@ from .check.configurations import Configurations
 from .check.fixture import Fixture
 from .check.gradients import NoGradient, describe_incoming
 from .check.reference import NEEDS_JUDGE
-from .dispatch import is_plain, tensors_in
+from .dispatch import is_plain, span, tensors_in
 from .interpreter.log import within_a_program
 from .sanitize.rotation import Rotation
 
@@ -96,8 +96,7 @@ def _described(parts: Parts, device: torch.device) -> Call:
 
 
 def _end(tensor: torch.Tensor) -> int:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return int(tensor.storage_offset()) + last + 1 if tensor.numel() else 0
+    return int(tensor.storage_offset()) + span(tensor) if tensor.numel() else 0
 
 
 def _always(memory: torch.Tensor, seed: int, draw: int) -> torch.Tensor:

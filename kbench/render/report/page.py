@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
+from ...model.backends import TORCH
 from ...results.groups import group_problems
 from ...results.history import History
 from ...results.schema import Row, by_kernel
@@ -62,8 +63,8 @@ def render_page(histories: Sequence[History]) -> str:
 
 def _operators(rows: Sequence[Row]) -> list[Operator]:
     """An implementation has one colour all over the page."""
-    names = dict.fromkeys(row.backend for row in rows if row.time_us and row.backend != side_by_side.CONTROL)
-    colours = dict(zip(names, cycle(_PALETTE))) | {side_by_side.CONTROL: charts.TORCH_COLOUR}
+    names = dict.fromkeys(row.backend for row in rows if row.time_us and row.backend != TORCH)
+    colours = dict(zip(names, cycle(_PALETTE))) | {TORCH: charts.TORCH_COLOUR}
     found: list[Operator] = []
     for op, own in timings.by_operator(rows).items():
         by_backend = {backend: each for (_, backend), each in by_kernel(own).items()}

@@ -74,7 +74,7 @@ class Watched(Arithmetic):
         real = TensorHandle(untagged(tagged).view(np.uint64), pointers.dtype)
         if not (used := tagged[active]).size:
             return real, mask
-        dtype = pointers.get_element_ty()
+        dtype, exact = pointers.get_element_ty(), self.exact(pointers)
         touch, width, strays = Touch(kind, _site(), self.grid_idx), numpy_dtype(dtype).itemsize, []
         for region, lanes in self.memory.regions_of(used):
             if not region:
@@ -82,7 +82,6 @@ class Watched(Arithmetic):
                 strays.append(lanes)
                 continue
             offsets = used[lanes] - region.pointer
-            exact = self.exact(pointers)
             meant = offsets if exact is None else exact[active][lanes] - region.pointer
             if (stray := self._strays(touch, region, offsets, meant, width)) is not None:
                 lanes, offsets = np.arange(used.size)[lanes], offsets[~stray]
@@ -124,7 +123,8 @@ class Watched(Arithmetic):
         if region:
             evidence |= {"argument": region.name, "elements": region.elements}
             offset //= region.itemsize
-        log.add(Fault(kind, self.kernel, _location(touch.site), int(offset), access=_access(touch), **evidence))
+        access = _access(touch)
+        log.add(Fault(kind, self.kernel, access.location, int(offset), access=access, **evidence))
 
     def _note(self, touch: Touch, region: Region, offsets: Any, width: int, same: Any, order: str) -> None:
         # An atomic whose result nothing looks at cannot make its program wait for another.

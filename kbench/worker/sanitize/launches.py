@@ -18,7 +18,7 @@ from .memory import Memory
 from .no_storage import Storageless
 from .overflow import Widening
 
-_MOST_IDLE_POLLS = 1000  # for each waiting program; one that counts its polls may yet give up
+_MOST_IDLE_POLLS = 1000  # a program that counts its polls may yet give up
 
 _budgets: list[int] = []
 listeners: list[Callable[[], None]] = []  # called after each launch

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..dispatch import PLAIN_TYPES
+from ..dispatch import PLAIN_TYPES, span
 
 _TAG_SHIFT = 54  # a process has addresses of 47 bits
 _MADE_UP_ADDRESS = 2**46  # of a tensor with no storage
@@ -35,7 +35,7 @@ class Region:
         self.pointer = (tag << _TAG_SHIFT) + self.storage.address + self.start_in_storage
         dims = sorted((stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
         self._dims = [(stride, size) for stride, size in dims if stride]
-        self.elements = sum((size - 1) * stride for stride, size in dims) + 1 if tensor.numel() else 0
+        self.elements = span(tensor)
         self.size = self.elements * self.itemsize
 
     def outside(self, offsets: Any, width: int) -> Any:

@@ -38,7 +38,7 @@ def require_possible(device: torch.device, least_bytes: int, time_us: float, con
         best = max(*_bandwidths(device).values(), least_bytes / control_us / 1e3)
         if device.type == "cuda":
             return _GPU_MARGIN * best
-        return _CPU_MARGIN * best * max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
+        return cpu_margin() * best
 
     # What is written may still be in a GPU's cache when the kernel ends.
     cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_LEAST_BYTES
@@ -50,6 +50,11 @@ def require_possible(device: torch.device, least_bytes: int, time_us: float, con
             reached, ceiling = least_bytes / time_us / 1e3, ceiling_gbps(device, least_bytes)
             rates = f"{reached:,.0f} GB/s, on a machine that moves {ceiling:,.0f}"
             raise WrongResult(Cause.IMPOSSIBLY_FAST, f"{taken} is {rates}; the timed calls skipped the work")
+
+
+def cpu_margin() -> float:
+    """By how much a kernel may beat what torch's threads reached, as it may use every core."""
+    return _CPU_MARGIN * max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
 
 
 def ceiling_gbps(device: torch.device, moved: int) -> float:

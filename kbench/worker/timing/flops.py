@@ -1,6 +1,5 @@
 """The arithmetic that a call must do, and the speed at which this machine was seen to multiply matrices."""
 
-import os
 import re
 import time
 from collections.abc import Callable
@@ -15,12 +14,11 @@ from ...model.timer import TimedCall
 from ..check.streams import synchronize
 from ..dispatch import OperatorHook, name_of
 from ..torch_state import full_precision
-from .ceiling import CEILINGS
+from .ceiling import CEILINGS, cpu_margin
 
 _LONG_ENOUGH_S = {"cuda": 1e-3, "cpu": 1e-2}
 _SIDES = [2**power for power in range(8, 15)]
 _GPU_MARGIN = 2.5  # a kernel may work in a narrower dtype, or be credited with the masked half of causal attention
-_CPU_MARGIN = 4
 
 
 class _Counter(OperatorHook):
@@ -35,9 +33,8 @@ class _Counter(OperatorHook):
 
             # There is none for the CPU's attention, whose first arguments are those of a GPU's.
             if formula := flop_registry.get(getattr(torch.ops.aten, name.replace("_for_cpu", ""), None)):
-                with suppress(
-                    AssertionError, TypeError, ValueError
-                ):  # a formula does not take every call that its operator does
+                # A formula does not take every call that its operator does.
+                with suppress(AssertionError, TypeError, ValueError):
                     self.total += formula(*args, **kwargs, out_val=result)
         return result
 
@@ -61,8 +58,7 @@ def least_us(device: torch.device, dtype: str, flops: int, control_us: float) ->
     """No kernel does so much arithmetic in less, by a margin that no noise explains."""
     if not (peak := peak_tflops(device, dtype, in_tf32=True)):
         return 0
-    idle_cores = max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
-    margin = _GPU_MARGIN if device.type == "cuda" else _CPU_MARGIN * idle_cores
+    margin = _GPU_MARGIN if device.type == "cuda" else cpu_margin()
     # torch's own time counts too, lest a wrong count or a disturbed peak accuse the kernel.
     return min(flops / peak / 1e6, control_us) / margin
 
