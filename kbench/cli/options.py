@@ -42,11 +42,18 @@ Backend = Annotated[
 Impl = Annotated[
     list[str] | None,
     typer.Option(
-        "--impl", metavar="FILE.py:FUNCTION", help="Your kernel, in the place of ours; or package.module:name."
+        "--impl",
+        metavar="FILE.py:FUNCTION",
+        help="Your kernel, in the place of ours; or package.module:name; or a problem's solution, or a folder of them.",
     ),
 ]
 Cases = Annotated[
-    list[str] | None, typer.Option("--cases", metavar="FILE.py", help="A table of your own, or a folder of them.")
+    list[str] | None,
+    typer.Option(
+        "--cases",
+        metavar="FILE.py",
+        help="A table of your own; a KernelBench, SOL-ExecBench or FlashInfer problem; or a folder.",
+    ),
 ]
 Timeout = Annotated[float, typer.Option("--timeout", metavar="S", help="Seconds after which a case counts as hung.")]
 Jobs = Annotated[

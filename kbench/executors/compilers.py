@@ -66,6 +66,7 @@ def make_compilers(servers: ForkServers, jobs: Sequence[Job]) -> list[Compiler]:
 def compile_ahead(servers: ForkServers, plan: Plan, progress: Progress) -> None:
     """Fills the compilers' caches, and ends before anything is timed. The run itself reports what fails here."""
     jobs = [job for job in plan.jobs if not (is_cpu(job.device) or isinstance(job.implementation, Peer))]
+    jobs = [job for job in jobs if not job.implementation.is_one_of_many]  # each would be built twice
     if plan.settings.target or len(jobs) < 2 * _JOBS_PER_PROCESS or len(make_compilers(servers, jobs)) < 2:
         return
     progress.doing("compiling ahead")

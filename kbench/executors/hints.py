@@ -38,7 +38,10 @@ def tested_hints(servers: ForkServers, plan: Plan, rows: Sequence[Row]) -> dict[
 
 def _is_worth_testing(group: Group) -> bool:
     first = group.rows[0]
-    return not (first.after or first.cause in _TOO_COSTLY) and guess(group.rows, group.passed) is not None
+    return (
+        not (first.after or first.solution or first.cause in _TOO_COSTLY)
+        and guess(group.rows, group.passed) is not None
+    )
 
 
 def _test(supervisor: Supervisor, job: Job, group: Group, deadline: float) -> str:

@@ -17,8 +17,9 @@ from .earlier_cases import EarlierCases
 from .fork_server import ForkServers
 from .process import WorkerProcess
 from .second_looks import SecondLooks
-from .supervisor import Supervisor, by_worker
+from .supervisor import Supervisor
 from .turns import take_turns
+from .workers import Workers
 
 _WORTH_REPEATING_S = 10  # a case that fails after longer is not tried again alone
 
@@ -35,12 +36,10 @@ class LocalExecutor:
         """Starts the workers for `jobs`. `device` replaces theirs, and `spare` is offered to the first."""
         self._progress, self._device, self._cancel = progress, device, Event()
         self._servers, self._earlier = servers, EarlierCases(self._fails_afresh)
-        self._supervisors: dict[object, Supervisor] = {}
         with ExitStack() as stack:
             self._second_looks = stack.enter_context(closing(SecondLooks(servers, self._cancel)))
-            for key, group in by_worker(jobs).items():
-                supervisor, spare = Supervisor(servers, list(map(self._placed, group)), self._cancel, spare), None
-                self._supervisors[key] = stack.enter_context(closing(supervisor))
+            self._workers = stack.enter_context(closing(Workers(servers, map(self._placed, jobs), self._cancel)))
+            self._workers.start(spare)
             self.close = stack.pop_all().close
 
     def wait_until_free(self) -> None:
@@ -51,8 +50,8 @@ class LocalExecutor:
 
     def machine_for(self, job: Job) -> Machine:
         """Waits for every worker, since nothing may be timed until every build is over."""
-        own = self._supervisors[job.implementation.worker_key]
-        for each in [own] if isinstance(job.implementation, InterpretedKernel) else self._supervisors.values():
+        own = self._workers.supervisor_of(job)
+        for each in [own] if isinstance(job.implementation, InterpretedKernel) else self._workers.started:
             if not each.is_ready:
                 self._progress.doing("loading and building the kernels")
                 each.wait_until_ready()
@@ -64,7 +63,7 @@ class LocalExecutor:
     def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Result]:
         machine = self.machine_for(job)
         self._progress.doing(str(job))
-        supervisor = self._supervisors[job.implementation.worker_key]
+        supervisor = self._workers.supervisor_of(job)
         history, known = supervisor.history, len(supervisor.history)  # a worker that is lost leaves its list behind
         began = time.monotonic()
         outcome = yield from supervisor.steps(self._placed(job), takes_turns)

@@ -36,6 +36,7 @@ def save_reproducers(
     """The budget is shared, and starting a worker is no part of it. Ctrl-C keeps those that are done."""
     rows = [row for row in rows if row.cause not in _NO_CALL_TO_BLAME and row.stage not in _BEFORE_THE_KERNEL]
     rows = [row for row in rows if row.cause and not isinstance(plan.by_key[row.key].implementation, Peer)]
+    rows = [row for row in rows if not row.solution]  # a model fixes its sizes, and its file is the reproducer
     saved = {}
     with suppress(KeyboardInterrupt), supervising(servers, [plan.by_key[row.key] for row in rows]) as supervisor_of:
         for done, row in enumerate(rows):

@@ -27,6 +27,8 @@ class SecondLooks:
             started = Supervisor(self._servers, [job], self._cancel)
             self._supervisors[job.implementation] = self._stack.enter_context(closing(started))
         seen = self._supervisors[job.implementation].run(job)
+        if job.implementation.is_one_of_many:
+            self._supervisors[job.implementation].close()
         if seen.fault:
             return replace(seen, findings=(f"on the GPU: {outcome.message[:80]}",) * (outcome.status == "error"))
         is_a_skip = outcome.status == seen.status == "skip"

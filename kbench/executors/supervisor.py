@@ -45,10 +45,16 @@ class Supervisor:
     def machine(self) -> Machine:
         return self._ready.machine
 
+    def start(self) -> None:
+        """Again, after `close`."""
+        if not self._process and len(self._ready.broken) < len(self._samples):
+            self._process = self._start()
+
     def wait_until_ready(self) -> None:
         if self.is_ready or len(self._ready.broken) == len(self._samples):
             return
-        self._process = self._process or self._start()
+        self.start()
+        assert self._process
         try:
             ready = self._process.receive(START_TIMEOUT_S, self._cancel, self._samples[0].settings.timeout_s)
             self._ready, self.is_ready = ready, True

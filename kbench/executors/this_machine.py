@@ -46,7 +46,7 @@ class ThisMachine:
     def _planner_may_stay(self, plan: Plan) -> bool:
         """As a worker, which saves importing the kernel twice. One kernel's file must not reach another's worker."""
         is_alone = len(by_worker(plan.jobs)) == 1 and len(plan.selection.impls) <= 1
-        is_alone &= not any(map(os.path.isdir, plan.selection.cases))
+        is_alone &= not any(map(os.path.isdir, [*plan.selection.cases, *(x.source for x in plan.selection.impls)]))
         is_only_kernel = is_alone and isinstance(plan.jobs[0].implementation, UserKernel)
         return not plan.settings.target and (is_only_kernel or not plan.selection.has_user_code)
 

@@ -14,6 +14,11 @@ def cache_dir() -> Path:
     return Path(environment.get("KBENCH_CACHE_DIR") or default).absolute()
 
 
+def unpacked_dir() -> Path:
+    """Has a folder for each solution and reference, named after its content."""
+    return cache_dir() / "unpacked"
+
+
 def cache_environment() -> dict[str, str]:
     """Defaults that move the caches of kbench, torch and Triton out of such a home."""
     if os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 - never raises

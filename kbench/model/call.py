@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import dtypes, nested
 from .errors import unknown
 from .layouts import LAYOUTS, Placement, Shape, as_shape, parse_layout
-from .values import VALUES, Between, Given, Offsets, Random
+from .values import VALUES, Between, Drawn, Given, Offsets, Random
 
 RESULT = "the result"
 INCOMING = "grad"  # what `may_overwrite` calls the incoming gradients
@@ -30,7 +30,7 @@ class Tensor:
     shape: Shape
     dtype: str
     layout: str = "contiguous"
-    values: Random | Sequence[Any] | Given = "normal"
+    values: Random | Sequence[Any] | Given | Drawn = "normal"
     arrange: Callable[[Any], Any] | None = None
     on_cpu: bool = False
     requires_grad: bool = False

@@ -23,6 +23,10 @@ REMARKS = {
     Remark.UNFIT_CONFIGURATION: "an autotune configuration does not fit, and was skipped",
     Remark.NO_TRACER: "no kernel time, since NVIDIA's CUPTI cannot trace this GPU",
     Remark.OTHER_PROFILER: "no kernel time, since another profiler is attached",
+    Remark.TORCH_ONLY: "torch's operators do all of its work",
+    Remark.UNUSED_KERNEL: "its own kernel is never launched, or has no effect",
+    Remark.WITHIN_TOLERANCE: "within the workload's own tolerance",
+    Remark.OUTSIDE_TOLERANCE: "outside the workload's own tolerance",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",

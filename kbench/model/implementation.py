@@ -18,6 +18,8 @@ class Rules:
     guards: bool = True
     repeats: int = 2  # at most, after the call on fresh values. With 0 there is only the first call.
     repeats_s: float = 0.01  # past this, a CPU makes only one and a GPU two
+    any_stream: bool = True  # it must follow torch's current stream, into a CUDA graph too
+    is_searched: bool = False  # for a kernel of its own, so that a row can say if torch did all the work
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Implementation(ABC):
 
     rules: ClassVar[Rules] = Rules()
     first_rules: ClassVar[Rules] = Rules()  # until a case has passed
+    is_one_of_many: ClassVar[bool] = False  # a run may have hundreds, so its worker lives only while it is needed
 
     @abstractmethod
     def load(self) -> Callable[..., Any]: ...
@@ -44,6 +47,11 @@ class Implementation(ABC):
         return self.table.file
 
     @property
+    def solution(self) -> Path | None:
+        """Its file, if it is the solution of a problem."""
+        return None
+
+    @property
     def worker_key(self) -> Hashable:
         """Implementations with one key share a worker process."""
         return type(self), self.name
@@ -57,6 +65,13 @@ class Implementation(ABC):
         if case.sweep.drop_in:
             return f"the cases selected of {self.table.op} are habits of torch, which only its own backends must copy"
         return None
+
+    def require_runnable(self, device: str) -> None:  # noqa: B027
+        """Raises Skipped, before it is loaded, if each of its cases is to be a row that says why it did not run."""
+
+    def declares_kernel(self) -> bool:
+        """Whether its source has one, which it may or may not launch."""
+        return False
 
     def build(self) -> None:  # noqa: B027 - most have nothing to build
         """Does slow work ahead of the first case, so that it counts against no case's timeout."""

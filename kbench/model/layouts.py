@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Integral
 from typing import NamedTuple
@@ -135,6 +136,15 @@ def is_distinct(layout: str, shape: Shape) -> bool:
         return False
     moved = any(size > 1 and a != b for size, a, b in zip(shape, strides, _pack(shape).strides, strict=True))
     return 0 not in shape and (offset > 0 or moved)
+
+
+def layout_with(shape: Shape, strides: Shape) -> str | None:
+    """The first that has these strides."""
+    for layout, place in LAYOUTS.items():
+        with suppress(ShapeDoesNotFit):
+            if all(size < 2 or a == b for size, a, b in zip(shape, strides, place(shape).strides, strict=True)):
+                return layout
+    return None
 
 
 def parse_layout(text: str) -> str:

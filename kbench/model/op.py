@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from . import dtypes
 from .axes import MOST_CASES, parse_choice
@@ -27,6 +27,23 @@ class Inexact:
 
     working_dtype: Callable[..., Any]  # the torch dtype that may be rounded to; None if the answer is unique
     intermediates: Callable[..., Iterable[Any]]  # given float64 tensors: each value that may be rounded once
+
+
+@dataclass(frozen=True)
+class PerCase:
+    """A reference or a kernel that is made for each case, as a model is whose sizes the case gives.
+
+    `make(case, device, seed)` may raise Skipped. A case's reference is made before its kernel.
+    """
+
+    make: Callable[[Case, Any, int], Callable[..., Any]]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("it must be made for a case first")
+
+
+def made_for(function: Callable[..., Any], case: Case, device: Any, seed: int) -> Callable[..., Any]:
+    return function.make(case, device, seed) if isinstance(function, PerCase) else function
 
 
 @dataclass(frozen=True)
@@ -133,7 +150,8 @@ def _require_few_enough(sweeps: Sequence[Sweep]) -> None:
 
 
 def _with_axes(sweep: Sweep, axes: Axes) -> Sweep:
-    own = {axis: [parse_choice(axis, x, sweep.axes[axis]) for x in texts] for axis, texts in axes if axis in sweep.axes}
+    known = sweep.settable
+    own = {axis: [parse_choice(axis, x, known[axis]) for x in texts] for axis, texts in axes if axis in known}
     return replace(sweep, axes={**sweep.axes, **own}) if own else sweep
 
 
@@ -156,9 +174,17 @@ class Table(ABC):
 
     op: str
 
+    is_users: ClassVar[bool] = False  # so a mistake in it is theirs to hear of
+    can_take_judge: ClassVar[bool] = True
+
     @property
     def file(self) -> Path | None:
         return None
+
+    @property
+    def why_empty(self) -> str:
+        """What to say if it has no case."""
+        return ""
 
     @abstractmethod
     def load(self) -> Op: ...

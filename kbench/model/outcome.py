@@ -62,6 +62,8 @@ class Cause(str, Enum):
     NEEDS_DATA = "needs-data", "skip"
     NO_BACKWARD = "no-backward", "skip"
     MEANINGLESS = "meaningless", "skip"
+    MISSING_FILE = "missing-file", "skip"
+    UNSUPPORTED = "unsupported", "skip"
 
 
 # One call on one set of values cannot show these.
@@ -75,7 +77,7 @@ NO_ROOM = {Cause.OUT_OF_MEMORY, Cause.KILLED}  # as a machine that is short of m
 
 
 class Remark(str, Enum):
-    """What there is to know of a pass. Result files hold these values too."""
+    """What there is to know of a row besides its verdict. Result files hold these values too."""
 
     REFUSED = "refused"
     EMPTY = "empty"
@@ -90,6 +92,10 @@ class Remark(str, Enum):
     UNFIT_CONFIGURATION = "unfit-configuration"
     NO_TRACER = "no-tracer"
     OTHER_PROFILER = "other-profiler"
+    TORCH_ONLY = "torch-only"
+    UNUSED_KERNEL = "unused-kernel"
+    WITHIN_TOLERANCE = "within-tolerance"
+    OUTSIDE_TOLERANCE = "outside-tolerance"
 
 
 class Stage(str, Enum):

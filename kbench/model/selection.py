@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from .backends import MAX_INTERPRETED
@@ -14,6 +16,7 @@ from .shards import Shard, parse_shard
 from .sweeps import SUITES, Case
 
 TORCH_PREFIX = "torch:"
+AMONG = "/"  # in a backend's name, between a folder and one of several solutions there for the same problem
 
 _RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
 _WORDS = ("shard", "target")
@@ -21,24 +24,26 @@ _LONG_ENOUGH = 128  # for a row to hold two blocks
 
 
 class EntryPoint(NamedTuple):
-    """A function of the user's, as `--impl` names it."""
+    """A function of the user's, or their solutions, as `--impl` names it."""
 
     name: str  # its backend, in results
-    source: str  # a file, or a module
-    function: str
+    source: str  # a file or a module; solutions may be a folder
+    function: str  # empty for solutions, whose format says what is called
     op: str = ""  # empty for every operator of the run
 
     @property
     def is_file(self) -> bool:
-        return self.source.endswith(".py")
+        return self.source.endswith(".py") or not self.function
 
     @property
     def default_name(self) -> str:
-        return self.function.rpartition(".")[2]
+        if self.function:
+            return self.function.rpartition(".")[2]
+        return re.sub(r"^\W|[^\w.-]", "_", re.sub(r"\.(py|json)$", "", PurePath(self.source).name)) or "solutions"
 
     @property
     def target(self) -> str:
-        return f"{self.source}:{self.function}"
+        return f"{self.source}:{self.function}" if self.function else self.source
 
     @property
     def argument(self) -> str:
@@ -86,7 +91,7 @@ class Selection:
         by_id = {case.id: case for case in cases}
 
         def is_admitted(case: Case, name: str) -> bool:
-            in_suite = case.in_suite(self.suite_for(name), device_type)
+            in_suite = case.in_suite(self.suite_for(name), device_type) or bool(case.sweep.casts and self.dtypes)
             return in_suite and self.admits(name, case.dtype, case.shape, case.layouts, by_id)
 
         admitted = [

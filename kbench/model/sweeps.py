@@ -31,6 +31,16 @@ class Stress(NamedTuple):
     origin: str = ""  # the id of the listed case
 
 
+class Tolerance(NamedTuple):
+    """What another harness asks of a result. A row says whether it was met, and the verdict does not depend on it."""
+
+    atol: float
+    rtol: float
+    share: float  # of the elements, that must be within those
+    largest_error: float
+    allows_negative_infinity: bool
+
+
 class TableError(ValueError):
     """A mistake in a sweep, which shows only once its cases are made."""
 
@@ -126,10 +136,19 @@ class Sweep:
     optional_backward: bool = False  # only the backward's row asks for gradients, and a kernel need not have any
     has_hard_values: bool = False  # its cases get those of --stress in every run
     declared_at: tuple[str, int] = field(default=("", 0), compare=False)  # a file and a line
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of what becomes an axis only when --set names it
+    stress: Stress | None = None  # nobody vouched for its values, so the reference may be meaningless on them
+    casts: bool = False  # to dtypes that are run, whatever its suite, when --dtype names them
+    tolerance: Tolerance | None = None
 
     @property
     def size(self) -> int:
         return math.prod(map(len, self.axes.values()))
+
+    @property
+    def settable(self) -> Mapping[str, Sequence[Any]]:
+        """What `--set` may name, with its choices."""
+        return {**self.axes, **{name: [value] for name, value in self.defaults.items()}}
 
     def points(self) -> Iterator[dict[str, Any]]:
         for values in itertools.product(*self.axes.values()):
@@ -147,8 +166,9 @@ class Sweep:
         if not isinstance(call, Call):
             raise TypeError(f"call must return a Call, not {type(call).__name__}")
         first = call.tensors[0] if call.tensors else None
+        name = one_line("/".join([self.name, *(label(axis, value) for axis, value in point.items())]))
         return Case(
-            id=one_line("/".join([self.name, *(label(axis, value) for axis, value in point.items())])),
+            id=name,
             call=call,
             shape=as_shape(point["shape"]) if "shape" in point else first.shape if first else (),
             dtype=dtypes.parse(point["dtype"])
@@ -156,6 +176,7 @@ class Sweep:
             else self.filed_under or (first.dtype if first else ""),
             sweep=self,
             point=point,
+            stress=self.stress and self.stress._replace(family=name),
         )
 
 

@@ -20,6 +20,13 @@ class Given:
 
 
 @dataclass(frozen=True)
+class Drawn:
+    """Elements that a problem's own code or files give. `take(seed, draw, device)` returns them as a torch tensor."""
+
+    take: Callable[[int, int, Any], Any]
+
+
+@dataclass(frozen=True)
 class Between:
     low: float
     high: float

@@ -10,6 +10,7 @@ from ..model.selection import Selection
 from ..model.sweeps import SUITES
 from ..sources.implementations import NativeKernel
 from ..sources.peers import PEER_CLASSES
+from ..sources.problems import Problem
 from ..sources.tables import BuiltInTable, cases_of, select_tables
 from .mismatches import no_match, require_known_axes
 
@@ -17,11 +18,13 @@ from .mismatches import no_match, require_known_axes
 def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry]:
     tables: dict[str, Table] = {name: BuiltInTable(name) for name in builtin_tables()}
     tables |= {each.op: each for each in select_tables(selection)}
+    if any(isinstance(each, Problem) for each in tables.values()):  # ours have nothing to do with those
+        tables = {name: each for name, each in tables.items() if each.is_users}
     entries = []
     for name, table in tables.items():
         op, cases = table.load(), cases_of(table, Variation()).values()
         sizes = {suite: sum(case.in_suite(suite, device_type) for case in cases) for suite in SUITES}
-        given = [each.name for each in selection.impls_for(name)]
+        given = [each.name for each in selection.impls_for(name) if each.function]
         entries.append(OperatorEntry(name, [*op.backends, *op.impls, *given], sizes))
     return entries
 

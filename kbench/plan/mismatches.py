@@ -18,7 +18,7 @@ _MOST_SHOWN = 4
 def require_known_axes(selection: Selection, tables: Sequence[Table], may_lack: bool = False) -> None:
     """The base of a gate `may_lack` an axis that is new."""
     for name, _ in () if may_lack else selection.axes:
-        known = dict.fromkeys(axis for table in tables for each in table.load().sweeps for axis in each.axes)
+        known = dict.fromkeys(axis for table in tables for each in table.load().sweeps for axis in each.settable)
         if name not in known:
             raise unknown("axis", name, known or ["none, as no sweep has one"])
 

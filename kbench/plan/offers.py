@@ -8,9 +8,12 @@ from ..model.errors import UsageError, unknown
 from ..model.implementation import Implementation
 from ..model.op import Table
 from ..model.selection import Selection
+from ..model.text import some_of
 from ..sources.implementations import InterpretedKernel, NamedKernel, NativeKernel, TableKernel, UserKernel
 from ..sources.importing import file_of
 from ..sources.peers import Peer, peers_of
+from ..sources.problem_sets import pair_solutions
+from ..sources.problems import Problem
 
 
 class Offer(NamedTuple):
@@ -37,8 +40,8 @@ def require_known_backends(selection: Selection, tables: Sequence[Table]) -> Non
 
 def offers_to_run(selection: Selection, tables: Sequence[Table], device: str) -> tuple[list[Offer], list[str]]:
     """Also returns what was left out, and why."""
-    wanted = [each for table in tables for each in _wanted(selection, table, device)]
-    offers, notes = [], list(_unserved(selection, tables, wanted))
+    wanted, notes = _all_wanted(selection, tables, device)
+    offers = []
     for each in wanted:
         elsewhere = each.device_type not in (None, device.partition(":")[0])
         if selection.device and elsewhere:
@@ -52,19 +55,28 @@ def offers_to_run(selection: Selection, tables: Sequence[Table], device: str) ->
 
 def offers_to_compile(selection: Selection, tables: Sequence[Table], device: str) -> tuple[list[Offer], list[str]]:
     """Only Triton's launches can be found, and a kernel of the user's may have some."""
-    wanted = []
-    for each in (each for table in tables for each in _wanted(selection, table, device)):
+    wanted, notes = _all_wanted(selection, tables, device)
+    offers = []
+    for each in wanted:
         if isinstance(each, UserKernel) or each.name == TRITON:
-            wanted.append(each)
+            offers.append(Offer(each, device))
         elif each.name in selection.backends:
             raise UsageError(f"inspect takes the triton backend and your own kernels, not {each.name}")
-    return [Offer(each, device) for each in wanted], list(_unserved(selection, tables, wanted))
+    return offers, notes or list(_unserved(selection, tables, [each.implementation for each in offers]))
 
 
-def _wanted(selection: Selection, table: Table, device: str) -> list[Implementation]:
+def _all_wanted(selection: Selection, tables: Sequence[Table], device: str) -> tuple[list[Implementation], list[str]]:
+    solutions, notes = pair_solutions(selection, tables)
+    wanted = [each for table in tables for each in _wanted(selection, table, device, solutions.get(table, ()))]
+    return wanted, notes or list(_unserved(selection, tables, wanted))
+
+
+def _wanted(
+    selection: Selection, table: Table, device: str, solutions: Sequence[Implementation]
+) -> list[Implementation]:
     """An --impl runs in the place of the table's own, unless --backend asks for those too."""
-    declared = declared_implementations(table)
-    given = {each.name: NamedKernel(table, each.name, each, file_of(each)) for each in selection.impls_for(table.op)}
+    declared, given = declared_implementations(table), {each.name: each for each in solutions}
+    given |= {x.name: NamedKernel(table, x.name, x, file_of(x)) for x in selection.impls_for(table.op) if x.function}
     if selection.backends or given:
         asked = (declared[name] for name in selection.backends if name in declared and name not in given)
         return [*given.values(), *asked]
@@ -80,4 +92,8 @@ def _unserved(selection: Selection, tables: Sequence[Table], wanted: Sequence[Im
     idle = [table.op for table in tables if not any(each.table == table for each in wanted)]
     if idle and not selection.backends:
         have = "has" if len(idle) == 1 else "have"
-        yield f"{', '.join(idle)} {have} no kernel here; give one with --impl FILE.py:FUNCTION, or in its table's impls"
+        if all(isinstance(each, Problem) for each in tables):
+            yield f"{some_of(idle)} {have} no solution; give a file or a folder of them with --impl"
+        else:
+            advice = "give one with --impl FILE.py:FUNCTION, or in its table's impls"
+            yield f"{', '.join(idle)} {have} no kernel here; {advice}"

@@ -131,6 +131,8 @@ def parse_selection(
 
     ops = _parse_each("the operator", options.ops, parse_op)
     backends = _parse_each("--backend", options.backend, parse_backend)
+    if not tables and (solutions := next((each for each in impls if not each.function), None)):
+        raise UsageError(f"solutions need their problems, as in: kbench run --cases PROBLEM --impl {solutions.source}")
     if impl and not (ops or tables):
         raise UsageError(f"--impl needs its operator, as in: kbench run sub --impl {impl[0][:80]}")
     if not impl:

@@ -20,6 +20,8 @@ from .offers import Offer, offers_to_compile, offers_to_run, require_known_backe
 from .plan import Plan
 from .revision import what_exists
 
+_MOST_NOTES = 5  # of one kind
+
 
 def make_plan(selection: Selection, settings: Settings, device: str, checkout: Checkout | None = None) -> Plan:
     """Raises NothingToRun with the cause, or another UsageError for code that does not load."""
@@ -37,6 +39,7 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
     except Exception as error:
         raise _broken_table(error, checkout) from None
 
+    notes += [reason for table, own in cases.items() if not own and (reason := table.why_empty)][:_MOST_NOTES]
     jobs, declined = _make_jobs(Plan(selection, settings, (), checkout=checkout), offers, cases)
     notes = list(dict.fromkeys([*notes, *declined]))
     if jobs:
@@ -45,7 +48,7 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
         jobs.sort(key=lambda job: not isinstance(job.implementation, InterpretedKernel))
         loaded = {each.path for each in newly_loaded()} if checkout else ()
         return Plan(selection, settings, jobs, notes, checkout, loaded=loaded)
-    if not offers or declined:
+    if not offers or declined or (notes and not any(cases.values())):
         raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
     in_full_suite, _ = _make_jobs(Plan(replace(selection, suite="full"), settings, ()), offers, cases)
     raise no_match(selection, cases, len({job.key[:2] for job in in_full_suite}))

@@ -27,8 +27,9 @@ def what_exists(selection: Selection, checkout: Checkout) -> Selection:
     wanted, impls = impls, []
     for each in wanted:
         with suppress(NoSuchFunction):
-            if not each.is_file or Path(each.source).is_file():
-                load_function(each)
+            if not each.is_file or Path(each.source).exists():
+                if each.function:
+                    load_function(each)
                 impls.append(each)
     cases = tuple(path for path in map(there, selection.cases) if Path(path).exists())
     known = {*builtin_tables(), *user_tables(cases)}

@@ -25,7 +25,8 @@ def repeat_command(row: Row) -> str:
     for path in selection.cases:
         words += ["--cases", path]
     impl = next((each for each in selection.impls_for(row.op) if each.name == row.backend), None)
-    words += ["--impl", impl.argument] if impl else ["--backend", row.backend]
+    given = row.solution or (impl and impl.argument)
+    words += ["--impl", given] if given else ["--backend", row.backend]
     words += [word for each in selection.assignments for word in ("--set", each)]
     if row.target:
         return shlex.join([*words, "--target", row.target])

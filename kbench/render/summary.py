@@ -12,6 +12,7 @@ from ..model.outcome import Remark
 from ..model.text import count
 from ..results.schema import Row, by_kernel
 from .console import STATUS_STYLES, print_indented
+from .solutions import scores
 from .timings import is_large, mean_speedup
 
 ALL_ROWS_ADVICE = "--all-rows shows every row by itself."
@@ -25,6 +26,10 @@ def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = Fals
     kernels, ops = by_kernel(rows), list(dict.fromkeys(row.op for row in rows))
     for op, backend in sorted(kernels, key=lambda kernel: ops.index(kernel[0])):
         _print_totals(console, f"{op} on {backend}", kernels[op, backend])
+    for name, (headline, *others) in scores(rows):
+        console.print(Text.assemble("\n", (name, "bold"), f": {headline}"))
+        for line in others:
+            print_indented(console, line)
     for remark in _OF_THE_MACHINE:
         if any(row.has(remark) for row in rows):
             console.print(f"There is {REMARKS[remark]}.", style="yellow")

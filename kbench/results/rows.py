@@ -42,6 +42,7 @@ def make_row(result: Result, **run_columns: Any) -> Row:
         remarks=" ".join(each.value for each in outcome.remarks),
         kernels=outcome.kernels,
         after=outcome.after,
+        solution=str(job.implementation.solution or ""),
         **machine._asdict(),
         **(_timing_columns(outcome.timing) if outcome.timing else {}),
         **run_columns,

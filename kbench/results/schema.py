@@ -91,6 +91,7 @@ class Row:
     bound: str = ""  # "memory" or "compute"
     peak_bytes: int | None = None
     ref_peak_bytes: int | None = None
+    solution: str = ""  # the file of a problem's solution
 
     @property
     def key(self) -> Key:

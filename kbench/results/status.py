@@ -4,8 +4,11 @@ from collections.abc import Container, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..model.outcome import Remark
+from ..model.outcome import Cause, Remark
 from .schema import Row, by_kernel
+
+# Any large set has such problems, and its summary counts them.
+_NO_FAULT_OF_A_SOLUTION = (Cause.RANDOM_REFERENCE, Cause.MEANINGLESS, Cause.MISSING_FILE, Cause.UNSUPPORTED)
 
 
 class ExitStatus(IntEnum):
@@ -38,7 +41,8 @@ def nothing_checked(rows: Sequence[Row], user_kernels: Container[str]) -> str:
         return "nothing ran: every case was skipped"
     kernels = by_kernel(rows)
     for (op, name), own in kernels.items():
-        if name in user_kernels and (reason := _why_unchecked(own)):
+        is_excused = all(row.solution and row.cause in _NO_FAULT_OF_A_SOLUTION for row in own)
+        if name in user_kernels and not is_excused and (reason := _why_unchecked(own)):
             has_namesake = sum(each == name for _, each in kernels) > 1
             return f"nothing of {name}{f' for {op}' * has_namesake} was checked: {reason}"
     return f"nothing was checked: {reason}" if (reason := _why_unchecked(rows)) else ""

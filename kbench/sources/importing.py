@@ -84,27 +84,35 @@ def import_name(file: Path) -> tuple[Path, str]:
 def import_file(path: Path) -> ModuleType:
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its neighbours
     root, name = import_name(file)
-    _search_first(str(root))
-    sys.path += [each for each in dict.fromkeys(map(str, (file.parent, Path.cwd()))) if each not in sys.path]
     top = name.partition(".")[0]
-    known = getattr(sys.modules.get(top), "__file__", "") or ""
-    is_free = (top not in sys.modules and top not in sys.stdlib_module_names) or known.startswith(f"{root / top}")
+    with importing_from(file):
+        known = getattr(sys.modules.get(top), "__file__", "") or ""
+        is_free = top not in sys.modules and top not in sys.stdlib_module_names
+        is_free |= known.startswith(f"{root / top}")
+        if top in built_packages and top != name:
+            is_free = True
+            importlib.import_module(top).__path__.append(str(root / top))  # for what its wheel leaves out
+        if is_free and "." not in file.stem:
+            return importlib.import_module(name)
+        spec = importlib.util.spec_from_file_location(f"_user_{len(sys.modules)}_{top}", file)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def importing_from(file: Path) -> Iterator[None]:
+    """Around running a file, which is given by its absolute path. Whatever that raises becomes a UsageError."""
+    _search_first(str(import_name(file)[0]))
+    sys.path += [each for each in dict.fromkeys(map(str, (file.parent, Path.cwd()))) if each not in sys.path]
     shown = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
     try:
         with loading(shown):
             _seed_torch()
-            if top in built_packages and top != name:
-                is_free = True
-                importlib.import_module(top).__path__.append(str(root / top))  # for what its wheel leaves out
-            if is_free and "." not in file.stem:
-                return importlib.import_module(name)
-            spec = importlib.util.spec_from_file_location(f"_user_{len(sys.modules)}_{top}", file)
-            assert spec and spec.loader
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
+            yield
     except (Exception, SystemExit) as error:
-        raise cannot_load(shown, error) from None
-    return module
+        raise cannot_load(shown, error) from error
 
 
 def _import_module(name: str) -> ModuleType:

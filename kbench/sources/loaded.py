@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from ..model.caches import cache_dir
+from ..model.caches import cache_dir, unpacked_dir
 from ..model.loaded import LoadedFile, Stamp, is_shared_library
 from .tracebacks import is_kbench
 
@@ -102,7 +102,7 @@ def _is_the_users(file: str) -> bool:
         is_others = bool(_SYSTEM.match(file)) or file.startswith(f"{sysconfig.get_path('stdlib')}/")
     if is_others or is_kbench(file):  # as nearly all are
         return False
-    caches = tuple(f"{each}/" for each in map(os.environ.get, _CACHE_VARIABLES) if each)
+    caches = tuple(f"{each}/" for each in (*map(os.environ.get, _CACHE_VARIABLES), unpacked_dir()) if each)
     is_cached = _CACHES.search(file) or file.startswith(caches) or Path(file).parent == cache_dir()
     return not is_cached and os.path.isfile(file)  # noqa: PTH113 - never raises
 

@@ -11,6 +11,8 @@ from ..model.errors import UsageError
 from ..model.selection import EntryPoint
 
 _FORMS = "FILE.py:FUNCTION or package.module:name"
+_SOLUTIONS = "a .py file with ModelNew, a .json file or a folder"
+_NAMED = re.compile(r"(\w[\w.-]*)=(.+)")
 
 
 def parse_impls(texts: Iterable[str], folder: Path | None = None, op: str = "") -> list[EntryPoint]:
@@ -20,6 +22,7 @@ def parse_impls(texts: Iterable[str], folder: Path | None = None, op: str = "") 
     impls = []
     for each in parsed:
         short, stem = each.default_name, Path(each.source).stem if each.is_file else each.source
+        stem = stem if each.function else Path(each.source).absolute().parent.name
         longer = re.sub(r"[^\w.-]", "_", f"{stem}.{short}")
         impls.append(each._replace(name=each.name or (longer if short in RESERVED or uses[short] > 1 else short)))
     for name, count in Counter(each.name for each in impls).items():
@@ -29,11 +32,13 @@ def parse_impls(texts: Iterable[str], folder: Path | None = None, op: str = "") 
 
 
 def _parse(text: str, folder: Path | None, op: str) -> EntryPoint:
+    if solutions := _as_solutions(text.strip(), folder, op):
+        return solutions
     source, _, function = text.strip().rpartition(":")
     if not source or not all(part.isidentifier() for part in function.split(".")):
-        raise UsageError(f"--impl takes {_FORMS}, not {text[:80]!r}")
+        raise UsageError(f"--impl takes {_FORMS}, or else solutions: {_SOLUTIONS}; not {text[:80]!r}")
     name = ""
-    if (named := re.fullmatch(r"(\w[\w.-]*)=(.+)", source)) and not os.path.isfile(_joined(source, folder)):  # noqa: PTH113
+    if (named := _NAMED.fullmatch(source)) and not os.path.isfile(_joined(source, folder)):  # noqa: PTH113
         name, source = named.groups()
     if source.endswith(".py"):
         return EntryPoint(name, _existing("--impl", source, folder), function, op)
@@ -42,11 +47,47 @@ def _parse(text: str, folder: Path | None, op: str) -> EntryPoint:
     return EntryPoint(name, source, function, op)
 
 
+def _as_solutions(text: str, folder: Path | None, op: str) -> EntryPoint | None:
+    named = not os.path.exists(_joined(text, folder)) and _NAMED.fullmatch(text)  # noqa: PTH110 - never raises
+    name, source = named.groups() if named else ("", text)
+    if source.endswith((".py", ".json")) or (source and os.path.isdir(_joined(source, folder))):  # noqa: PTH112
+        path = _existing("--impl", source, folder, or_folder=True)
+        if not path.endswith(".py") or mentions(Path(path), "ModelNew"):
+            return EntryPoint(name, path, "", op)
+    return None
+
+
+def content_of(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+
+
+def mentions(file: Path, *words: str) -> bool:
+    content = content_of(file)
+    return all(each.encode() in content for each in words)
+
+
+def may_be_table(file: Path) -> bool:
+    """For a folder that has problems and solutions too, which must not be run to find out."""
+    return bool(re.search(rb"(?s)(from|import) kbench.*\bOp\b", content_of(file)))
+
+
+def files_below(folder: Path, *suffixes: str) -> list[Path]:
+    """In the order in which people count, so that 2 comes before 10. What is hidden or installed is left out."""
+    found = []
+    for parent, below, names in os.walk(folder):
+        below[:] = [] if "pyvenv.cfg" in names else [each for each in below if not each.startswith((".", "__"))]
+        found += [Path(parent, name) for name in names if name.endswith(suffixes) and not name.startswith((".", "__"))]
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(12), str(file)))
+
+
 def parse_tables(texts: Iterable[str], folder: Path | None = None) -> tuple[str, ...]:
     paths = dict.fromkeys(_existing("--cases", text, folder, or_folder=True) for text in texts)
     for path in paths:
-        if not (path.endswith(".py") or Path(path).is_dir()):
-            raise UsageError(f"--cases takes a .py file or a folder of them, not {path[:80]!r}")
+        if not (path.endswith((".py", ".json")) or Path(path).is_dir()):
+            raise UsageError(f"--cases takes a .py file, a .json definition or a folder, not {path[:80]!r}")
     return tuple(paths)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..model.backends import BACKENDS, COMPILE, FLAGGEMS, TORCH, TRITON
 from ..model.implementation import Implementation, Rules
-from ..model.op import Op, Table
+from ..model.op import Op, PerCase, Table
 from ..model.parameters import is_module
 from ..model.sweeps import Case
 
@@ -33,25 +33,10 @@ class EagerTorch(Peer):
 
 class TorchCompile(Peer):
     def load(self) -> Callable[..., Any]:
-        """One graph with static shapes. In pieces, eager code would be timed in its name."""
-        import torch
-        from torch._dynamo.exc import Unsupported, UserError
-        from torch._inductor import config
-
-        config.compile_threads = 1  # a pool of compilers would still be starting while the first cases are timed
-        function = torch.compile(self.table.load().timed_reference, dynamic=False, fullgraph=True)
-
-        if is_module(self.table.load().timed_reference):  # it must stay one, to be given the case's parameters
-            return function
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return function(*args, **kwargs)
-            except (Unsupported, UserError) as error:
-                reason = str(error).strip().partition("\n")[0]
-            raise NotImplementedError(f"torch.compile cannot make one graph of this call ({reason})")
-
-        return call
+        reference = self.table.load().timed_reference
+        if isinstance(reference, PerCase):
+            return PerCase(lambda *for_what: _compiled(reference.make(*for_what)))
+        return _compiled(reference)
 
     def missing_requirement(self) -> str | None:
         import torch
@@ -90,6 +75,28 @@ def peers_of(table: Table) -> list[Peer]:
     return [
         make(table, name) for name, make in PEER_CLASSES.items() if name != FLAGGEMS or _name_in_torch(table.load())
     ]
+
+
+def _compiled(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """One graph with static shapes. In pieces, eager code would be timed in its name."""
+    import torch
+    from torch._dynamo.exc import Unsupported, UserError
+    from torch._inductor import config
+
+    config.compile_threads = 1  # a pool of compilers would still be starting while the first cases are timed
+    function = torch.compile(reference, dynamic=False, fullgraph=True)
+
+    if is_module(reference):  # it must stay one, to be given the case's parameters
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (Unsupported, UserError) as error:
+            reason = str(error).strip().partition("\n")[0]
+        raise NotImplementedError(f"torch.compile cannot make one graph of this call ({reason})")
+
+    return call
 
 
 def _name_in_torch(op: Op) -> str | None:

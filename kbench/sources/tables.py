@@ -12,7 +12,8 @@ from ..model.op import Op, Table, Variation
 from ..model.selection import TORCH_PREFIX, Selection
 from ..model.sweeps import Case
 from .importing import import_file, loading
-from .paths import files_in_folder
+from .paths import files_in_folder, may_be_table
+from .problem_sets import problems_at
 from .tracebacks import cannot_load
 from .variations import varied_cases
 
@@ -34,6 +35,8 @@ class BuiltInTable(Table):
 class UserTable(Table):
     path: Path
 
+    is_users = True
+
     @property
     def file(self) -> Path:
         return self.path
@@ -44,6 +47,8 @@ class UserTable(Table):
 
 @dataclass(frozen=True)
 class OpInfoTable(Table):
+    can_take_judge = False
+
     def load(self) -> Op:
         from .opinfo.samples import make_table
 
@@ -56,7 +61,7 @@ def select_tables(selection: Selection) -> list[Table]:
     known: dict[str, Table] = {**{name: BuiltInTable(name) for name in builtin_tables()}, **users}
     named = selection.ops or [*users, *filter(None, (each.op for each in selection.impls))] or known
     names = dict.fromkeys(name if name.startswith(TORCH_PREFIX) else one_of("operator", name, known) for name in named)
-    if not selection.ops and len(names) > 1 and any(not each.op for each in selection.impls):
+    if not selection.ops and len(names) > 1 and any(each.function and not each.op for each in selection.impls):
         raise UsageError(f"--impl needs its operator, as in: kbench run {next(iter(names))} --impl ...")
     return [known.get(name) or OpInfoTable(name) for name in names]
 
@@ -65,7 +70,7 @@ def select_tables(selection: Selection) -> list[Table]:
 def cases_of(table: Table, variation: Variation) -> Mapping[str, Case]:
     """Once in a process, which may plan a run and then be its worker."""
     op, what = table.load(), f"the cases of {table.op}"
-    if not isinstance(table, UserTable):
+    if not table.is_users:
         return varied_cases(op, variation)
     try:
         with loading(what):
@@ -74,23 +79,27 @@ def cases_of(table: Table, variation: Variation) -> Mapping[str, Case]:
         raise cannot_load(what, error) from None
 
 
-def user_tables(paths: Iterable[str]) -> dict[str, UserTable]:
-    """Imports the user's files. In a folder, those without an operator are passed over."""
-    found: dict[str, UserTable] = {}
+def user_tables(paths: Iterable[str]) -> dict[str, Table]:
+    """Imports the user's tables. In a folder, files without an operator are passed over."""
+    found: dict[str, Table] = {}
     for path in map(Path, paths):
-        declared = _tables_in_folder(path) if path.is_dir() else [UserTable(name, path) for name in _declared_in(path)]
+        declared: list[Table] = [*problems_at(path)]
+        if path.is_dir():
+            declared += _tables_in_folder(path, beside_problems=bool(declared))
+        elif not declared:
+            declared += [UserTable(name, path) for name in _declared_in(path)]
         if not declared:
             raise UsageError(f"{path} declares no operator; it needs OP = Op(reference=..., sweeps=[...])")
         for table in declared:
-            if found.setdefault(table.op, table).load() is not table.load():
-                raise UsageError(f"both {found[table.op].file} and {table.file} declare the operator {table.op}")
+            if (first := found.setdefault(table.op, table)) != table and first.load() is not table.load():
+                raise UsageError(f"both {first.file} and {table.file} declare the operator {table.op}")
     return found
 
 
-def _tables_in_folder(folder: Path) -> list[UserTable]:
-    """An operator that one file imports from another is declared once."""
+def _tables_in_folder(folder: Path, beside_problems: bool) -> list[UserTable]:
+    """An operator that one file imports from another is declared once. Problems and solutions are not run for it."""
     tables: dict[int, UserTable] = {}
-    for file in files_in_folder(folder):
+    for file in filter(may_be_table, files_in_folder(folder)) if beside_problems else files_in_folder(folder):
         try:
             declared = _declared_in(file)
         except UsageError as error:

@@ -1,6 +1,7 @@
 """An exception as its user needs it: what it says, and the line of their code that it came from."""
 
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -26,7 +27,14 @@ def root_cause(error: BaseException) -> BaseException:
 def message(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return error.msg
+    if str(error).startswith("Error building extension") and (complaints := compiler_errors(error)):
+        return complaints
     return str(getattr(error, "error_message", None) or error)  # the rest of Triton's is a listing
+
+
+def compiler_errors(error: BaseException) -> str:
+    """Out of the log of a build, without the folders of its files."""
+    return " ".join(re.sub(r"^\S*/", "", line) for line in str(error).splitlines() if re.search(r"error( #.*)?:", line))
 
 
 def locate(error: BaseException) -> Location | None:

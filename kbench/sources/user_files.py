@@ -9,9 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.errors import UsageError
 from ..model.selection import Selection
 from .importing import import_name
-from .paths import files_in_folder
+from .paths import files_below, files_in_folder
+from .problem_sets import problems_at
 from .tracebacks import is_library
 
 NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
@@ -33,10 +35,16 @@ def user_files(selection: Selection) -> UserFiles:
     found = UserFiles(set(), set(), set())
     waiting = [Path(each.source) for each in selection.impls if each.is_file]
     for each in selection.impls:
-        if not each.is_file and each.source.partition(".")[0] not in _VERSIONED:
+        if not each.function:
+            waiting += files_below(Path(each.source), ".py", ".json")
+        elif not each.is_file and each.source.partition(".")[0] not in _VERSIONED:
             waiting += _files_of(each.source, [Path.cwd(), *_installed_at(each.source)], found.roots)
     for path in map(Path, selection.cases):
         waiting += files_in_folder(path) if path.is_dir() else [path]
+        with suppress(UsageError):  # planning will say so
+            for problem in problems_at(path):
+                waiting += problem.files()
+                found.data.update(Path(os.path.abspath(each)) for each in problem.data_files())  # noqa: PTH100
     while waiting:
         file = Path(os.path.abspath(waiting.pop()))  # noqa: PTH100 - a link keeps its neighbours
         if file not in found.code and os.path.isfile(file):  # noqa: PTH113 - never raises

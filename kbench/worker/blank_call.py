@@ -8,6 +8,7 @@ import torch
 
 from ..model import dtypes
 from ..model.call import Tensor
+from ..model.op import made_for
 from ..model.sweeps import Case
 from .inputs import Inputs
 from .invocation import invocations
@@ -34,6 +35,8 @@ def blank_call(
     after_forward: Callable[[], None] = lambda: None,
 ) -> None:
     """`after_forward` is called only in a backward's case."""
+    device = "meta" if buffer is no_storage else "cpu"
+    reference, kernel = (made_for(each, case, torch.device(device), 0) for each in (reference, kernel))
     call = with_state(case, reference, kernel)
     with invocations(Inputs(call, {spec: buffer(spec) for spec in call.tensors}), kernel) as (invocation,):
         invocation.forward()

@@ -5,7 +5,7 @@ from ..model.outcome import TABLE_STAGES, Cause, Outcome, Stage
 from ..model.sweeps import Case
 from ..model.text import one_line
 from ..sources import tracebacks
-from ..sources.tables import OpInfoTable, UserTable
+from ..sources.tables import OpInfoTable
 from .memory import is_out_of_memory
 
 
@@ -18,10 +18,10 @@ def outcome_of(error: Exception, stage: Stage, case: Case, implementation: Imple
             return Outcome(Cause.MEANINGLESS, f"the table does not take these inputs: {kind}")
         if stage is Stage.REFERENCE and isinstance(table, OpInfoTable):
             return Outcome(Cause.TORCH_REFUSES, message)
-        if isinstance(table, UserTable):
+        if table.is_users:
             line = tracebacks.in_table(error, case.sweep.declared_at)
             return Outcome(Cause.EXCEPTION, message, stage=stage, error=kind, location=line, in_table=True)
-    has_user_code = isinstance(table, UserTable) or not implementation.rules.strict
+    has_user_code = table.is_users or not implementation.rules.strict
     cause = Cause.OUT_OF_MEMORY if out_of_memory else Cause.EXCEPTION
     return Outcome(
         cause, message, stage=stage, error=kind, location=tracebacks.locate(error) if has_user_code else None

@@ -14,6 +14,7 @@ from ..model.errors import UsageError
 from ..model.implementation import Implementation
 from ..model.job import Job
 from ..model.outcome import Cause, Outcome
+from ..model.stops import Skipped
 from ..model.sweeps import Case
 from ..sources import loaded
 from ..sources.bytecode import distrust_bytecode
@@ -21,6 +22,7 @@ from ..sources.implementations import InterpretedKernel, UserKernel
 from ..sources.importing import unfreeze_backend_flags
 from ..sources.mirror import enter_checkout
 from ..sources.tables import cases_of
+from ..sources.tracebacks import compiler_errors
 from . import hangs, machine, recompiles, sanitize, threads
 from .inspect import inspector
 from .inspect.inspector import Inspector
@@ -110,15 +112,17 @@ class _Worker:
     def _load(self, job: Job) -> Outcome | None:
         implementation = job.implementation
         try:
+            implementation.require_runnable(job.device)
             kind = Inspector if job.settings.target else SecondLook if job.settings.second_look else Runner
             self._runners[implementation] = kind(job, self._parent.send)
             cases_of(implementation.table, job.variation)
             implementation.build()
+        except Skipped as skip:
+            return skip.outcome
         except UsageError as error:
             return Outcome(Cause.LOAD_FAILED, str(error))
         except Exception as error:
-            compiler_errors = " ".join(line for line in str(error).splitlines() if "error:" in line)
-            return Outcome(Cause.BUILD_FAILED, compiler_errors or str(error), subject=implementation.name)
+            return Outcome(Cause.BUILD_FAILED, compiler_errors(error) or str(error), subject=implementation.name)
         return None
 
     def _run(self, request: Run) -> Done:

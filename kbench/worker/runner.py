@@ -13,13 +13,13 @@ from ..model.sweeps import Case
 from ..model.timer import Thunk
 from ..sources import tracebacks
 from ..sources.implementations import InterpretedKernel
-from ..sources.tables import OpInfoTable
 from . import exceptions, recompiles, signature
 from .check.checker import Checker
 from .check.configurations import Configurations
 from .check.fixture import Fixture
 from .check.gradients import describe_incoming
 from .check.guarded_call import Overrun
+from .check.own_kernel import has_own_kernel
 from .check.reference import NEEDS_JUDGE
 from .check.streams import synchronize
 from .fake_gpu.limits import lacks_a_gpu
@@ -92,6 +92,9 @@ class Runner:
             may_have_strayed = not self.is_process_sound or fixture.case.elements >= _MAY_OVERFLOW
             wants_second_look = self.device.type == "cuda" and may_have_strayed
             outcome = replace(outcome, configuration=configurations.forced, wants_second_look=wants_second_look)
+        if checker.meets_tolerance is not None and outcome.status in ("pass", "fail"):
+            stated = Remark.WITHIN_TOLERANCE if checker.meets_tolerance else Remark.OUTSIDE_TOLERANCE
+            outcome = replace(outcome, remarks=(*outcome.remarks, stated))
         return Attempt(checker, outcome, log.launched)
 
     def _outcome(
@@ -109,7 +112,7 @@ class Runner:
                 self.is_process_sound = False
             return wrong.outcome if checker.was_right or log.faults else self._with_earlier_cases(wrong.outcome)
         except Skipped as skip:
-            is_declared = not (isinstance(self.implementation.table, OpInfoTable) or self.op.judge)
+            is_declared = self.implementation.table.can_take_judge and not self.op.judge
             if skip.outcome.cause is Cause.RANDOM_REFERENCE and is_declared:
                 return Outcome(Cause.NEEDS_JUDGE, NEEDS_JUDGE, location=tracebacks.line_of(case.sweep.declared_at))
             return skip.outcome
@@ -132,13 +135,18 @@ class Runner:
             return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=(Remark.EMPTY,))
         self.has_passed = True
         is_ours = isinstance(self.implementation, InterpretedKernel)
-        timing, of_timing = None, tuple[Remark, ...]()
+        timing, of_timing, of_work = None, tuple[Remark, ...](), self._who_did_the_work(checker.fixture)
         if settings.timed and case.is_timed and not (log.launched or is_ours):
             timing, of_timing = measure(checker, self.implementation.table, settings, take_turn)
         in_tf32 = checker.fixture.precision != self.op.precision
-        remarks = (*log.remarks * (not is_ours), *configurations.remarks, *of_timing)
+        remarks = (*log.remarks * (not is_ours), *configurations.remarks, *of_timing, *of_work)
         remarks += (*[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
         return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)
+
+    def _who_did_the_work(self, fixture: Fixture) -> tuple[Remark, ...]:
+        if not (fixture.rules.is_searched and fixture.rules.guards) or log.launched or has_own_kernel(fixture):
+            return ()
+        return (Remark.TORCH_ONLY, *[Remark.UNUSED_KERNEL] * self.implementation.declares_kernel())
 
     def _with_earlier_cases(self, wrong: Outcome) -> Outcome:
         """A kernel that has stopped working fails each further case at its first call."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from ..model.outcome import Cause, Outcome, Stage
+from ..model.outcome import Cause, Outcome, Remark, Stage
 from .blank_call import blank_call, untouched_zeros
 from .check.checker import Checker
 from .check.fixture import Fixture
@@ -60,7 +61,12 @@ class StandIn:
     def _after_fallback(self, plain: Attempt, other: Attempt) -> Attempt:
         """The path for the CPU was right, and has been timed. The one for a GPU must be right too."""
         self._may_fall_back = other.launched or bool(plain.checker.fixture.case.raises)
-        return other if other.launched and other.outcome.status in ("fail", "error") else plain
+        if not other.launched:
+            return plain
+        if other.outcome.status in ("fail", "error"):
+            return other
+        remarks = tuple(each for each in plain.outcome.remarks if each is not Remark.UNUSED_KERNEL)
+        return plain._replace(outcome=replace(plain.outcome, remarks=remarks))
 
 
 def launches_triton(fixture: Fixture) -> bool:

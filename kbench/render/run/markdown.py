@@ -11,6 +11,7 @@ from .. import timings
 from ..documents import markdown_code as code
 from ..documents import markdown_table, markdown_text
 from ..repeat import repeat_command
+from ..solutions import scores
 from ..summary import ALL_ROWS_ADVICE, mean_speedups, tally, worst_margin
 from .wording import shortfall
 
@@ -31,6 +32,8 @@ def _blocks(run: Run, every_row: bool) -> Iterator[str]:
     yield f"**{', '.join(tally(run.rows).values()) or 'No rows'}.**"
     if notes := [*filter(None, [shortfall(run)]), *run.plan.notes]:
         yield "\n".join(f"- {markdown_text(note)}" for note in notes)
+    for name, lines in scores(run.rows):
+        yield f"{code(name)}: {markdown_text('. '.join(lines))}."
     totals = [
         [
             code(op),
@@ -47,18 +50,18 @@ def _blocks(run: Run, every_row: bool) -> Iterator[str]:
     for title, statuses in (("Failures and errors", BROKEN), ("Skips", ("skip",))):
         if groups := group_problems(run.rows, statuses, every_row):
             hidden |= not every_row and len(groups) > MOST_SHOWN
-            lines = (
+            cells = (
                 _problem_cells(rows, run.hints.get(rows[0].key, ""))
                 for rows, _ in (groups if every_row else groups[:MOST_SHOWN])
             )
             yield f"### {title}"
-            yield markdown_table(["op", "backend", "case", "cause", "detail"], [], lines)
+            yield markdown_table(["op", "backend", "case", "cause", "detail"], [], cells)
 
     tables = timings.timing_tables(run.rows, every_row)
     for table in tables:
         yield f"### {markdown_text(table.title)}"
-        lines = ([code(str(label)), *map(str, figures)] for label, *figures in table.lines)
-        yield markdown_table(["case"], [" ".join(header.split()) for header in table.headers], lines)
+        cells = ([code(str(label)), *map(str, figures)] for label, *figures in table.lines)
+        yield markdown_table(["case"], [" ".join(header.split()) for header in table.headers], cells)
     yield from map(markdown_text, timings.legend(tables))
     if hidden or any(table.hides_rows for table in tables):
         yield markdown_text(ALL_ROWS_ADVICE)

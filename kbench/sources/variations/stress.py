@@ -21,7 +21,7 @@ _OTHER_LENGTHS = (1, 33, 129)
 
 
 def stressed(case: Case) -> Iterator[Case]:
-    if case.raises or case.sweep.drop_in or not (case.call.tensors and case.elements):
+    if case.raises or case.stress or case.sweep.drop_in or not (case.call.tensors and case.elements):
         return
     yield from with_hard_values(case)
     for dimension in dimensions(case):

@@ -13,7 +13,7 @@ from .bands import BandedBuffer
 
 POISONS = (0xFF, 0x7B)  # NaN or -1; then a huge number, which a maximum cannot ignore as it does NaN
 
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # A banded tensor lives until the call is over, so a loop of torch calls must not get bands without end.
 _MOST_BANDED = {True: 256, False: 24}
 
@@ -30,7 +30,7 @@ class Allocations(OperatorHook):
         made = operator(*args, **kwargs)
         if not is_new(made, args, kwargs) or made.device != self._device or made.is_neg() or made.is_conj():
             return made
-        size, is_empty = made.untyped_storage().nbytes(), operator.overloadpacket.__name__ in _UNINITIALISED
+        size, is_empty = made.untyped_storage().nbytes(), operator.overloadpacket.__name__ in UNINITIALISED
         memory = made.new_empty(0, dtype=torch.uint8).set_(made.untyped_storage())
         has_room = size <= self._bytes_left and (is_empty or made.numel() <= LARGE)  # or it would be there twice
         if has_room and self._counts[is_empty] < _MOST_BANDED[is_empty] and not made.storage_offset():

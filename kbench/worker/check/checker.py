@@ -13,6 +13,7 @@ from ...model.timer import Replay, Thunk
 from ..inputs import Arguments, Inputs, overwrite
 from ..memory import TooLarge, require_room, skip_if_out_of_memory
 from ..numerics import elements
+from ..numerics.stated import meets
 from ..numerics.whereabouts import summarise
 from ..outputs import Gradients, Outputs, collect, snapshot
 from ..torch_state import full_precision
@@ -43,6 +44,7 @@ class Checker:
         self.was_right = self.is_empty = self.varies = False
         self.output_bytes = self.bytes_surely_written = 0
         self.max_error = self.margin = 0.0
+        self.meets_tolerance: bool | None = None  # that the case states, on every call so far
 
     def check(self) -> None:
         """Everything that comes before the timing."""
@@ -215,6 +217,8 @@ class Checker:
 
     def _compare_values(self, result: Any, got: Outputs, expected: Expected, conditions: Conditions, when: str) -> None:
         fixture = self.fixture
+        if (stated := fixture.case.sweep.tolerance) and self.meets_tolerance is not False:
+            self.meets_tolerance = all(meets(stated, got[name], each) for name, each in expected.outputs.items())
         try:
             self._ask_judge(result, fixture.guarded.inputs, expected)
             difference = expected.compare(got, wants_margin=not self.was_right)

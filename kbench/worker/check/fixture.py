@@ -10,7 +10,7 @@ import torch
 
 from ...model.call import with_parts
 from ...model.implementation import Rules
-from ...model.op import Op
+from ...model.op import Op, PerCase, made_for
 from ...model.outcome import Stage
 from ...model.parameters import positional_names
 from ...model.sweeps import Case
@@ -52,6 +52,7 @@ class Fixture:
 
     def set_up(self) -> Expected:
         """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
+        self._make_functions()
         self._complete_case()
         values = self.values(0)
         self._guard(values)
@@ -85,6 +86,15 @@ class Fixture:
         with skip_if_out_of_memory(self.device):
             self.guarded = GuardedInputs(values, self.device, self.rules.guards, self.case.elements)
 
+    def _make_functions(self) -> None:
+        if isinstance(reference := self.op.reference, PerCase):
+            require_room(bytes_to_check(self.case, reference), self.device)
+            self.enter(Stage.REFERENCE)
+            with skip_if_out_of_memory(self.device):
+                self.op = replace(self.op, reference=reference.make(self.case, self.device, self.seed))
+            self.enter(Stage.KERNEL)
+            self.kernel = made_for(self.kernel, self.case, self.device, self.seed)
+
     def _complete_case(self) -> None:
         """Adds the tensors that the table does not list: a module's own, and the gradients that come in."""
         self.enter(Stage.INPUTS)
@@ -108,6 +118,7 @@ class Fixture:
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
         """Runs the kernel. Without `values`, its inputs stay as they are."""
         self.enter(Stage.KERNEL)
+        conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
         call = partial((guarded or self.guarded).call, self.kernel, written=self.written, is_refusal=self._is_refusal)
         try:
             observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))

@@ -28,6 +28,7 @@ class Conditions(NamedTuple):
     surroundings: int = 0  # what the inputs' guard bands hold: NaN, noise or zeros, in rotation
     busy_stream: bool = False  # so that the inputs arrive late, and the outputs are taken at once
     delays_other_streams: bool = False
+    on_default_stream: bool = False  # which is then the busy one
 
 
 class Observed(NamedTuple):
@@ -81,7 +82,7 @@ class GuardedInputs:
 
         allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, synchronize)
         at_return, threads = None, set(threading.enumerate())
-        busy = streams.busy_stream(self._device, conditions.delays_other_streams)
+        busy = streams.busy_stream(self._device, conditions.delays_other_streams, conditions.on_default_stream)
         with busy if conditions.busy_stream else nullcontext(set[int]()) as other_streams:
             if values:
                 self.inputs.refill(values)

@@ -17,7 +17,7 @@ def synchronize(device: torch.device) -> None:
 
 
 @contextmanager
-def busy_stream(device: torch.device, delays_others: bool) -> Iterator[set[int]]:
+def busy_stream(device: torch.device, delays_others: bool, is_default: bool = False) -> Iterator[set[int]]:
     """Makes a stream current that is still at work, and yields the set of other streams that get switched to.
 
     A kernel that does not wait for the current stream then reads its inputs too early. With `delays_others`,
@@ -27,17 +27,17 @@ def busy_stream(device: torch.device, delays_others: bool) -> Iterator[set[int]]
     if device.type != "cuda":
         yield others
         return
-    switch = torch._C._cuda_setStream
+    switch, busy = torch._C._cuda_setStream, torch.cuda.default_stream(device) if is_default else _stream(device)
 
     def switch_and_note(**stream: Any) -> None:
         switch(**stream)
-        if stream["stream_id"] not in (*others, _stream(device).stream_id):
+        if stream["stream_id"] not in (*others, busy.stream_id):
             others.add(stream["stream_id"])
             if delays_others and not torch.cuda.is_current_stream_capturing():
                 torch.cuda._sleep(_SIDE_DELAY_CYCLES)
 
     synchronize(device)
-    with torch.cuda.stream(_stream(device)):
+    with torch.cuda.stream(busy):
         torch.cuda._sleep(_INPUT_DELAY_CYCLES)
         torch._C._cuda_setStream = switch_and_note  # type: ignore[assignment]
         try:

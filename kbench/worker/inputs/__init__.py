@@ -10,7 +10,7 @@ import torch
 from ...model import dtypes, nested
 from ...model.call import Call, Parts, Tensor, View, slots
 from ...model.sweeps import Case
-from ...model.values import Given, Random
+from ...model.values import Drawn, Given, Random
 from .values import arrange_rows, draw_values
 
 # A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
@@ -122,7 +122,9 @@ def make_inputs(
 def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int) -> torch.Tensor:
     dtype, count, values = dtypes.to_torch(spec.dtype), spec.placement.buffer_elements, spec.values
     random = partial(draw_values, values if isinstance(values, Random) else "normal", spec.scale, dtype, generator)
-    if draw and count > _PERIOD and generator.device.type == "cpu":
+    if isinstance(values, Drawn) and spec.layout == "contiguous":  # it has no padding to draw
+        buffer = torch.empty(count, dtype=dtype, device=generator.device)
+    elif draw and count > _PERIOD and generator.device.type == "cpu":
         period, whole = random(_PERIOD), count - count % _PERIOD
         buffer = period.new_empty(count)
         buffer[:whole].view(-1, _PERIOD).copy_(period)
@@ -135,6 +137,8 @@ def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int)
         buffer = random(count)
     if isinstance(values, Given):
         fill(spec, buffer, values.take(seed, draw))
+    elif isinstance(values, Drawn):
+        fill(spec, buffer, values.take(seed, draw, generator.device))
     elif not isinstance(values, Random):
         fill(spec, buffer, torch.as_tensor(values, dtype=dtype).reshape(spec.shape))
     elif (rows := arrange_rows(values, place(spec, buffer), generator)) is not None:
@@ -170,7 +174,7 @@ def _look_up(made: Mapping[Tensor | View, Any], argument: Any) -> Any:
 
 def _varies(spec: Tensor) -> bool:
     """A mask that was arranged is as good as fixed."""
-    return isinstance(spec.values, Random | Given) and not (spec.arrange and spec.dtype == "bool")
+    return isinstance(spec.values, Random | Given | Drawn) and not (spec.arrange and spec.dtype == "bool")
 
 
 def _address(tensor: torch.Tensor) -> int:

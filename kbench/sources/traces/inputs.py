@@ -1,0 +1,114 @@
+"""The arguments of one workload."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...model import dtypes
+from ...model.call import Call, Tensor
+from ...model.layouts import Shape, format_shape
+from ...model.outcome import Cause
+from ...model.stops import Skipped
+from ...model.values import Between, Drawn, Random
+from ..problems import DrawnTogether, seed_everything
+from .building import import_reference
+from .definitions import Definition, Operand
+from .workloads import CUSTOM, Blob, Scalar, Workload
+
+_WIDEST_INTEGERS = 1024  # either side of zero, as FlashInfer draws them
+
+
+def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Call:
+    """Empty for a definition that kbench cannot hold the tensors of, whose reference says so."""
+    if definition.unsupported_dtype:
+        return Call()
+    scalars = {name: axes.get(name, each.value) for name, each in workload.inputs.items() if isinstance(each, Scalar)}
+    sizes = definition.sizes(axes)
+    make_custom = partial(_custom, definition, workload, sizes | scalars)
+    custom, arguments = DrawnTogether(make_custom), list[Any]()
+    for name, operand in definition.inputs.items():
+        source, shape = workload.inputs[name], operand.sized(sizes)
+        if isinstance(source, Scalar):
+            arguments.append(
+                scalars[name] if operand.shape is None else Tensor((), operand.dtype, values=[scalars[name]])
+            )
+        elif isinstance(source, Blob):
+            arguments.append(Tensor(shape, operand.dtype, values=Drawn(partial(_take_blob, source))))
+        elif operand.shape is None:
+            arguments.append(_custom_scalar(make_custom, name) if source == CUSTOM else _some_scalar(operand))
+        else:
+            arguments.append(
+                Tensor(shape, operand.dtype, values=custom.values(name) if source == CUSTOM else _random(operand))
+            )
+    return Call(*arguments)
+
+
+def require_blobs(definition: Definition, workload: Workload, axes: Mapping[str, Any]) -> None:
+    """Raises Skipped."""
+    sizes = definition.sizes(axes)
+    for name, source in workload.inputs.items():
+        wanted = definition.inputs[name].sized(sizes)
+        if isinstance(source, Blob) and (shape := _shape_of(source)) != wanted:
+            shapes = f"{format_shape(shape)}, and the axes ask for {format_shape(wanted)}"
+            raise Skipped(Cause.MISSING_FILE, f"{source.key} in {source.path} has the shape {shapes}")
+
+
+def _shape_of(blob: Blob) -> Shape:
+    if not (file := blob.find()):
+        raise Skipped(Cause.MISSING_FILE, f"there is no file {blob.path}")
+    try:
+        from safetensors import SafetensorError, safe_open
+    except ImportError:
+        needs = "needs safetensors, which is kbench's extra `traces`: pip install safetensors"
+        raise Skipped(Cause.UNSUPPORTED, f"{blob.path} {needs}") from None
+    try:
+        with safe_open(file, "pt") as opened:
+            return tuple(opened.get_slice(blob.key).get_shape())
+    except (SafetensorError, OSError) as error:
+        raise Skipped(Cause.MISSING_FILE, f"cannot read {blob.key} from {blob.path}: {error}") from None
+
+
+def _take_blob(blob: Blob, *_: object) -> Any:
+    from safetensors import safe_open
+
+    with safe_open(str(blob.find()), "pt") as opened:
+        return opened.get_tensor(blob.key)
+
+
+def _custom(definition: Definition, workload: Workload, given: Mapping[str, Any], device: Any) -> dict[str, Any]:
+    made = getattr(import_reference(definition.reference), definition.makes_inputs)(dict(given), device)
+    wanted = [name for name, source in workload.inputs.items() if source == CUSTOM]
+    for name in wanted:
+        operand = definition.inputs[name]
+        if name not in made:
+            raise ValueError(f"{definition.makes_inputs} does not return {name}")
+        if operand.shape is not None and tuple(made[name].shape) != operand.sized(given):
+            shapes = f"{format_shape(tuple(made[name].shape))}, not {format_shape(operand.sized(given))}"
+            raise ValueError(f"{definition.makes_inputs} gives {name} the shape {shapes}")
+    return {name: made[name] for name in wanted}
+
+
+def _custom_scalar(make_custom: Any, name: str) -> Any:
+    """A call's scalars are fixed when it is listed."""
+    seed_everything(0)
+    try:
+        value = make_custom(torch.device("meta"))[name]
+    except (RuntimeError, TypeError):  # it reads what it has drawn
+        value = None
+    if not isinstance(value, int | float):
+        value = make_custom(torch.device("cpu"))[name]
+    return value.item() if torch.is_tensor(value) else value
+
+
+def _some_scalar(operand: Operand) -> float:
+    """For a workload that leaves one to chance."""
+    return 0.5 if dtypes.has_fractions(operand.dtype) else True if operand.dtype == "bool" else 1
+
+
+def _random(operand: Operand) -> Random:
+    if dtypes.has_fractions(operand.dtype) or operand.dtype == "bool":
+        return "normal"
+    held = dtypes.integers(operand.dtype)
+    return Between(max(held.start, -_WIDEST_INTEGERS), min(held.stop, _WIDEST_INTEGERS))

@@ -1,0 +1,83 @@
+"""A solution's JSON: its sources, and how they are built and called."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ..paths import mentions
+from .documents import Field, read_json
+
+PYTHON = ("python", "pytorch", "triton")
+NATIVE = ("cpp", "cuda", "cuda_cpp", "cublas")
+TORCH, TVM_FFI = "torch", "tvm-ffi"
+
+_LONGEST_NAME = 255  # bytes
+_DEFAULT_FLAGS = {"cflags": [], "cuda_cflags": ["-O3", "--use_fast_math"], "ld_flags": ["-lcuda"]}
+
+
+@dataclass(frozen=True)
+class Submission:
+    definition: str
+    languages: list[str]
+    sources: Mapping[PurePosixPath, str]
+    entry_file: PurePosixPath
+    function: str
+    passes_outputs: bool  # destination-passing style
+    binding: str
+    flags: Mapping[str, list[str]]
+
+    @property
+    def is_native(self) -> bool:
+        return any(each in NATIVE for each in self.languages)
+
+    @property
+    def uses_cuda(self) -> bool:
+        has_cuda_file = any(each.suffix == ".cu" for each in self.sources)
+        return self.is_native and (self.languages != ["cpp"] or has_cuda_file)
+
+
+def is_solution(file: Path) -> bool:
+    """In a folder. One that was cut short still counts, so that it is reported."""
+    return file.name.startswith("solution") or mentions(file, '"sources"') or mentions(file, '"entry_point"')
+
+
+def read_solution(file: Path) -> Submission:
+    """SOL-ExecBench lists `languages`, and FlashInfer names one `language`. They differ in their default binding."""
+    whole = read_json(file)
+    spec, sources = whole.required("spec"), _sources(whole.required("sources"))
+    is_flashinfers = "languages" not in spec.of(dict) and "language" in spec.of(dict)
+    languages = [spec.get("language").of(str)] if is_flashinfers else spec.required("languages").texts()
+    if not languages:
+        spec.get("languages").fail("is empty")
+    entry = spec.required("entry_point")
+    entry_file, _, function = entry.of(str).rpartition("::")
+    if not (entry_file and function.isidentifier()):
+        entry.fail(f"must be FILE::FUNCTION, not {entry.value[:80]!r}")
+    if PurePosixPath(entry_file) not in sources:
+        entry.fail(f"names {entry_file[:80]!r}, which is not among the sources")
+    options = spec.get("compile_options", {})
+    return Submission(
+        whole.required("definition").of(str),
+        [each.lower() for each in languages],
+        sources,
+        PurePosixPath(entry_file),
+        function,
+        spec.get("destination_passing_style", True).of(bool),
+        spec.get("binding", TVM_FFI if is_flashinfers else TORCH).of(str),
+        {name: options.get(name, [] if is_flashinfers else each).texts() for name, each in _DEFAULT_FLAGS.items()},
+    )
+
+
+def _sources(listed: Field) -> dict[PurePosixPath, str]:
+    found: dict[PurePosixPath, str] = {}
+    for each in listed.items():
+        given = each.required("path")
+        path = PurePosixPath(text := given.of(str))
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            given.fail(f"must lead to a file inside the solution's folder, unlike {text[:80]!r}")
+        if not text.isprintable() or "\\" in text or max(len(x.encode()) for x in path.parts) > _LONGEST_NAME:
+            given.fail(f"is no name for a file: {text[:80]!r}")
+        if any(path.is_relative_to(other) or other.is_relative_to(path) for other in found):
+            given.fail(f"is taken by an earlier source: {text[:80]!r}")
+        found[path] = each.required("content").of(str)
+    return found
