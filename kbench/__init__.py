@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from .session import Session
+    from .sources.recording import Recording
 
-__all__ = ["Session", "UsageError", "read_results", "run"]
+__all__ = ["Session", "UsageError", "read_results", "record", "run"]
 
 
 def run(*ops: str, **options: Any) -> "pd.DataFrame":
@@ -38,6 +39,16 @@ def read_results(file: str | os.PathLike[str]) -> "pd.DataFrame":
     if not isinstance(file, str | os.PathLike):
         raise UsageError(f"read_results takes the name of a file, not {type(file).__name__}")
     return as_frame(load_results(os.fspath(file), may_lack_rows=True).rows)
+
+
+def record(function: object) -> "Recording":
+    """Use as `with kbench.record(function) as calls:` around a model's run. `calls.save("cases.py")` writes a table.
+
+    `function` is one of torch's, a Python function, a method, or an `nn.Module` or its class.
+    """
+    from .sources.recording import Recording
+
+    return Recording(function)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,152 @@
+"""Sees the calls of one function, whichever name its callers have for it."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# Takes a function that makes the call, and the call's arguments. Returns the call's result.
+Listener = Callable[[Callable[[], Any], tuple[Any, ...], Mapping[str, Any]], Any]
+
+# The method of each of these takes other arguments than torch's function, or the same in another order.
+_UNLIKE_THEIR_METHODS = ("where", "reshape", "permute", "flip", "tile", "broadcast_to", "squeeze", "count_nonzero")
+_FORWARD = "_kbench_forward"
+
+_listeners: dict[FunctionType, list[Listener]] = {}
+_originals: dict[FunctionType, FunctionType] = {}
+
+
+def hooked(function: Any, listener: Listener) -> list[AbstractContextManager[object]]:
+    if isinstance(function, FunctionType):
+        return [_diverted(function, listener)]
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return [_FunctionHook([function], listener), _OperatorHook(function, listener)]
+    name = function.__name__
+    if name.startswith("__"):  # torch reports `a @ b` as Tensor.matmul
+        method = name.strip("_")
+    else:
+        method = name if getattr(torch, name, None) is function and name not in _UNLIKE_THEIR_METHODS else ""
+    return [_FunctionHook([function, getattr(torch.Tensor, method, function)], listener)]
+
+
+@contextmanager
+def _diverted(function: FunctionType, listener: Listener) -> Iterator[None]:
+    """Callers may hold the function itself, so it is its code that is replaced. Recordings may end in any order."""
+    if function not in _listeners:
+        original = FunctionType(function.__code__, function.__globals__, None, None, function.__closure__)
+        original.__defaults__, original.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        vars(original).update(vars(function))
+        _listeners[function], _originals[function] = [], original
+        vars(function)["__wrapped__"] = original  # which keeps its signature: transformers chooses arguments by that
+        function.__kwdefaults__ = {
+            **(original.__kwdefaults__ or {}),
+            _FORWARD: _telling(original, _listeners[function]),
+        }
+        _set_code(function, _forwarding_code(function.__code__))
+    _listeners[function].append(listener)
+    try:
+        yield
+    finally:
+        _listeners[function].remove(listener)
+        if not _listeners[function]:
+            del _listeners[function]
+            original = _originals.pop(function)
+            _set_code(function, original.__code__)
+            function.__kwdefaults__ = original.__kwdefaults__
+            del vars(function)["__wrapped__"]
+            vars(function).update(vars(original))
+
+
+def _telling(original: FunctionType, listeners: list[Listener]) -> Callable[..., Any]:
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        run = partial(original, *args, **kwargs)
+        for each in () if torch.compiler.is_compiling() else listeners:
+            run = partial(each, run, args, kwargs)
+        return run()
+
+    return call
+
+
+def _forwarding_code(like: CodeType) -> CodeType:
+    """It must have as many free variables as the code that it replaces, and finds where to go among its defaults."""
+    free = "".join(f"free{index}, " for index in range(len(like.co_freevars)))
+    source = f"lambda {free}: lambda *args, {_FORWARD}, **kwargs: {_FORWARD}(args, kwargs) if True else ({free})"
+    code = compile(source, "<kbench.record>", "eval")
+    for _ in range(2):
+        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return code.replace(co_name=like.co_name)
+
+
+def _set_code(function: FunctionType, code: CodeType) -> None:
+    function.__code__ = code
+    # torch.compile remembers the parameters of each function that it has traced.
+    getattr(sys.modules.get("torch._dynamo.variables.functions"), "_spec_cache", {}).pop(function, None)
+
+
+class _FunctionHook(TorchFunctionMode):
+    """Calls that Python code makes of torch's compiled functions."""
+
+    def __init__(self, watched: list[Any], listener: Listener) -> None:
+        super().__init__()
+        self.watched, self.listener = watched, listener
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
+        if any(_is_call_of(each, func) for each in self.watched):
+            return self.listener(partial(func, *args, **kwargs), args, kwargs)
+        if _can_look_inside(func, types):
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        return func(*args, **kwargs)
+
+
+def _can_look_inside(func: Any, types: Any) -> bool:
+    """A mode is off within the call that it handles, which would hide the `linear` in multi-head attention.
+
+    Keeping it on passes over every other handler, so there must be none.
+    """
+    return (
+        isinstance(func, FunctionType)
+        and (func.__module__ in ("torch.nn.functional", "torch.autograd") or func is torch.Tensor.backward)
+        and hasattr(torch.overrides, "redispatch_function")
+        and all(each is torch.Tensor for each in types)
+        and all(isinstance(each, _FunctionHook) for each in _get_current_function_mode_stack())
+    )
+
+
+class _OperatorHook(TorchDispatchMode):
+    """Calls that torch itself makes of an operator, as of `mm` in the backward of `linear`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, watched: Any, listener: Listener) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.watched, self.listener = watched, listener
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import dynamo, and that takes seconds
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or a compiled model would run eagerly
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        run = partial(func, *args, **(kwargs or {}))
+        return self.listener(run, args, kwargs or {}) if _is_call_of(self.watched, func) else run()
+
+
+def _is_call_of(watched: Any, func: Any) -> bool:
+    return func is watched or (isinstance(func, torch._ops.OpOverload) and func.overloadpacket is watched)
