@@ -51,7 +51,7 @@ def _ever_smaller(stated: dict[str, Any]) -> Iterator[dict[str, Any]]:
     shapes = {name: each for name, each in stated.items() if name == "input_shape"}
     for divisor in (1, 2, 4, 8, 16, 64, 256):
         sizes: dict[str, Any] = {name: max(each // divisor, _LEAST_SIZE) for name, each in lengths.items()}
-        sizes |= {name: tuple(max(x // divisor, 1) for x in each) for name, each in shapes.items()}
+        sizes |= {name: tuple(max(x // divisor, min(x, _LEAST_SIZE)) for x in each) for name, each in shapes.items()}
         for batch in ({}, {"batch_size": 2}) if "batch_size" in stated else ({},):
             yield {name: each for name, each in (sizes | batch).items() if each != stated[name]}
 

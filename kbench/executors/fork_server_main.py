@@ -39,6 +39,8 @@ def main(descriptor: int, preload: list[str]) -> None:
     gc.disable()  # collecting is a tenth of the time that these imports take
     for name in ["kbench.worker.main", *filter(importlib.util.find_spec, ["triton"]), *preload]:
         importlib.import_module(name)
+    if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") == "0":
+        _warm_triton()
     gc.freeze()  # or a worker's first collection would copy every page
     gc.enable()
     atexit.register(gc.unfreeze)  # or Triton's bindings report leaks, which would bury a worker's last words
@@ -56,6 +58,13 @@ def main(descriptor: int, preload: list[str]) -> None:
     from ..worker.main import serve
 
     serve(parent)
+
+
+def _warm_triton() -> None:
+    """What each worker would otherwise do at its first launch, and that needs no GPU."""
+    with suppress(ImportError, AttributeError):
+        importlib.import_module("triton.runtime.cache").triton_key()  # a hash of the whole compiler
+        importlib.import_module("triton.experimental.gluon")
 
 
 def _fork_on_request(requests: socket.socket) -> Connection:

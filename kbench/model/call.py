@@ -131,7 +131,7 @@ class Call:
     positional: Sequence[str] = ()  # the names of `args`
     module: Any = None  # whose parameters and buffers the state is
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self._hold(Parts(args, kwargs))
 
     def _hold(self, parts: Parts) -> None:

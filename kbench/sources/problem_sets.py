@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..model.errors import UsageError
 from ..model.op import Table
-from ..model.selection import AMONG, EntryPoint, Selection
+from ..model.selection import AMONG, Selection
 from ..model.text import count, some_of
 from .kernelbench import KernelBenchProblem, is_problem
 from .paths import files_below, files_in_folder, may_be_table, mentions
@@ -47,7 +47,8 @@ def pair_solutions(selection: Selection, tables: Sequence[Table]) -> tuple[dict[
         problems = [x for x in tables if isinstance(x, Problem) and given in selection.impls_for(x.op)]
         if not problems:
             raise UsageError(f"{given.source} is no kernel for {tables[0].op}; name a function, as in FILE.py:FUNCTION")
-        files, strays = _files_by_problem(given, problems)
+        every = [each for path in selection.cases for each in problems_at(Path(path))]  # or a file might go to another
+        files, strays = _files_by_problem(Path(given.source), problems, every)
         for problem, own in files.items():
             names = [f"{given.name}{AMONG}{each}" for each in _told_apart(own)] if len(own) > 1 else [given.name]
             paired[problem] += map(problem.solved_by, names, own)
@@ -59,40 +60,51 @@ def pair_solutions(selection: Selection, tables: Sequence[Table]) -> tuple[dict[
     return paired, notes
 
 
-def _files_by_problem(given: EntryPoint, problems: Sequence[Problem]) -> tuple[dict[Problem, list[Path]], list[str]]:
+def _files_by_problem(
+    source: Path, selected: Sequence[Problem], every: Sequence[Problem]
+) -> tuple[dict[Problem, list[Path]], list[str]]:
     """Also returns the solutions that are left over."""
-    source = Path(given.source)
-    if len(problems) == 1 and not source.is_dir():
-        return {problems[0]: [source]}, []
-    found, strays, stating = defaultdict(list), [], {each.path.resolve() for each in problems}
+    if len(selected) == 1 and not source.is_dir():
+        return {selected[0]: [source]}, []
+    found, strays, stating = defaultdict(list), [], {each.path.resolve() for each in every}
     for file in files_below(source, ".py", ".json") if source.is_dir() else [source]:
         if file.resolve() in stating or (file.suffix == ".json" and not is_solution(file)):
             continue
-        if problem := _solved_by(file, problems):
+        by_name = {each.op: each for each in every if each.path.suffix == file.suffix}
+        is_surely_one = file.suffix == ".json" or mentions(file, "ModelNew")
+        if not is_surely_one:  # it may be one that is broken
+            problem = _named_exactly(file, by_name)
+        else:
+            problem = _named_exactly(file, by_name) or _named_loosely(file, by_name) or _lying_beside(file, by_name)
+        if problem and problem in selected:
             found[problem].append(file)
-        elif file.suffix == ".json" or mentions(file, "ModelNew"):
-            strays.append(file)
-    if len(problems) == 1 and not found and source.resolve() == problems[0].path.resolve().parent:
-        return {problems[0]: strays} if strays else {}, []
-    return found, list(map(str, strays))
+        elif is_surely_one and not problem:
+            strays.append(str(file))
+    return found, strays
 
 
-def _solved_by(file: Path, problems: Sequence[Problem]) -> Problem | None:
+def _named_exactly(file: Path, problems: Mapping[str, Problem]) -> Problem | None:
     if file.suffix == ".json":
-        name, definitions = as_name(read_solution(file).definition), [x for x in problems if x.path.suffix == ".json"]
-        beside = file.resolve().with_name("definition.json")
-        return next((x for x in definitions if x.op == name), None) or next(
-            (x for x in definitions if x.path.resolve() == beside), None
-        )
-    by_name, stem = {each.op: each for each in problems if each.path.suffix == ".py"}, as_name(file.stem)
-    if numbers := _OF_A_KERNELBENCH_RUN.fullmatch(stem):
-        alike = [each for each in by_name.values() if each.op.startswith(f"{numbers[2]}_")]
-        levels = {each: re.findall(r"^level_?(\d+)$", each.path.resolve().parent.name) for each in alike}
-        return next((each for each, level in levels.items() if level in ([], [numbers[1]])), None)
-    if stem in by_name or not mentions(file, "ModelNew"):
-        return by_name.get(stem)
-    begun = [name for name in by_name if stem.startswith(name) and not stem[len(name)].isalnum()]
-    return by_name.get(max(begun, key=len, default=as_name(file.parent.name)))
+        return problems.get(as_name(read_solution(file).definition))
+    if not (numbers := _OF_A_KERNELBENCH_RUN.fullmatch(file.stem)):
+        return problems.get(as_name(file.stem))
+    alike = [each for name, each in problems.items() if name.startswith(f"{numbers[2]}_")]
+    levels = {each: re.findall(r"^level_?(\d+)$", each.path.resolve().parent.name) for each in alike}
+    return next((each for each, level in levels.items() if level in ([], [numbers[1]])), None)
+
+
+def _named_loosely(file: Path, problems: Mapping[str, Problem]) -> Problem | None:
+    """As in 19_ReLU_second.py, or 19_ReLU/attempt.py."""
+    stem = as_name(file.stem)
+    begun = [name for name in problems if re.match(rf"{re.escape(name)}[_.-]", stem)]
+    return problems.get(max(begun, key=len, default=as_name(file.parent.name))) if file.suffix == ".py" else None
+
+
+def _lying_beside(file: Path, problems: Mapping[str, Problem]) -> Problem | None:
+    """The only one in its folder."""
+    beside = [each for each in problems.values() if each.path.resolve().parent == file.resolve().parent]
+    is_alone = beside and sum(map(_states_a_problem, file.parent.glob(f"*{file.suffix}"))) == 1
+    return beside[0] if is_alone else None
 
 
 def _told_apart(files: Sequence[Path]) -> list[str]:

@@ -138,7 +138,7 @@ class Runner:
         timing, of_timing, of_work = None, tuple[Remark, ...](), self._who_did_the_work(checker.fixture)
         if settings.timed and case.is_timed and not (log.launched or is_ours):
             timing, of_timing = measure(checker, self.implementation.table, settings, take_turn)
-        in_tf32 = checker.fixture.precision != self.op.precision
+        in_tf32 = checker.fixture.is_rounded_by_cudnn
         remarks = (*log.remarks * (not is_ours), *configurations.remarks, *of_timing, *of_work)
         remarks += (*[Remark.VARIES] * checker.varies, *[Remark.CUDNN_TF32] * in_tf32)
         return Outcome(max_error=checker.max_error, margin=checker.margin, remarks=remarks, timing=timing)

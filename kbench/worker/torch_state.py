@@ -12,7 +12,7 @@ _BACKENDS: Any = torch.backends
 
 
 @contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
+def full_precision(device: torch.device, except_cudnn: bool = False) -> Iterator[None]:
     """Afterwards every setting is the user's again, for the kernel and for the control that is timed."""
     cuda, mkldnn = _BACKENDS.cuda, _BACKENDS.mkldnn
     with ExitStack() as undo:
@@ -29,7 +29,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
         )
         _change(undo, cuda.fp16_bf16_reduction_math_sdp_allowed(), False, cuda.allow_fp16_bf16_reduction_math_sdp)
         undo.enter_context(_ieee([cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn], _highest_matmul_precision))
-        undo.enter_context(without_cudnn_tf32())
+        if not except_cudnn:
+            undo.enter_context(without_cudnn_tf32())
         yield
 
 

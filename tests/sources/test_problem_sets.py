@@ -44,6 +44,18 @@ def test_solutions_are_paired_by_name_and_none_is_run_for_that(tmp_path):
     ]
 
 
+def test_naming_one_problem_does_not_give_it_the_solutions_of_others(tmp_path):
+    for name in ("soft", "soft_back", "other"):
+        problem(tmp_path / f"set/{name}.py", "return x"), solution(tmp_path / f"set/{name}_new.py", "return x")
+    assert {job.implementation.solution.name for job in plan_of("set", "set", ops="soft").jobs} == {"soft_new.py"}
+
+
+def test_a_solution_of_any_name_goes_with_the_one_problem_beside_it(tmp_path):
+    problem(tmp_path / "set/a/task.py", "return x"), solution(tmp_path / "set/a/mine.py", "return x")
+    problem_folder(tmp_path / "set/b"), write(tmp_path / "set/b/mine.json", submission() | {"definition": "older"})
+    assert {job.key[0] for job in plan_of("set", "set").jobs} == {"task", "scale"}
+
+
 @pytest.mark.parametrize(
     ("cases", "impl", "said"),
     [

@@ -1,5 +1,6 @@
 """A kernel's file may change torch's settings. The reference does not follow, and the kernel keeps them."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -110,3 +111,17 @@ def test_tf32_is_excused_only_if_it_follows_cudnns_flag(monkeypatch, rounds, is_
     else:
         with pytest.raises(WrongResult):
             check(op, op.cases()["a"], kernel)
+
+
+@pytest.mark.parametrize(
+    ("with_tf32", "without", "is_right"), [(1e-2, 0, True), (1e-2, 1e-3, False), (1e-2, 1e-2, False), (1, 0, False)]
+)
+def test_a_kernel_may_be_as_far_off_as_torchs_own_tf32_makes_the_reference(monkeypatch, with_tf32, without, is_right):
+    monkeypatch.setattr("kbench.worker.check.cudnn.has_cudnn", lambda device: True)
+
+    def off_by(default, otherwise):
+        return lambda x: x.exp() * (1 + (default if torch.backends.cudnn.allow_tf32 else otherwise))
+
+    op = Op(off_by(2e-2, 0), sweeps=[sweep("a", shape=(4, 64))])
+    with nullcontext() if is_right else pytest.raises(WrongResult):
+        assert check(op, op.cases()["a/4x64"], off_by(with_tf32, without)).fixture.is_rounded_by_cudnn

@@ -6,6 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 _SIGNED: dict[Any, Any] = {torch.rand: torch.randn, torch.rand_like: torch.randn_like}
+_UNSIGNED = {signed: each for each, signed in _SIGNED.items()}
 
 
 class OnDevice(TorchFunctionMode):
@@ -16,6 +17,8 @@ class OnDevice(TorchFunctionMode):
         self._device = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._device == "meta":  # where torch draws these in Python, after seconds of imports
+            func = _UNSIGNED.get(func, func)
         if func is torch.Tensor.cuda:
             return args[0].to(self._device)
         args = map(self._placed, args) if func is torch.Tensor.to else args

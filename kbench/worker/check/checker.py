@@ -20,7 +20,7 @@ from ..torch_state import full_precision
 from . import form, streams
 from .allocations import POISONS
 from .arguments import bytes_changed, require_unchanged
-from .cudnn import is_rounded_by_cudnn
+from .cudnn import as_close_as_torch, is_rounded_by_cudnn
 from .diagnosis import diagnose
 from .expected import Expected, Mismatch
 from .fixture import Fixture
@@ -221,7 +221,9 @@ class Checker:
             self.meets_tolerance = all(meets(stated, got[name], each) for name, each in expected.outputs.items())
         try:
             self._ask_judge(result, fixture.guarded.inputs, expected)
-            difference = expected.compare(got, wants_margin=not self.was_right)
+            if difference := as_close_as_torch(fixture, got, expected, conditions):
+                fixture.precision = "tf32"
+            difference = difference or expected.compare(got, wants_margin=not self.was_right)
         except WrongResult as wrong:
             copies = None
             with suppress(TooLarge), skip_if_out_of_memory(fixture.device):  # it is wrong, whether or not we learn why

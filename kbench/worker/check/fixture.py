@@ -50,6 +50,10 @@ class Fixture:
         self.precision = op.precision  # which is TF32 too once the kernel is seen to leave that to cuDNN
         self._guards_allocations = rules.guards
 
+    @property
+    def is_rounded_by_cudnn(self) -> bool:
+        return self.precision != self.op.precision
+
     def set_up(self) -> Expected:
         """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
         self._make_functions()
@@ -88,7 +92,6 @@ class Fixture:
 
     def _make_functions(self) -> None:
         if isinstance(reference := self.op.reference, PerCase):
-            require_room(bytes_to_check(self.case, reference), self.device)
             self.enter(Stage.REFERENCE)
             with skip_if_out_of_memory(self.device):
                 self.op = replace(self.op, reference=reference.make(self.case, self.device, self.seed))

@@ -17,6 +17,7 @@ from ..torch_state import full_precision
 from .ceiling import CEILINGS, cpu_margin
 
 _LONG_ENOUGH_S = {"cuda": 1e-3, "cpu": 1e-2}
+_LEAST_SIDE = {"cuda": 4096, "cpu": 256}  # on a GPU that is shared, any call may wait that long
 _SIDES = [2**power for power in range(8, 15)]
 _GPU_MARGIN = 2.5  # a kernel may work in a narrower dtype, or be credited with the masked half of causal attention
 
@@ -80,7 +81,7 @@ def _measured(device: torch.device, dtype: str, in_tf32: bool) -> float:
                 multiply = _product(side, dtypes.to_torch(dtype), device)
                 seconds = min(seconds_of(multiply, device) for _ in range(4))
                 known[side] = 2 * side**3 / seconds / 1e12
-                if seconds > _LONG_ENOUGH_S[device.type]:
+                if seconds > _LONG_ENOUGH_S[device.type] and side >= _LEAST_SIDE[device.type]:
                     break
     return max(known.values())
 
