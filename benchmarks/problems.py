@@ -1,11 +1,14 @@
-"""Judges KernelBench's problems against solutions that are right: each reference itself, or torch.compile of it.
+"""Judges problems against solutions that are right: each reference itself, or torch.compile of a KernelBench model.
 
-    python -m benchmarks.problems KernelBench/level1 KernelBench/level2 [--compiled] [--small] [--every N]
+    python -m benchmarks.problems KernelBench/level1 flashinfer-trace [--compiled] [--small] [--every N]
 
-No row may fail. `--small` cuts each problem down to sizes that a CPU takes.
+No row may fail. `--small` cuts a KernelBench problem down to sizes that a CPU takes, and keeps a definition's four
+smallest workloads.
 """
 
 import argparse
+import json
+import math
 import sys
 import time
 from collections import Counter
@@ -20,6 +23,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import kbench
 from kbench.sources.kernelbench.files import run_problem, sizes_in
 from kbench.sources.problem_sets import problems_at
+from kbench.sources.problems import Problem
+from kbench.sources.traces.definitions import read_definition
 
 ITSELF = "class ModelNew(Model):\n    pass\n"
 COMPILED = "import torch\n\n\nclass ModelNew(Model):\n    forward = torch.compile(Model.forward)\n"
@@ -56,6 +61,27 @@ def _ever_smaller(stated: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {name: each for name, each in (sizes | batch).items() if each != stated[name]}
 
 
+def model_options(problem: Problem, folder: Path, is_compiled: bool, is_small: bool) -> dict[str, Any]:
+    (solution := folder / "right.py").write_text(COMPILED if is_compiled else ITSELF)
+    return {"impl": solution, "set": smaller_sizes(problem.path) if is_small else {}}
+
+
+def definition_options(problem: Problem, folder: Path, is_small: bool) -> dict[str, Any] | None:
+    """None for a definition with no workload."""
+    definition, cases = read_definition(problem.path), problem.load().cases()
+    spec = {"languages": ["pytorch"], "entry_point": "main.py::run", "destination_passing_style": False}
+    sources = [{"path": "main.py", "content": definition.reference}]
+    (solution := folder / "right.json").write_text(
+        json.dumps({"definition": problem.op, "spec": spec, "sources": sources})
+    )
+
+    def elements(name: str) -> int:
+        sizes = definition.sizes(cases[name].point)
+        return sum(math.prod(each.sized(sizes)) for each in definition.inputs.values())
+
+    return {"impl": solution, "k": sorted(cases, key=elements)[:4] if is_small else []} if cases else None
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="+", type=Path)
@@ -69,10 +95,14 @@ def main() -> int:
     counts: Counter[str] = Counter()
     problems = [each for path in given.problems for each in problems_at(path)][given.first :: given.every]
     with TemporaryDirectory() as folder, kbench.Session() as session:
-        (solution := Path(folder, "right.py")).write_text(COMPILED if given.compiled else ITSELF)
         for problem in problems:
-            began, sizes = time.monotonic(), smaller_sizes(problem.path) if given.small else {}
-            rows = session.run(cases=problem.path, impl=solution, set=sizes, no_time=not given.timed)
+            began, options = time.monotonic(), None
+            if problem.path.suffix == ".py":
+                options = model_options(problem, Path(folder), given.compiled, given.small)
+            elif not (options := definition_options(problem, Path(folder), given.small)):
+                counts["no workload"] += 1
+                continue
+            rows = session.run(cases=problem.path, no_time=not given.timed, **options)
             verdict = next(each for each in ("fail", "error", "pass", "skip") if each in set(rows.status))
             counts[verdict] += 1
             print(f"{verdict:5} {time.monotonic() - began:5.1f} s  margin {rows.margin.max():5.2f}  {problem.op}")

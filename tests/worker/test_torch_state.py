@@ -125,3 +125,20 @@ def test_a_kernel_may_be_as_far_off_as_torchs_own_tf32_makes_the_reference(monke
     op = Op(off_by(2e-2, 0), sweeps=[sweep("a", shape=(4, 64))])
     with nullcontext() if is_right else pytest.raises(WrongResult):
         assert check(op, op.cases()["a/4x64"], off_by(with_tf32, without)).fixture.is_rounded_by_cudnn
+
+
+def test_convolutions_may_be_truncated_to_tf32_even_if_those_of_the_reference_are_not(monkeypatch):
+    monkeypatch.setattr("kbench.worker.check.cudnn.has_cudnn", lambda device: True)
+
+    def layers(x, w, cut=lambda each: each):
+        for _ in range(6):
+            x = F.conv1d(cut(x), cut(w), padding=1).relu()
+        return x
+
+    def kernel(x, w):
+        kept = -(2**13) if torch.backends.cudnn.allow_tf32 else -1
+        return layers(x, w, lambda each: (each.view(torch.int32) & kept).view(torch.float32))
+
+    op = Op(layers, sweeps=[sweep("a", call=lambda: Call(Tensor((2, 8, 32), "fp32"), Tensor((8, 8, 3), "fp32")))])
+    checker = check(op, op.cases()["a"], kernel)
+    assert (checker.fixture.is_rounded_by_cudnn, checker.margin) == (True, 0.25)

@@ -1,10 +1,11 @@
 """By default torch lets cuDNN compute fp32 in TF32, and a kernel that calls torch is not wrong for that."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from ...model.comparator import Difference
+from ..dispatch import OperatorHook
 from ..inputs import is_inexact
 from ..invocation import invoke
 from ..numerics import elements
@@ -15,6 +16,7 @@ from .fixture import Fixture
 from .guarded_call import Conditions
 
 _AS_CLOSE = 4  # times the error of torch's own result
+_TF32_BITS = -(2**13)
 
 
 class _Error(NamedTuple):
@@ -31,9 +33,7 @@ def as_close_as_torch(fixture: Fixture, got: Outputs, expected: Expected, condit
     """
     if fixture.written or fixture.judge or not _may_be_rounded(fixture, got, expected):
         return None
-    with full_precision(fixture.device, except_cudnn=True):
-        inputs = expected.original_inputs
-        torchs = _errors(collect(invoke(fixture.op.reference, inputs), inputs, ()), expected)
+    torchs = _errors_of_tf32(fixture, expected)
     if not any(each.largest for each in torchs.values()):
         return None
     own = _errors(got, expected)
@@ -42,6 +42,27 @@ def as_close_as_torch(fixture: Fixture, got: Outputs, expected: Expected, condit
         return None
     ratios = (x / limit for name in own for x, limit in zip(own[name], torchs[name], strict=True) if limit)
     return Difference(max(each.largest for each in own.values()), max(ratios) / _AS_CLOSE)
+
+
+def _errors_of_tf32(fixture: Fixture, expected: Expected) -> dict[str, _Error]:
+    """The worse of two runs, since for another memory format cuDNN may use TF32 where here it does not."""
+
+    def errors() -> dict[str, _Error]:
+        inputs = expected.original_inputs
+        return _errors(collect(invoke(fixture.op.reference, inputs), inputs, ()), expected)
+
+    with full_precision(fixture.device, except_cudnn=True):
+        as_chosen = errors()
+        with _TruncatedConvolutions():
+            truncated = errors()
+    return {name: _Error(*map(max, each, truncated[name])) for name, each in as_chosen.items()}
+
+
+class _TruncatedConvolutions(OperatorHook):
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator is torch.ops.aten.convolution.default and args[0].dtype is torch.float32:
+            args = (*((each.view(torch.int32) & _TF32_BITS).view(torch.float32) for each in args[:2]), *args[2:])
+        return operator(*args, **kwargs)
 
 
 def _may_be_rounded(fixture: Fixture, got: Outputs, expected: Expected) -> bool:
