@@ -44,6 +44,7 @@ _OFTEN_EMPTY = (
     "remarks",
     "loaded",
     "after",
+    "solution",
     "bound",
 )
 _BLANK_ROW = Row()

@@ -46,7 +46,7 @@ def test_an_implementation_is_named_after_its_function(given, names):
         (["--impl", "a.py:f"], "--impl needs its operator"),
         (["sub", "--impl", "a.py:f", "--backend", "g"], "unknown backend 'g'"),
         (["--cases", "none.py"], "there is no file none.py"),
-        (["--cases", "notes.txt"], "takes a .py file or a folder"),
+        (["--cases", "notes.txt"], "a .json definition or a folder"),
         (["torch:"], "named as in torch:softmax"),
         (["sub", "--shrink", "-1"], "--shrink takes"),
     ],
