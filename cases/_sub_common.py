@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kbench.spec import Inexact, Tensor, require_rank
+from kbench.spec import Call, Inexact, Tensor, require_rank
 
 from ._common import Shape
 
@@ -17,6 +17,10 @@ def per_row(shape: Shape, dtype: str) -> Tensor:
 def per_column(shape: Shape, dtype: str) -> Tensor:
     require_rank(shape, 2)
     return Tensor(shape[-1:], dtype)
+
+
+def trainable(shape: Shape, dtype: str, other: Shape, **options: Any) -> Call:
+    return Call(Tensor(shape, dtype, requires_grad=True), Tensor(other, dtype, requires_grad=True), **options)
 
 
 def _working_dtype(input: Any, other: Any, *, alpha: float = 1, out: Any = None) -> torch.dtype | None:

@@ -9,7 +9,7 @@ from kbench.kernels.sub import BACKENDS, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, large
-from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
+from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row, trainable
 
 
 def pair(shape: Shape, dtype: str, values: str = "normal", **options: Any) -> Call:
@@ -185,6 +185,33 @@ OUT = [
     sweep("out-cast", shape=[(1025,)], dtype=INTEGERS, out=["uint8", "int64", "bf16"], call=into),
 ]
 
+COMPLEX = [
+    *(drop_in(name, shape=[(33, 65)], dtype=["complex64", "complex128"], call=FORMS[name], suite="smoke")
+      for name in ("contiguous", "out", "per-row", "transposed", "stepped", "misaligned")),
+    # A product with these is not rounded, so there is one right answer.
+    drop_in("complex-alpha", shape=[(4099,)], dtype=["complex64", "complex128"], values=["normal", "special"],
+            alpha=[-1, 2j], call=pair),
+    drop_in("complex-scalar", shape=[(257,)], dtype=["complex64", "fp32", "int32"],
+            call=lambda shape, dtype: Call(1.7 - 0.1j, Tensor(shape, dtype))),
+    drop_in("conjugate", shape=[(33, 65)], dtype=["complex64"],
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(torch.conj))),
+    drop_in("mixed", shape=[(1025,)], dtype=["complex64"], other=["bf16", "fp64", "complex128"], call=mixed),
+    *(drop_in(name, shape=[shape], dtype=["complex64", "complex128"], call=FORMS[name], suite=suite)
+      for name in ("contiguous", "per-row") for shape, suite in (((512, 1024), "default"), ((4096, 4096), GPU_SIZED))),
+]
+
+GRADIENTS = [
+    drop_in("gradient", shape=[(33, 65)], dtype=[*FLOATS, "complex64"], other=[(33, 65), (65,)], call=trainable,
+            suite="smoke"),
+    drop_in("gradient", shape=[(33, 65)], dtype=MAIN, other=[(33, 1), ()], alpha=[0.3], call=trainable),
+    drop_in("gradient-scalar", shape=[(33, 65)], dtype=MAIN,
+            call=lambda shape, dtype: Call(3, Tensor(shape, dtype, requires_grad=True), alpha=2)),
+    drop_in("gradient-mixed", shape=[(33, 65)], dtype=MAIN,
+            call=lambda shape, dtype: Call(Tensor(shape, dtype, requires_grad=True),
+                                           Tensor(shape[1], "fp64", requires_grad=True))),
+    drop_in("gradient", shape=[(8192, 8192)], dtype=MAIN, other=[(8192,)], call=trainable, suite=GPU_SIZED),
+]
+
 REFUSED = [
     sweep("refused-shapes", dtype=DTYPES, raises=RuntimeError, suite="smoke",
           call=lambda dtype: Call(Tensor((2, 3), dtype), Tensor((4,), dtype))),
@@ -220,5 +247,5 @@ OP = Op(
     inexact=INEXACT,
     impl_inexact=IMPL_INEXACT,
     broadcasts=True,
-    sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *REFUSED, *SPEED],
+    sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *COMPLEX, *GRADIENTS, *REFUSED, *SPEED],
 )

@@ -8,7 +8,7 @@ from kbench.kernels.sub import BACKENDS, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, drop_in, large
-from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row
+from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row, trainable
 
 FORMS = {
     "contiguous": lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype)),
@@ -44,6 +44,9 @@ SWEEPS = [
     sweep("itself", dtype=MAIN, call=lambda dtype: views(lambda x: x, lambda x: x, dtype)),
     # The two share a buffer, and no element.
     sweep("interleaved", dtype=MAIN, call=lambda dtype: views(lambda x: x[:, ::2], lambda x: x[:, 1::2], dtype)),
+    drop_in("contiguous", shape=[(33, 65)], dtype=["complex64", "complex128"], call=FORMS["contiguous"]),
+    drop_in("gradient", shape=[(33, 65)], dtype=MAIN, other=[(33, 65), (65,)], alpha=[1, 0.3], call=trainable,
+            suite="smoke"),
 
     drop_in("refused-shifted", dtype=MAIN, raises=RuntimeError, suite="smoke",
             call=lambda dtype: views(lambda x: x[1:], lambda x: x[:-1], dtype)),

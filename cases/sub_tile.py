@@ -41,7 +41,7 @@ def with_torch(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, ou
     read, written, result = regions(src, valid, out)
     if twin := SIGNED_TWIN.get(src.dtype):  # the same bits, in a dtype that torch can subtract
         read, written = read.view(twin), written.view(twin)
-    if torch.compiler.is_compiling():  # it takes no strided out=, and fuses this copy
+    if torch.compiler.is_compiling() or src.requires_grad:  # neither takes this out=, and the first fuses the copy
         written.copy_(read - as_element(scalar, read.dtype))
     else:
         torch.sub(read, as_element(scalar, read.dtype), out=written)
@@ -133,6 +133,8 @@ SWEEPS = [
     # The scalar is cast to the element type first, on every device.
     sweep("scalar", shape=[(3, 65)], dtype=FLOATS, scalar=[1.7, 1e5, math.nan], call=whole),
     sweep("scalar", shape=[(3, 65)], dtype=[*INTEGERS, *UNSIGNED], scalar=[-1, 2**24 + 1, 2**64 - 1, 2.9], call=whole),
+    drop_in("gradient", shape=[(40, 80)], dtype=MAIN, valid=[(40, 80), (31, 47)], suite="smoke",
+            call=lambda shape, dtype, valid: Call(Tensor(shape, dtype, requires_grad=True), 1.7, valid=valid)),
 
     sweep("refused-valid", shape=[(4, 4)], dtype=MAIN, valid=[(5, 4), (4, 5), (-1, 4)], call=part, raises=RuntimeError),
     sweep("refused-out", shape=[(4, 4)], dtype=MAIN, out=[(3, 4), (4, 3)], call=into, raises=RuntimeError),

@@ -3,8 +3,9 @@
 from ._shared.backends import prewarm
 from .add_constant import add_constant
 from .is_all_true import is_all_true
+from .routing import enable
 from .searchsorted import searchsorted
 from .sub import sub, sub_
 from .sub_tile import sub_tile
 
-__all__ = ["add_constant", "is_all_true", "prewarm", "searchsorted", "sub", "sub_", "sub_tile"]
+__all__ = ["add_constant", "enable", "is_all_true", "prewarm", "searchsorted", "sub", "sub_", "sub_tile"]

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -55,8 +56,8 @@ def environment_facts() -> dict[str, str]:
     """For `kbench env`."""
     import torch
 
-    from ..kernels._shared import toolchain
-    from ..kernels._shared.native import cache_dir
+    from ..kernels._shared import nvrtc, toolchain
+    from ..kernels._shared.build_cache import cache_dir
 
     gpus = {
         f"cuda:{index}": f"{(gpu := torch.cuda.get_device_properties(index)).name}, "
@@ -68,7 +69,8 @@ def environment_facts() -> dict[str, str]:
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: _version(name) or "not installed" for name in ("torch", "triton", "apache-tvm-ffi")},
         "compiler": toolchain.compiler_version() or "none",
-        "nvcc": toolchain.nvcc_version() or "none",
+        "nvrtc": nvrtc.version() or "none",
+        "nvcc": shutil.which("nvcc") or "not on PATH",
         "build cache": str(cache_dir()),
         "cpu": f"{_cpu_model()}, {count(cpu_threads(), 'thread')}, {torch.backends.cpu.get_cpu_capability()}",
         "free memory": f"{limits.free_host_memory() / 2**30:.0f} GiB",

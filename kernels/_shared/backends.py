@@ -28,7 +28,9 @@ def missing_requirement(backend: str) -> str | None:
         built_for_gpu = torch.version.cuda or torch.version.hip
         return "torch finds no GPU" if built_for_gpu else "no GPU: this build of torch is CPU-only"
     if backend == "cuda":
-        return "the GPU is not NVIDIA's" if torch.version.hip else toolchain.cuda_problem()
+        from . import nvrtc
+
+        return "the GPU is not NVIDIA's" if torch.version.hip else nvrtc.problem()
     return None if importlib.util.find_spec("triton") else "triton is not installed"
 
 
@@ -77,14 +79,14 @@ class Backends:
             if not problem and candidate == "interpret" and not _interpreting():
                 problem = "set TRITON_INTERPRET=1 before triton is imported"
             if not problem and candidate == "cuda" and name is None and candidate == usable[0]:
-                problem = self._toolkit_problem(device)
+                problem = self._cuda_problem(device)
             if not problem:
                 return self.load(candidate)
             problems.append(f"backend {candidate!r} cannot run: {problem}")
         raise RuntimeError("; ".join(problems))
 
-    def _toolkit_problem(self, device: torch.device) -> str | None:
-        """An nvcc that does not suit this GPU, its driver or the C++ compiler must not stop a caller who named none."""
+    def _cuda_problem(self, device: torch.device) -> str | None:
+        """An NVRTC that does not suit this GPU or its driver must not stop a caller who named none."""
         try:
             self.load("cuda").try_out(device)
         except (RuntimeError, OSError) as error:

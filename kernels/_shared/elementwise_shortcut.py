@@ -8,14 +8,14 @@ import torch
 from .operands import Operand
 from .scalars import Number
 from .shortcuts import Shortcut, like, overlaps, reusing_last
-from .torch_internals import allocator, increment_versions
+from .torch_internals import allocator
 
 
 class Repeat(NamedTuple):
     """How a backend does the same again: `run(out, a, b, factor)`, with each number put through `encode`."""
 
     run: Callable[[Any, Any, Any, Any], object]
-    encode: Callable[[Number], Any] = lambda number: number
+    encode: Callable[[Any], Any] = lambda number: number
     takes_addresses: bool = False  # in the place of tensors
 
 
@@ -61,7 +61,6 @@ def make_shortcut(
         x = read_a(a) if read_a else a_at if by_address else a
         y = read_b(b) if read_b else b_at if by_address else b
         run(out_at if by_address else out, x, y, factor)
-        increment_versions((out,))
         return out
 
     return into_out

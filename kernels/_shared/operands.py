@@ -1,29 +1,35 @@
 """Which tensors and numbers the kernels take."""
 
 import torch
-from torch.autograd import forward_ad
 
-from .scalars import Number, as_number
+from .scalars import Number, as_number, as_real
 from .strides import reach
 
 Operand = torch.Tensor | Number
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch stores and casts these, and little else
-_REAL = frozenset((*FLOATS, *INTEGERS, *WIDE_UNSIGNED, torch.bool))
+REAL = frozenset((*FLOATS, *INTEGERS, *WIDE_UNSIGNED, torch.bool))
+REAL_OR_COMPLEX = REAL | {torch.complex32, torch.complex64, torch.complex128}
 
 
-def as_operand(value: object, name: str) -> Operand:
-    if not isinstance(value, torch.Tensor):
-        return as_number(value, name, "a tensor or a number")
-    return as_tensor(value, name)
+def as_operand(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> Operand:
+    if isinstance(value, torch.Tensor):
+        return as_tensor(value, name, dtypes)
+    return (as_real if dtypes is REAL else as_number)(value, name, "a tensor or a number")
 
 
-def as_tensor(value: object, name: str) -> torch.Tensor:
+def as_tensor(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> torch.Tensor:
     """A tensor whose memory holds its values."""
-    tensor = require_plain(value, name)
-    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+    tensor = require_dense(value, name, dtypes)
+    return tensor.clone() if has_lazy_values(tensor) else tensor
+
+
+def has_lazy_values(tensor: torch.Tensor) -> bool:
+    """Whether they are not what its memory holds."""
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
 
 
 def as_scalar(value: object, name: str) -> Number:
@@ -39,24 +45,27 @@ def require_device(device: torch.device, **tensors: torch.Tensor | None) -> None
             raise RuntimeError(f"Expected all tensors to be on {device}, but {name} is on {tensor.device}")
 
 
-def require_plain(tensor: object, name: str) -> torch.Tensor:
+def require_tensor(value: object, name: str) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    return value
+
+
+def require_dense(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> torch.Tensor:
     """Refuse whatever a kernel could not treat as a pointer and strides."""
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.dtype not in _REAL:
-        raise NotImplementedError(f"{name} has dtype {tensor.dtype}, which kbench kernels do not support")
+    tensor = require_tensor(value, name)
+    if tensor.dtype not in dtypes:
+        raise NotImplementedError(f"{name} has dtype {tensor.dtype}, which this kernel does not support")
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise NotImplementedError(f"{name} is a {kind} tensor; kbench kernels take dense tensors only")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise NotImplementedError(f"{name} is a {type(tensor).__name__}; kbench kernels take plain tensors")
-    if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
-        raise RuntimeError(
-            f"{name} requires a gradient, and kbench kernels have no autograd support; "
-            "detach it or call under torch.no_grad()"
-        )
-    # A storage can be shrunk under its tensors, as FSDP does.
-    elements = reach(tensor.shape, tensor.stride())
-    if elements and (tensor.storage_offset() + elements) * tensor.itemsize > tensor.untyped_storage().nbytes():
-        raise RuntimeError(f"{name} reaches past the end of its storage, which was freed or shrunk")
     return tensor
+
+
+def require_memory(**arguments: object) -> None:
+    """A storage can be shrunk under its tensors, as FSDP does."""
+    for name, each in arguments.items():
+        if isinstance(each, torch.Tensor) and each.layout is torch.strided and not each.is_nested:
+            elements = reach(each.shape, each.stride())
+            if elements and (each.storage_offset() + elements) * each.itemsize > each.untyped_storage().nbytes():
+                raise RuntimeError(f"{name} reaches past the end of its storage, which was freed or shrunk")

@@ -4,22 +4,25 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import takewhile
 
 import torch
 
-from .operands import require_plain
-from .strides import Dims, is_dense, reach
+from .operands import REAL, require_dense
+from .strides import Dims, holds, is_dense, is_empty, reach
+
+_is_dense = lru_cache(maxsize=4096)(is_dense)
 
 
-def require_writable(value: object, name: str) -> None:
-    out = require_plain(value, name)
+def require_writable(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> None:
+    out = require_dense(value, name, dtypes)
     if out._is_zerotensor():
         raise RuntimeError(f"{name} is a ZeroTensor, which cannot be written")
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise RuntimeError(f"{name} is an inference tensor, which cannot be written outside inference mode")
-    strides = out.stride()
-    if 0 in strides and out.numel() and any(n > 1 and not s for n, s in zip(out.shape, strides, strict=True)):
+    repeats = (holds(stride == 0) and holds(size > 1) for size, stride in zip(out.shape, out.stride(), strict=True))
+    if any(repeats) and not is_empty(out.shape):
         raise RuntimeError(f"more than one element of {name} refers to a single memory location; clone() it first")
 
 
@@ -27,7 +30,7 @@ def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
     """Like torch, judge only dense tensors; `may_clobber` covers the others."""
     if not spans_meet(out, source):
         return
-    dense = is_dense(out.shape, out.stride()) and is_dense(source.shape, source.stride())
+    dense = _is_dense(out.shape, out.stride()) and _is_dense(source.shape, source.stride())
     if dense and (_span(out), out.stride()) != (_span(source), source.stride()):
         raise RuntimeError(
             "some elements of an input and the written-to tensor refer to a single memory location; "
@@ -42,8 +45,8 @@ def may_clobber(out: torch.Tensor, source: torch.Tensor) -> bool:
     )
 
 
-def write_negated(out: torch.Tensor, write: Callable[[torch.Tensor], object]) -> torch.Tensor:
-    """A negative-bit view holds the opposite of its values, so `write` gets a plain copy of it."""
+def write_through_copy(out: torch.Tensor, write: Callable[[torch.Tensor], object]) -> torch.Tensor:
+    """A negative or conjugate view does not hold its values as they are, so `write` gets a plain copy of it."""
     plain = out.clone()
     write(plain)
     return (out if out.shape == plain.shape else out.resize_(plain.shape)).copy_(plain)

@@ -3,20 +3,26 @@
 import ctypes
 import math
 import struct
+from typing import Any
 
 import numpy as np
 import torch
 
 from .torch_version import ROUNDS_FP64_ONCE
 
-Number = int | float
+Real = int | float
+Number = Real | complex
 
 _FLOAT16_OVERFLOW = 65520.0  # halfway between the largest fp16 and the next power of two
 _FLOAT64_DIGITS = 53
 
 
 def as_number(value: object, name: str, expected: str = "a number") -> Number:
-    """A plain int, bool or float, from whatever torch takes for a Python scalar."""
+    return complex(value) if isinstance(value, (complex, np.complexfloating)) else as_real(value, name, expected)
+
+
+def as_real(value: Any, name: str, expected: str = "a number") -> Real:
+    """A plain int, bool or float, from whatever torch takes for a Python scalar. A symbol of torch's stays one."""
     if isinstance(value, (int, np.integer)):
         number = value if isinstance(value, bool) else int(value)
         if not -(2**63) <= number < 2**64:
@@ -25,7 +31,9 @@ def as_number(value: object, name: str, expected: str = "a number") -> Number:
     if isinstance(value, (float, np.floating, np.bool_)):  # torch reads NumPy's bool as a float
         return float(value)
     if isinstance(value, (complex, np.complexfloating)):
-        raise NotImplementedError(f"{name} is complex; kbench kernels take real numbers only")
+        raise NotImplementedError(f"{name} is complex; this kernel takes real numbers only")
+    if isinstance(value, (torch.SymInt, torch.SymFloat)):
+        return value  # type: ignore[return-value]
     raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
@@ -35,8 +43,10 @@ def wrap(value: int, bits: int) -> int:
     return (value + half) % (2 * half) - half
 
 
-def cast(value: Number, dtype: torch.dtype) -> Number:
+def cast(value: Any, dtype: torch.dtype) -> Number:
     """`value` in `dtype`. Integers wrap and come back signed."""
+    if dtype.is_complex:
+        return complex(cast(value.real, dtype.to_real()), cast(value.imag, dtype.to_real()))
     if not dtype.is_floating_point:
         return wrap(int(value), 8 * dtype.itemsize)
     if dtype is torch.float64:
@@ -49,12 +59,14 @@ def cast(value: Number, dtype: torch.dtype) -> Number:
     return _to_float16(single) if dtype is torch.float16 else _to_bfloat16(single)
 
 
-def fits(value: Number, dtype: torch.dtype) -> bool:
+def fits(value: Any, dtype: torch.dtype) -> bool:
     """torch's range check of a scalar argument, which lets an unsigned type take negative values."""
+    if dtype.is_complex:
+        return fits(value.real, dtype.to_real()) and fits(value.imag, dtype.to_real())
     if dtype.is_floating_point:
         return not math.isfinite(value) or abs(value) <= torch.finfo(dtype).max
     limits = torch.iinfo(dtype)
-    return (limits.min or -limits.max) <= value <= limits.max
+    return bool((limits.min or -limits.max) <= value <= limits.max)
 
 
 def _round_to_odd(value: int) -> float:

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from .operands import PLAIN_TYPES, has_lazy_values
 from .strides import reach
 from .torch_internals import COMPARES_METADATA, dispatch_modes, same_metadata
 
 Shortcut = Callable[..., torch.Tensor | None]  # returns None, having done nothing, for a call that is not its own
 
 _MOST_KEYS, _MOST_PER_KEY = 1024, 16
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _tables: list[dict[Hashable, Any]] = []
 
 
@@ -34,10 +34,17 @@ class Shortcuts:
         except Exception:  # the long way names whatever is wrong with the arguments
             return ()
 
+    def take(self, tensor: Any, options: Hashable, *arguments: Any) -> torch.Tensor | None:
+        """For an operator's kernel. Below a dispatch mode, `like` cannot see that a view is negative or conjugate."""
+        if any(isinstance(each, torch.Tensor) and has_lazy_values(each) for each in arguments):
+            return None
+        results = (shortcut(*arguments) for shortcut in self.find(tensor, options))
+        return next((each for each in results if each is not None), None)
+
     def keep(self, options: Hashable, arguments: Sequence[object], make: Callable[[], Shortcut]) -> None:
         """Files `make()` under the first tensor of a call, unless one has a meaning beyond its memory."""
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        plain = all(type(each) in _PLAIN and not (each.is_neg() or each._is_zerotensor()) for each in tensors)
+        plain = all(type(each) in PLAIN_TYPES and not has_lazy_values(each) for each in tensors)
         if not (COMPARES_METADATA and tensors and plain) or forward_ad._current_level >= 0:
             return
         key = (tensors[0].numel(), options, dispatch_modes())  # a mode must see the result being allocated

@@ -1,8 +1,13 @@
-"""Stride arithmetic, including the strides that torch gives an elementwise result."""
+"""Stride arithmetic, including the strides that torch gives an elementwise result.
+
+While torch traces, sizes are symbols. So whatever the rules of a result call takes those too, and is not cached.
+"""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cmp_to_key, lru_cache
+from typing import Any, NamedTuple
+
+import torch
 
 Dims = tuple[int, ...]
 
@@ -14,6 +19,23 @@ class Geometry(NamedTuple):
     strides: Dims
 
 
+def holds(condition: Any) -> bool:
+    """One on a symbol that depends on data, and so cannot be decided, counts as false."""
+    if type(condition) is bool:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
+def same(left: Dims, right: Dims) -> bool:
+    return len(left) == len(right) and all(holds(x == y) for x, y in zip(left, right, strict=True))
+
+
+def is_empty(shape: Dims) -> bool:
+    return any(holds(size == 0) for size in shape)
+
+
 @lru_cache(maxsize=4096)
 def reach(shape: Dims, strides: Dims) -> int:
     """Elements from the first to just past the last."""
@@ -22,31 +44,36 @@ def reach(shape: Dims, strides: Dims) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
-@lru_cache(maxsize=4096)
 def is_dense(shape: Dims, strides: Dims) -> bool:
     """Whether the elements fill one block of memory, in any order of dimensions."""
-    order = sorted(range(len(shape)), key=strides.__getitem__)
-    return 0 in shape or _is_packed(Geometry(shape, strides), order)
+
+    def compare(dim: int, other: int) -> int:
+        return -1 if holds(strides[dim] < strides[other]) else 0
+
+    order = sorted(range(len(shape)), key=cmp_to_key(compare))
+    return is_empty(shape) or _is_packed(Geometry(shape, strides), order)
 
 
 def broadcast_shape(shapes: Iterable[Dims]) -> Dims:
     result: Dims = ()
     for shape in shapes:
         rank = max(len(result), len(shape))
-        pairs = list(zip(_pad(result, rank, 1), _pad(shape, rank, 1), strict=True))
-        for dim, (left, right) in enumerate(pairs):
-            if left != right and 1 not in (left, right):
-                raise RuntimeError(
-                    f"The size of tensor a ({left}) must match the size of tensor b ({right}) "
-                    f"at non-singleton dimension {dim}"
-                )
-        result = tuple(right if left == 1 else left for left, right in pairs)
+        result = tuple(map(_broadcast_size, range(rank), _pad(result, rank, 1), _pad(shape, rank, 1)))
     return result
+
+
+def _broadcast_size(dim: int, left: int, right: int) -> int:
+    if holds(left == 1):
+        return right
+    if not (holds(right == 1) or holds(left == right)):
+        sizes = f"The size of tensor a ({left}) must match the size of tensor b ({right})"
+        torch._check(left == right, lambda: f"{sizes} at non-singleton dimension {dim}")
+    return left
 
 
 def broadcast_strides(operand: Geometry, shape: Dims) -> Dims:
     sizes, strides = _pad(operand.shape, len(shape), 1), _pad(operand.strides, len(shape), 0)
-    return tuple(stride if own == size else 0 for own, size, stride in zip(sizes, shape, strides, strict=True))
+    return tuple(stride if holds(own == size) else 0 for own, size, stride in zip(sizes, shape, strides, strict=True))
 
 
 def copy_geometry(source: Geometry) -> Geometry:
@@ -56,19 +83,23 @@ def copy_geometry(source: Geometry) -> Geometry:
     return Geometry(source.shape, _packed(source.shape, _order(source.shape, [source.strides])))
 
 
+def contiguous_strides(shape: Dims) -> Dims:
+    sizes = [size or 1 if type(size) is int else torch.sym_max(size, 1) for size in shape]
+    return _packed(tuple(sizes), range(len(shape))[::-1])
+
+
 def result_strides(shape: Dims, inputs: Sequence[Geometry]) -> Dims:
     """The strides that torch chooses, down to those of dimensions with one element or none."""
-    row_major = tuple(reversed(range(len(shape))))
-    contiguous = _packed(tuple(max(size, 1) for size in shape), row_major)
-    if all(operand.shape == shape for operand in inputs):
-        if 0 in shape or all(_is_packed(operand, row_major) for operand in inputs):
-            return contiguous
+    row_major, first = tuple(reversed(range(len(shape)))), inputs[0]
+    if all(same(operand.shape, shape) for operand in inputs):
+        if is_empty(shape) or all(_is_packed(operand, row_major) for operand in inputs):
+            return contiguous_strides(shape)
         if len(shape) == 4 and all(_is_packed(operand, _CHANNELS_LAST) for operand in inputs):
             return _packed(shape, _CHANNELS_LAST)
-        if len(set(inputs)) == 1 and is_dense(*inputs[0]):
-            return inputs[0].strides
+        if all(same(operand.strides, first.strides) for operand in inputs) and is_dense(*first):
+            return first.strides
     order = _order(shape, [broadcast_strides(operand, shape) for operand in inputs])
-    return contiguous if order == row_major else _packed(shape, order)
+    return contiguous_strides(shape) if order == row_major else _packed(shape, order)
 
 
 def _pad(dims: Dims, rank: int, fill: int) -> Dims:
@@ -86,7 +117,7 @@ def _packed(shape: Dims, order: Sequence[int]) -> Dims:
 
 def _is_packed(operand: Geometry, order: Sequence[int]) -> bool:
     packed = _packed(operand.shape, order)
-    return all(size == 1 or own == want for size, own, want in zip(*operand, packed, strict=True))
+    return all(holds(own == want) or holds(size == 1) for size, own, want in zip(*operand, packed, strict=True))
 
 
 def _order(shape: Dims, operands: Sequence[Dims]) -> Dims:
@@ -94,10 +125,10 @@ def _order(shape: Dims, operands: Sequence[Dims]) -> Dims:
 
     def is_slower(dim: int, other: int) -> bool | None:
         for strides in operands:
-            if strides[dim] and strides[other]:
-                if strides[dim] != strides[other]:
-                    return strides[dim] > strides[other]
-                if shape[dim] > shape[other]:
+            if not (holds(strides[dim] == 0) or holds(strides[other] == 0)):
+                if not holds(strides[dim] == strides[other]):
+                    return holds(strides[dim] > strides[other])
+                if holds(shape[dim] > shape[other]):
                     return True
         return None
 

@@ -1,4 +1,4 @@
-"""The C++ and CUDA compilers, and the CPU that they build for."""
+"""The C++ compiler, and the CPU that it builds for."""
 
 import os
 import platform
@@ -47,33 +47,6 @@ def problem() -> str | None:
 def compiler_version() -> str:
     command = compiler()
     return _version(*command).partition("\n")[0] if command else ""
-
-
-def cuda_home() -> Path | None:
-    """The toolkit in $CUDA_HOME, or else the one whose nvcc is on PATH, or else the usual one."""
-    if chosen := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        homes = [Path(chosen)]
-    else:
-        on_path = shutil.which("nvcc")
-        homes = [*([Path(on_path).resolve().parents[1]] if on_path else []), Path("/usr/local/cuda")]
-    return next((home for home in homes if (home / "bin/nvcc").exists() and cuda_libraries(home)), None)
-
-
-def cuda_libraries(home: Path) -> Path | None:
-    """None if the toolkit has no runtime. conda-forge keeps that under targets/, and pip's wheels in lib/."""
-    for root in (home, *sorted(home.glob("targets/*"))):
-        if (root / "include/cuda_runtime.h").exists():
-            return root / "lib64" if (root / "lib64").is_dir() else root / "lib"
-    return None
-
-
-def cuda_problem() -> str | None:
-    return problem() if cuda_home() else "no CUDA toolkit: put nvcc on PATH or set CUDA_HOME"
-
-
-def nvcc_version() -> str:
-    home = cuda_home()
-    return _version(str(home / "bin/nvcc")).strip().rpartition("\n")[2] if home else ""
 
 
 def cpu_identity() -> str:

@@ -12,7 +12,6 @@ import torch
 import triton.language as tl
 
 from .loop import Loop, split
-from .scalars import Number
 from .strides import Dims
 from .torch_internals import current_gpu
 from .triton_device import INTERPRETED
@@ -51,7 +50,7 @@ def hide_count(count: int) -> int:
     return 1 << 62 | count << 8 | 1
 
 
-def hide_number(value: Number, dtype: torch.dtype) -> tuple[int, int]:
+def hide_number(value: Any, dtype: torch.dtype) -> tuple[int, int]:
     """A number's bits. Passed as a float it would be cut to fp32."""
     if dtype.is_floating_point:
         bits = int.from_bytes(struct.pack("<d" if dtype is torch.float64 else "<f", value), "little")

@@ -115,7 +115,7 @@ void search_all(const Search& search, int threads) {
 
 void searchsorted(Argument threads, Argument length, Argument right, Argument fresh, Argument out, Argument sequence,
                   Argument values, Argument sorter) {
-  const Search search(out, sequence, values, sorter, length, right, kDLCPU);
+  const Search search(out, sequence, values, sorter, length, right);
   if (fresh.integer()) request_huge_pages(search.out);
   const auto run = with_arithmetic_type(search.values.dtype, [&]<typename T>(T) {
     if constexpr (std::is_integral_v<T>) {

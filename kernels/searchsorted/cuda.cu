@@ -1,28 +1,45 @@
 // searchsorted on a GPU. A search costs what its scattered loads cost, so with many values it walks a tree instead:
 // the top in shared memory, and below that one 32-byte load for every three halvings.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-
-#include <algorithm>
-#include <string>
-
-#include "search.h"
-
+//
+// NVRTC compiles this, with no headers. cuda.py fills in the structs.
 namespace kbench {
-namespace {
+
+using int64_t = long long;
 
 constexpr int kMostThreads = 1024;
 constexpr int kLanes = 4;  // searches that a thread interleaves
 constexpr int kFanOut = 8;
 constexpr int kMaxDepth = 8;
 
-// What a T is compared as.
+struct Half {
+  unsigned short bits;
+
+  __device__ operator float() const {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+  }
+};
+
+struct BFloat16 {
+  unsigned short bits;
+
+  __device__ operator float() const { return __uint_as_float(unsigned{bits} << 16); }
+};
+
+// What a T is compared as: an int or a float, unless it is wider.
 template <typename T>
-using Key = std::conditional_t<sizeof(T) >= 4, T, std::conditional_t<std::is_integral_v<T>, int, float>>;
+using Key = decltype(+T{});
 
 template <typename T>
-struct alignas(std::min<size_t>(16, kFanOut / 2 * sizeof(T))) HalfNode {
+__device__ T load_once(const T* from) {
+  return __ldcs(from);
+}
+__device__ Half load_once(const Half* from) { return {__ldcs(&from->bits)}; }
+__device__ BFloat16 load_once(const BFloat16* from) { return {__ldcs(&from->bits)}; }
+
+template <typename T>
+struct alignas(sizeof(T) < 4 ? kFanOut / 2 * sizeof(T) : 16) HalfNode {
   T keys[kFanOut / 2];
 };
 
@@ -31,8 +48,10 @@ struct Job {
   void* out;
   const T *sequence, *values;
   const int64_t* sorter;
+  T* room;  // for the levels of a tree
   int64_t length, per_row, count;
-  bool right, narrow_out;
+  alignas(8) bool right;
+  alignas(8) bool narrow_out;
 
   __device__ void store(int64_t index, int64_t position) const {
     if (narrow_out) {
@@ -45,9 +64,14 @@ struct Job {
 
 // Level 0 is the sequence. Each further one holds the last key of every whole node of the one before.
 template <typename T>
-struct Levels {
-  int depth;
-  T* keys[kMaxDepth + 1];
+struct TreeJob {
+  Job<T> job;
+  alignas(8) int blocks_per_row;
+  alignas(8) int depth;
+  int64_t starts[kMaxDepth];  // in `room`, from level 1 on
+
+  __device__ T* above(int level) const { return job.room + starts[level]; }
+  __device__ const T* keys(int level) const { return level ? above(level - 1) : job.sequence; }
 };
 
 template <typename K>
@@ -79,12 +103,12 @@ __global__ void __launch_bounds__(kMostThreads, 2) search_plainly(Job<T> job) {
 }
 
 template <typename T>
-__global__ void sample(const __grid_constant__ Levels<T> levels, int count) {
+__global__ void sample(const __grid_constant__ TreeJob<T> tree) {
   int index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index >= count) return;
-  const T key = levels.keys[0][index * kFanOut + kFanOut - 1];
-  for (int level = 1; level <= levels.depth; ++level, index /= kFanOut) {
-    levels.keys[level][index] = key;
+  if (index >= int(tree.job.length) / kFanOut) return;
+  const T key = tree.job.sequence[index * kFanOut + kFanOut - 1];
+  for (int level = 0; level < tree.depth; ++level, index /= kFanOut) {
+    tree.above(level)[index] = key;
     if (index % kFanOut != kFanOut - 1) break;
   }
 }
@@ -169,9 +193,10 @@ __device__ void refine(const T* keys, int count, const Key<T> (&values)[kLanes],
 
 // Each row's values are shared out among `blocks_per_row` blocks, which each build the row's tree.
 template <typename T, bool Right>
-__global__ void __launch_bounds__(kMostThreads, 1)
-    search_tree(Job<T> job, const __grid_constant__ Levels<T> levels, int blocks_per_row) {
+__global__ void __launch_bounds__(kMostThreads, 1) search_tree(const __grid_constant__ TreeJob<T> tree) {
   using K = Key<T>;
+  const Job<T>& job = tree.job;
+  const int blocks_per_row = tree.blocks_per_row;
   extern __shared__ int64_t shared[];
   const int64_t row = blockIdx.x / blocks_per_row, start = row * job.per_row;
   const int length = job.length, count = job.per_row, threads = blockDim.x;
@@ -181,14 +206,14 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   auto load = [&](int from) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      next[lane] = __ldcs(job.values + start + min(from + lane * threads + int(threadIdx.x), count - 1));
+      next[lane] = load_once(job.values + start + min(from + lane * threads + int(threadIdx.x), count - 1));
     }
   };
   load(first);
 
   const K lowest = job.sequence[row * length], highest = job.sequence[(row + 1) * length - 1];
-  const SharedTree<K, Right> top(reinterpret_cast<K*>(shared), levels.keys[levels.depth] + row * length,
-                                 length >> 3 * levels.depth);
+  const SharedTree<K, Right> top(reinterpret_cast<K*>(shared), tree.keys(tree.depth) + row * length,
+                                 length >> 3 * tree.depth);
   if (lowest != lowest || highest != highest) {  // NaNs, where sorting leaves them
     for (int index = blockIdx.x % blocks_per_row * threads + threadIdx.x; index < count; index += step / kLanes) {
       job.store(start + index, bisect(job, row, job.values[start + index]));
@@ -203,8 +228,8 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     load(from + step);
     top.rank(values, ranks);
 #pragma unroll 1
-    for (int level = levels.depth - 1; level >= 0; --level) {
-      refine<Right>(levels.keys[level], length >> 3 * level, values, ranks);
+    for (int level = tree.depth - 1; level >= 0; --level) {
+      refine<Right>(tree.keys(level), length >> 3 * level, values, ranks);
     }
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -213,84 +238,19 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   }
 }
 
-void check(cudaError_t error) {
-  if (error) throw std::runtime_error(std::string("searchsorted failed to launch: ") + cudaGetErrorString(error));
-}
-
-unsigned blocks_for(int64_t count, int threads) {
-  require(count / threads < INT32_MAX, "too many elements for one launch");
-  return (count - 1) / threads + 1;
-}
-
-// As cuda.py packs it.
-struct TreePlan {
-  int64_t depth, blocks_per_row, threads, shared_limit;
+struct Sorter {
+  int* is_outside;
+  const unsigned long long* indices;
+  int64_t count, length;
 };
 
-template <typename T>
-void launch_tree(const Job<T>& job, const TreePlan& plan, Argument scratch, cudaStream_t stream) {
-  require(!job.sorter && std::max(job.length, job.per_row) <= 1 << 30, "a tree is indexed in 32 bits, with no sorter");
-  require(plan.depth >= 0 && plan.depth <= kMaxDepth && job.length >> 3 * plan.depth > 0, "the tree is too deep");
-  Levels<T> levels{static_cast<int>(plan.depth), {const_cast<T*>(job.sequence)}};
-  if (plan.depth) {
-    const Tensor room = scratch.tensor(kDLCUDA);
-    require(job.per_row == job.count && reinterpret_cast<uintptr_t>(job.sequence) % 16 == 0,
-            "levels need one aligned sequence");
-    int64_t used = 0;
-    for (int level = 1; level <= plan.depth; ++level) {
-      levels.keys[level] = reinterpret_cast<T*>(room.data) + used;
-      used += ((job.length >> 3 * level) / kFanOut + 1) * kFanOut;
-    }
-    require(room.contiguous && room.dtype.bits == 8 * sizeof(T) && used <= room.numel, "the levels do not fit");
-    sample<<<blocks_for(job.length / kFanOut, 256), 256, 0, stream>>>(levels, job.length / kFanOut);
-  }
-  const auto kernel = job.right ? search_tree<T, true> : search_tree<T, false>;
-  const int64_t bytes = ((job.length >> 3 * plan.depth) + 1) * sizeof(Key<T>);
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit));
-  kernel<<<job.count / job.per_row * plan.blocks_per_row, plan.threads, bytes, stream>>>(job, levels,
-                                                                                         plan.blocks_per_row);
+// One block looks for an index that is out of range.
+__global__ void screen(Sorter sorter) {
+  bool found = false;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < sorter.count; i += blockDim.x) found |= sorter.indices[i] >= sorter.length;
+  const int by_any = __syncthreads_or(found);
+  if (threadIdx.x == 0) *sorter.is_outside = by_any;
 }
 
-template <typename Visit>
-void with_element_type(DLDataType dtype, Visit visit) {
-  auto is = [&](DLDataTypeCode code, uint8_t bits) { return same_dtype(dtype, {uint8_t(code), bits, 1}); };
-  if (is(kDLFloat, 32)) return visit(float{});
-  if (is(kDLFloat, 64)) return visit(double{});
-  if (is(kDLFloat, 16)) return visit(__half{});
-  if (is(kDLBfloat, 16)) return visit(__nv_bfloat16{});
-  if (is(kDLUInt, 8)) return visit(uint8_t{});
-  if (is(kDLInt, 8)) return visit(int8_t{});
-  if (is(kDLInt, 16)) return visit(int16_t{});
-  if (is(kDLInt, 32)) return visit(int32_t{});
-  if (is(kDLInt, 64)) return visit(int64_t{});
-  throw std::invalid_argument("unsupported dtype");
-}
-
-void searchsorted(Argument out, Argument sequence, Argument values, Argument sorter, Argument length, Argument right,
-                  Argument tree, Argument scratch, Argument stream_handle) {
-  const Search search(out, sequence, values, sorter, length, right, kDLCUDA);
-  const auto stream = reinterpret_cast<cudaStream_t>(stream_handle.integer());
-  with_element_type(search.values.dtype, [&](auto element) {
-    using T = decltype(element);
-    const Job<T> job{search.out.data, reinterpret_cast<const T*>(search.sequence.data),
-                     reinterpret_cast<const T*>(search.values.data), search.sorter, search.length, search.per_row,
-                     search.values.numel, search.right, search.out.dtype.bits == 32};
-    if (tree.is_none()) {
-      // Few values are spread over the chip. Of many, those of one row stay together and share a cache.
-      const int threads = job.count < 1 << 17 ? 128 : std::clamp<int64_t>(job.per_row / 32 * 32, 256, kMostThreads);
-      const bool wide = std::max(job.count, search.sequence.numel) > INT32_MAX;
-      const auto kernel = wide ? search_plainly<T, uint64_t> : search_plainly<T, uint32_t>;
-      kernel<<<blocks_for(job.count, threads), threads, 0, stream>>>(job);
-    } else {
-      const auto plan = tree.integers();
-      require(plan.size() == 4, "malformed plan");
-      launch_tree(job, {plan[0], plan[1], plan[2], plan[3]}, scratch, stream);
-    }
-  });
-  check(cudaGetLastError());
-}
-
-}  // namespace
 }  // namespace kbench
-
-KBENCH_EXPORT(kbench::searchsorted)

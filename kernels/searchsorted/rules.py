@@ -1,15 +1,48 @@
-"""The calls that torch.searchsorted refuses."""
+"""The calls that searchsorted takes, and the form of its result."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
-from .._shared.operands import Operand, require_device
+from .._shared.form import Form
+from .._shared.operands import FLOATS, INTEGERS, Operand, as_operand, as_tensor, require_device
 from .._shared.outputs import require_writable
+from .._shared.strides import Dims, holds, is_empty, same
 
 _INT32_MAX = 2**31 - 1
 
-Screen = Callable[[torch.Tensor], bool]  # a backend's quick test for an index that is out of range
+# A GPU's test for an index that is out of range, in sorters like one. It reads one value back, where torch reads two.
+Screen = Callable[[torch.Tensor], bool]
+SCREENED_UP_TO = 2**14  # elements. A longer sorter needs more than one block.
+
+
+class Call(NamedTuple):
+    sequence: torch.Tensor
+    values: Operand
+    sorter: torch.Tensor | None
+    goes_right: bool
+    form: Form
+
+
+def check(
+    sorted_sequence: object,
+    input: object,
+    sorter: object = None,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    out: torch.Tensor | None = None,
+) -> Call:
+    sequence, values = as_tensor(sorted_sequence, "sorted_sequence"), as_operand(input, "input")
+    order = None if sorter is None else as_tensor(sorter, "sorter")
+    to_the_right, indices = goes_right(right, side), index_dtype(out_int32)
+    shape = tuple(values.shape) if isinstance(values, torch.Tensor) else ()
+    _check_tensors(sequence, values, shape, order, out, indices)
+    if (dtype := torch.result_type(sequence, values)) not in (*FLOATS, *INTEGERS) and not is_empty(shape):
+        raise NotImplementedError(f"searchsorted is not implemented for {dtype}")
+    return Call(sequence, values, order, to_the_right, Form.contiguous(shape, indices, sequence.device))
 
 
 def goes_right(right: bool, side: str | None) -> bool:
@@ -30,10 +63,10 @@ def index_dtype(out_int32: bool) -> torch.dtype:
     return torch.int32 if out_int32 else torch.int64
 
 
-def check(
+def _check_tensors(
     sequence: torch.Tensor,
     values: Operand,
-    shape: torch.Size,
+    shape: Dims,
     sorter: torch.Tensor | None,
     out: torch.Tensor | None,
     indices: torch.dtype,
@@ -45,19 +78,19 @@ def check(
     require_device(sequence.device, input=values if isinstance(values, torch.Tensor) else None, sorter=sorter, out=out)
     if sequence.dim() == 0:
         raise RuntimeError("sorted_sequence must have at least one dimension")
-    if sequence.dim() > 1 and (not shape or sequence.shape[:-1] != shape[:-1]):
+    if sequence.dim() > 1 and (not shape or not same(sequence.shape[:-1], shape[:-1])):
         raise RuntimeError(
             "sorted_sequence must be 1-D, or match input in all but the last dimension; "
             f"got shapes {list(sequence.shape)} and {list(shape)}"
         )
-    if indices is torch.int32 and sequence.shape[-1] >= _INT32_MAX:
+    if indices is torch.int32 and holds(sequence.shape[-1] >= _INT32_MAX):
         raise RuntimeError(f"with out_int32, a sequence must be shorter than {_INT32_MAX}")
     if sorter is not None:
         _check_sorter(sorter, sequence.shape)
 
 
 def _check_sorter(sorter: torch.Tensor, shape: torch.Size) -> None:
-    if sorter.shape != shape:
+    if not same(sorter.shape, shape):
         raise RuntimeError(f"sorter must have the shape of sorted_sequence, {list(shape)}, not {list(sorter.shape)}")
     if sorter.dtype is not torch.int64:
         raise RuntimeError(f"sorter must be an int64 tensor, not {sorter.dtype}")

@@ -12,11 +12,10 @@ struct Search {
   int64_t per_row;  // values for each sequence
   bool right;
 
-  Search(Argument written, Argument sorted, Argument sought, Argument order, Argument size, Argument side,
-         DLDeviceType device)
-      : out(written.tensor(device)),
-        sequence(sorted.tensor(device)),
-        values(sought.tensor(device)),
+  Search(Argument written, Argument sorted, Argument sought, Argument order, Argument size, Argument side)
+      : out(written.tensor()),
+        sequence(sorted.tensor()),
+        values(sought.tensor()),
         length(size.integer()),
         right(side.integer()) {
     require(out.contiguous && sequence.contiguous && values.contiguous, "not contiguous");
@@ -28,7 +27,7 @@ struct Search {
     require(out.numel == values.numel && values.numel % rows == 0, "the sizes do not agree");
     per_row = values.numel / rows;
     if (!order.is_none()) {
-      const Tensor indices = order.tensor(device);
+      const Tensor indices = order.tensor();
       require(indices.contiguous && indices.numel == sequence.numel && same_dtype(indices.dtype, {kDLInt, 64, 1}),
               "the sorter does not fit the sequence");
       sorter = reinterpret_cast<const int64_t*>(indices.data);

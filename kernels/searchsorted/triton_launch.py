@@ -10,10 +10,11 @@ from .._shared.torch_internals import allocator
 from .._shared.triton_device import INTERPRETED
 from .._shared.triton_host import hide, hide_count, hide_divisor
 from . import triton_device as kernels
+from .rules import SCREENED_UP_TO, Screen
 
 _THREADS = 256
 _BLOCK = 4096 if INTERPRETED else 512  # the interpreter's cost is per program
-_SCREENED_UP_TO, _SCREEN_BLOCK, _SCREEN_THREADS = 2**14, 4096, 512  # a longer sorter needs more than one program
+_SCREEN_BLOCK, _SCREEN_THREADS = 4096, 512
 
 
 def search(
@@ -33,9 +34,8 @@ def search(
     return triton_host.launch(kernels.search, programs, out.device, tensors, fixed, threads=_THREADS).run
 
 
-def sorter_screen(model: torch.Tensor) -> Callable[[torch.Tensor], bool] | None:
-    """For sorters like this one: whether an index is out of range. It reads one value back, where torch reads two."""
-    if model.numel() > _SCREENED_UP_TO or not model.is_contiguous():
+def sorter_screen(model: torch.Tensor) -> Screen | None:
+    if model.numel() > SCREENED_UP_TO or not model.is_contiguous():
         return None
     fixed = (hide(model.numel()), hide(model.shape[-1]), _SCREEN_BLOCK)
     allocate, again = allocator((), (), torch.int32, model.device), None

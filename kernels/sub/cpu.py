@@ -1,6 +1,6 @@
 """The `cpu` backend: hands a loop to cpu.cpp."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -21,6 +21,11 @@ def library() -> tvm_ffi.Function:
     return native.load_cpp(Path(__file__).with_suffix(".cpp"))
 
 
+@cache
+def complex_library() -> tvm_ffi.Function:
+    return native.load_cpp(Path(__file__).with_name("cpu_complex.cpp"))
+
+
 def add_scaled(
     out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
 ) -> Repeat:
@@ -28,3 +33,13 @@ def add_scaled(
     run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), tvm_ffi.convert(dtype), fresh)
     run(out, a, b, factor)
     return Repeat(run)
+
+
+def add_scaled_complex(
+    out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
+) -> Repeat:
+    """The same for tensors that all have one complex dtype. tvm-ffi has no complex numbers, so each is a tensor."""
+    encode = partial(torch.full, (), dtype=dtype, device="cpu")
+    run = bind(complex_library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), fresh)
+    run(out, *(each if isinstance(each, torch.Tensor) else encode(each) for each in (a, b, factor)))
+    return Repeat(run, encode)

@@ -22,6 +22,8 @@ def needs_memory(gigabytes, backend, device):
 
 def same_values(got, expected):
     """Per element: equal with the sign of zero counted, or both NaN."""
+    if got.is_complex():
+        return same_values(*(torch.view_as_real(each.resolve_conj()) for each in (got, expected))).all(-1)
     if not got.is_floating_point():
         return got == expected
     return ((got == expected) & (got.signbit() == expected.signbit())) | (got.isnan() & expected.isnan())
@@ -38,8 +40,9 @@ def assert_identical(got, expected):
 
 def noise(shape, dtype, device="cpu", seed=0):
     generator = torch.Generator().manual_seed(seed)
-    if dtype.is_floating_point:
-        return (3 * torch.randn(shape, dtype=torch.float64, generator=generator)).to(dtype).to(device)
+    if dtype.is_floating_point or dtype.is_complex:
+        widest = torch.complex128 if dtype.is_complex else torch.float64
+        return (3 * torch.randn(shape, dtype=widest, generator=generator)).to(dtype).to(device)
     words = torch.empty(shape, dtype=torch.int64).random_(-(2**63), None, generator=generator)
     return words.to(dtype).to(device)
 

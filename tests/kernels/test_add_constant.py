@@ -1,16 +1,13 @@
 from functools import partial
 
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kbench import kernels
-from kbench.kernels._shared import toolchain
 
 from .conftest import backend_fixture
 from .strategies import EXAMPLES, LIMITS, assert_same_outcome, attempt, shapes, strided
-from .support import INTERPRETING
 
 backend = backend_fixture(with_cuda=True)
 
@@ -38,14 +35,3 @@ def test_any_call_matches_torch(backend, device, call, constant):
         constant = 7 if constant > 0 else -5
     ours = attempt(partial(kernels.add_constant, constant=constant, backend=backend), call, device)
     assert_same_outcome(ours, attempt(lambda src, **out: torch.add(src, constant, **out), call, device))
-
-
-@pytest.mark.skipif(toolchain.cuda_problem() is not None, reason=str(toolchain.cuda_problem()))
-@pytest.mark.skipif(INTERPRETING, reason="runs in the main process")
-@pytest.mark.slow
-def test_the_cuda_source_builds_with_no_gpu_and_refuses_cpu_tensors():
-    from kbench.kernels.add_constant import cuda
-
-    x = torch.zeros(4, dtype=torch.int32)
-    with pytest.raises(RuntimeError, match="wrong device"):
-        cuda.build(7, (9, 0))(x, x, None, 0)

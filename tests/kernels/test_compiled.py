@@ -52,6 +52,7 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
     compiled = {
         *(name(kernels.sub, *operands()) for _, operands in CALLS.values()),
         name(kernels.sub_tile, torch.empty(8, 8, dtype=torch.uint64), 1, valid=(4, 4)),
+        name(kernels.sub, empty(8, 8, dtype=torch.complex64).t(), 1j),
         name(kernels.add_constant, order.int(), 1),
         name(kernels.is_all_true, mask),
         name(kernels.is_all_true, mask[::2]),

@@ -147,8 +147,6 @@ def test_a_write_bumps_the_version_counter(backend, device, name):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (torch.Tensor.requires_grad_, "gradient"),
-        (lambda x: x.to(torch.complex64), "complex64"),
         (lambda x: x.to(torch.float8_e4m3fn), "float8"),
         (torch.Tensor.to_sparse, "sparse"),
         (lambda x: (x.untyped_storage().resize_(0), x)[1], "storage"),
@@ -157,6 +155,14 @@ def test_a_write_bumps_the_version_counter(backend, device, name):
 def test_unsupported_tensors_are_refused_by_name(call, make, cause):
     with pytest.raises(RuntimeError, match=cause):
         call(make(torch.ones(1, 1)))
+
+
+@pytest.mark.parametrize("kernel", [kernels.sub_tile, kernels.add_constant, kernels.searchsorted])
+def test_only_sub_takes_complex_values(kernel):
+    x = torch.ones(1, 1, dtype=torch.int32)
+    for arguments in ((x.cfloat(), 1), (x, 1j)):
+        with pytest.raises(NotImplementedError, match="complex"):
+            kernel(*arguments)
 
 
 @pytest.mark.slow

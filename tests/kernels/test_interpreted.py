@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 OPERATORS = [
-    *("sub", "sub_large", "sub_properties", "sub_tile", "searchsorted", "is_all_true", "add_constant"),
+    *("sub", "sub_large", "sub_properties", "sub_complex", "sub_tile", "searchsorted", "is_all_true", "add_constant"),
     *("every_kernel", "shortcuts"),
 ]
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbench.kernels._shared import scalars
-from kbench.kernels._shared.elementwise import plan_call
+from kbench.kernels._shared.elementwise import plan_loop
+from kbench.kernels._shared.form import elementwise_form
 from kbench.kernels._shared.loop import Path, collapse, split
 from kbench.kernels._shared.strides import reach
 
@@ -31,7 +32,7 @@ empty = torch.empty
     ],
 )
 def test_dimensions_collapse_to_the_expected_path(input, other, path, sizes):
-    loop = plan_call((input, other), None, torch.float32).loop
+    loop = plan_loop(elementwise_form((input, other), None, torch.float32), (input, other))
     assert (loop.path, loop.sizes) == (path, sizes)
 
 

@@ -11,6 +11,7 @@ import torch
 import tvm_ffi
 
 from kbench.kernels._shared import native, toolchain
+from kbench.kernels._shared.build_cache import cache_dir
 from kbench.kernels.sub import cpu
 
 pytestmark = pytest.mark.skipif(toolchain.problem() is not None, reason=str(toolchain.problem()))
@@ -50,7 +51,7 @@ def test_racing_processes_build_once_and_a_cut_off_library_is_built_again(source
     assert [racer.communicate()[0] for racer in racers] == ["42\n"] * 2
     assert log.read_text().count("-shared") == 1
 
-    (library,) = native.cache_dir().glob("*.so")
+    (library,) = cache_dir().glob("*.so")
     library.write_bytes(library.read_bytes()[:5000])
     assert start_loader(source, CXX=str(wrapper)).communicate()[0] == "42\n"
     assert log.read_text().count("-shared") == 2
@@ -62,7 +63,7 @@ def test_another_cpu_or_source_gets_another_library(source, monkeypatch):
     assert native.load_cpp(source)() == 42
     source.write_text(SOURCE.replace("42", "43"))
     assert native.load_cpp(source)() == 43
-    assert len(list(native.cache_dir().glob("*.so"))) == 3
+    assert len(list(cache_dir().glob("*.so"))) == 3
 
 
 def test_an_unusable_cache_only_costs_a_build(source, monkeypatch):
@@ -139,18 +140,9 @@ def test_the_other_libraries_check_their_arguments_too():
     assert not out.any()
 
 
-@pytest.mark.parametrize(("root", "libraries"), [("", "lib64"), ("", "lib"), ("targets/x86_64-linux", "lib")])
-def test_the_toolkit_is_found_as_nvidia_pip_and_conda_forge_lay_it_out(tmp_path, monkeypatch, root, libraries):
-    for file in ("bin/nvcc", Path(root, "include/cuda_runtime.h"), Path(root, libraries, "libcudart.so")):
-        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / file).touch()
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    assert (toolchain.cuda_home(), toolchain.cuda_libraries(tmp_path)) == (tmp_path, tmp_path / root / libraries)
-
-
 def test_a_user_with_no_home_has_no_cache(monkeypatch):
     for name in ("HOME", "XDG_CACHE_HOME", "KBENCH_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     with pytest.raises(NotADirectoryError):  # which only costs a build
-        native.cache_dir().mkdir()
+        cache_dir().mkdir()

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from kbench import kernels
-from kbench.kernels._shared import toolchain
 from kbench.kernels._shared.backends import Backends, missing_requirement
 from kbench.kernels.searchsorted import BACKENDS, cuda
 
@@ -67,27 +66,18 @@ def test_few_values_get_no_tree(rows, length, per_row):
     assert cuda.plan_tree(rows, length, per_row, 4, **H200) is None
 
 
-@pytest.mark.skipif(toolchain.cuda_problem() is not None, reason=str(toolchain.cuda_problem()))
-@pytest.mark.slow
-def test_the_cuda_source_builds_with_no_gpu_and_refuses_cpu_tensors():
-    x = torch.zeros(4, dtype=torch.int64)
-    with pytest.raises(RuntimeError, match="wrong device"):
-        cuda.build((9, 0))(x, x, x, None, 4, False, None, None, 0)
-
-
-def test_a_toolkit_that_fails_leaves_the_default_to_triton(monkeypatch):
+def test_an_nvrtc_that_fails_leaves_the_default_to_triton(monkeypatch):
     pytest.importorskip("triton")
 
-    def library():
-        raise RuntimeError("nvcc fatal: unsupported gpu architecture")
+    def try_out(device):
+        raise RuntimeError("unsupported architecture")
 
     monkeypatch.setattr("kbench.kernels._shared.backends.missing_requirement", lambda name: None)
     monkeypatch.setattr("kbench.kernels._shared.backends._warmers", [])
-    monkeypatch.setattr(cuda, "library", library)
+    monkeypatch.setattr(cuda, "try_out", try_out)
     backends = Backends("kbench.kernels.searchsorted", BACKENDS.names, None)
     assert backends.choose(None, torch.device("cuda", 0)).__name__.endswith("triton_launch")
-    with pytest.raises(RuntimeError, match="nvcc fatal"):
-        backends.choose("cuda", torch.device("cuda", 0))
+    assert backends.choose("cuda", torch.device("cuda", 0)) is cuda
 
 
 @pytest.mark.gpu

@@ -120,12 +120,10 @@ def test_each_write_bumps_the_version_counter(backend, device, name):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (torch.Tensor.requires_grad_, "gradient"),
         (lambda x: (x.untyped_storage().resize_(16), x)[1], "storage"),
         (torch.Tensor.to_sparse, "sparse"),
         (torch.Tensor.to_sparse_csr, "sparse"),
         (lambda x: torch.nested.nested_tensor(list(x)), "nested"),
-        (lambda x: x.to("meta"), "meta"),
     ],
 )
 def test_what_a_first_call_refuses_a_later_one_does(sub, x, change, cause):
@@ -135,7 +133,7 @@ def test_what_a_first_call_refuses_a_later_one_does(sub, x, change, cause):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_a_dispatch_mode_sees_the_result_allocated(backend, device, name):
+def test_a_mode_that_looks_inside_the_operator_sees_the_result_allocated(backend, device, name):
     """kbench's guards are such a mode, and of a kind that torch's own comparison of tensors overlooks."""
     allocated = []
 
@@ -143,6 +141,9 @@ def test_a_dispatch_mode_sees_the_result_allocated(backend, device, name):
         ignore_compile_internals = classmethod(lambda cls: True)
 
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.namespace == "kbench":
+                with self:
+                    return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
             allocated.append(func(*args, **(kwargs or {})))
             return allocated[-1]
 
@@ -152,13 +153,6 @@ def test_a_dispatch_mode_sees_the_result_allocated(backend, device, name):
         with Listening():
             result = KERNELS[name].ours(x, backend=backend)
         assert any(each is result for each in allocated)
-
-
-def test_leaving_no_grad_is_noticed(sub, x):
-    with torch.no_grad():
-        sub(x.requires_grad_(), 1)
-    with pytest.raises(RuntimeError, match="gradient"):
-        sub(x, 1)
 
 
 def test_leaving_inference_mode_is_noticed(sub, x):
@@ -173,8 +167,8 @@ def test_leaving_inference_mode_is_noticed(sub, x):
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_a_forward_gradient_is_not_dropped(sub, x):
     sub(x, 1)
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="gradient"):
-        sub(forward_ad.make_dual(x, x), 1)
+    with forward_ad.dual_level():
+        assert_identical(forward_ad.unpack_dual(sub(forward_ad.make_dual(x, 2 * x), 1)).tangent, 2 * x)
 
 
 def test_the_default_dtype_is_read_each_time(sub, x):

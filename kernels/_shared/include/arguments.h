@@ -25,9 +25,9 @@ struct Tensor {
   int64_t last = 0;  // offset of the last element
   bool contiguous = true;
 
-  Tensor(const DLTensor& tensor, DLDeviceType device)
+  explicit Tensor(const DLTensor& tensor)
       : data(static_cast<char*>(tensor.data) + tensor.byte_offset), dtype(tensor.dtype) {
-    require(tensor.device.device_type == device, "a tensor is on the wrong device");
+    require(tensor.device.device_type == kDLCPU, "a tensor is on the wrong device");
     for (int dim = tensor.ndim - 1; dim >= 0; --dim) {
       const int64_t stride = tensor.strides ? tensor.strides[dim] : numel;
       contiguous &= stride == numel || tensor.shape[dim] == 1;
@@ -63,10 +63,10 @@ class Argument {
     const TVMFFIShapeCell* cell = TVMFFIShapeGetCellPtr(value_.v_obj);
     return {cell->data, cell->size};
   }
-  Tensor tensor(DLDeviceType device = kDLCPU) const {
-    if (value_.type_index == kTVMFFIDLTensorPtr) return {*static_cast<DLTensor*>(value_.v_ptr), device};
+  Tensor tensor() const {
+    if (value_.type_index == kTVMFFIDLTensorPtr) return Tensor(*static_cast<DLTensor*>(value_.v_ptr));
     require(value_.type_index == kTVMFFITensor, "expected a tensor");
-    return {*TVMFFITensorGetDLTensorPtr(value_.v_obj), device};
+    return Tensor(*TVMFFITensorGetDLTensorPtr(value_.v_obj));
   }
 
  private:

@@ -1,0 +1,66 @@
+"""Builds, kept on disk and shared safely among processes and machines."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("KBENCH_CACHE_DIR"):
+        return Path(chosen).absolute()
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kbench").absolute()
+    except RuntimeError:  # no home, as for an id that a container does not know
+        return Path(os.devnull, "kbench")
+
+
+@contextmanager
+def cached(name: str, suffix: str, identity: object, build: Callable[[Path], Path]) -> Iterator[Path]:
+    """The file that `build` makes in an empty folder. The repr of `identity` holds whatever decides its content.
+
+    A cache that cannot be written costs a build, nothing more.
+    """
+    entry = cache_dir() / f"{name}-{_digest(repr(identity).encode())[:20]}{suffix}"
+    with ExitStack() as stack:
+        yield _cached_or_built(entry, build, stack)
+
+
+def _cached_or_built(entry: Path, build: Callable[[Path], Path], stack: ExitStack) -> Path:
+    if _is_whole(entry):
+        return entry
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(entry.with_suffix(".lock")))
+    if _is_whole(entry):  # another process built it while we waited
+        return entry
+    built = build(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kbench-"))))
+    try:
+        _publish(built, entry)
+    except OSError:
+        return built
+    return entry
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _is_whole(entry: Path) -> bool:
+    """Loading a cut-off library kills the process, so it is checked first."""
+    try:
+        return _digest(entry.read_bytes()).encode() == entry.with_suffix(".sha256").read_bytes()
+    except OSError:
+        return False
+
+
+def _publish(built: Path, entry: Path) -> None:
+    staged = entry.with_suffix(f".{os.getpid()}.tmp")
+    shutil.copy(built, staged)
+    staged.replace(entry)
+    entry.with_suffix(".sha256").write_text(_digest(built.read_bytes()))

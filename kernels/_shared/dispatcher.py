@@ -1,0 +1,78 @@
+"""The private parts of torch's dispatcher that an operator in Python needs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from .operands import PLAIN_TYPES
+
+_C: Any = torch._C
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _bits(*keys: str) -> int:
+    return sum(_C.DispatchKeySet(getattr(_C.DispatchKey, key)).raw_repr() for key in keys)
+
+
+_ALWAYS_ON = _bits("BackendSelect", "ADInplaceOrView")
+_WRAPPERS = _bits("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper")
+
+below_autograd = _C._AutoDispatchBelowAutograd
+forward_mode = partial(forward_ad._set_fwd_grad_enabled, True)
+
+
+def needs_dispatcher(*arguments: object) -> bool:
+    """Whether anything must see this call: autograd, a mode, a transform, a tracer or a subclass."""
+    if _C._dispatch_tls_local_include_set().raw_repr() & ~_ALWAYS_ON:
+        return True
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    return not all(map(has_memory, tensors)) or any(map(needs_derivative, tensors))
+
+
+def needs_derivative(value: object) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    if value.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+
+
+def has_memory(value: Any) -> bool:
+    """Whether it is a tensor that stands for nothing else."""
+    return type(value) in PLAIN_TYPES and not (value.is_meta or _C._dispatch_keys(value).raw_repr() & _WRAPPERS)
+
+
+class Node(_SingleLevelFunction):
+    """An autograd node that is made inside the dispatcher, as those of torch's own operators are.
+
+    Unlike `torch.library.register_autograd`, this serves forward mode and `torch.func` too.
+    """
+
+    @classmethod
+    def record(cls, compute: Callable[[], torch.Tensor], *arguments: Any) -> torch.Tensor:
+        """`forward` gets a function like `compute`, and then `arguments`."""
+        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
+        with enable_single_level_autograd_function():
+            result: torch.Tensor = cls.apply(_in_modes(*modes)(compute), *arguments)  # type: ignore[attr-defined]
+        return result
+
+
+@contextmanager
+def _in_modes(backward: bool, forward: bool) -> Iterator[None]:
+    """A node's forward runs with both off, and a transform further out needs them as they were."""
+    with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward), below_autograd():
+        yield
+
+
+def hidden_from_dynamo(kernel: _Function) -> _Function:
+    """It would trace a kernel that runs between two graphs. `torch.compiler.disable` takes seconds to import."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
+    return kernel

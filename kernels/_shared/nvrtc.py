@@ -1,0 +1,70 @@
+"""CUDA C++ compiled by NVRTC, which comes with torch's CUDA wheels. It needs no toolkit, and has no headers."""
+
+import json
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .build_cache import cached
+
+
+class Binary(NamedTuple):
+    code: bytes
+    symbols: dict[str, str]  # of each kernel, by the name that C++ gives it
+
+
+@cache
+def version() -> str | None:
+    try:
+        return "{}.{}".format(*_call("nvrtcVersion"))
+    except (ImportError, RuntimeError, OSError):
+        return None
+
+
+def problem() -> str | None:
+    return None if version() else "no NVRTC: pip install cuda-bindings nvidia-cuda-nvrtc, for the CUDA of your torch"
+
+
+def build(source: Path, kernels: Sequence[str], capability: tuple[int, int]) -> Binary:
+    """Only the kernels that are named are compiled, such as `add<float>`."""
+    text, options = source.read_bytes(), ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability)]
+    compile_in = partial(_compile, source, text, kernels, options)
+    with cached(source.parent.name, ".cubin", [text, kernels, options, version()], compile_in) as file:
+        symbols, _, code = file.read_bytes().partition(b"\n")
+    return Binary(code, json.loads(symbols))
+
+
+def _compile(source: Path, text: bytes, kernels: Sequence[str], options: Sequence[str], folder: Path) -> Path:
+    """The file has the symbols on its first line."""
+    (program,) = _call("nvrtcCreateProgram", text, source.name.encode(), 0, [], [])
+    try:
+        for name in kernels:
+            _call("nvrtcAddNameExpression", program, name.encode())
+        try:
+            _call("nvrtcCompileProgram", program, len(options), [each.encode() for each in options])
+        except RuntimeError:
+            log = _read("nvrtcGetProgramLog", program).rstrip(b"\0").decode(errors="replace")
+            raise RuntimeError(f"NVRTC cannot compile {source}:\n{log}") from None
+        symbols = {name: _call("nvrtcGetLoweredName", program, name.encode())[0].decode() for name in kernels}
+        (built := folder / "kernels").write_bytes(
+            json.dumps(symbols).encode() + b"\n" + _read("nvrtcGetCUBIN", program)
+        )
+    finally:
+        _call("nvrtcDestroyProgram", program)
+    return built
+
+
+def _read(getter: str, program: Any) -> bytes:
+    content = bytearray(*_call(f"{getter}Size", program))
+    _call(getter, program, content)
+    return bytes(content)
+
+
+def _call(function: str, *arguments: Any) -> list[Any]:
+    from cuda.bindings import nvrtc
+
+    status, *results = getattr(nvrtc, function)(*arguments)
+    if status:
+        raise RuntimeError(f"{function} failed: {status.name}")
+    return list(results)

@@ -1,0 +1,73 @@
+"""Each of torch's overloads that is routed, in the words of our kernels."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..is_all_true.launch import run as is_all_true
+from ..searchsorted.launch import run as searchsorted
+from ..sub.launch import run as sub
+from ..sub.rules import is_bool, negate
+from . import gains
+
+
+def _with_torchs_kernel(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return kernel(*args, **kwargs)
+
+
+class Route(NamedTuple):
+    """`run` and `gains` take the overload's arguments, and `stay` takes torch's kernel and its keys before those."""
+
+    run: Callable[..., Tensor]
+    gains: Callable[..., bool]
+    stay: Callable[..., Any] = _with_torchs_kernel
+
+
+def _sub_with(add: Callable[..., Tensor]) -> Callable[..., Any]:
+    """torch's kernel cannot be handed a Python number. But all that it does is to run add's, with alpha negated."""
+
+    def stay(kernel: Callable[..., Any], keys: Any, input: Any, other: Any, **options: Any) -> Any:
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return kernel(keys, input, other, **options)
+        alpha = options.get("alpha", 1)
+        if is_bool(input) or is_bool(other) or is_bool(alpha):  # which it refuses, unlike add
+            return kernel(keys, torch.as_tensor(input), torch.as_tensor(other), **options)
+        dtype = None if alpha == 1 else torch.result_type(input, other)
+        options["alpha"] = negate(alpha, bool(dtype and (dtype.is_floating_point or dtype.is_complex)))
+        return add(input, other, **options)
+
+    return stay
+
+
+def _sub_(input: Tensor, other: Any, **options: Any) -> Tensor:
+    return sub(input, other, out=input, **options)
+
+
+def _gains_of_sub_(input: Tensor, other: Any, **_: Any) -> bool:
+    return gains.of_sub(input, other, out=input)
+
+
+def _bucketize(input: Any, boundaries: Tensor, **options: Any) -> Tensor:
+    if boundaries.dim() != 1:
+        raise RuntimeError("boundaries must be 1-D")
+    return searchsorted(boundaries, input, **options)
+
+
+def _gains_of_bucketize(input: Any, boundaries: Tensor, **_: Any) -> bool:
+    return gains.of_searchsorted(boundaries, input)
+
+
+_SUB = Route(sub, gains.of_sub, _sub_with(torch.add))
+_SEARCHSORTED, _BUCKETIZE = Route(searchsorted, gains.of_searchsorted), Route(_bucketize, _gains_of_bucketize)
+
+# rsub, and the overloads that are not here, call one of these.
+ROUTES = {
+    "sub.Tensor": _SUB,
+    "sub.out": _SUB,
+    "sub_.Tensor": Route(_sub_, _gains_of_sub_, _sub_with(Tensor.add_)),
+    **{f"searchsorted.{each}": _SEARCHSORTED for each in ("Tensor", "Tensor_out", "Scalar", "Scalar_out")},
+    **{f"bucketize.{each}": _BUCKETIZE for each in ("Tensor", "Tensor_out", "Scalar")},
+    "_is_all_true": Route(is_all_true, gains.of_is_all_true),
+}
