@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kbench import kernels
 
-_ROUNDS, _ROUND_S, _MOST_SLOWDOWN = 21, 0.03, 1.02
+_ROUNDS, _MOST_SLOWDOWN = 201, 1.02
 
 
 def histogram(values: Tensor, edges: Tensor) -> Tensor:
@@ -51,12 +51,14 @@ def programs(device: str) -> Iterator[tuple[str, Callable[[], Tensor]]]:
 
 def seconds(program: Callable[[], Tensor], calls: int, device: str) -> float:
     """Each call is waited for, so that no cost of the host hides behind the call before."""
-    began = time.perf_counter()
+    times = []
     for _ in range(calls):
+        began = time.perf_counter()
         program()
         if device != "cpu":
             torch.cuda.synchronize()
-    return (time.perf_counter() - began) / calls
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
 
 
 class Transformer(nn.Module):
@@ -101,18 +103,20 @@ def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
     for name, program in programs(device):
         with kernels.enable() as routing:
             got = program()
-        is_same, calls = torch.equal(got, program()), max(int(_ROUND_S / seconds(program, 3, device)), 2)
+        is_same, calls = torch.equal(got, program()), min(max(int(0.02 / seconds(program, 3, device)), 1), 15)
         times: dict[bool, list[float]] = {False: [], True: []}
         for turn in range(2 * _ROUNDS):
             is_routed = turn % 4 in (1, 2)
             with kernels.enable() if is_routed else nullcontext():
                 seconds(program, 1, device)
                 times[is_routed].append(seconds(program, calls, device))
-        slowdown = statistics.median(ours / theirs for ours, theirs in zip(times[True], times[False], strict=True))
+        speedups = sorted(theirs / ours for theirs, ours in zip(*times.values(), strict=True))
+        low, speedup, high = (speedups[_ROUNDS // 2 + each * round(_ROUNDS**0.5)] for each in (-1, 0, 1))  # 95%
         plain, routed = (1e6 * statistics.median(each) for each in times.values())
         where = ", ".join(f"{operator} to {destination}" for operator, destination in routing.counts)
-        print(f"{name}: {plain:,.0f} -> {routed:,.0f} µs, {1 / slowdown:.3f}x, same: {is_same}; {where}", flush=True)
-        is_well &= slowdown <= _MOST_SLOWDOWN
+        print(f"{name}: {plain:,.0f} -> {routed:,.0f} µs, {speedup:.3f}x ({low:.3f} to {high:.3f})")
+        print(f"  {where}; the same result: {is_same}", flush=True)
+        is_well &= speedup * _MOST_SLOWDOWN >= 1
 
     with kernels.enable(force=True) as routing:
         losses = train(device, 50)

@@ -31,8 +31,10 @@ def needs_dispatcher(*arguments: object) -> bool:
     """Whether anything must see this call: autograd, a mode, a transform, a tracer or a subclass."""
     if _C._dispatch_tls_local_include_set().raw_repr() & ~_ALWAYS_ON:
         return True
-    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-    return not all(map(has_memory, tensors)) or any(map(needs_derivative, tensors))
+    for each in arguments:
+        if isinstance(each, torch.Tensor) and (not has_memory(each) or needs_derivative(each)):
+            return True
+    return False
 
 
 def needs_derivative(value: object) -> bool:

@@ -49,7 +49,7 @@ def _metadata(operand: Operand) -> _Metadata:
 def _form(inputs: tuple[_Metadata, ...], out: _Metadata | None, dtype: torch.dtype) -> Form:
     device = _common_device(inputs, out)
     geometries = [Geometry(tuple(shape), strides) for shape, strides, _, _ in inputs]
-    shape = broadcast_shape(geometry.shape for geometry in geometries)
+    shape = broadcast_shape(*[geometry.shape for geometry in geometries])
     if out is not None and not torch.can_cast(dtype, out[2] or dtype):
         raise RuntimeError(f"result type {dtype} can't be cast to the desired output type {out[2]}")
     if out is not None and same(out[0], shape):

@@ -3,8 +3,9 @@
 While torch traces, sizes are symbols. So whatever the rules of a result call takes those too, and is not cached.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cmp_to_key, lru_cache
+from operator import eq
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ def holds(condition: Any) -> bool:
 
 
 def same(left: Dims, right: Dims) -> bool:
-    return len(left) == len(right) and all(holds(x == y) for x, y in zip(left, right, strict=True))
+    return left is right or (len(left) == len(right) and all(map(holds, map(eq, left, right))))
 
 
 def is_empty(shape: Dims) -> bool:
@@ -54,11 +55,11 @@ def is_dense(shape: Dims, strides: Dims) -> bool:
     return is_empty(shape) or _is_packed(Geometry(shape, strides), order)
 
 
-def broadcast_shape(shapes: Iterable[Dims]) -> Dims:
-    result: Dims = ()
-    for shape in shapes:
-        rank = max(len(result), len(shape))
-        result = tuple(map(_broadcast_size, range(rank), _pad(result, rank, 1), _pad(shape, rank, 1)))
+def broadcast_shape(result: Dims, *others: Dims) -> Dims:
+    for shape in others:
+        if shape and not same(shape, result):
+            rank = max(len(result), len(shape))
+            result = tuple(map(_broadcast_size, range(rank), _pad(result, rank, 1), _pad(shape, rank, 1)))
     return result
 
 
@@ -72,6 +73,8 @@ def _broadcast_size(dim: int, left: int, right: int) -> int:
 
 
 def broadcast_strides(operand: Geometry, shape: Dims) -> Dims:
+    if same(operand.shape, shape):
+        return operand.strides
     sizes, strides = _pad(operand.shape, len(shape), 1), _pad(operand.strides, len(shape), 0)
     return tuple(stride if holds(own == size) else 0 for own, size, stride in zip(sizes, shape, strides, strict=True))
 
@@ -90,16 +93,16 @@ def contiguous_strides(shape: Dims) -> Dims:
 
 def result_strides(shape: Dims, inputs: Sequence[Geometry]) -> Dims:
     """The strides that torch chooses, down to those of dimensions with one element or none."""
-    row_major, first = tuple(reversed(range(len(shape)))), inputs[0]
+    row_major, first, contiguous = tuple(reversed(range(len(shape)))), inputs[0], contiguous_strides(shape)
     if all(same(operand.shape, shape) for operand in inputs):
-        if is_empty(shape) or all(_is_packed(operand, row_major) for operand in inputs):
-            return contiguous_strides(shape)
+        if all(same(x.strides, contiguous) or _is_packed(x, row_major) for x in inputs) or is_empty(shape):
+            return contiguous
         if len(shape) == 4 and all(_is_packed(operand, _CHANNELS_LAST) for operand in inputs):
             return _packed(shape, _CHANNELS_LAST)
         if all(same(operand.strides, first.strides) for operand in inputs) and is_dense(*first):
             return first.strides
     order = _order(shape, [broadcast_strides(operand, shape) for operand in inputs])
-    return contiguous_strides(shape) if order == row_major else _packed(shape, order)
+    return contiguous if order == row_major else _packed(shape, order)
 
 
 def _pad(dims: Dims, rank: int, fill: int) -> Dims:

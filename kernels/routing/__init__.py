@@ -1,38 +1,34 @@
 """Sends torch's own operators to our kernels, wherever those are faster."""
 
 import threading
-import warnings
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-import torch
-
-from .._shared.dispatcher import hidden_from_dynamo
-from .routes import ROUTES, Route
-
-OURS, NO_GAIN, NOT_TAKEN = "kbench", "torch: no gain", "torch: not taken"
+from .override import NO_GAIN, NOT_TAKEN, OURS, Counts, Override
 
 _active: list["Routing"] = []  # the latest decides
-_libraries: list[torch.library.Library] = []
-_switching = threading.Lock()
+_override: Override | None = None
+_lock = threading.Lock()
 
 
 class Routing:
-    """What `enable` returns. `counts[operator, destination]` is the number of calls that went there."""
+    """What `enable` returns. Print it to see which calls went where."""
 
     def __init__(self, force: bool) -> None:
-        self.counts: Counter[tuple[str, str]] = Counter()
         self._force = force
+        self._counts: Counts = Counter()
+
+    @property
+    def counts(self) -> Counts:
+        """The number of calls so far, by operator and destination, as in `counts["sub", "kbench"]`."""
+        with _lock:
+            _collect()
+        return self._counts.copy()
 
     def disable(self) -> None:
         """Restores torch, unless another `enable` is still on. It does no harm to call this twice."""
-        with _switching:
+        with _lock:
             if self in _active:
-                _active.remove(self)
-            if _libraries and not _active:
-                _libraries.pop()._destroy()
+                _switch_to([each for each in _active if each is not self])
 
     def __enter__(self) -> "Routing":
         return self
@@ -41,10 +37,10 @@ class Routing:
         self.disable()
 
     def __str__(self) -> str:
-        destinations = (OURS, NO_GAIN, NOT_TAKEN)
+        counts, destinations = self.counts, (OURS, NO_GAIN, NOT_TAKEN)
         lines = [["operator", *destinations]]
-        for name in sorted({name for name, _ in self.counts}):
-            lines.append([name, *(f"{self.counts[name, each]:,}" for each in destinations)])
+        for name in sorted({name for name, _ in counts}):
+            lines.append([name, *(f"{counts[name, each]:,}" for each in destinations)])
         return "\n".join("{:<12}{:>12}{:>18}{:>18}".format(*line) for line in lines)
 
 
@@ -54,40 +50,22 @@ def enable(*, force: bool = False) -> Routing:
     This lasts from now until the result is disabled, or its `with` block ends. A call stays with torch if ours does
     not take it, or, unless you `force` it, if ours would not be faster.
     """
-    routing = Routing(force)
-    with _switching:
-        if not _active:
-            _libraries.append(_override())
-        _active.append(routing)
+    with _lock:
+        _switch_to([*_active, routing := Routing(force)])
     return routing
 
 
-def _override() -> torch.library.Library:
-    """Below autograd and the transforms, which so go on working as they do for torch's own kernels."""
-    library = torch.library.Library("aten", "IMPL")
-    for device in ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",):
-        for overload, route in ROUTES.items():
-            torchs = partial(route.stay, torch.library.get_kernel(f"aten::{overload}", device).call_boxed)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                kernel = _kernel(overload.partition(".")[0], route, torchs)
-                library.impl(overload, kernel, device, with_keyset=True, allow_override=True)
-    return library
+def _switch_to(routings: list[Routing]) -> None:
+    global _override
+    _collect()
+    if _override:
+        _override.remove()
+    _override = None  # even if the next line is interrupted
+    _override = Override(routings[-1]._force) if routings else None
+    _active[:] = routings
 
 
-def _kernel(name: str, route: Route, torchs: Callable[..., Any]) -> Callable[..., Any]:
-    run, gains, _ = route
-
-    @hidden_from_dynamo
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        routings, destination, result = _active[::-1], NO_GAIN, None
-        try:
-            if routings and (routings[0]._force or gains(*args, **kwargs)):
-                destination, result = OURS, run(*args, **kwargs)
-        except Exception:  # before anything is written. If the call is wrong, torch says so in its own words.
-            destination = NOT_TAKEN
-        for each in routings:
-            each.counts[name, destination] += 1
-        return torchs(keys, *args, **kwargs) if result is None else result
-
-    return kernel
+def _collect() -> None:
+    counts = _override.take_counts() if _override else Counter()
+    for each in _active:
+        each._counts += counts

@@ -11,6 +11,7 @@ from ..searchsorted.launch import run as searchsorted
 from ..sub.launch import run as sub
 from ..sub.rules import is_bool, negate
 from . import gains
+from .gains import Least
 
 
 def _with_torchs_kernel(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -22,6 +23,7 @@ class Route(NamedTuple):
 
     run: Callable[..., Tensor]
     gains: Callable[..., bool]
+    least: Least
     stay: Callable[..., Any] = _with_torchs_kernel
 
 
@@ -59,15 +61,16 @@ def _gains_of_bucketize(input: Any, boundaries: Tensor, **_: Any) -> bool:
     return gains.of_searchsorted(boundaries, input)
 
 
-_SUB = Route(sub, gains.of_sub, _sub_with(torch.add))
-_SEARCHSORTED, _BUCKETIZE = Route(searchsorted, gains.of_searchsorted), Route(_bucketize, _gains_of_bucketize)
+_SUB = Route(sub, gains.of_sub, gains.SUB, _sub_with(torch.add))
+_SEARCHSORTED = Route(searchsorted, gains.of_searchsorted, gains.SEARCH)
+_BUCKETIZE = Route(_bucketize, _gains_of_bucketize, gains.SEARCH)
 
 # rsub, and the overloads that are not here, call one of these.
 ROUTES = {
     "sub.Tensor": _SUB,
     "sub.out": _SUB,
-    "sub_.Tensor": Route(_sub_, _gains_of_sub_, _sub_with(Tensor.add_)),
+    "sub_.Tensor": Route(_sub_, _gains_of_sub_, gains.SUB, _sub_with(Tensor.add_)),
     **{f"searchsorted.{each}": _SEARCHSORTED for each in ("Tensor", "Tensor_out", "Scalar", "Scalar_out")},
     **{f"bucketize.{each}": _BUCKETIZE for each in ("Tensor", "Tensor_out", "Scalar")},
-    "_is_all_true": Route(is_all_true, gains.of_is_all_true),
+    "_is_all_true": Route(is_all_true, gains.of_is_all_true, gains.SCAN),
 }

@@ -15,6 +15,8 @@ from .._shared.scalars import Number
 
 ONE_THREAD_UP_TO = 32768
 
+_ffi_dtype = cache(tvm_ffi.convert)
+
 
 @cache
 def library() -> tvm_ffi.Function:
@@ -30,7 +32,7 @@ def add_scaled(
     out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
 ) -> Repeat:
     """`out = a + factor * b` in `dtype`. `fresh` says that `out` was just allocated."""
-    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), tvm_ffi.convert(dtype), fresh)
+    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), _ffi_dtype(dtype), fresh)
     run(out, a, b, factor)
     return Repeat(run)
 

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 
 from kbench import kernels
+from kbench.kernels.routing import bypass
 from kbench.kernels.routing.routes import ROUTES
 
 from .strategies import EXAMPLES, assert_same_outcome, attempt
@@ -64,9 +65,17 @@ def test_a_wrong_call_gets_torchs_own_error(op_db, device, name):
     assert routing.counts == {("sub", "torch: not taken"): 1}
 
 
-@settings(max_examples=EXAMPLES // 3)
+@pytest.fixture(params=["bypassed", "with no compiler"])
+def compiler(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param != "bypassed":
+            patch.setattr(bypass, "library", lambda: None)
+        yield
+
+
+@settings(max_examples=EXAMPLES // 4)
 @given(call=calls())
-def test_a_call_that_stays_with_torch_is_as_it_was(device, call):
+def test_a_call_that_stays_with_torch_is_as_it_was(device, compiler, call):
     def sub(input, other, **options):
         return torch.sub(input, other, **options)
 
@@ -100,7 +109,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("force", [False, True])
 @pytest.mark.parametrize("name", SPELLINGS)
-def test_every_spelling_is_routed_and_counted_once(device, name, force):
+def test_every_spelling_is_routed_and_counted_once(device, compiler, name, force):
     x = noise((3, 5), torch.float32, device)
     for spelling in SPELLINGS[name]:
         with kernels.enable(force=force) as routing:
@@ -109,8 +118,8 @@ def test_every_spelling_is_routed_and_counted_once(device, name, force):
         assert routing.counts == {(name, "kbench" if force else "torch: no gain"): 1}
 
 
-def test_large_calls_go_to_ours_only_where_it_gains(device):
-    x = noise((2048, 2048) if device == "cuda" else (512, 512), torch.float32, device)
+def test_large_calls_go_to_ours_only_where_it_gains(device, compiler):
+    x = noise((4096, 4096) if device == "cuda" else (512, 512), torch.float32, device)
     mask = torch.ones(2**26 if device == "cuda" else 2**20, dtype=torch.bool, device=device)
     with kernels.enable() as routing:
         x - x.t(), x - x, torch.bucketize(x, x[0].sort().values), mask._is_all_true(), mask[::2]._is_all_true()
@@ -120,6 +129,23 @@ def test_large_calls_go_to_ours_only_where_it_gains(device):
         "bucketize              1                 0                 0",
         "sub                    1                 1                 0",
     ]
+
+
+def test_a_call_that_stays_with_torch_reaches_python_once_at_most(device, monkeypatch):
+    asked, route = [], ROUTES["sub.Tensor"]
+    monkeypatch.setitem(ROUTES, "sub.Tensor", route._replace(gains=lambda *x: asked.append(x) or route.gains(*x)))
+    x = noise((4096, 4096) if device == "cuda" else (512, 512), torch.float32, device)
+    with kernels.enable() as routing:
+        for _ in range(3):
+            x[0] - 1, x - x, x - x.t()
+    assert (len(asked), routing.counts) == (4, {("sub", "kbench"): 3, ("sub", "torch: no gain"): 6})
+
+
+def test_a_compiler_that_fails_costs_only_the_bypass(monkeypatch, tmp_path):
+    monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path))
+    for command in ("false", "no-such-compiler"):
+        monkeypatch.setenv("CXX", command)
+        assert bypass.library.__wrapped__() is None
 
 
 def test_leaving_restores_torch_even_after_an_error_or_out_of_order():
