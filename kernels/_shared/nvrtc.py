@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from .build_cache import cached
 
+_OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # older releases need the second for a lambda
+
 
 class Binary(NamedTuple):
     code: bytes
@@ -28,7 +30,7 @@ def problem() -> str | None:
 
 def build(source: Path, kernels: Sequence[str], capability: tuple[int, int]) -> Binary:
     """Only the kernels that are named are compiled, such as `add<float>`."""
-    text, options = source.read_bytes(), ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability)]
+    text, options = source.read_bytes(), [*_OPTIONS, "--gpu-architecture=sm_{}{}".format(*capability)]
     compile_in = partial(_compile, source, text, kernels, options)
     with cached(source.parent.name, ".cubin", [text, kernels, options, version()], compile_in) as file:
         symbols, _, code = file.read_bytes().partition(b"\n")
