@@ -221,3 +221,24 @@ def test_work_out_of_torchs_sight_counts_as_a_kernel(judge):
     kernel = "y = torch.zeros_like(x)\nnumpy.exp(x.numpy(), out=y.numpy())\nreturn y * 2"
     own = judge("return x.exp() * 2", kernel, head="import numpy")["own/fp32"]
     assert (own.status, own.remarks) == ("pass", ())
+
+
+@pytest.mark.parametrize(
+    ("init", "layer"),
+    [
+        ("self.layer = nn.Conv1d(4, 4, 3)", "self.layer(x[None])[0]"),
+        ("self.layer = nn.GRU(dim, 16)", "self.layer(x)[0]"),
+    ],
+)
+@pytest.mark.parametrize(("fault", "cause"), [(0, None), (0.1, "wrong-values")])
+def test_a_models_own_weights_do_not_keep_it_from_running_in_float64(judge, init, layer, fault, cause):
+    """The sum loses three digits, which only the run in float64 can show."""
+    assert judge(f"return {layer} + 1000 - 1000", f"return {layer} + {fault}", init)["own/fp32"].cause == cause
+
+
+CHAOTIC = "for _ in range(40):\n    x = 4 * x * (1 - x)\nreturn x"
+
+
+@pytest.mark.parametrize(("kernel", "cause"), [(CHAOTIC, None), ("return x * 0", "meaningless")])
+def test_zeros_are_no_pass_where_the_reference_is_mostly_rounding_error(judge, kernel, cause):
+    assert judge(CHAOTIC, kernel)["own/fp32"].cause == cause

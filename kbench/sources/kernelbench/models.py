@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn import Module
+from torch.nn import Module, RNNBase
 
 from ...model import dtypes
 from ...model.op import PerCase
@@ -50,6 +50,9 @@ def solution_of(problem: Path, solution: Path) -> PerCase:
 def _reference_model(problem: Path, setting: _Setting) -> Module:
     model = _build(run_problem(problem, setting.sizes).Model, problem, setting)
     _move_loose_tensors(model, set(_loose_tensors(model)), setting)
+    for each in model.modules():
+        if isinstance(each, RNNBase):  # it would refuse the float64 that an allowance is measured in
+            vars(each)["check_input"] = lambda *_: None
     return model
 
 

@@ -27,6 +27,7 @@ from .fixture import Fixture
 from .gradients import in_other_layouts, require_gradients
 from .guarded_call import Conditions, Observed
 from .judge import ask_judge
+from .meaning import require_decisive
 
 _PLAIN = Conditions(poison=None, surroundings=1)
 _COPIES_TO_DIAGNOSE = 5  # of the outputs
@@ -238,6 +239,9 @@ class Checker:
                     diagnose(fixture, wrong, copies, expected, conditions, self.was_right)
             wrong.amend(message=", ".join(filter(None, [when, wrong.outcome.message])))
             raise
+        if difference.max_error and not (self.was_right or fixture.case.stress or fixture.case.backward):
+            with full_precision(fixture.device):
+                require_decisive(expected.standard, got)
         self.max_error, self.margin = max(self.max_error, difference.max_error), max(self.margin, difference.margin)
 
     def _ask_judge(self, result: Any, inputs: Arguments, expected: Expected) -> None:

@@ -1,12 +1,14 @@
-"""Whether the reference gives a meaningful answer on inputs that `--stress` made, which nobody vouched for."""
+"""Whether the reference gives a meaningful answer on these inputs. Nobody vouched for those of `--stress`."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import torch
+
 from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ...model.sweeps import Case, Stress
-from ..inputs import Arguments
+from ..inputs import Arguments, is_inexact
 from ..numerics import elements
 from ..numerics.allowance import ROUNDING
 from ..numerics.decisions import AtDecisions, cast_limits, cast_target
@@ -15,6 +17,8 @@ from ..numerics.runs import SimulatedRuns, finite
 from ..outputs import Outputs
 
 _MOST_ERROR = 1 / 8  # of an output's largest value
+_PLAINLY_DIFFERENT = 1 / 32  # likewise
+_ZERO_IN_THEORY = 2.0**-20  # of what the reference gives in its own dtype
 _ROUNDED_RUNS = 2
 
 
@@ -41,6 +45,23 @@ def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
         moved = runs.deviations(ROUNDING["fp32"], seed, is_free=True)
         if _are_far_apart({name: runs.exact[name] + each for name, each in moved.items()}, runs.exact):
             _skip("has a gradient that rounding swamps")
+
+
+def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
+    """For a result that has passed. Raises Skipped if that is only because the reference is mostly rounding error."""
+    apart = {
+        name: each
+        for name, each in _floats(reference.outputs).items()
+        if is_inexact(each) and elements.largest_difference(got[name], each) > _PLAINLY_DIFFERENT * _largest(each)
+    }
+    exact = SimulatedRuns(reference.run, reference.inputs(), apart).exact if apart else {}
+    not_zero = {name: each for name, each in exact.items() if _largest(each) > _ZERO_IN_THEORY * _largest(apart[name])}
+    if _are_far_apart(apart, not_zero):
+        _skip("loses most of its own precision")
+
+
+def _largest(output: torch.Tensor) -> float:
+    return max(float(finite(output[window]).abs().max()) for window in elements.windows(output.shape))
 
 
 def _floats(outputs: Outputs) -> Outputs:

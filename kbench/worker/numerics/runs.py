@@ -22,6 +22,7 @@ from .simulation import (
     WithRoundedConstant,
     WithRoundedIntermediates,
     WithRoundedLogSumExp,
+    WithWeightsWidened,
     widened,
 )
 
@@ -196,7 +197,7 @@ class SimulatedRuns:
                 wide = arguments.changed(partial(_changed, change))
                 # A float that was negated or made NaN may become an index.
                 indices = checked_indices(wide, always=True) if make_mode is InFloat64 else nullcontext()
-                with indices, sdpa_kernel(SDPBackend.MATH), mode:  # a fused attention would hide its steps
+                with indices, sdpa_kernel(SDPBackend.MATH), WithWeightsWidened(), mode:  # fused attention hides steps
                     outputs = self._reference(wide)
                 del wide
                 kept = {name: outputs[name] for name, x in self.expected.items() if outputs[name].shape == x.shape}

@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
 from ...model import nested
 from ..dispatch import OperatorHook, holds_floats, is_new, is_plain, tensors_in
+from ..inputs import is_inexact
+from ..memory import is_out_of_memory
 
 # Taken apart, so that the intermediates that they hide are rounded too.
 _FUSED = {
@@ -25,6 +28,7 @@ _COPIES = {
     *("_to_copy", "clone", "cat", "stack", "index", "index_select", "gather"),
     *("where", "masked_fill", "neg", "abs", "amax", "amin"),
 }
+_OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _LONGEST_FORMULA = 4  # additions in a row; more are a running sum
 
 
@@ -58,6 +62,24 @@ class InFloat64(OperatorHook):
 
     def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
+
+
+class WithWeightsWidened(TorchFunctionMode):
+    """A model's weights are no inputs, and a convolution refuses them beside float64 before any operator is seen."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return func(*args, **(kwargs or {}))
+        except RuntimeError as error:
+            may_write = func.__name__.endswith("_") or "out" in (kwargs or {}) or isinstance(func, _OPERATORS)
+            if may_write or is_out_of_memory(error):
+                raise
+        args, kwargs = nested.replace_leaves((args, kwargs or {}), _widened_if_float)
+        return func(*args, **kwargs)
+
+
+def _widened_if_float(value: Any) -> Any:
+    return widened(value) if isinstance(value, torch.Tensor) and is_inexact(value) else value
 
 
 def _scaled_product(
