@@ -108,7 +108,7 @@ def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
         for turn in range(2 * _ROUNDS):
             is_routed = turn % 4 in (1, 2)
             with kernels.enable() if is_routed else nullcontext():
-                seconds(program, 1, device)
+                seconds(program, calls, device)  # switching has let the device idle
                 times[is_routed].append(seconds(program, calls, device))
         speedups = sorted(theirs / ours for theirs, ours in zip(*times.values(), strict=True))
         low, speedup, high = (speedups[_ROUNDS // 2 + each * round(_ROUNDS**0.5)] for each in (-1, 0, 1))  # 95%

@@ -4,7 +4,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,12 @@ class Again(NamedTuple):
     takes_addresses: bool  # in the place of tensors, which is faster
 
 
+def cdiv(count: int, size: int) -> int:
+    """Triton's own takes microseconds on the host."""
+    return -(-count // size)
+
+
+@cache
 def triton_dtype(dtype: torch.dtype) -> Any:
     return getattr(tl, str(dtype).removeprefix("torch."))
 

@@ -4,6 +4,7 @@ This is the only file that leans on Triton's internals. It does so only for the 
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ OLDEST, NEWEST = (3, 6), (3, 9)
 
 def relauncher(compiled: Any, programs: int, gpu: int, fixed: tuple[Any, ...]) -> Callable[..., None] | None:
     """Takes the leading arguments, which must specialise as the first launch's did. None asks for the public call."""
-    release = tuple(map(int, triton.__version__.split(".")[:2]))
+    release = _release(triton.__version__)
     if not OLDEST <= release <= NEWEST:
         return None
     try:
@@ -45,6 +46,11 @@ def relauncher(compiled: Any, programs: int, gpu: int, fixed: tuple[Any, ...]) -
             launch(programs, 1, 1, current_stream(gpu), *settings, leading + fixed)
 
     return direct
+
+
+@cache
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 def _needs_more_than_arguments(launcher: Any) -> bool:

@@ -1,5 +1,6 @@
 """The calls on which our kernels beat torch's by more than the detour costs. docs/kernels.md lists them."""
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,10 +23,12 @@ class Least(NamedTuple):
         return self.on_cpu if device_type == "cpu" else self.on_gpu
 
     def is_reached_by(self, operand: Any) -> bool:
-        return isinstance(operand, Tensor) and operand.numel() >= (self.on_cpu if operand.is_cpu else self.on_gpu)
+        return isinstance(operand, Tensor) and operand.numel() >= self.on(operand.device.type)
 
 
-SUB, SEARCH, SCAN = Least(2**17, 2**23), Least(2**12, 2**21), Least(2**15, 2**26)
+SUB, SEARCH, SCAN = Least(2**17, 2**22), Least(2**12, 2**22), Least(2**15, 2**26)
+_SEQUENCE = Least(8, 128)
+_ROWS_ON_GPU_FROM = {1: 2**23, 2: 2**23, 4: 2**24}  # by the element's size. With 8 bytes torch keeps memory busy too.
 
 _Layout = tuple[Dims, Dims]  # shape and strides
 
@@ -35,23 +38,29 @@ def of_sub(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None)
         return False
     if not (SUB.is_reached_by(input) or SUB.is_reached_by(other)):
         return False
-    layouts = (None if each is None else (each.shape, each.stride()) for each in (input, other, out))
-    return _suits(*layouts, input.is_cuda or input.dtype is other.dtype is torch.bfloat16)
+    path, row = _path_of(*(None if each is None else (each.shape, each.stride()) for each in (input, other, out)))
+    if path is not Path.ROWS:
+        return path is Path.TILED
+    if input.is_cuda or other.is_cuda:
+        least = _ROWS_ON_GPU_FROM.get(max(input.itemsize, other.itemsize), math.inf)
+        return max(input.numel(), other.numel()) >= least
+    return row < MIN_TILE_SIDE or input.dtype is other.dtype is torch.bfloat16
 
 
 @lru_cache(maxsize=1024)
-def _suits(input: _Layout, other: _Layout, out: _Layout | None, gains_on_long_rows: bool) -> bool:
+def _path_of(input: _Layout, other: _Layout, out: _Layout | None) -> tuple[Path, int]:
+    """With the length of a row."""
     inputs, shape = [Geometry(*input), Geometry(*other)], broadcast_shape(input[0], other[0])
     strides = out[1] if out and out[0] == shape else result_strides(shape, inputs)
     loop = collapse(shape, [strides, *(broadcast_strides(each, shape) for each in inputs)])
-    return loop.path is Path.TILED or (loop.path is Path.ROWS and (gains_on_long_rows or loop.sizes[0] < MIN_TILE_SIDE))
+    return loop.path, loop.sizes[0]
 
 
 def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
-    if not SEARCH.is_reached_by(values):
+    if not SEARCH.is_reached_by(values) or sequence.shape[-1] < _SEQUENCE.on(values.device.type):
         return False
-    if values.is_cpu or not sequence.numel():
-        return bool(values.is_cpu)
+    if values.is_cpu:
+        return True
     from ..searchsorted import cuda
 
     backend, length = SEARCHES.choose(None, values.device), sequence.shape[-1]

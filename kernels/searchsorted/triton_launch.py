@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-import triton
 
 from .._shared import triton_host
 from .._shared.torch_internals import allocator
@@ -30,7 +29,7 @@ def search(
     wide = max(count, sequence.numel()) > triton_host.INDEX_LIMIT
     sizes = (hide_count(count), hide_count(length), hide_count(per_row) if wide else hide_divisor(per_row))
     fixed = (*sizes, hide(length.bit_length()), right, wide, _BLOCK)
-    programs, tensors = triton.cdiv(count, _BLOCK), (out, sequence, values, sorter)
+    programs, tensors = triton_host.cdiv(count, _BLOCK), (out, sequence, values, sorter)
     return triton_host.launch(kernels.search, programs, out.device, tensors, fixed, threads=_THREADS).run
 
 

@@ -6,11 +6,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from triton import cdiv
 
 from .._shared.loop import Loop, Path
 from .._shared.strides import Dims
-from .._shared.triton_host import VECTOR_BYTES, hide, hide_divisor, triton_dtype
+from .._shared.triton_host import VECTOR_BYTES, cdiv, hide, hide_divisor, triton_dtype
 from . import triton_device as kernels
 from . import triton_device_words as word_kernels
 from .access import ACROSS, ALONG, DENSE, NUMBER, SINGLE, STRIDED

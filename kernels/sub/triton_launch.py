@@ -56,7 +56,7 @@ def add_scaled_complex(
         ]
         strides = tuple(tuple(map(hide, each)) for each in piece.strides)
         fixed = (hide(piece.numel), tuple(map(hide_divisor, piece.sizes)), strides, *constants)
-        programs, pairs = -(-piece.numel // block), _as_pairs(arguments)
+        programs, pairs = triton_host.cdiv(piece.numel, block), _as_pairs(arguments)
         again = triton_host.launch(complex_indexed, programs, out.device, pairs, fixed, threads=_COMPLEX_THREADS)
     run = again.run if again.takes_addresses else lambda *arguments: again.run(*_as_pairs(arguments))
     return Repeat(run, encode, again.takes_addresses) if len(pieces) == 1 else None
