@@ -46,6 +46,16 @@ class OperatorHook(TorchDispatchMode):
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Or it would compile the hook, and each operator with it, wherever a compiled kernel runs a part eagerly."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+_hide_from_dynamo(OperatorHook.__torch_dispatch__)
+
+
 def name_of(operator: Any) -> str:
     """The same for an operator and for its form that works in place."""
     name: str = operator.overloadpacket.__name__.removesuffix("_")

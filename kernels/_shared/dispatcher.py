@@ -1,9 +1,8 @@
 """The private parts of torch's dispatcher that an operator in Python needs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
@@ -29,10 +28,15 @@ forward_mode = partial(forward_ad._set_fwd_grad_enabled, True)
 
 def needs_dispatcher(*arguments: object) -> bool:
     """Whether anything must see this call: autograd, a mode, a transform, a tracer or a subclass."""
+    return is_intercepted(*arguments) or any(map(needs_derivative, arguments))
+
+
+def is_intercepted(*arguments: object) -> bool:
+    """The same, apart from autograd."""
     if _C._dispatch_tls_local_include_set().raw_repr() & ~_ALWAYS_ON:
         return True
-    for each in arguments:
-        if isinstance(each, torch.Tensor) and (not has_memory(each) or needs_derivative(each)):
+    for each in arguments:  # noqa: SIM110 - a generator costs a microsecond
+        if isinstance(each, torch.Tensor) and not has_memory(each):
             return True
     return False
 
@@ -56,20 +60,20 @@ class Node(_SingleLevelFunction):
     Unlike `torch.library.register_autograd`, this serves forward mode and `torch.func` too.
     """
 
+    apply: ClassVar[Callable[..., torch.Tensor]]
+
     @classmethod
     def record(cls, compute: Callable[[], torch.Tensor], *arguments: Any) -> torch.Tensor:
-        """`forward` gets a function like `compute`, and then `arguments`."""
-        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
+        """Like `apply`, from an operator's autograd kernel. `compute` calls the operator again."""
+        backward, forward = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
+
+        def below() -> torch.Tensor:
+            # A node's forward runs with both modes off, and a transform further out needs them as they were.
+            with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward), below_autograd():
+                return compute()
+
         with enable_single_level_autograd_function():
-            result: torch.Tensor = cls.apply(_in_modes(*modes)(compute), *arguments)  # type: ignore[attr-defined]
-        return result
-
-
-@contextmanager
-def _in_modes(backward: bool, forward: bool) -> Iterator[None]:
-    """A node's forward runs with both off, and a transform further out needs them as they were."""
-    with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward), below_autograd():
-        yield
+            return cls.apply(below, *arguments)
 
 
 def hidden_from_dynamo(kernel: _Function) -> _Function:

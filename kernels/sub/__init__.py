@@ -1,13 +1,17 @@
 """`input - alpha * other`, with torch's semantics on the tensors' device."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import needs_dispatcher
-from .._shared.operands import require_tensor
+from .._shared.dispatcher import is_intercepted, needs_dispatcher
+from .._shared.operands import as_scalar, require_tensor
 from .._shared.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, SHORTCUTS, subtract
+from .derivatives import Subtraction
+from .launch import BACKENDS, SHORTCUTS, run, subtract
 
 __all__ = ["BACKENDS", "sub", "sub_"]
 
@@ -28,6 +32,8 @@ def sub(
             break
     else:
         if needs_dispatcher(input, other, out):
+            if out is None and not is_intercepted(input, other):
+                return _with_derivatives(input, other, alpha=as_scalar(alpha, "alpha"), backend=backend)
             return operators.sub(input, other, alpha, out, backend)
         result = subtract(input, other, alpha, out, backend)
     if out is not None:
@@ -50,3 +56,9 @@ def sub_(
         subtract(input, other, alpha, require_tensor(input, "input"), backend)
     increment_versions((input,))
     return input
+
+
+def _with_derivatives(input: Any, other: Any, **options: Any) -> torch.Tensor:
+    """Autograd alone needs no dispatcher, which would double the host's time."""
+    compute, again = partial(run, input, other, **options), partial(sub, **options)
+    return Subtraction.apply(compute, input, other, options["alpha"], again)

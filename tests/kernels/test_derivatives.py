@@ -93,7 +93,7 @@ def test_a_shortcut_never_drops_a_gradient(device):
     kernels.sub(x, 1)
     with torch.no_grad():
         assert not kernels.sub(x.requires_grad_(), 1).requires_grad
-    assert [kernels.sub(x, 1).requires_grad for _ in range(3)] == [True] * 3
+    assert [sub(x, 1).requires_grad for sub in (kernels.sub, torch.ops.kbench.sub) * 2] == [True] * 4
 
 
 def test_what_torch_refuses_leaves_the_tensor_as_it_was(device):

@@ -51,10 +51,10 @@ def test_infinities_nans_and_zeros_go_through_a_whole_product(backend, tensor, d
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
 @pytest.mark.parametrize("alpha", [0.3, 0.3 - 1.7j])
 def test_any_alpha(backend, device, dtype, alpha):
-    """On a CPU, torch's vector loop and its tail fuse the product in different ways."""
+    """On a CPU, and for complex32, torch's vector loop and its other one fuse the product in different ways."""
     x, y = noise(4096, dtype, device), noise(4096, dtype, device, seed=1)
     ours, theirs = kernels.sub(x, y, alpha=alpha, backend=backend), torch.sub(x, y, alpha=alpha)
-    if device == "cuda":
+    if device == "cuda" and dtype is not torch.complex32:
         assert_identical(ours, theirs)
     else:
         error = (ours.cdouble() - theirs.cdouble()).abs()

@@ -242,3 +242,12 @@ CHAOTIC = "for _ in range(40):\n    x = 4 * x * (1 - x)\nreturn x"
 @pytest.mark.parametrize(("kernel", "cause"), [(CHAOTIC, None), ("return x * 0", "meaningless")])
 def test_zeros_are_no_pass_where_the_reference_is_mostly_rounding_error(judge, kernel, cause):
     assert judge(CHAOTIC, kernel)["own/fp32"].cause == cause
+
+
+@pytest.mark.slow
+def test_what_a_compiled_solution_runs_eagerly_stays_eager(judge):
+    """Dynamo leaves a recurrence alone, and must not find its operators in kbench's own hooks."""
+    head = "def refuse(graph, inputs):\n    raise AssertionError(graph.code)\n"
+    kernel = "return torch.compile(lambda x: self.layer(x), backend=refuse)(x)[0]"
+    outcomes = judge("return self.layer(x)[0]", kernel, "self.layer = nn.LSTM(dim, 8)", head=head)
+    assert outcomes["own/fp32"].cause is None
