@@ -2,14 +2,15 @@
 
     python -m benchmarks.routing [DEVICE]
 
-No program may be more than 2% slower with it, and a small transformer must train to the same losses.
+No program may be more than 2% slower with it, and a small transformer must train to the same losses. On a CPU,
+set GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0. Otherwise small free blocks decide by chance
+whether a large result gets the last one's memory, which moves a time by far more than 2%.
 """
 
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -18,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kbench import kernels
 
-_ROUNDS, _MOST_SLOWDOWN = 201, 1.02
+_MOST_SLOWDOWN = 1.02
 
 
 def histogram(values: Tensor, edges: Tensor) -> Tensor:
@@ -99,19 +100,21 @@ def train(device: str, steps: int) -> list[float]:
 
 def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
     torch.manual_seed(0)
-    is_well = True
+    is_well, rounds = True, 1001 if device == "cpu" else 201  # a CPU is noisier
     for name, program in programs(device):
         with kernels.enable() as routing:
             got = program()
         is_same, calls = torch.equal(got, program()), min(max(int(0.02 / seconds(program, 3, device)), 1), 15)
         times: dict[bool, list[float]] = {False: [], True: []}
-        for turn in range(2 * _ROUNDS):
+        for turn in range(2 * rounds):
             is_routed = turn % 4 in (1, 2)
-            with kernels.enable() if is_routed else nullcontext():
-                seconds(program, calls, device)  # switching has let the device idle
+            with kernels.enable() as routing_of_turn:
+                if not is_routed:  # both sides switch, since a pause alone slows a CPU's threads for a while
+                    routing_of_turn.disable()
+                seconds(program, calls, device)
                 times[is_routed].append(seconds(program, calls, device))
         speedups = sorted(theirs / ours for theirs, ours in zip(*times.values(), strict=True))
-        low, speedup, high = (speedups[_ROUNDS // 2 + each * round(_ROUNDS**0.5)] for each in (-1, 0, 1))  # 95%
+        low, speedup, high = (speedups[rounds // 2 + each * round(rounds**0.5)] for each in (-1, 0, 1))  # 95%
         plain, routed = (1e6 * statistics.median(each) for each in times.values())
         where = ", ".join(f"{operator} to {destination}" for operator, destination in routing.counts)
         print(f"{name}: {plain:,.0f} -> {routed:,.0f} µs, {speedup:.3f}x ({low:.3f} to {high:.3f})")
