@@ -120,7 +120,8 @@ def test_without_a_home_the_caches_go_to_a_private_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/dev/null/nobody")
     for name in ("XDG_CACHE_HOME", "KBENCH_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
-    kernel = "from kbench.kernels._shared.native import cache_dir\ndef f(a, b): raise NotImplementedError(cache_dir())"
+    kernel = "from kbench.kernels._shared.build_cache import cache_dir\n"
+    kernel += "def f(a, b): raise NotImplementedError(cache_dir())"
     assert run(kernel).detail.endswith(str(cache_dir()))
     assert cache_dir().parent.stat().st_mode & 0o777 == 0o700
 

@@ -119,4 +119,6 @@ def test_operands_of_different_shapes_count_as_broadcast():
     assert picked(layout=["broadcast"], dtype=["bf16"], suite="smoke") == [
         "per-row/33x65/bf16",
         "per-column/33x65/bf16",
+        "gradient/33x65/bf16/other=65",
+        "gradient/33x65/bf16/other=65/backward",
     ]
