@@ -46,6 +46,12 @@ def calls(of: Any, device: str) -> dict[str, Callable[[], object]]:
         "searchsorted": partial(of.searchsorted, sequence, y[0]),
         "searchsorted, sorter": partial(of.searchsorted, x[0], y[0], sorter=order),
         "is_all_true": partial(of.is_all_true, mask),
+        "sub, empty": partial(of.sub, x[:0], y[:0]),
+        # These leave no shortcut.
+        "sub, two numbers": partial(of.sub, 2.5, 1),
+        "sub, a negative view": partial(of.sub, torch._neg_view(x), y),
+        "sub_, interleaved": partial(of.sub_, out[:, ::2], out[:, 1::2]),
+        "searchsorted, stepped out": partial(of.searchsorted, sequence, y[0], out=x.long()[:2].view(-1)[::2]),
     }
     if device != "cpu":
         found["add_constant, cuda"] = partial(of.add_constant, ints, 7, backend="cuda")
@@ -73,7 +79,7 @@ def main(folder: str, device: str = "cuda" if torch.cuda.is_available() else "cp
         rounds = [[microseconds(call, device) for call in sides[:: (-1) ** i]][:: (-1) ** i] for i in range(_ROUNDS)]
         before, after = map(statistics.median, zip(*rounds, strict=True))
         worst = max(worst, ratio := statistics.median(new / old for old, new in rounds))
-        print(f"{name:22} {before:6.2f} -> {after:6.2f} µs  {ratio - 1:+.1%}", flush=True)
+        print(f"{name:26} {before:6.2f} -> {after:6.2f} µs  {ratio - 1:+.1%}", flush=True)
     return int(worst > _MOST)
 
 

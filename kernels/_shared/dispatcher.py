@@ -26,17 +26,12 @@ below_autograd = _C._AutoDispatchBelowAutograd
 forward_mode = partial(forward_ad._set_fwd_grad_enabled, True)
 
 
-def needs_dispatcher(*arguments: object) -> bool:
+def needs_dispatcher(*arguments: object, for_autograd: bool = True) -> bool:
     """Whether anything must see this call: autograd, a mode, a transform, a tracer or a subclass."""
-    return is_intercepted(*arguments) or any(map(needs_derivative, arguments))
-
-
-def is_intercepted(*arguments: object) -> bool:
-    """The same, apart from autograd."""
     if _C._dispatch_tls_local_include_set().raw_repr() & ~_ALWAYS_ON:
         return True
-    for each in arguments:  # noqa: SIM110 - a generator costs a microsecond
-        if isinstance(each, torch.Tensor) and not has_memory(each):
+    for each in arguments:
+        if isinstance(each, torch.Tensor) and (not has_memory(each) or (for_autograd and needs_derivative(each))):
             return True
     return False
 

@@ -19,6 +19,9 @@ class Repeat(NamedTuple):
     takes_addresses: bool = False  # in the place of tensors
 
 
+NO_LAUNCH = Repeat(lambda out, a, b, factor: None)  # for an empty result
+
+
 def make_shortcut(
     arguments: tuple[Operand, Operand, torch.Tensor | None, object],
     result: torch.Tensor,

@@ -110,7 +110,7 @@ def like(model: object) -> Callable[[Any], int]:
                 and has_metadata(tensor)
                 and (tensor.storage_offset() + elements) * itemsize <= tensor.untyped_storage().nbytes()
             ):
-                return start  # type: ignore[no-any-return]
+                return start if elements else 1  # an empty tensor has no address
         except RuntimeError:  # it has no storage
             pass
         return 0

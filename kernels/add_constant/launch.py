@@ -7,7 +7,7 @@ import torch
 
 from .._shared.backends import Backends
 from .._shared.elementwise import plan_launch
-from .._shared.elementwise_shortcut import make_shortcut
+from .._shared.elementwise_shortcut import NO_LAUNCH, make_shortcut
 from .._shared.operands import require_memory
 from .._shared.outputs import write_through_copy
 from .._shared.shortcuts import Shortcuts
@@ -29,9 +29,7 @@ def add(src: torch.Tensor, constant: int, out: torch.Tensor | None = None, backe
     module = BACKENDS.choose(backend, form.device)
 
     result, (read, _), loop = plan_launch(form, (source, number), out)
-    if 0 in form.shape:
-        return result
-    repeat = module.add_constant(result, read, number, loop, out is None)
+    repeat = NO_LAUNCH if 0 in form.shape else module.add_constant(result, read, number, loop, out is None)
     if repeat and read is src and not isinstance(constant, torch.Tensor):
         make = partial(make_shortcut, (src, constant, out, 1), result, repeat, rules.wrapped, int)
         SHORTCUTS.keep(backend, (src, out), make)

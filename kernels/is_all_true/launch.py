@@ -25,12 +25,17 @@ def scan(input: torch.Tensor, backend: str | None = None) -> torch.Tensor:
     require_memory(input=input)
     form, mask = rules.check(input), as_tensor(input, "input")
     module, result = BACKENDS.choose(backend, form.device), form.empty()
-    if mask.numel() == 0:
-        return result.fill_(True)
-    again = module.all_nonzero(result, mask, plan_loop(mask.shape, mask.stride()))
+    if mask.numel():
+        again = module.all_nonzero(result, mask, plan_loop(mask.shape, mask.stride()))
+    else:
+        (again := _of_nothing)(result, mask)
     if again:
         SHORTCUTS.keep(backend, [input], partial(_make_shortcut, input, again))
     return result
+
+
+def _of_nothing(result: torch.Tensor, mask: torch.Tensor) -> None:
+    result.fill_(True)
 
 
 def _make_shortcut(model: torch.Tensor, again: Callable[..., object]) -> Shortcut:

@@ -59,19 +59,23 @@ def search(
     result = out if out is not None and direct else form.empty()
     if read and sequence.shape[-1]:
         again = module.search(result, *read, to_the_right, not direct)
-        given = (sorted_sequence, input, sorter, out)
-        if direct or out is None:
-            is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
-            make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out, screen)
-            SHORTCUTS.keep(backend, given, make)
     else:
-        result.zero_()
+        (again := _in_nothing)(result)
+    if direct or out is None:
+        given = (sorted_sequence, input, sorter, out)
+        is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
+        make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out, screen)
+        SHORTCUTS.keep(backend, given, make)
 
     if out is None or direct:
         return result
     if out.shape != shape:  # only now, as `out` may be one of the inputs
         outputs.resize(out, shape, result.stride())
     return out.copy_(result)
+
+
+def _in_nothing(result: torch.Tensor, *read: object) -> None:
+    result.zero_()
 
 
 def _make_shortcut(

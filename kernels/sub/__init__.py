@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import is_intercepted, needs_dispatcher
+from .._shared.dispatcher import needs_dispatcher
 from .._shared.operands import as_scalar, require_tensor
 from .._shared.torch_internals import increment_versions
 from . import operators
@@ -32,7 +32,7 @@ def sub(
             break
     else:
         if needs_dispatcher(input, other, out):
-            if out is None and not is_intercepted(input, other):
+            if out is None and not needs_dispatcher(input, other, for_autograd=False):
                 return _with_derivatives(input, other, alpha=as_scalar(alpha, "alpha"), backend=backend)
             return operators.sub(input, other, alpha, out, backend)
         result = subtract(input, other, alpha, out, backend)

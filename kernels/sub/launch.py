@@ -7,7 +7,7 @@ import torch
 
 from .._shared.backends import Backends
 from .._shared.elementwise import Plan, plan_launch
-from .._shared.elementwise_shortcut import make_shortcut
+from .._shared.elementwise_shortcut import NO_LAUNCH, make_shortcut
 from .._shared.form import Form
 from .._shared.operands import Operand, has_lazy_values, require_memory
 from .._shared.outputs import write_through_copy
@@ -33,14 +33,13 @@ def subtract(
     module = BACKENDS.choose(backend, form.device)
 
     result, (a, b), loop = plan = plan_launch(form, (a, b), out)
-    if 0 in form.shape:
-        return result
-    if result.is_complex() and any(_needs_cast(each, form) for each in (result, a, b)):
-        return _subtract_copies(plan, form, alpha, backend)
-    dtype, scalar_dtype = form.dtype, rules.scalar_dtype(form)
-    x, y = _by_value(a, scalar_dtype, form.device), _by_value(b, scalar_dtype, form.device)
-    add_scaled = module.add_scaled_complex if dtype.is_complex else module.add_scaled
-    repeat = add_scaled(result, x, y, factor, dtype, loop, out is None)
+    dtype, scalar_dtype, repeat = form.dtype, rules.scalar_dtype(form), NO_LAUNCH
+    if 0 not in form.shape:
+        if result.is_complex() and any(_needs_cast(each, form) for each in (result, a, b)):
+            return _subtract_copies(plan, form, alpha, backend)
+        x, y = _by_value(a, scalar_dtype, form.device), _by_value(b, scalar_dtype, form.device)
+        add_scaled = module.add_scaled_complex if dtype.is_complex else module.add_scaled
+        repeat = add_scaled(result, x, y, factor, dtype, loop, out is None)
 
     read_as_given = all(own is given or not isinstance(given, torch.Tensor) for own, given in ((a, input), (b, other)))
     if repeat and read_as_given and not isinstance(alpha, torch.Tensor):

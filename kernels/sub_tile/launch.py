@@ -7,7 +7,7 @@ import torch
 
 from .._shared import scalars
 from .._shared.elementwise import plan_launch
-from .._shared.elementwise_shortcut import make_shortcut
+from .._shared.elementwise_shortcut import NO_LAUNCH, make_shortcut
 from .._shared.operands import require_memory
 from .._shared.outputs import write_through_copy
 from .._shared.shortcuts import Shortcuts
@@ -35,10 +35,9 @@ def subtract(
 
     written, inputs, loop = plan_launch(form, (source, number), target)
     result = written if out is None else out
-    if 0 in form.shape:
-        return result
-    minus_one = scalars.cast(-1, form.dtype)
-    repeat = module.add_scaled(written, *inputs, minus_one, form.dtype, loop, out is None)
+    minus_one, repeat = scalars.cast(-1, form.dtype), NO_LAUNCH
+    if 0 not in form.shape:
+        repeat = module.add_scaled(written, *inputs, minus_one, form.dtype, loop, out is None)
     if repeat and inputs[0] is source and not isinstance(scalar, torch.Tensor):
         # A region starts where its tile does, so the backend may be given the whole tiles.
         to_number = partial(rules.as_element, form.dtype)

@@ -40,6 +40,23 @@ def test_a_repeated_call_is_not_planned_again_yet_reads_its_data_anew(backend, d
 
 
 @pytest.mark.parametrize("name", KERNELS)
+def test_a_call_on_an_empty_tensor_is_not_planned_again(backend, device, name, monkeypatch):
+    ours, torchs, _ = KERNELS[name]
+    x = noise((4, 0), torch.int32, device)
+    first = ours(x, backend=backend)
+    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
+    assert_identical(second := ours(x, backend=backend), torchs(x))
+    assert second is not first
+
+
+def test_an_empty_sequence_gives_zeros_each_time(backend, device):
+    sequence, values = noise(0, torch.float32, device), noise(5, torch.float32, device)
+    for _ in range(2):
+        out = torch.full_like(values, 7, dtype=torch.int64)
+        assert kernels.searchsorted(sequence, values, out=out, backend=backend).tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("name", KERNELS)
 def test_no_tensor_is_kept_alive(backend, device, name):
     x = noise((4, 16), torch.int32, device)
     storages = [weakref.ref(each.untyped_storage()) for each in (x, KERNELS[name].ours(x, backend=backend))]
