@@ -82,6 +82,7 @@ def raises(a, b):
 """
 
 
+@pytest.mark.slow
 def test_implementations_run_beside_what_backend_asks_for(tmp_path):
     (tmp_path / "my.py").write_text(KERNELS)
     impls = ["--impl", "torch:sub", "--impl", "my.py:raises", "--backend", "torch", "--shrink", 0]

@@ -22,6 +22,7 @@ def test_strides_are_followed(is_all_true, tensor):
     assert is_all_true(x[1::2]).item() is True
 
 
+@pytest.mark.slow
 def test_the_last_of_more_than_2_to_the_31_elements_counts(is_all_true, backend, device):
     needs_memory(3, backend, device)
     x = torch.ones(2**31 + 8, dtype=torch.bool, device=device)

@@ -35,6 +35,7 @@ def op_db():
 
 
 @pytest.mark.parametrize("name", ["sub", "rsub", "searchsorted", "bucketize"])
+@pytest.mark.slow
 def test_opinfo_samples_with_every_call_forced(op_db, device, name):
     op, count = op_db[name], 0
     for dtype in op.supported_dtypes(device) & {*DTYPES, torch.complex64, torch.complex128}:

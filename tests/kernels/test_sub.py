@@ -83,6 +83,7 @@ def test_transposes_of_several_tiles_with_ragged_edges(sub, device, dtype):
     assert_identical(sub(y, y, alpha=2, out=torch.empty_like(x)), (-y).contiguous())
 
 
+@pytest.mark.slow
 def test_the_last_of_more_than_2_to_the_31_elements_counts(sub_, backend, device):
     needs_memory(3, backend, device)
     x = torch.zeros(2**31 + 8, dtype=torch.uint8, device=device)
