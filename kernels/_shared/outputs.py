@@ -28,10 +28,10 @@ def require_writable(value: object, name: str, dtypes: frozenset[torch.dtype] = 
 
 def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
     """Like torch, judge only dense tensors; `may_clobber` covers the others."""
-    if not spans_meet(out, source):
+    if not _storages_meet(out, source):
         return
     dense = _is_dense(out.shape, out.stride()) and _is_dense(source.shape, source.stride())
-    if dense and (_span(out), out.stride()) != (_span(source), source.stride()):
+    if dense and spans_meet(out, source) and (_span(out), out.stride()) != (_span(source), source.stride()):
         raise RuntimeError(
             "some elements of an input and the written-to tensor refer to a single memory location; "
             "clone() the input first"
@@ -40,8 +40,9 @@ def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
 
 def may_clobber(out: torch.Tensor, source: torch.Tensor) -> bool:
     """Whether writing one element of `out` might change what another element reads from `source`."""
-    return spans_meet(out, source) and (
-        (_span(out), out.shape, out.stride()) != (_span(source), source.shape, source.stride())
+    return spans_meet(out, source) and not (
+        out.data_ptr() == source.data_ptr()
+        and (out.itemsize, out.shape, out.stride()) == (source.itemsize, source.shape, source.stride())
     )
 
 
@@ -72,9 +73,14 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + reach(tensor.shape, tensor.stride()) * tensor.itemsize
 
 
-def spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+def _storages_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Rules out an overlap cheaply, in the usual case."""
     ours, theirs = left.untyped_storage(), right.untyped_storage()
-    if not -theirs.nbytes() < theirs.data_ptr() - ours.data_ptr() < ours.nbytes():  # the usual case, cheaply
+    return bool(-theirs.nbytes() < theirs.data_ptr() - ours.data_ptr() < ours.nbytes())
+
+
+def spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+    if not _storages_meet(left, right):
         return False
     (left_start, left_end), (right_start, right_end) = _span(left), _span(right)
     return max(left_start, right_start) < min(left_end, right_end) and left.device == right.device

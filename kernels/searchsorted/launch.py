@@ -61,16 +61,17 @@ def search(
         again = module.search(result, *read, to_the_right, not direct)
     else:
         (again := _in_nothing)(result)
-    if direct or out is None:
-        given = (sorted_sequence, input, sorter, out)
-        is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
-        make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out, screen)
-        SHORTCUTS.keep(backend, given, make)
-
+    given = (sorted_sequence, input, sorter, out if direct else None)
+    is_laid_out = all(ours is theirs for ours, theirs in zip(read, given, strict=False))
+    make = partial(_make_shortcut, given, (right, out_int32, side), result, again, is_laid_out, screen)
     if out is None or direct:
+        SHORTCUTS.keep(backend, given, make)
         return result
+
     if out.shape != shape:  # only now, as `out` may be one of the inputs
         outputs.resize(out, shape, result.stride())
+    elif not out.is_contiguous():
+        SHORTCUTS.keep(backend, (*given, out), lambda: _then_copy(make(), like(out)))
     return out.copy_(result)
 
 
@@ -114,6 +115,14 @@ def _make_shortcut(
             sequence, values, sorter = _lay_out(sequence, values, sorter)
         again(written, sequence, values, sorter)
         return written
+
+    return shortcut
+
+
+def _then_copy(into_new: Shortcut, like_out: Callable[[Any], int]) -> Shortcut:
+    def shortcut(sequence: Any, values: Any, sorter: Any, out: Any, *flags: Any) -> Any:
+        result = into_new(sequence, values, sorter, None, *flags) if like_out(out) else None
+        return None if result is None else out.copy_(result)
 
     return shortcut
 

@@ -41,14 +41,20 @@ def subtract(
         add_scaled = module.add_scaled_complex if dtype.is_complex else module.add_scaled
         repeat = add_scaled(result, x, y, factor, dtype, loop, out is None)
 
-    read_as_given = all(own is given or not isinstance(given, torch.Tensor) for own, given in ((a, input), (b, other)))
-    if repeat and read_as_given and not isinstance(alpha, torch.Tensor):
+    if repeat and _can_repeat(input, other, a, b) and not isinstance(alpha, torch.Tensor):
         to_number = partial(_to_number, "other" if isinstance(input, torch.Tensor) else "input", scalar_dtype)
         make = partial(
             make_shortcut, (input, other, out, alpha), result, repeat, to_number, partial(_to_factor, scalar_dtype)
         )
         SHORTCUTS.keep(backend, (input, other, out), make)
     return result
+
+
+def _can_repeat(input: Operand, other: Operand, a: Operand, b: Operand) -> bool:
+    """A shortcut is found by a tensor among the operands, and makes no copy of one."""
+    if isinstance(input, torch.Tensor):
+        return a is input and (b is other or not isinstance(other, torch.Tensor))
+    return isinstance(other, torch.Tensor) and b is other
 
 
 def _needs_cast(operand: Any, form: Form) -> bool:

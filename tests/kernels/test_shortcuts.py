@@ -195,3 +195,30 @@ def test_the_default_dtype_is_read_each_time(sub, x):
         assert sub(x.int(), 0.5).dtype is torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_search_into_a_stepped_out_is_not_planned_again(backend, device, monkeypatch):
+    sequence = noise(40, torch.int64, device).sort().values
+    search = partial(kernels.searchsorted, sequence, backend=backend)
+    search(noise(20, torch.int64, device), out=sequence.new_empty(40)[::2])
+    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
+
+    values, memory = noise(20, torch.int64, device, seed=1), sequence.new_full((40,), -1)
+    expected, out = torch.searchsorted(sequence, values), memory[::2]
+    assert search(values, out=out) is out
+    assert memory.view(20, 2).t().tolist() == [expected.tolist(), [-1] * 20]
+    assert search(values, out=sequence[::2]).tolist() == expected.tolist()
+
+
+def test_a_stepped_out_is_told_from_others(backend, device):
+    sequence, values = noise(40, torch.float32, device).sort().values, noise(20, torch.float32, device, seed=1)
+    search = partial(kernels.searchsorted, sequence, values, backend=backend)
+    expected = torch.searchsorted(sequence, values)
+    memory = expected.new_empty(40)
+    for out in 2 * [memory[::2], None, memory[:20], torch._neg_view(memory)[::2]]:
+        memory.fill_(-1)
+        assert search(out=out).tolist() == expected.tolist()
+    with pytest.raises(RuntimeError, match="out must be"):
+        search(out=memory.int()[::2])
+    with pytest.raises(RuntimeError, match="single memory location"):
+        search(out=memory[:1].expand(20))
