@@ -48,9 +48,9 @@ def calls(of: Any, device: str) -> dict[str, Callable[[], object]]:
         "is_all_true": partial(of.is_all_true, mask),
         "searchsorted, stepped out": partial(of.searchsorted, sequence, y[0], out=x.long()[:2].view(-1)[::2]),
         "sub, empty": partial(of.sub, x[:0], y[:0]),
+        "sub, a negative view": partial(of.sub, torch._neg_view(x), y),
         # These leave no shortcut.
         "sub, two numbers": partial(of.sub, 2.5, 1),
-        "sub, a negative view": partial(of.sub, torch._neg_view(x), y),
         "sub_, interleaved": partial(of.sub_, out[:, ::2], out[:, 1::2]),
     }
     if device != "cpu":

@@ -222,3 +222,12 @@ def test_a_stepped_out_is_told_from_others(backend, device):
         search(out=memory.int()[::2])
     with pytest.raises(RuntimeError, match="single memory location"):
         search(out=memory[:1].expand(20))
+
+
+def test_a_negative_view_is_not_planned_again_and_keeps_its_sign(sub, x, monkeypatch):
+    sub(x, torch._neg_view(x))
+    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
+    y = noise(x.shape, x.dtype, x.device, seed=1)
+    assert_identical(sub(x, torch._neg_view(y)), x + y)
+    assert_identical(sub(torch._neg_view(x), y), -x - y)
+    assert_identical(sub(x, y), x - y)
