@@ -27,9 +27,9 @@ def as_tensor(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -
     return tensor.clone() if has_lazy_values(tensor) else tensor
 
 
-def has_lazy_values(tensor: torch.Tensor) -> bool:
-    """Whether they are not what its memory holds."""
-    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+def has_lazy_values(value: object) -> bool:
+    """Whether it is a tensor whose values are not what its memory holds."""
+    return isinstance(value, torch.Tensor) and (value.is_neg() or value.is_conj() or value._is_zerotensor())
 
 
 def as_scalar(value: object, name: str) -> Number:

@@ -36,7 +36,7 @@ class Shortcuts:
 
     def take(self, tensor: Any, options: Hashable, *arguments: Any) -> torch.Tensor | None:
         """For an operator's kernel. Below a dispatch mode, `like` cannot see that a view is negative or conjugate."""
-        if any(isinstance(each, torch.Tensor) and has_lazy_values(each) for each in arguments):
+        if any(map(has_lazy_values, arguments)):
             return None
         results = (shortcut(*arguments) for shortcut in self.find(tensor, options))
         return next((each for each in results if each is not None), None)

@@ -9,7 +9,7 @@ from .._shared.backends import Backends
 from .._shared.elementwise import Plan, plan_launch
 from .._shared.elementwise_shortcut import NO_LAUNCH, make_shortcut
 from .._shared.form import Form
-from .._shared.operands import REAL_OR_COMPLEX, Operand, as_operand, has_lazy_values, require_memory
+from .._shared.operands import Operand, has_lazy_values, require_memory
 from .._shared.outputs import write_through_copy
 from .._shared.scalars import Number, as_number, cast
 from .._shared.shortcuts import Shortcuts
@@ -27,9 +27,8 @@ def subtract(
     input: Operand, other: Operand, alpha: Number = 1, out: torch.Tensor | None = None, backend: str | None = None
 ) -> torch.Tensor:
     require_memory(input=input, other=other, out=out)
-    if out is None and (_is_lazy(input) or _is_lazy(other)):  # their copies may have a shortcut
-        a, b = as_operand(input, "input", REAL_OR_COMPLEX), as_operand(other, "other", REAL_OR_COMPLEX)
-        return run(a, b, alpha=alpha, backend=backend)
+    if out is None and (has_lazy_values(input) or has_lazy_values(other)):  # their copies may have a shortcut
+        return run(*rules.as_operands(input, other), alpha=alpha, backend=backend)
     a, b, factor, form = rules.check(input, other, alpha=alpha, out=out)
     if out is not None and has_lazy_values(out):
         return write_through_copy(out, lambda plain: subtract(plain if input is out else a, b, alpha, plain, backend))
@@ -51,10 +50,6 @@ def subtract(
         )
         SHORTCUTS.keep(backend, (input, other, out), make)
     return result
-
-
-def _is_lazy(operand: object) -> bool:
-    return isinstance(operand, torch.Tensor) and has_lazy_values(operand)
 
 
 def _can_repeat(input: Operand, other: Operand, a: Operand, b: Operand) -> bool:

@@ -26,10 +26,14 @@ class Call(NamedTuple):
 def check(input: object, other: object, *, alpha: object = 1, out: torch.Tensor | None = None) -> Call:
     if out is not None:
         require_writable(out, "input" if out is input else "out", REAL_OR_COMPLEX)
-    a, b = as_operand(input, "input", REAL_OR_COMPLEX), as_operand(other, "other", REAL_OR_COMPLEX)
+    a, b = as_operands(input, other)
     multiple = as_scalar(alpha, "alpha")
     form = elementwise_form((a, b), out, promote(a, b))
     return Call(a, b, negated_alpha(multiple, scalar_dtype(form)), form)
+
+
+def as_operands(input: object, other: object) -> tuple[Operand, Operand]:
+    return as_operand(input, "input", REAL_OR_COMPLEX), as_operand(other, "other", REAL_OR_COMPLEX)
 
 
 def promote(input: Operand, other: Operand) -> torch.dtype:
