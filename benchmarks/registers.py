@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from triton.runtime.jit import JITFunction
 
-from kbench.kernels._shared import shortcuts
+from kbench.kernels._shared import fast_path
 from kbench.model.builtin import builtin_tables
 from kbench.results.kernels import parse_kernels
 from kbench.results.reader import load_results
@@ -44,7 +44,7 @@ def loaded_by(op: Op, case: Case) -> list[Any]:
         return launched[-1]
 
     inputs = make_inputs(case, torch.device("cuda", 0), 0)
-    shortcuts.forget()
+    fast_path.forget()
     with mock.patch.object(JITFunction, "run", run):
         op.kernel(*inputs.args, **inputs.kwargs, backend="triton")
     return list(dict.fromkeys(launched))

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kbench.kernels.add_constant import BACKENDS, add_constant
+from kbench.kernels.add_constant import BACKENDS, FAST_PATH, add_constant
 from kbench.spec import Call, Op, Tensor, sweep
 
 from ._common import GPU_SIZED, Shape, drop_in, large
@@ -82,6 +82,6 @@ OP = Op(
     reference=reference,
     kernel=add_constant,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     sweeps=SWEEPS,
 )

@@ -2,7 +2,7 @@
 
 import torch
 
-from kbench.kernels.is_all_true import BACKENDS, is_all_true
+from kbench.kernels.is_all_true import BACKENDS, FAST_PATH, is_all_true
 from kbench.spec import Call, Op, Tensor, sweep
 
 from ._common import GPU_SIZED, Shape, drop_in
@@ -73,7 +73,7 @@ OP = Op(
     reference=torch._is_all_true,
     kernel=is_all_true,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     bytes_moved=bytes_moved,
     sweeps=SWEEPS,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kbench.kernels.searchsorted import BACKENDS, searchsorted
+from kbench.kernels.searchsorted import BACKENDS, FAST_PATH, searchsorted
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
@@ -131,7 +131,8 @@ SPEED = [
     sweep("plain", shape=[(2**24,)], dtype=["fp32"], seq=[(256,), (4096,), (2**16,), (2**20,), (2**26,)], call=search,
           suite=GPU_SIZED),
     # Lengths that are powers of two send torch's probes to the same cache sets, which flatters a rival.
-    sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(250,), (5000,), (50257,), (10**6,), (50 * 10**6,)],
+    sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"],
+          seq=[(250,), (300,), (5000,), (50257,), (10**6,), (50 * 10**6,)],
           values=DATA, call=search, suite={"cuda": "default"}),
     sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=search, suite=GPU_SIZED),
     sweep("data-sorter", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=through_sorter,
@@ -145,6 +146,6 @@ OP = Op(
     reference=torch.searchsorted,
     kernel=searchsorted,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     sweeps=[*RIGHT, *REFUSED, *SPEED],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kbench.kernels.sub import BACKENDS, sub
+from kbench.kernels.sub import BACKENDS, FAST_PATH, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, large
@@ -243,7 +243,7 @@ OP = Op(
     reference=torch.sub,
     kernel=sub,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     inexact=INEXACT,
     impl_inexact=IMPL_INEXACT,
     broadcasts=True,

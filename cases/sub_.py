@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kbench.kernels.sub import BACKENDS, sub_
+from kbench.kernels.sub import BACKENDS, FAST_PATH, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, drop_in, large
@@ -76,7 +76,7 @@ OP = Op(
     reference=torch.Tensor.sub_,
     kernel=sub_,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     inexact=INEXACT,
     impl_inexact=IMPL_INEXACT,
     broadcasts=True,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kbench.kernels.sub_tile import BACKENDS, sub_tile
+from kbench.kernels.sub_tile import BACKENDS, FAST_PATH, sub_tile
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, require_rank, sweep
 
 from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, itemsize, large
@@ -168,7 +168,7 @@ OP = Op(
     control=with_torch,
     kernel=sub_tile,
     backends=BACKENDS.names,
-    prepare=BACKENDS.load,
+    prepare=FAST_PATH.prepare,
     bytes_moved=bytes_moved,
     sweeps=SWEEPS,
 )

@@ -14,10 +14,9 @@ from .operands import FLOATS, INTEGERS
 
 # The interpreter is chosen by default only in a process that was started for it.
 _BY_DEVICE = {"cuda": ("triton", "cuda", "interpret"), "cpu": ("cpu", "interpret")}
-_MODULES = {"triton": "triton_launch", "interpret": "triton_launch", "cuda": "cuda", "cpu": "cpu"}
+_MODULES = {"triton": "triton_plans", "interpret": "triton_plans", "cuda": "cuda", "cpu": "cpu"}
 
-Warmer = Callable[[torch.dtype, torch.device], None]
-_warmers: list[Warmer] = []
+warmers: list[Callable[[torch.dtype, torch.device], None]] = []  # each operator's part of `prewarm`
 
 
 def missing_requirement(backend: str) -> str | None:
@@ -45,11 +44,10 @@ def _interpreting() -> bool:
 class Backends:
     """An operator's backends, best first: modules of its package, imported and built when first chosen."""
 
-    def __init__(self, package: str, names: Iterable[str], warm: Warmer) -> None:
+    def __init__(self, package: str, names: Iterable[str]) -> None:
         self.names = tuple(names)
         self._package = package
         self._chosen: dict[tuple[str | None, torch.device], ModuleType] = {}
-        _warmers.append(warm)
 
     def choose(self, name: str | None, device: torch.device) -> ModuleType:
         if name is not None and not isinstance(name, str):
@@ -59,10 +57,13 @@ class Backends:
             module = self._chosen[name, device] = self._first_that_runs(name, device)
         return module
 
+    def is_interpreted(self, name: str | None, device: torch.device) -> bool:
+        return self.choose(name, device).__name__.endswith(_MODULES["interpret"]) and _interpreting()
+
     def load(self, name: str) -> ModuleType:
         module = importlib.import_module(f"{self._package}.{_MODULES[name]}")
-        if build := getattr(module, "library", None):
-            build()
+        if name == "cpu":
+            module.KERNEL.load()
         return module
 
     def _first_that_runs(self, name: str | None, device: torch.device) -> ModuleType:
@@ -102,5 +103,5 @@ def prewarm(*, dtypes: Iterable[torch.dtype] | None = None, device: torch.device
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     for dtype in (*FLOATS, *INTEGERS) if dtypes is None else dtypes:
-        for warm in _warmers:
+        for warm in warmers:
             warm(dtype, torch.device(device))

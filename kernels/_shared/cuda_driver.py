@@ -1,36 +1,40 @@
-"""Loading and launching CUDA kernels through the driver. ctypes does that for less host time than a binding.
+"""Loading and launching CUDA kernels through the driver.
 
-Every kernel takes one struct, whose members are 64-bit words: first the addresses, and then whatever a plan fixes.
+Every kernel takes one struct, whose members are 64-bit words.
 """
 
 import ctypes
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
-from functools import cache, lru_cache
+from ctypes import byref, c_char_p, c_int, c_int64, c_uint, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from . import nvrtc
-from .torch_internals import current_gpu, current_stream, is_only_gpu
+from .plans import Call, Entry, flat_words
+from .torch_internals import current_stream
 
-_MOST_BLOCKS = 2**31 - 1
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
 
-class Kernel(NamedTuple):
-    name: str
-    function: c_void_p
-    gpu: int
-
-
-class Grid(NamedTuple):
-    blocks: int
+class CudaKernel(NamedTuple):
+    source: Path
+    name: str  # such as `add<float>`
     threads: int
     shared_bytes: int = 0
+
+    def launch(self, programs: int, arguments: Sequence[Any], call: Call) -> Entry | None:
+        gpu, words = call.device.index, list(flat_words(arguments, call))
+        function = load(self.source, self.name, gpu)
+        config = _LaunchConfig((programs, 1, 1), (self.threads, 1, 1), self.shared_bytes, current_stream(gpu))
+        values = (c_int64 * len(words))(*(each.value() for each in words))
+        with _context(gpu):
+            status = _driver().cuLaunchKernelEx(byref(config), function, byref(ctypes.pointer(values)), None)
+        _check(status, f"launching {self.name}")
+        return Entry(function.value or 0, words, launcher(), self.threads, self.shared_bytes)
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -45,41 +49,20 @@ class _LaunchConfig(ctypes.Structure):
 
 
 @cache
-def load(source: Path, names: tuple[str, ...], gpu: int) -> tuple[Kernel, ...]:
-    binary, module = nvrtc.build(source, names, torch.cuda.get_device_capability(gpu)), c_void_p()
-    kernels = tuple(Kernel(name, c_void_p(), gpu) for name in names)
+def load(source: Path, name: str, gpu: int) -> c_void_p:
+    card: Any = torch.cuda.get_device_properties(gpu)
+    binary, module, function = nvrtc.build(source, [name], (card.major, card.minor)), c_void_p(), c_void_p()
     with _context(gpu):
         _check(_driver().cuModuleLoadData(byref(module), binary.code), f"loading {source}")
-        for name, function, _ in kernels:
-            _check(_driver().cuModuleGetFunction(byref(function), module, binary.symbols[name].encode()), name)
-    return kernels
+        _check(_driver().cuModuleGetFunction(byref(function), module, binary.symbols[name].encode()), name)
+        most = card.shared_memory_per_block_optin
+        _check(_driver().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most), name)
+    return function
 
 
-def allow_shared_memory(kernel: Kernel, size: int) -> None:
-    with _context(kernel.gpu):
-        _check(_driver().cuFuncSetAttribute(kernel.function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, size), kernel.name)
-
-
-def launcher(kernel: Kernel, grid: Grid, addresses: int, fixed: Sequence[int]) -> Callable[..., None]:
-    """Takes that many addresses, and launches on the current stream of the kernel's GPU."""
-    if grid.blocks > _MOST_BLOCKS:
-        raise RuntimeError("too many elements for one launch")
-    name, function, gpu = kernel
-    pack, rest = struct.Struct(f"{addresses}Q").pack, struct.pack(f"{len(fixed)}q", *fixed)
-    launch_kernel, is_current = _driver().cuLaunchKernelEx, is_only_gpu()
-
-    @lru_cache(maxsize=16)
-    def config_for(stream: int) -> Any:
-        return byref(_LaunchConfig((grid.blocks, 1, 1), (grid.threads, 1, 1), grid.shared_bytes, stream))
-
-    def launch(*leading: int) -> None:
-        config, parameters = config_for(current_stream(gpu)), byref(c_char_p(pack(*leading) + rest))
-        # A first try fails on a thread that has not yet used the GPU, and so has no context.
-        if not (is_current or current_gpu() == gpu) or launch_kernel(config, function, parameters, None):
-            with _context(gpu):
-                _check(launch_kernel(config, function, parameters, None), f"launching {name}")
-
-    return launch
+@cache
+def launcher() -> int:
+    return ctypes.cast(_driver().cuLaunchKernelEx, c_void_p).value or 0
 
 
 @cache

@@ -26,14 +26,11 @@ below_autograd = _C._AutoDispatchBelowAutograd
 forward_mode = partial(forward_ad._set_fwd_grad_enabled, True)
 
 
-def needs_dispatcher(*arguments: object, for_autograd: bool = True) -> bool:
+def needs_dispatcher(*arguments: object) -> bool:
     """Whether anything must see this call: autograd, a mode, a transform, a tracer or a subclass."""
     if _C._dispatch_tls_local_include_set().raw_repr() & ~_ALWAYS_ON:
         return True
-    for each in arguments:
-        if isinstance(each, torch.Tensor) and (not has_memory(each) or (for_autograd and needs_derivative(each))):
-            return True
-    return False
+    return any(isinstance(x, torch.Tensor) and (not has_memory(x) or needs_derivative(x)) for x in arguments)
 
 
 def needs_derivative(value: object) -> bool:

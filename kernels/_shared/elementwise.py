@@ -1,4 +1,4 @@
-"""The launch plan of an elementwise call: its output and its loop."""
+"""An elementwise call in Python: its output, its loop and its launches."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,23 +6,31 @@ from typing import NamedTuple
 
 import torch
 
-from . import outputs
+from . import outputs, plans
 from .form import Form
-from .loop import Loop, collapse
+from .loop import Loop, collapse, pieces
 from .operands import Operand
+from .scalars import Number
 from .strides import Dims, Geometry, broadcast_strides
 
 
-class Plan(NamedTuple):
+class Prepared(NamedTuple):
     result: torch.Tensor
     inputs: Sequence[Operand]
     loop: Loop
+    is_new: bool
+
+    def launch(self, planner: plans.Planner, factor: Number, dtype: torch.dtype, *leading: int) -> None:
+        """`result = a + factor * b`. The planner gets the `leading` sizes, `is_new` and the loop."""
+        if self.result.numel():
+            for operands, piece in pieces(self.loop, (self.result, *self.inputs)):
+                plans.run(planner, (*operands, factor), dtype, (*leading, self.is_new, *piece.as_sizes()))
 
 
-def plan_launch(form: Form, inputs: Sequence[Operand], out: torch.Tensor | None) -> Plan:
+def prepare(form: Form, inputs: Sequence[Operand], out: torch.Tensor | None) -> Prepared:
     """Allocates the result, or resizes `out` and copies any input that writing it could change."""
     if out is None:
-        return Plan(form.empty(), inputs, plan_loop(form, inputs))
+        return Prepared(form.empty(), inputs, plan_loop(form, inputs), is_new=True)
     others = [each for each in inputs if each is not out and isinstance(each, torch.Tensor)]
     for source in others:
         outputs.refuse_partial_overlap(out, source)
@@ -30,7 +38,7 @@ def plan_launch(form: Form, inputs: Sequence[Operand], out: torch.Tensor | None)
         outputs.resize(out, form.shape, form.strides)
     copies = {id(source): source.clone() for source in others if outputs.may_clobber(out, source)}
     safe = [copies.get(id(source), source) for source in inputs] if copies else inputs
-    return Plan(out, safe, plan_loop(form, safe))
+    return Prepared(out, safe, plan_loop(form, safe), is_new=False)
 
 
 def plan_loop(form: Form, inputs: Sequence[Operand]) -> Loop:

@@ -1,34 +1,34 @@
-"""An elementwise call, reduced to the fewest nested loops, and the path that suits them."""
+"""An elementwise call, reduced to the fewest nested loops."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum
+from itertools import accumulate, chain
+from operator import mul
+from typing import NamedTuple
 
+import torch
+
+from .operands import Operand
 from .strides import Dims, reach
 
-MIN_TILE_SIDE = 16  # below this, most of a tile would be masked off
+INDEX_LIMIT = 2**30  # a GPU's kernels index in 32 bits, with room for a last block to overhang
 _CUT_MULTIPLE = 256  # pieces keep the alignment of the whole
 
 
-class Path(Enum):
-    FLAT = "flat"  # one loop; each operand is contiguous or a single value
-    ROWS = "rows"  # in the inner loop, each operand is contiguous or a single value
-    TILED = "tiled"  # an input is contiguous in the second loop instead of the first
-    GENERAL = "general"
-
-
-@dataclass(frozen=True, eq=False)  # hashed by identity: backends cache their launches on it
-class Loop:
+class Loop(NamedTuple):
     """Innermost dimension first. `strides` has a row per operand, in elements, the output's first."""
 
     sizes: Dims
     strides: tuple[Dims, ...]
-    path: Path
 
     @property
     def numel(self) -> int:
         return math.prod(self.sizes)
+
+    def as_sizes(self) -> Dims:
+        """As `Traversal.of` reads them, and include/fast_path/loop.h writes them."""
+        packed = tuple(accumulate(self.sizes[:-1], mul, initial=1))
+        return (self.numel, *(each == packed for each in self.strides), *self.sizes, *chain(*self.strides))
 
 
 def collapse(shape: Dims, operands: Sequence[Dims]) -> Loop:
@@ -46,16 +46,7 @@ def collapse(shape: Dims, operands: Sequence[Dims]) -> Loop:
             steps.append(step)
     if not sizes:
         sizes, steps = [1], [(1,) * len(operands)]
-
-    if steps[0][0] == 1 and max(steps[0]) == 1:
-        path = Path.FLAT if len(sizes) == 1 else Path.ROWS
-    elif across := _transposed_dim(sizes, steps):
-        sizes.insert(1, sizes.pop(across))
-        steps.insert(1, steps.pop(across))
-        path = Path.TILED
-    else:
-        path = Path.GENERAL
-    return Loop(tuple(sizes), tuple(zip(*steps, strict=True)), path)
+    return Loop(tuple(sizes), tuple(zip(*steps, strict=True)))
 
 
 def split(loop: Loop, limit: int) -> Iterator[tuple[Dims, Loop]]:
@@ -73,11 +64,15 @@ def split(loop: Loop, limit: int) -> Iterator[tuple[Dims, Loop]]:
             yield tuple(at + start * step for at, step in zip(offsets, steps[dim], strict=True)), piece
 
 
-def _transposed_dim(sizes: Sequence[int], steps: Sequence[Dims]) -> int | None:
-    if steps[0][0] != 1 or sizes[0] < MIN_TILE_SIDE:
-        return None
-    for dim in range(1, len(sizes)):
-        crosses = any(inner > 1 and outer == 1 for inner, outer in zip(steps[0], steps[dim], strict=True))
-        if crosses and sizes[dim] >= MIN_TILE_SIDE:
-            return dim
-    return None
+def pieces(loop: Loop, operands: Sequence[Operand]) -> Iterator[tuple[list[Operand], Loop]]:
+    """The loops that are launched, each with its operands."""
+    for offsets, piece in split(loop, INDEX_LIMIT):
+        yield list(map(_advance, operands, offsets)), piece
+
+
+def _advance(operand: Operand, elements: int) -> Operand:
+    """A kernel argument that points this far into a tensor, and reaches as far as that does."""
+    if not (elements and isinstance(operand, torch.Tensor)):
+        return operand
+    length = reach(operand.shape, operand.stride()) - elements
+    return operand.as_strided((length,), (1,), operand.storage_offset() + elements)

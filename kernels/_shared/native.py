@@ -1,73 +1,80 @@
-"""C++ built for this CPU on first use, by apache-tvm-ffi."""
+"""C++ that is built for this machine on first use."""
 
-import os
-import shlex
-import shutil
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import ctypes
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple
 
-import ninja
-import tvm_ffi
-from tvm_ffi.cpp import extension
+import torch
 
 from . import toolchain
 from .build_cache import cached
+from .plans import Call, Entry, flat_words
 
 INCLUDE = Path(__file__).with_name("include")
-_one_build_at_a_time = threading.Lock()  # a build borrows the process's environment
+_TORCH = Path(torch.__file__).parent
 
 
-def load_cpp(source: Path) -> tvm_ffi.Function:
-    """The function that `source` exports."""
-    texts = [path.read_bytes() for path in _with_headers(source)]
-    tools = [toolchain.compiler(), toolchain.compiler_version(), toolchain.FLAGS, tvm_ffi.__version__]
-    # tvm-ffi's own key leaves out the CPU, so a shared home would serve AVX-512 to an older machine.
-    identity = [texts, tools, toolchain.cpu_identity()]
-    with _one_build_at_a_time, cached(source.parent.name, ".so", identity, partial(_build, source)) as library:
-        return tvm_ffi.load_module(library).get_function("run")
+class BuildError(RuntimeError):
+    pass
 
 
-def _with_headers(source: Path) -> list[Path]:
-    return [source, *sorted(source.parent.glob("*.h")), *sorted(INCLUDE.glob("*.h"))]
+class CpuKernel(NamedTuple):
+    """The `run` of a source, as include/words.h declares it."""
+
+    source: Path
+
+    def launch(self, programs: int, arguments: Sequence[Any], call: Call) -> Entry | None:
+        function, words = self.load(), list(flat_words(arguments, call))
+        if error := function((ctypes.c_int64 * len(words))(*(x.value() for x in words)), torch.get_num_threads()):
+            raise RuntimeError(error.decode())
+        return Entry(ctypes.cast(function, ctypes.c_void_p).value or 0, words)
+
+    def load(self) -> Any:
+        return _kernel(self.source)
 
 
-def _build(source: Path, scratch: Path) -> Path:
-    for path in _with_headers(source):
-        shutil.copyfile(path, scratch / path.name)
-    with _build_environment(scratch):
-        sources = [str(scratch / source.name)]
-        flags: dict[str, Any] = {"extra_cflags": list(toolchain.FLAGS), "extra_ldflags": ["-fopenmp"]}
-        return Path(extension.build("kernel", sources=sources, build_directory=str(scratch), **flags))
+def dtype_word(dtype: torch.dtype) -> int:
+    """As include/elements.h reads it."""
+    kind = 3 if dtype is torch.bfloat16 else 2 if dtype.is_floating_point else 0 if dtype.is_signed else 1
+    return kind << 8 | dtype.itemsize
 
 
-@contextmanager
-def _build_environment(scratch: Path) -> Iterator[None]:
-    environment = {
-        # The ninja of a venv that is not activated is not on PATH.
-        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), ninja.BIN_DIR]),
-        "CXX": shlex.join(toolchain.compiler() or ["c++"]),
-    }
-    with ExitStack() as stack:
-        for name, value in environment.items():
-            stack.callback(_set_variable, name, os.environ.get(name))
-            _set_variable(name, value)
-        # tvm-ffi does not quote its own paths, so an install under "My Project" is reached through links.
-        for finder in ("find_include_path", "find_dlpack_include_path", "find_libtvm_ffi"):
-            found = Path(getattr(extension, finder)())
-            if shlex.quote(str(found)) != str(found):
-                (scratch / finder).symlink_to(found.parent)
-                linked = str(scratch / finder / found.name)
-                stack.enter_context(mock.patch.object(extension, finder, return_value=linked))
-        yield
+def load(source: Path, flags: Sequence[str], libraries: Sequence[str] = ()) -> ctypes.CDLL:
+    headers = [*sorted(source.parent.glob("*.h")), *sorted(INCLUDE.rglob("*.h"))]
+    texts = [path.read_bytes() for path in (source, *headers)]
+    tools = [toolchain.compiler(), toolchain.compiler_version(), flags, libraries]
+    build = partial(_build, source, flags, libraries)
+    with cached(source.parent.name, ".so", [texts, tools, toolchain.cpu_identity()], build) as library:
+        return ctypes.CDLL(str(library))
 
 
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
+def load_against_torch(source: Path, *flags: str) -> ctypes.CDLL | None:
+    """None if it cannot be built here. Such a library only ever saves time."""
+    build = f"-DKBENCH_TORCH_BUILD={torch.__version__}:{torch.version.git_version}:{sysconfig.get_config_var('SOABI')}"
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"
+    folders = f"-I{_TORCH / 'include'}", f"-I{sysconfig.get_path('include')}", f"-L{_TORCH / 'lib'}"
+    options = "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", "-fvisibility=hidden", build, abi, *folders, *flags
+    try:
+        return load(source, options, ["-lc10", "-ltorch_cpu", "-ltorch_python"]) if toolchain.compiler() else None
+    except (OSError, BuildError):
+        return None
+
+
+@cache
+def _kernel(source: Path) -> Any:
+    function = load(source, toolchain.FLAGS).run
+    function.restype = ctypes.c_char_p
+    return function
+
+
+def _build(source: Path, flags: Sequence[str], libraries: Sequence[str], folder: Path) -> Path:
+    built, options = folder / "built.so", ["-std=c++20", "-shared", "-fPIC", f"-I{INCLUDE}", *flags]
+    command = [*(toolchain.compiler() or ["c++"]), *options, str(source), *libraries, "-o", str(built)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise BuildError(f"cannot compile {source}:\n{done.stderr}")
+    return built

@@ -1,4 +1,4 @@
-"""CUDA C++ compiled by NVRTC, which comes with torch's CUDA wheels. It needs no toolkit, and has no headers."""
+"""CUDA C++ compiled by NVRTC, which comes with torch's CUDA wheels. It needs no toolkit."""
 
 import json
 from collections.abc import Sequence
@@ -31,15 +31,18 @@ def problem() -> str | None:
 def build(source: Path, kernels: Sequence[str], capability: tuple[int, int]) -> Binary:
     """Only the kernels that are named are compiled, such as `add<float>`."""
     text, options = source.read_bytes(), [*_OPTIONS, "--gpu-architecture=sm_{}{}".format(*capability)]
-    compile_in = partial(_compile, source, text, kernels, options)
-    with cached(source.parent.name, ".cubin", [text, kernels, options, version()], compile_in) as file:
+    headers = {each.name.encode(): each.read_bytes() for each in sorted(source.parent.glob("*.cuh"))}
+    compile_in = partial(_compile, source, text, headers, kernels, options)
+    with cached(source.parent.name, ".cubin", [text, headers, kernels, options, version()], compile_in) as file:
         symbols, _, code = file.read_bytes().partition(b"\n")
     return Binary(code, json.loads(symbols))
 
 
-def _compile(source: Path, text: bytes, kernels: Sequence[str], options: Sequence[str], folder: Path) -> Path:
+def _compile(
+    source: Path, text: bytes, headers: dict[bytes, bytes], kernels: Sequence[str], options: Sequence[str], folder: Path
+) -> Path:
     """The file has the symbols on its first line."""
-    (program,) = _call("nvrtcCreateProgram", text, source.name.encode(), 0, [], [])
+    (program,) = _call("nvrtcCreateProgram", text, source.name.encode(), len(headers), [*headers.values()], [*headers])
     try:
         for name in kernels:
             _call("nvrtcAddNameExpression", program, name.encode())

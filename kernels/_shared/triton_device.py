@@ -11,19 +11,19 @@ _ROUNDS_FP64_ONCE = tl.constexpr(ROUNDS_FP64_ONCE)
 
 @triton.jit
 def reveal(hidden):
-    """The 32-bit word that `triton_host.hide` packed."""
+    """The low 32 bits of a hidden word, as words.py makes them."""
     return (hidden >> 8).to(tl.int32)
 
 
 @triton.jit
 def reveal_count(hidden):
-    """The int64 that `triton_host.hide_count` packed."""
+    """A hidden word as an int64."""
     return (hidden >> 8) - (1 << 54)
 
 
 @triton.jit
 def reveal_number(halves, DTYPE: tl.constexpr):
-    """The number that `triton_host.hide_number` packed, in the type that DTYPE computes in."""
+    """The number whose bits are in two hidden words, in the type that DTYPE computes in."""
     low = reveal(halves[0])
     if DTYPE.primitive_bitwidth == 64:
         bits = reveal(halves[1]).to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
@@ -36,7 +36,7 @@ def reveal_number(halves, DTYPE: tl.constexpr):
 
 @triton.jit
 def divide(index, divisor):
-    """Quotient and remainder by a `triton_host.hide_divisor`, for 0 <= index < 2^31."""
+    """Quotient and remainder by a `plans.Divisor`, for 0 <= index < 2^31."""
     unsigned = index.to(tl.uint32, bitcast=True)
     high = tl.umulhi(unsigned, reveal(divisor[1]).to(tl.uint32, bitcast=True))
     quotient = ((high + unsigned) >> reveal(divisor[2]).to(tl.uint32)).to(tl.int32, bitcast=True)
@@ -53,6 +53,12 @@ def offset(index, sizes, strides, FIRST: tl.constexpr):
     if FIRST < len(sizes):
         at += index * reveal(strides[len(sizes) - 1])
     return at
+
+
+@triton.jit
+def position(pointer):
+    """The low bits of an address, counted in elements of up to four bytes."""
+    return pointer.to(tl.int64).to(tl.int32) >> pointer.dtype.element_ty.primitive_bitwidth // 16
 
 
 @triton.jit

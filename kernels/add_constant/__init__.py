@@ -6,9 +6,9 @@ from torch.compiler import is_dynamo_compiling
 from .._shared.dispatcher import needs_dispatcher
 from .._shared.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, SHORTCUTS, add
+from .launch import BACKENDS, FAST_PATH, add
 
-__all__ = ["BACKENDS", "add_constant"]
+__all__ = ["BACKENDS", "FAST_PATH", "add_constant"]
 
 
 def add_constant(
@@ -17,13 +17,11 @@ def add_constant(
     """`torch.add(src, constant)` for int32. The "cuda" backend builds once for each constant."""
     if is_dynamo_compiling():
         return operators.add_constant(src, constant, out, backend)
-    for shortcut in SHORTCUTS.find(src, backend):
-        if (result := shortcut(src, constant, out, 1)) is not None:
-            break
-    else:
-        if needs_dispatcher(src, out):
-            return operators.add_constant(src, constant, out, backend)
-        result = add(src, constant, out, backend)
+    if (result := FAST_PATH.call(src, constant, out, backend, False)) is not None:
+        return result
+    if needs_dispatcher(src, out):
+        return operators.add_constant(src, constant, out, backend)
+    result = add(src, constant, out, backend)
     if out is not None:
         increment_versions((out,))
     return result

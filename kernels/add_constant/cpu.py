@@ -1,13 +1,13 @@
 """The `cpu` backend: sub's C++ with a factor of one."""
 
-import torch
+from collections.abc import Sequence
 
-from .._shared.elementwise_shortcut import Repeat
-from .._shared.loop import Loop
-from ..sub.cpu import add_scaled, library
+from .._shared.plans import Plan, Signature
+from .._shared.sizes import Size
+from ..sub import cpu
 
-__all__ = ["add_constant", "library"]
+KERNEL = cpu.KERNEL
 
 
-def add_constant(out: torch.Tensor, src: torch.Tensor, constant: int, loop: Loop, fresh: bool) -> Repeat | None:
-    return add_scaled(out, src, constant, 1, torch.int32, loop, fresh)
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    return cpu.plan(signature, sizes[1:])

@@ -1,44 +1,35 @@
-"""The `cuda` backend: chooses among the kernels of cuda.cu, which is built once for each constant."""
+"""The `cuda` backend: chooses among the kernels of cuda.cu, which are built once for each constant."""
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
-from .._shared import cuda_driver
-from .._shared.elementwise_shortcut import Repeat
-from .._shared.loop import Loop
+from .._shared.cuda_driver import CudaKernel
+from .._shared.plans import Divisor, Given, Launch, Plan, Signature
+from .._shared.sizes import Size
+from .._shared.traversal import Traversal
 
 SOURCE = Path(__file__).with_suffix(".cu")
 VECTORS_FROM = 2**20  # elements
-
-_THREADS, _PER_THREAD, _MAX_RANK = 256, 4, 40  # as in cuda.cu
-
-
-def kernel_names(constant: int) -> tuple[str, ...]:
-    word = f"{constant & 0xFFFFFFFF}u"
-    names = f"vectors<{word}>", f"scalars<{word}>", *(f"strided<{word}, unsigned{width}>" for width in ("", " long"))
-    return tuple(f"kbench::add_{each}" for each in names)
+_SMALL_UP_TO = 2**17  # elements. With one for each thread, such a call is spread over the chip.
+_THREADS, _LANES = 256, 4  # as in cuda.cu
 
 
-def add_constant(out: torch.Tensor, src: torch.Tensor, constant: int, loop: Loop, fresh: bool) -> Repeat:
-    is_aligned = (out.data_ptr() | src.data_ptr()) % 16 == 0
-    launcher_for = lru_cache(maxsize=64)(partial(_launcher, loop, is_aligned, out.device.index))
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    constant, loop = f"{int(sizes[0]) & 0xFFFFFFFF}u", Traversal.of(sizes[2:], 3)
+    count, strides = loop.numel, loop.strides[:2]
+    has_vectors = count >= VECTORS_FROM and all(each.aligned for each in signature.memories if each)
+    if has_vectors and all(loop.is_dense[:2]):
+        name, arguments, per_thread = f"add_vectors<{constant}>", [count], _LANES
+    else:
+        has_vectors = has_vectors and loop.sizes[0].is_multiple_of(_LANES) and all(map(_falls_into_vectors, strides))
+        width, turns = (_LANES, 1) if has_vectors else (1, 1 if count <= _SMALL_UP_TO else _LANES)
+        name = f"add_strided<{constant}, {'uint4' if has_vectors else 'unsigned'}, {turns}, {len(loop.sizes)}>"
+        divisors = map(Divisor, (loop.sizes[0].per(width), *loop.sizes[1:]))
+        arguments = [count.per(width), *divisors, *(stride.per(width) for each in strides for stride in each)]  # type: ignore[list-item]
+        per_thread = width * turns
+    kernel = CudaKernel(SOURCE, f"kbench::{name}", _THREADS)
+    return Plan([Launch(kernel, (Given(0), Given(1), *arguments), [count.per(_THREADS * per_thread)])])
 
-    def run(out_at: int, src_at: int, constant: int, factor: object) -> None:
-        launcher_for(constant)(out_at, src_at)
 
-    run(out.data_ptr(), src.data_ptr(), constant, 1)
-    return Repeat(run, takes_addresses=True)
-
-
-@lru_cache(maxsize=4096)
-def _launcher(loop: Loop, is_aligned: bool, gpu: int, constant: int) -> Callable[..., None]:
-    vectors, scalars, strided, widely_strided = cuda_driver.load(SOURCE, kernel_names(constant), gpu)
-    count, rank, table = loop.numel, len(loop.sizes), (loop.sizes, *loop.strides[:2])
-    grid = cuda_driver.Grid(-(-count // (_THREADS * _PER_THREAD)), _THREADS)
-    if loop.strides[:2] == ((1,), (1,)):
-        return cuda_driver.launcher(vectors if is_aligned and count >= VECTORS_FROM else scalars, grid, 2, [count])
-    padded = [each for row in table for each in (*row, *[0] * (_MAX_RANK - rank))]
-    return cuda_driver.launcher(strided if count < 2**32 else widely_strided, grid, 2, [count, rank, *padded])
+def _falls_into_vectors(strides: Sequence[Size]) -> bool:
+    return strides[0] == 1 and all(each.is_multiple_of(_LANES) for each in strides[1:])

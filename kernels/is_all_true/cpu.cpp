@@ -7,7 +7,7 @@
 namespace kbench {
 namespace {
 
-constexpr int64_t kTilesInTurn = 8;
+constexpr int64_t kTilesInTurn = 8, kOneThreadUpTo = 1 << 18;
 
 bool has_zero(const uint8_t* bytes, int64_t count, int64_t step) {
   uint8_t least = 1;
@@ -21,27 +21,28 @@ bool has_zero(const uint8_t* bytes, int64_t count, int64_t step) {
   return least == 0;
 }
 
-void all_nonzero(Argument thread_count, Argument packed_loop, Argument result, Argument data) {
-  const Tensor answer = result.tensor(), input = data.tensor();
-  require(answer.dtype.bits == 8 && input.dtype.bits == 8, "expected bytes");
-  const Loop loop(packed_loop.integers(), 1);
-  const int64_t* strides = loop.strides(0, input.last);
-  const int64_t tiles = loop.tiles(), threads = std::max<int64_t>(thread_count.integer(), 1);
+void all_nonzero(Words words, int most_threads) {
+  auto* answer = words.pointer<bool>();
+  const auto* mask = words.pointer<const uint8_t>();
+  const bool is_first = words.integer();  // of a long loop's pieces
+  const Loop<1> loop(words);
+  const int64_t* strides = loop.strides[0];
+  const int64_t tiles = loop.tiles(), threads = loop.worth(most_threads, kOneThreadUpTo);
 
   // Threads take turns of a few tiles, so that together they move through memory from its start.
-  std::atomic<bool> found = false;
+  std::atomic<bool> found = !is_first && !*answer;
   parallel_for(threads, threads, [&](int64_t thread) {
     for (int64_t done = 0; !found.load(std::memory_order_relaxed); ++done) {
       const int64_t index = (done / kTilesInTurn * threads + thread) * kTilesInTurn + done % kTilesInTurn;
       if (index >= tiles) break;
       const Tile tile = loop.tile(index);
-      const auto* start = reinterpret_cast<const uint8_t*>(input.data) + loop.offset(tile, strides);
+      const auto* start = mask + loop.offset(tile, strides);
       for (int64_t row = 0; row < tile.rows; ++row) {
         if (has_zero(start + row * strides[1], tile.columns, strides[0])) found = true;
       }
     }
   });
-  *answer.data = !found;
+  *answer = !found;
 }
 
 }  // namespace

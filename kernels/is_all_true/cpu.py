@@ -1,25 +1,15 @@
 """The `cpu` backend: hands a loop to cpu.cpp."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-import tvm_ffi
+from .._shared.native import CpuKernel
+from .._shared.plans import Given, Launch, Plan, Signature
+from .._shared.sizes import Size
+from .._shared.traversal import Traversal
 
-from .._shared import native
-from .._shared.loop import Loop
-from .._shared.native_loop import bind, pack
-
-ONE_THREAD_UP_TO = 2**18
+KERNEL = CpuKernel(Path(__file__).with_suffix(".cpp"))
 
 
-@cache
-def library() -> tvm_ffi.Function:
-    return native.load_cpp(Path(__file__).with_suffix(".cpp"))
-
-
-def all_nonzero(result: torch.Tensor, mask: torch.Tensor, loop: Loop) -> Callable[..., object]:
-    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop))
-    run(result, mask)
-    return run
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    return Plan([Launch(KERNEL, (Given(0), Given(1), sizes[0], *Traversal.of(sizes[1:], 1).as_arguments()))])

@@ -1,12 +1,12 @@
 """is_all_true's Triton kernels. A fixed number of programs takes blocks in turn until one sees a zero byte.
 
-With `alone`, a single program decides and `result` starts unset. Otherwise it starts as 1, and is cleared.
+A program that is ALONE decides, and `result` starts unset. Otherwise it starts as 1, and is cleared.
 """
 
 import triton
 import triton.language as tl
 
-from .._shared.triton_device import offset, reveal, reveal_count
+from .._shared.triton_device import offset, position, reveal, reveal_count
 
 # What a program knows of a zero byte.
 UNSEEN = tl.constexpr(0)
@@ -20,9 +20,12 @@ def _as_bytes(pointer):
 
 
 @triton.jit
-def _peek(result, alone, lane):
+def _peek(result, lane, ALONE: tl.constexpr):
     """One thread reads `result`: were all to, they would queue at that address."""
-    return tl.load(_as_bytes(result) + lane, (lane == 0) & (lane == alone), other=1, volatile=True)
+    if ALONE:
+        return tl.full((), 1, tl.uint8)
+    else:
+        return tl.load(_as_bytes(result) + lane, lane == 0, other=1, volatile=True)
 
 
 @triton.jit
@@ -32,44 +35,48 @@ def _knowledge(zeros, still_true):
 
 
 @triton.jit
-def _report(known, result, alone):
-    if (known == SEEN_HERE) | (alone != 0):
+def _report(known, result, ALONE: tl.constexpr):
+    if (known == SEEN_HERE) | ALONE:
         tl.store(_as_bytes(result), (known == UNSEEN).to(tl.uint8))
 
 
 @triton.jit
-def contiguous(result, data, head, vectors, tail, hidden_alone, WORDS: tl.constexpr, EVICTION: tl.constexpr):
+def contiguous(result, data, length, EVICTION: tl.constexpr, ALONE: tl.constexpr, BLOCK: tl.constexpr):
     """`head` bytes lie before the first 16-byte boundary, and `tail` after the whole vectors."""
-    alone, aligned, count = reveal(hidden_alone), _as_bytes(data) + reveal(head), reveal_count(vectors) * 4
-    known = tl.full((), UNSEEN, tl.int32)
-    if (tl.program_id(0) == 0) & (reveal(head) + reveal(tail) > 0):
-        edge = tl.arange(0, 16)
-        before = tl.load(aligned - 1 - edge, edge < reveal(head), other=1)
-        after = tl.load(aligned + count * 4 + edge, edge < reveal(tail), other=1)
-        known = tl.max(tl.where(tl.minimum(before, after) == 0, SEEN_HERE, UNSEEN))
+    WORDS: tl.constexpr = BLOCK // 4
+    head = -position(_as_bytes(data)) & 15
+    aligned, count, tail = _as_bytes(data) + head, (reveal_count(length) - head >> 4) * 4, reveal(length) - head & 15
+    edge, is_first = tl.arange(0, 16), tl.program_id(0) == 0
+    before = tl.load(aligned - 1 - edge, is_first & (edge < head), other=1)
+    after = tl.load(aligned + count * 4 + edge, is_first & (edge < tail), other=1)
 
     words, lane = aligned.to(tl.pointer_type(tl.int32)), tl.arange(0, WORDS)
     first = tl.program_id(0).to(tl.int64) * WORDS
+    known = tl.full((), UNSEEN, tl.int32)
     while (first < count) & (known == UNSEEN):
-        still_true, at = _peek(result, alone, lane), first + lane
+        still_true, at = _peek(result, lane, ALONE), first + lane
         word = tl.load(tl.multiple_of(words + at, 16), at < count, other=-1, eviction_policy=EVICTION)
         # Subtracting 1 from each byte sets a high bit that was clear only where some byte was zero.
         known = _knowledge((word - 0x01010101) & ~word & -0x7F7F7F80 != 0, still_true)
         first += tl.num_programs(0) * WORDS
-    _report(known, result, alone)
+    _report(tl.maximum(known, _knowledge(tl.minimum(before, after) == 0, 1)), result, ALONE)
 
 
 @triton.jit
-def strided(result, data, length, sizes, strides, hidden_alone, BLOCK: tl.constexpr):
-    alone, lane = reveal(hidden_alone), tl.arange(0, BLOCK)
+def strided(result, data, length, sizes, strides, ALONE: tl.constexpr, BLOCK: tl.constexpr):
+    """A last block reads the last byte again and again, which costs less than a mask."""
+    TURNS: tl.constexpr = 16 if BLOCK >= 1024 else 1
+    lane = tl.max_contiguous(tl.arange(0, BLOCK // TURNS), 1)
     first = tl.program_id(0) * BLOCK
     known = tl.full((), UNSEEN, tl.int32)
     while (first < reveal(length)) & (known == UNSEEN):
-        still_true, index = _peek(result, alone, lane), first + lane
-        byte = tl.load(_as_bytes(data) + offset(index, sizes, strides, 0), index < reveal(length), other=1)
-        known = _knowledge(byte == 0, still_true)
+        still_true, least = _peek(result, lane, ALONE), tl.full(lane.shape, 1, tl.uint32)
+        for turn in tl.static_range(TURNS):
+            index = tl.minimum(first + turn * (BLOCK // TURNS) + lane, reveal(length) - 1)
+            least = tl.minimum(least, tl.load(_as_bytes(data) + offset(index, sizes, strides, 0)).to(tl.uint32))
+        known = _knowledge(least == 0, still_true)
         first += tl.num_programs(0) * BLOCK
-    _report(known, result, alone)
+    _report(known, result, ALONE)
 
 
 @triton.jit

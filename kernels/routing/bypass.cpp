@@ -59,6 +59,7 @@ struct Kernel : c10::OperatorKernel {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 // Before the Python kernel is registered.
@@ -80,3 +81,4 @@ void note_no_gain() { stayed = true; }
 int64_t take_count(Bypass* bypass) { return bypass->calls.exchange(0); }
 void destroy(Bypass* bypass) { delete bypass; }
 }
+#pragma GCC visibility pop

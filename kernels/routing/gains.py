@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._shared.loop import MIN_TILE_SIDE, Path, collapse
+from .._shared.loop import collapse
+from .._shared.sizes import as_sizes
 from .._shared.strides import Dims, Geometry, broadcast_shape, broadcast_strides, result_strides
-from ..is_all_true.launch import plan_loop as plan_scan
+from .._shared.traversal import MIN_TILE_SIDE, Path, Traversal
+from ..is_all_true.launch import is_contiguous, plan_loop
 from ..searchsorted.launch import BACKENDS as SEARCHES
 
 
@@ -28,6 +30,7 @@ class Least(NamedTuple):
 
 SUB, SEARCH, SCAN = Least(2**17, 2**22), Least(2**12, 2**22), Least(2**15, 2**26)
 _SEQUENCE = Least(8, 128)
+_VALUES_PER_ROW = 1024  # on a GPU
 _ROWS_ON_GPU_FROM = {1: 2**23, 2: 2**23, 4: 2**24}  # by the element's size. With 8 bytes torch keeps memory busy too.
 
 _Layout = tuple[Dims, Dims]  # shape and strides
@@ -53,7 +56,7 @@ def _path_of(input: _Layout, other: _Layout, out: _Layout | None) -> tuple[Path,
     inputs, shape = [Geometry(*input), Geometry(*other)], broadcast_shape(input[0], other[0])
     strides = out[1] if out and out[0] == shape else result_strides(shape, inputs)
     loop = collapse(shape, [strides, *(broadcast_strides(each, shape) for each in inputs)])
-    return loop.path, loop.sizes[0]
+    return Traversal.of(as_sizes(loop.as_sizes()), 3).path, loop.sizes[0]
 
 
 def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
@@ -61,12 +64,10 @@ def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
         return False
     if values.is_cpu:
         return True
-    from ..searchsorted import cuda
-
-    backend, length = SEARCHES.choose(None, values.device), sequence.shape[-1]
-    rows, dtype = sequence.numel() // length, torch.result_type(sequence, values)
-    return backend is cuda and bool(cuda.tree_for(rows, length, values.numel() // rows, dtype, values.device))
+    length = sequence.shape[-1]
+    per_row = values.numel() // (sequence.numel() // length)
+    return per_row >= max(_VALUES_PER_ROW, length) and SEARCHES.choose(None, values.device).__name__.endswith("cuda")
 
 
 def of_is_all_true(mask: Tensor) -> bool:
-    return SCAN.is_reached_by(mask) and plan_scan(mask.shape, mask.stride()).path is Path.FLAT
+    return SCAN.is_reached_by(mask) and is_contiguous(plan_loop(mask.shape, mask.stride()))

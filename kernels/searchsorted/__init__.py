@@ -6,9 +6,9 @@ from torch.compiler import is_dynamo_compiling
 from .._shared.dispatcher import needs_dispatcher
 from .._shared.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, SHORTCUTS, search
+from .launch import BACKENDS, FAST_PATH, search
 
-__all__ = ["BACKENDS", "searchsorted"]
+__all__ = ["BACKENDS", "FAST_PATH", "searchsorted"]
 
 
 def searchsorted(
@@ -25,13 +25,12 @@ def searchsorted(
     """`torch.searchsorted`. As in torch, checking the range of `sorter` waits for the device."""
     if is_dynamo_compiling():
         return operators.searchsorted(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
-    for shortcut in SHORTCUTS.find(sorted_sequence, backend):
-        if (result := shortcut(sorted_sequence, input, sorter, out, right, out_int32, side)) is not None:
-            break
-    else:
-        if needs_dispatcher(sorted_sequence, input, sorter, out):
-            return operators.searchsorted(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
-        result = search(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
+    result = FAST_PATH.call(sorted_sequence, input, sorter, out, right, out_int32, side, backend, False)
+    if result is not None:
+        return result
+    if needs_dispatcher(sorted_sequence, input, sorter, out):
+        return operators.searchsorted(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
+    result = search(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
     if out is not None:
         increment_versions((out,))
     return result

@@ -7,7 +7,7 @@
 #include "elements.h"
 #include "movement.h"
 #include "parallel.h"
-#include "search.h"
+#include "words.h"
 
 namespace kbench {
 namespace {
@@ -15,29 +15,40 @@ namespace {
 constexpr int kLanes = 64;
 constexpr int64_t kTreeFrom = 16;      // values for each sequence
 constexpr int64_t kKeysPerValue = 16;  // a longer sequence costs more to copy than its tree saves
+constexpr int64_t kOneThreadUpTo = 2048;  // values
 
-template <typename Position>
-void store(const Tensor& out, int64_t first, const Position* positions, int count) {
-  if (out.dtype.bits == 32) {
-    std::copy_n(positions, count, reinterpret_cast<int32_t*>(out.data) + first);
-  } else {
-    std::copy_n(positions, count, reinterpret_cast<int64_t*>(out.data) + first);
+// Contiguous tensors, as cpu.py gives them.
+struct Search {
+  void* out;
+  const void *sequence, *values;
+  const int64_t* sorter;
+  int64_t length;   // of one sequence
+  int64_t per_row;  // values for each sequence
+  int64_t count, right, narrow_out;
+
+  template <typename Position>
+  void store(int64_t first, const Position* positions, int lanes) const {
+    if (narrow_out) {
+      std::copy_n(positions, lanes, static_cast<int32_t*>(out) + first);
+    } else {
+      std::copy_n(positions, lanes, static_cast<int64_t*>(out) + first);
+    }
   }
-}
+};
 
 // Probes exactly where torch does, which decides the answer among NaNs. The values may belong to different rows.
 template <typename T, typename Index>
 void bisect_lanes(const Search& search, int64_t first, int lanes) {
-  const auto* sequence = reinterpret_cast<const T*>(search.sequence.data);
-  const Index length = search.length, passes_equal = -Index{search.right};
+  const auto* sequence = static_cast<const T*>(search.sequence);
+  const Index length = search.length, passes_equal = -Index(search.right);
   alignas(64) T loaded[kLanes] = {};
   alignas(64) Wide<T> value[kLanes], middle[kLanes];
   alignas(64) Index start[kLanes] = {}, at[kLanes];
   alignas(64) Index low[kLanes], left[kLanes];  // the answer lies from `low` to `low + left`
 
-  std::copy_n(reinterpret_cast<const T*>(search.values.data) + first, lanes, loaded);
+  std::copy_n(static_cast<const T*>(search.values) + first, lanes, loaded);
   convert<T, Wide<T>>(loaded, value, kLanes);
-  if (search.per_row < search.values.numel) {
+  if (search.per_row < search.count) {
     int64_t row = first / search.per_row, column = first % search.per_row;
     for (int lane = 0; lane < lanes; ++lane) {
       start[lane] = row * length;
@@ -66,12 +77,13 @@ void bisect_lanes(const Search& search, int64_t first, int lanes) {
       at[lane] = start[lane] + std::min<Index>(low[lane] + (left[lane] >> 1), length - 1);
     }
   }
-  store(search.out, first, low, lanes);
+  search.store(first, low, lanes);
 }
 
 template <typename T>
 void bisect(const Search& search, int64_t first, int64_t last) {
-  const auto run = search.sequence.numel < INT32_MAX ? bisect_lanes<T, int32_t> : bisect_lanes<T, int64_t>;
+  const int64_t keys = search.count / search.per_row * search.length;
+  const auto run = keys < INT32_MAX ? bisect_lanes<T, int32_t> : bisect_lanes<T, int64_t>;
   for (; first < last; first += kLanes) run(search, first, std::min<int64_t>(kLanes, last - first));
 }
 
@@ -80,15 +92,15 @@ void descend(const Search& search, const Tree<T>& tree, int64_t first, int64_t l
   const auto rank = search.right ? &Tree<T>::template rank<true> : &Tree<T>::template rank<false>;
   for (int64_t ranks[Tree<T>::kLanes]; first < last; first += Tree<T>::kLanes) {
     const int lanes = std::min<int64_t>(Tree<T>::kLanes, last - first);
-    (tree.*rank)(reinterpret_cast<const T*>(search.values.data) + first, lanes, ranks);
-    store(search.out, first, ranks, lanes);
+    (tree.*rank)(static_cast<const T*>(search.values) + first, lanes, ranks);
+    search.store(first, ranks, lanes);
   }
 }
 
 template <typename T>
 void search_all(const Search& search, int threads) {
-  const int64_t count = search.values.numel, share = (count - 1) / threads + 1;
-  const auto* sequences = reinterpret_cast<const T*>(search.sequence.data);
+  const int64_t count = search.count, share = (count - 1) / threads + 1;
+  const auto* sequences = static_cast<const T*>(search.sequence);
   const bool is_batched = search.per_row < count;
 
   std::vector<Tree<T>> trees;  // made here, as a thread could not report a lack of memory
@@ -113,20 +125,19 @@ void search_all(const Search& search, int threads) {
   });
 }
 
-void searchsorted(Argument threads, Argument length, Argument right, Argument fresh, Argument out, Argument sequence,
-                  Argument values, Argument sorter) {
-  const Search search(out, sequence, values, sorter, length, right);
-  if (fresh.integer()) request_huge_pages(search.out);
-  const auto run = with_arithmetic_type(search.values.dtype, [&]<typename T>(T) {
+void searchsorted(Words words, int threads) {
+  const auto dtype = words.number<DType>();
+  const bool is_new = words.integer();
+  const auto& search = *static_cast<const Search*>(words.place());
+  if (is_new) request_huge_pages(search.out, search.count * (search.narrow_out ? 4 : 8));
+  const auto run = with_arithmetic_type(dtype, [&]<typename T>(T) {
     if constexpr (std::is_integral_v<T>) {
-      if (search.values.dtype.code == kDLInt) return &search_all<std::make_signed_t<T>>;
-      require(sizeof(T) == 1, "unsupported dtype");
-      return &search_all<uint8_t>;
+      return dtype.kind == DType::kSigned ? &search_all<std::make_signed_t<T>> : &search_all<uint8_t>;
     } else {
       return &search_all<T>;
     }
   });
-  run(search, std::max<int64_t>(threads.integer(), 1));
+  run(search, search.count > kOneThreadUpTo ? threads : 1);
 }
 
 }  // namespace

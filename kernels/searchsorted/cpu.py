@@ -1,31 +1,16 @@
-"""The `cpu` backend: hands contiguous tensors to cpu.cpp."""
+"""The `cpu` backend: hands a search to cpu.cpp."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-import tvm_ffi
+from .._shared.native import CpuKernel, dtype_word
+from .._shared.plans import Launch, Plan, Signature
+from .._shared.sizes import Size
+from .arguments import Search
 
-from .._shared import native
-from .._shared.native_loop import bind
-
-ONE_THREAD_UP_TO = 2048
-
-
-@cache
-def library() -> tvm_ffi.Function:
-    return native.load_cpp(Path(__file__).with_suffix(".cpp"))
+KERNEL = CpuKernel(Path(__file__).with_suffix(".cpp"))
 
 
-def search(
-    out: torch.Tensor,
-    sequence: torch.Tensor,
-    values: torch.Tensor,
-    sorter: torch.Tensor | None,
-    right: bool,
-    fresh: bool,
-) -> Callable[..., object]:
-    run = bind(library(), values.numel(), ONE_THREAD_UP_TO, sequence.shape[-1], right, fresh)
-    run(out, sequence, values, sorter)
-    return run
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    search = Search.of(signature, sizes)
+    return Plan([Launch(KERNEL, (dtype_word(signature.dtype), search.is_new, *search.as_arguments()))])

@@ -1,6 +1,5 @@
 """The calls that searchsorted takes, and the form of its result."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,10 +10,6 @@ from .._shared.outputs import require_writable
 from .._shared.strides import Dims, holds, is_empty, same
 
 _INT32_MAX = 2**31 - 1
-
-# A GPU's test for an index that is out of range, in sorters like one. It reads one value back, where torch reads two.
-Screen = Callable[[torch.Tensor], bool]
-SCREENED_UP_TO = 2**14  # elements. A longer sorter needs more than one block.
 
 
 class Call(NamedTuple):
@@ -96,10 +91,8 @@ def _check_sorter(sorter: torch.Tensor, shape: torch.Size) -> None:
         raise RuntimeError(f"sorter must be an int64 tensor, not {sorter.dtype}")
 
 
-def check_range(sorter: torch.Tensor, screen: Screen | None) -> None:
-    if not sorter.numel() or (screen and not screen(sorter)):
-        return
-    lowest, highest = map(torch.Tensor.item, sorter.aminmax())
+def check_range(sorter: torch.Tensor) -> None:
+    lowest, highest = map(torch.Tensor.item, sorter.aminmax()) if sorter.numel() else (0, -1)
     if lowest < 0 or highest >= sorter.shape[-1]:
         raise RuntimeError(f"sorter index out of range: {lowest if lowest < 0 else highest}")
 

@@ -1,16 +1,98 @@
-"""searchsorted's Triton kernels. The search probes exactly where torch does, which decides the answer among NaNs."""
+"""searchsorted's Triton kernels: a binary search, which a table of buckets can leave with only a few keys.
+
+The buckets are spaced as cuda_buckets.cuh spaces them. The table begins with three words that say how.
+"""
 
 import triton
 import triton.language as tl
 
 from .._shared.triton_device import divide, reveal, reveal_count, widen
 
+HEADER = tl.constexpr(4)  # words: the scale, the offset, and which of these the spacing is
+LINEAR = tl.constexpr(0)
+LOGARITHMIC = tl.constexpr(1)
+UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
+CROWDED = tl.constexpr(64)
+_LARGEST = tl.constexpr(3.0e38)
+
+
+@triton.jit
+def _key(sequence, at, mask):
+    return widen(tl.load(sequence + at, mask))
+
+
+@triton.jit
+def _real(value):
+    return value.to(tl.float64 if value.dtype.primitive_bitwidth == 64 else tl.float32)
+
+
+@triton.jit
+def _origin(median, spacing):
+    return tl.where((spacing == LINEAR) & (tl.abs(_real(median)) < _LARGEST), _real(median), 0)
+
+
+@triton.jit
+def _place(value, origin, spacing):
+    linear = (_real(value) - origin).to(tl.float32)
+    return tl.where((spacing == LOGARITHMIC) & (linear > 0), linear.to(tl.int32, bitcast=True).to(tl.float32), linear)
+
+
+@triton.jit
+def _bucket(value, origin, spacing, scale, offset, buckets):
+    """It never falls as the value grows, and a NaN gets the last."""
+    place, last = _place(value, origin, spacing) * scale + offset, (buckets - 1).to(tl.float32)
+    return tl.where(place < last, tl.maximum(place, 0), last).to(tl.int32)
+
+
+@triton.jit
+def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.constexpr):
+    """Where each bucket starts, and where the last one ends."""
+    length, buckets = reveal(hidden_length), reveal(hidden_buckets)
+    lowest, low, median = _key(sequence, 0, None), _key(sequence, length // 64, None), _key(sequence, length // 2, None)
+    high, highest = _key(sequence, length - 1 - length // 64, None), _key(sequence, length - 1, None)
+    has_long_tail = (low > 0) & (5 * (_real(median) - _real(low)) < _real(high) - _real(low))
+    spacing = tl.where((lowest != lowest) | (highest != highest), UNUSABLE, has_long_tail.to(tl.int32))
+    origin = _origin(median, spacing)
+    margin = 0.5 * (_place(high, origin, spacing) - _place(low, origin, spacing))
+    start = tl.maximum(_place(lowest, origin, spacing), _place(low, origin, spacing) - margin)
+    scale = buckets / (tl.minimum(_place(highest, origin, spacing), _place(high, origin, spacing) + margin) - start)
+    is_sound = (scale > 0) & (scale < _LARGEST) & (tl.abs(start * scale) < _LARGEST)
+    scale, offset = tl.where(is_sound, scale, 1), tl.where(is_sound, -start * scale, buckets * 0.5)
+    if tl.program_id(0) == 0:
+        tl.store(table, scale.to(tl.int32, bitcast=True))
+        tl.store(table + 1, offset.to(tl.int32, bitcast=True))
+        tl.store(table + 2, spacing)
+        tl.store(table + HEADER + buckets, length)
+
+    bucket = tl.max_contiguous(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
+    before, remaining = tl.zeros((BLOCK,), tl.int32), length
+    while remaining > 0:
+        further = before + (remaining + 1 >> 1)
+        own = _bucket(_key(sequence, further - 1, None), origin, spacing, scale, offset, buckets)
+        before, remaining = tl.where(own < bucket, further, before), remaining >> 1
+    tl.store(table + HEADER + bucket, before)
+
+
+@triton.jit
+def _passes(key, value, RIGHT: tl.constexpr):
+    return (key > value if RIGHT else key >= value) == 0
+
+
+@triton.jit
+def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr):
+    """The answer lies from `low` to `low + left`. From the whole sequence, this probes exactly where torch does."""
+    while most > 0:
+        searching, at = left > 0, low + (left >> 1)
+        middle = _key(sequence, at if sorter is None else start + tl.load(sorter + at, searching), searching)
+        past = searching & _passes(middle, value, RIGHT)
+        low, left, most = tl.where(past, at + 1, low), (left - past.to(left.dtype)) >> 1, most >> 1
+    return low
+
 
 @triton.jit
 def search(
-    out, sequence, values, sorter, count, length, per_row, steps,
-    RIGHT: tl.constexpr, WIDE: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
+    out, sequence, values, sorter, count, length, per_row, RIGHT: tl.constexpr, WIDE: tl.constexpr, BLOCK: tl.constexpr
+):
     """`count` values in rows of `per_row`, each row with a sequence of `length`. WIDE indexes in 64 bits."""
     INDEX: tl.constexpr = tl.int64 if WIDE else tl.int32
     # Neighbouring threads take neighbouring values, which are the likeliest to probe the same places.
@@ -21,34 +103,28 @@ def search(
     else:
         row, _ = divide(index, per_row)
     size = reveal_count(length).to(INDEX)
-    start = row * size
-
-    value = widen(tl.load(values + index, inside, other=0))
-    low = start
-    left = tl.where(inside, size, 0)  # the answer lies from `low` to `low + left`
-    remaining = reveal(steps)
-    while remaining > 0:
-        searching = left > 0
-        at = low + (left >> 1)
-        if sorter is None:
-            middle = widen(tl.load(sequence + at, searching))
-        else:
-            middle = widen(tl.load(sequence + start + tl.load(sorter + at, searching), searching))
-        stays = middle > value if RIGHT else middle >= value
-        past = searching & (stays == 0)
-        low = tl.where(past, at + 1, low)
-        left = (left - past.to(INDEX)) >> 1
-        remaining -= 1
-    tl.store(out + index, (low - start).to(out.dtype.element_ty), inside)
+    start, value = row * size, _key(values, index, inside)
+    found = _bisect(sequence, sorter, start, start, tl.where(inside, size, 0), size, value, RIGHT)
+    tl.store(out + index, (found - start).to(out.dtype.element_ty), inside)
 
 
 @triton.jit
-def any_outside(result, sorter, count, length, BLOCK: tl.constexpr):
-    """One program. Read as unsigned, a negative index is too large as well."""
-    highest = tl.zeros((BLOCK,), tl.uint64)
-    start = 0
-    while start < reveal(count):
-        at = start + tl.arange(0, BLOCK)
-        highest = tl.maximum(highest, tl.load(sorter + at, at < reveal(count), other=0).to(tl.uint64, bitcast=True))
-        start += BLOCK
-    tl.store(result, tl.max((highest >= reveal(length).to(tl.uint64)).to(tl.int32)))
+def search_buckets(out, sequence, values, table, count, length, buckets, RIGHT: tl.constexpr, BLOCK: tl.constexpr):
+    index = tl.max_contiguous(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
+    inside = index < reveal(count)
+    value = widen(tl.load(values + index, inside, other=0, eviction_policy="evict_first"))
+    scale, offset = tl.load(table).to(tl.float32, bitcast=True), tl.load(table + 1).to(tl.float32, bitcast=True)
+    spacing = tl.load(table + 2)
+    origin = _origin(_key(sequence, reveal(length) // 2, None), spacing)
+    bounds = table + HEADER + _bucket(value, origin, spacing, scale, offset, reveal(buckets))
+    low = tl.where(spacing == UNUSABLE, 0, tl.load(bounds))
+    left = tl.where(spacing == UNUSABLE, reveal(length), tl.load(bounds + 1) - low)
+    most = tl.max(left)
+    if (most >= CROWDED) & (spacing != UNUSABLE):  # likely with one key many times
+        is_crowded = left >= CROWDED
+        passes_none = is_crowded & (_passes(_key(sequence, low, is_crowded), value, RIGHT) == 0)
+        passes_all = is_crowded & _passes(_key(sequence, low + left - 1, is_crowded), value, RIGHT)
+        low, left = tl.where(passes_all, low + left, low), tl.where(passes_none | passes_all, 0, left)
+        most = tl.max(left)
+    found = _bisect(sequence, None, 0, low, left, most, value, RIGHT)
+    tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

@@ -1,19 +1,17 @@
 """`input - alpha * other`, with torch's semantics on the tensors' device."""
 
-from functools import partial
-from typing import Any
-
 import torch
 from torch.compiler import is_dynamo_compiling
 
 from .._shared.dispatcher import needs_dispatcher
-from .._shared.operands import as_scalar, require_tensor
+from .._shared.operands import require_tensor
 from .._shared.torch_internals import increment_versions
 from . import operators
-from .derivatives import Subtraction
-from .launch import BACKENDS, SHORTCUTS, run, subtract
+from .launch import BACKENDS, FAST_PATH, subtract
 
-__all__ = ["BACKENDS", "sub", "sub_"]
+__all__ = ["BACKENDS", "FAST_PATH", "sub", "sub_"]
+
+_IN_PLACE = ...  # as fast_path.cpp reads `out`
 
 
 def sub(
@@ -27,15 +25,11 @@ def sub(
     """`torch.sub`. `backend` is "triton", "cpu" or "interpret"; None picks the best for the device."""
     if is_dynamo_compiling():
         return operators.sub(input, other, alpha, out, backend)
-    for shortcut in SHORTCUTS.find(input if isinstance(input, torch.Tensor) else other, backend):
-        if (result := shortcut(input, other, out, alpha)) is not None:
-            break
-    else:
-        if needs_dispatcher(input, other, out):
-            if out is None and not needs_dispatcher(input, other, for_autograd=False):
-                return _with_derivatives(input, other, alpha=as_scalar(alpha, "alpha"), backend=backend)
-            return operators.sub(input, other, alpha, out, backend)
-        result = subtract(input, other, alpha, out, backend)
+    if (result := FAST_PATH.call(input, other, alpha, out, backend, False)) is not None:
+        return result
+    if needs_dispatcher(input, other, out):
+        return operators.sub(input, other, alpha, out, backend)
+    result = subtract(input, other, alpha, out, backend)
     if out is not None:
         increment_versions((out,))
     return result
@@ -47,18 +41,10 @@ def sub_(
     """`Tensor.sub_`: subtract in place and return `input`."""
     if is_dynamo_compiling():
         return operators.sub_(input, other, alpha, backend)
-    for shortcut in SHORTCUTS.find(input, backend):
-        if shortcut(input, other, input, alpha) is not None:
-            break
-    else:
-        if needs_dispatcher(input, other):
-            return operators.sub_(input, other, alpha, backend)
-        subtract(input, other, alpha, require_tensor(input, "input"), backend)
+    if FAST_PATH.call(input, other, alpha, _IN_PLACE, backend, False) is not None:
+        return input
+    if needs_dispatcher(input, other):
+        return operators.sub_(input, other, alpha, backend)
+    subtract(input, other, alpha, require_tensor(input, "input"), backend)
     increment_versions((input,))
     return input
-
-
-def _with_derivatives(input: Any, other: Any, **options: Any) -> torch.Tensor:
-    """Autograd alone needs no dispatcher, which would double the host's time."""
-    compute, again = partial(run, input, other, **options), partial(sub, **options)
-    return Subtraction.apply(compute, input, other, options["alpha"], again)

@@ -77,16 +77,17 @@ void add_scaled_rows(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> fact
   }
 }
 
-void add_scaled(Argument threads, Argument packed_loop, Argument arithmetic, Argument fresh, Argument out, Argument a,
-                Argument b, Argument factor) {
-  const DLDataType dtype = arithmetic.dtype();
-  const Loop loop(packed_loop.integers(), 3);
-  const std::array<Operand, 3> operands{{{out, loop, 0, dtype}, {a, loop, 1, dtype}, {b, loop, 2, dtype}}};
-  if (const Tensor result = out.tensor(); fresh.integer()) request_huge_pages(result);
+void add_scaled(Words words, int threads) {
+  const auto dtype = words.number<DType>();
+  const bool is_new = words.integer();
+  const Loop<3> loop(words);
+  const std::array<Operand, 3> operands{{{words, loop, 0, dtype}, {words, loop, 1, dtype}, {words, loop, 2, dtype}}};
+  words.integer();  // the factor has no dtype
+  if (is_new) request_huge_pages(operands[0].data, loop.numel * operands[0].bytes);
 
   with_arithmetic_type(dtype, [&]<typename T>(T) {
-    const Wide<T> scale = std::is_integral_v<T> ? Wide<T>(factor.integer()) : Wide<T>(factor.real());
-    run_binary<T>(loop, operands, threads.integer(), [scale](auto out, auto a, auto b, int64_t rows, int64_t columns) {
+    const auto scale = words.number<Wide<T>>();
+    run_binary<T>(loop, operands, threads, [scale](auto out, auto a, auto b, int64_t rows, int64_t columns) {
       add_scaled_rows(out, a, b, scale, rows, columns);
     });
   });

@@ -1,47 +1,21 @@
-"""The `cpu` backend: hands a loop to cpu.cpp."""
+"""The `cpu` backend: hands a loop to cpu.cpp, or to cpu_complex.cpp."""
 
-from functools import cache, partial
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-import tvm_ffi
+from .._shared.native import CpuKernel, dtype_word
+from .._shared.plans import Given, Launch, Plan, Signature
+from .._shared.sizes import Size
+from .._shared.traversal import Traversal
 
-from .._shared import native
-from .._shared.elementwise_shortcut import Repeat
-from .._shared.loop import Loop
-from .._shared.native_loop import bind, pack
-from .._shared.operands import Operand
-from .._shared.scalars import Number
-
-ONE_THREAD_UP_TO = 32768
-
-_ffi_dtype = cache(tvm_ffi.convert)
+KERNEL = CpuKernel(Path(__file__).with_suffix(".cpp"))
+_COMPLEX_KERNEL = CpuKernel(Path(__file__).with_name("cpu_complex.cpp"))
 
 
-@cache
-def library() -> tvm_ffi.Function:
-    return native.load_cpp(Path(__file__).with_suffix(".cpp"))
-
-
-@cache
-def complex_library() -> tvm_ffi.Function:
-    return native.load_cpp(Path(__file__).with_name("cpu_complex.cpp"))
-
-
-def add_scaled(
-    out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
-) -> Repeat:
-    """`out = a + factor * b` in `dtype`. `fresh` says that `out` was just allocated."""
-    run = bind(library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), _ffi_dtype(dtype), fresh)
-    run(out, a, b, factor)
-    return Repeat(run)
-
-
-def add_scaled_complex(
-    out: torch.Tensor, a: Operand, b: Operand, factor: Number, dtype: torch.dtype, loop: Loop, fresh: bool
-) -> Repeat:
-    """The same for tensors that all have one complex dtype. tvm-ffi has no complex numbers, so each is a tensor."""
-    encode = partial(torch.full, (), dtype=dtype, device="cpu")
-    run = bind(complex_library(), loop.numel, ONE_THREAD_UP_TO, pack(loop), fresh)
-    run(out, *(each if isinstance(each, torch.Tensor) else encode(each) for each in (a, b, factor)))
-    return Repeat(run, encode)
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    """`out = a + factor * b`. Each operand follows its dtype, which for a number is 0."""
+    is_new, loop, dtype = sizes[0], Traversal.of(sizes[1:], 3), signature.dtype
+    dtypes = (dtype_word(each.dtype.to_real()) if each else 0 for each in signature.memories)
+    operands = (word for index, own in enumerate(dtypes) for word in (own, Given(index)))
+    arguments = (dtype_word(dtype.to_real()), is_new, *loop.as_arguments(), *operands)
+    return Plan([Launch(_COMPLEX_KERNEL if dtype.is_complex else KERNEL, arguments)])

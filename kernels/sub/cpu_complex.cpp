@@ -27,17 +27,28 @@ void add_scaled_row(Complex<T>* out, const Complex<T>* a, const Complex<T>* b, C
   }
 }
 
+// A tensor's memory, or else `number` once that is filled in.
 template <typename T>
-void run(int threads, const Loop& loop, const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& factor) {
-  const int64_t *to = loop.strides(0, out.last), *x = loop.strides(1, a.last), *y = loop.strides(2, b.last);
-  const auto scale = *reinterpret_cast<const Complex<T>*>(factor.data);
-  parallel_for(loop.tiles(), threads, [&](int64_t index) {
+Complex<T>* read_operand(Words& words, Complex<T>& number) {
+  if (words.integer()) return words.pointer<Complex<T>>();
+  number = {narrow<T>(words.number<Wide<T>>()), narrow<T>(words.number<Wide<T>>())};
+  return &number;
+}
+
+template <typename T>
+void add_scaled_as(Words words, int threads) {
+  const bool is_new = words.integer();
+  const Loop<3> loop(words);
+  Complex<T> numbers[4];
+  Complex<T>* const operands[] = {read_operand(words, numbers[0]), read_operand(words, numbers[1]),
+                                  read_operand(words, numbers[2]), read_operand(words, numbers[3])};
+  if (is_new) request_huge_pages(operands[0], loop.numel * sizeof(Complex<T>));
+  const int64_t *to = loop.strides[0], *x = loop.strides[1], *y = loop.strides[2];
+  parallel_for(loop.tiles(), loop.worth(threads), [&, scale = numbers[3]](int64_t index) {
     const Tile tile = loop.tile(index);
     auto each_row = [&](auto... steps) {
-      auto start = [&](const Tensor& tensor, const int64_t* strides) {
-        return reinterpret_cast<Complex<T>*>(tensor.data) + loop.offset(tile, strides);
-      };
-      Complex<T>*written = start(out, to), *first = start(a, x), *second = start(b, y);
+      auto start = [&](int operand) { return operands[operand] + loop.offset(tile, loop.strides[operand]); };
+      Complex<T>*written = start(0), *first = start(1), *second = start(2);
       for (int64_t row = 0; row < tile.rows; ++row) {
         add_scaled_row(written + row * to[1], first + row * x[1], second + row * y[1], scale, tile.columns, steps...);
       }
@@ -49,15 +60,9 @@ void run(int threads, const Loop& loop, const Tensor& out, const Tensor& a, cons
   });
 }
 
-void add_scaled(Argument threads, Argument packed_loop, Argument fresh, Argument written, Argument first,
-                Argument second, Argument scale) {
-  const Loop loop(packed_loop.integers(), 3);
-  const Tensor out = written.tensor(), a = first.tensor(), b = second.tensor(), factor = scale.tensor();
-  for (const Tensor& each : {a, b, factor}) require(same_dtype(each.dtype, out.dtype), "the dtypes differ");
-  if (fresh.integer()) request_huge_pages(out);
-  auto is = [&](uint8_t bits) { return same_dtype(out.dtype, {kDLComplex, bits, 1}); };
-  require(is(32) || is(64) || is(128), "unsupported dtype");
-  (is(32) ? run<Half> : is(64) ? run<float> : run<double>)(threads.integer(), loop, out, a, b, factor);
+void add_scaled(Words words, int threads) {
+  const int bytes = words.number<DType>().bytes;  // of a part
+  (bytes == 2 ? add_scaled_as<Half> : bytes == 4 ? add_scaled_as<float> : add_scaled_as<double>)(words, threads);
 }
 
 }  // namespace

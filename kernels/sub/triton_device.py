@@ -86,7 +86,7 @@ def indexed(
 
 
 @triton.jit
-def _tiled_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
+def tiled_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
     start = offset(batch, sizes, strides, 2)
     if ACCESS == ALONG:
         return (start + row * reveal(strides[1])) * VECTOR + column
@@ -107,7 +107,7 @@ def tiled(
     column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     row = tile_row * ROWS + tl.arange(0, ROWS)[:, None]
     mask = (column < reveal(extent[0]) * VECTOR) & (row < reveal(extent[1]) * VECTOR)
-    out_at = _tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], VECTOR)
-    a_at = _tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], VECTOR)
-    b_at = _tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], VECTOR)
+    out_at = tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], VECTOR)
+    a_at = tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], VECTOR)
+    b_at = tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], VECTOR)
     add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)

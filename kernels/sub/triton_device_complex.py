@@ -7,6 +7,11 @@ from .._shared.triton_device import cast, multiply_add, offset, reveal, reveal_n
 
 
 @triton.jit
+def _number(halves, DTYPE: tl.constexpr):
+    return reveal_number((halves[0], halves[1]), DTYPE), reveal_number((halves[2], halves[3]), DTYPE)
+
+
+@triton.jit
 def _parts_at(index, sizes, strides):
     return 2 * offset(index, sizes, strides, 0).to(tl.int64)[:, None] + tl.arange(0, 2)[None, :]
 
@@ -14,7 +19,7 @@ def _parts_at(index, sizes, strides):
 @triton.jit
 def _parts(operand, index, sizes, strides, mask, IS_NUMBER: tl.constexpr, DTYPE: tl.constexpr):
     if IS_NUMBER:
-        return reveal_number(operand[0], DTYPE), reveal_number(operand[1], DTYPE)
+        return _number(operand, DTYPE)
     else:
         return tl.split(widen(tl.load(operand + _parts_at(index, sizes, strides), mask)))
 
@@ -29,6 +34,6 @@ def complex_indexed(
     mask = (index < reveal(length))[:, None]
     x, y = _parts(a, index, sizes, strides[1], mask, A_IS_NUMBER, DTYPE)
     r, s = _parts(b, index, sizes, strides[2], mask, B_IS_NUMBER, DTYPE)
-    p, q = reveal_number(factor[0], DTYPE), reveal_number(factor[1], DTYPE)
+    p, q = _number(factor, DTYPE)
     real, imaginary = x + multiply_add(p, r, q * s * -1.0), y + multiply_add(p, s, q * r)
     tl.store(out + _parts_at(index, sizes, strides[0]), cast(tl.join(real, imaginary), DTYPE), mask)

@@ -6,8 +6,8 @@ They move words of several elements, and take them apart in registers. Arguments
 import triton
 import triton.language as tl
 
-from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
-from .triton_device import ACROSS, ALONG, add_scaled, load
+from .._shared.triton_device import cast, divide, multiply_add, offset, position, reveal, reveal_number, widen
+from .triton_device import ACROSS, ALONG, add_scaled, load, tiled_at
 
 
 @triton.jit
@@ -27,52 +27,57 @@ def _in_every_byte(value, WORD: tl.constexpr):
 
 
 @triton.jit
-def _position(pointer):
-    """The low bits of an address, counted in elements of up to four bytes."""
-    return pointer.to(tl.int64).to(tl.int32) >> pointer.dtype.element_ty.primitive_bitwidth // 16
+def _as_words(pointer, WORD: tl.constexpr):
+    return (pointer.to(tl.int64) & -(WORD.primitive_bitwidth // 8)).to(tl.pointer_type(WORD))
 
 
 @triton.jit
-def _as_words(pointer):
-    return (pointer.to(tl.int64) & -8).to(tl.pointer_type(tl.uint64))
+def _cut_words(pointer, word, mask, WORD: tl.constexpr):
+    """Words from a pointer on, each cut from two aligned ones."""
+    BITS: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
+    shift = ((position(pointer) & (WORD.primitive_bitwidth // BITS - 1)) * BITS).to(WORD)
+    low = tl.load(_as_words(pointer, WORD) + word, mask)
+    high = tl.load(_as_words(pointer, WORD) + word + 1, mask & (shift != 0))
+    return low >> shift | high << BITS << (WORD.primitive_bitwidth - BITS - shift)
+
+
+@triton.jit
+def _one_value(operand, at, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr):
+    if DTYPE.primitive_bitwidth == 8:
+        return _in_every_byte(load(operand, at, None, ACCESS, DTYPE), WORD)
+    else:
+        return load(operand, at, None, ACCESS, DTYPE)
 
 
 @triton.jit
 def _row_words(operand, start, first, word, words, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
-    """A row's 8-byte words from its column `first`, each cut from two aligned ones; or else its one value."""
-    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    """A row's 8-byte words from its column `first`; or else its one value."""
     if ACCESS == ALONG:
-        pointer = operand + start + first
-        shift = ((_position(pointer) & (64 // BITS - 1)) * BITS).to(tl.uint64)
-        low = tl.load(_as_words(pointer) + word, word < words)
-        high = tl.load(_as_words(pointer) + word + 1, word < tl.where(shift == 0, 0, words))
-        return low >> shift | high << BITS << (64 - BITS - shift)
-    elif BITS == 8:
-        return _in_every_byte(load(operand, start, None, ACCESS, DTYPE), tl.uint64)
+        return _cut_words(operand + start + first, word, word < words, tl.uint64)
     else:
-        return load(operand, start, None, ACCESS, DTYPE)
+        return _one_value(operand, start, ACCESS, DTYPE, tl.uint64)
 
 
 @triton.jit
-def _lane(words, LANE: tl.constexpr, DTYPE: tl.constexpr, UNSIGNED: tl.constexpr):
-    if words.dtype.is_uint64():
+def _lane(words, LANE: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr, UNSIGNED: tl.constexpr):
+    if words.dtype == WORD:
         return widen((words >> LANE * DTYPE.primitive_bitwidth).to(UNSIGNED).to(DTYPE, bitcast=True))
     else:
         return words
 
 
 @triton.jit
-def _add_scaled_words(x, y, factor, DTYPE: tl.constexpr):
+def _add_scaled_words(x, y, factor, DTYPE: tl.constexpr, WORD: tl.constexpr):
     BITS: tl.constexpr = DTYPE.primitive_bitwidth
     if BITS == 8:
         return _add_scaled_bytes(x, y, factor)
     else:
         UNSIGNED: tl.constexpr = tl.uint16 if BITS == 16 else tl.uint32
-        packed = tl.full((), 0, tl.uint64)
-        for lane in tl.static_range(64 // BITS):
-            a, b = _lane(x, lane, DTYPE, UNSIGNED), _lane(y, lane, DTYPE, UNSIGNED)
+        packed = tl.full((), 0, WORD)
+        for lane in tl.static_range(WORD.primitive_bitwidth // BITS):
+            a, b = _lane(x, lane, DTYPE, WORD, UNSIGNED), _lane(y, lane, DTYPE, WORD, UNSIGNED)
             result = cast(multiply_add(b, reveal_number(factor, DTYPE), a), DTYPE)
-            packed |= result.to(UNSIGNED, bitcast=True).to(tl.uint64) << lane * BITS
+            packed |= result.to(UNSIGNED, bitcast=True).to(WORD) << lane * BITS
         return packed
 
 
@@ -89,13 +94,14 @@ def realigned(
     out_start = offset(row, sizes, strides[0], 1)
     a_start = offset(row, sizes, strides[1], 1)
     b_start = offset(row, sizes, strides[2], 1)
-    head = -_position(out + out_start) & (4 * LANES - 1)
+    head = -position(out + out_start) & (4 * LANES - 1)
     words = (reveal(length) - head) // LANES
 
     word = tl.max_contiguous(part * WORDS + tl.arange(0, WORDS), 1)
     x = _row_words(a, a_start, head, word, words, ACCESS[1], DTYPE)
     y = _row_words(b, b_start, head, word, words, ACCESS[2], DTYPE)
-    tl.store(_as_words(out + out_start + head) + word, _add_scaled_words(x, y, factor, DTYPE), word < words)
+    result = _add_scaled_words(x, y, factor, DTYPE, tl.uint64)
+    tl.store(_as_words(out + out_start + head, tl.uint64) + word, result, word < words)
 
     if part == 0:
         edge = tl.arange(0, 8 * LANES)
@@ -151,3 +157,71 @@ def tiled_bytes(
     targets = _four_lines(out, batch, down, along, sizes, strides[0], strides[0][1])
     for row in tl.static_range(4):
         tl.store(targets[row], _add_scaled_bytes(xs[row], ys[row], factor), mask)
+
+
+@triton.jit
+def _tile_words(operand, place, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr):
+    """The words `along` from column `head`, in the rows `LANES * down + phase`."""
+    batch, phase, head, down, along, downs, words = place
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    LANES: tl.constexpr = WORD.primitive_bitwidth // BITS
+    if ACCESS == ALONG:
+        first = operand + tiled_at(batch, phase, head, sizes, strides, ACCESS, 1)
+        mask = (down < downs)[:, None] & (along < words)[None, :]
+        return _cut_words(first, down[:, None] * reveal(strides[1]) + along[None, :], mask, WORD)
+    elif ACCESS == ACROSS:
+        UNSIGNED: tl.constexpr = tl.uint8 if BITS == 8 else tl.uint16 if BITS == 16 else tl.uint32
+        # The hint only gives neighbouring rows to neighbouring threads. Unaligned and masked, they make no vectors.
+        at = tl.max_contiguous(LANES * (along[None, :] * reveal(strides[0]) + down[:, None]), (2, 1))
+        mask = (down < downs)[:, None] & (along < words)[None, :]
+        packed = tl.full((), 0, WORD)
+        for lane in tl.static_range(LANES):
+            start = operand.to(tl.pointer_type(UNSIGNED)) + tiled_at(
+                batch, phase, head + lane, sizes, strides, ACCESS, 1
+            )
+            packed |= tl.load(start + at, mask).to(WORD) << lane * BITS
+        return packed
+    else:
+        return _one_value(operand, 0, ACCESS, DTYPE, WORD)
+
+
+@triton.jit
+def tiled_realigned(
+    out, a, b, factor, extent, sizes, strides,
+    ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """`tiled` for rows that start anywhere. Each row of a tile is shifted to where it can be stored in words.
+
+    Rows that are LANES apart are shifted alike. The elements before and after a row's words are done singly.
+    """
+    LANES: tl.constexpr = WORD.primitive_bitwidth // DTYPE.primitive_bitwidth
+    columns, rows = reveal(extent[0]), reveal(extent[1])
+    rest, tile_column = divide(tl.program_id(0), sizes[0])
+    batch, tile_row = divide(rest, sizes[1])
+    along = tile_column * (COLUMNS // LANES) + tl.arange(0, COLUMNS // LANES)
+    down = tile_row * (ROWS // LANES) + tl.arange(0, ROWS // LANES)
+    targets, results, masks = (), (), ()
+    for phase in tl.static_range(LANES):
+        start = out + tiled_at(batch, phase, 0, sizes, strides[0], ALONG, 1)
+        head = -position(start) & (LANES - 1)
+        downs, words = (rows - phase + LANES - 1) // LANES, (columns - head) // LANES
+        place = (batch, phase, head, down, along, downs, words)
+        if ACCESS[1] == ACROSS:  # Triton computes in the layout of the last load, and that should be the store's
+            x = _tile_words(a, place, sizes, strides[1], ACCESS[1], DTYPE, WORD)
+        y = _tile_words(b, place, sizes, strides[2], ACCESS[2], DTYPE, WORD)
+        if ACCESS[1] != ACROSS:
+            x = _tile_words(a, place, sizes, strides[1], ACCESS[1], DTYPE, WORD)
+        targets += (_as_words(start + head, WORD) + (down[:, None] * reveal(strides[0][1]) + along[None, :]),)
+        results += (_add_scaled_words(x, y, factor, DTYPE, WORD),)
+        masks += ((down < downs)[:, None] & (along < words)[None, :],)
+    for phase in tl.static_range(LANES):  # only now, or each phase's loads would wait for the stores before
+        tl.store(targets[phase], results[phase], masks[phase])
+
+    if tile_column == 0:
+        row, edge = tile_row * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, 2 * LANES)[None, :]
+        heads = -(position(out) + tiled_at(batch, row, 0, sizes, strides[0], ALONG, 1)) & (LANES - 1)
+        column = tl.where(edge < heads, edge, edge + (columns - heads) // LANES * LANES)
+        out_at = tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], 1)
+        a_at = tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], 1)
+        b_at = tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], 1)
+        add_scaled(out, a, b, factor, out_at, a_at, b_at, (row < rows) & (column < columns), ACCESS, DTYPE)

@@ -9,10 +9,10 @@ from .._shared.dispatcher import needs_dispatcher
 from .._shared.torch_internals import increment_versions
 from ..sub import BACKENDS
 from . import operators
-from .launch import SHORTCUTS, subtract
+from .launch import FAST_PATH, subtract
 from .rules import read_valid
 
-__all__ = ["BACKENDS", "sub_tile"]
+__all__ = ["BACKENDS", "FAST_PATH", "sub_tile"]
 
 
 def sub_tile(
@@ -27,16 +27,12 @@ def sub_tile(
 
     The scalar is first cast to the element type. Returns all of `out`, or without it a new r by c tensor.
     """
+    if not is_dynamo_compiling() and (result := FAST_PATH.call(src, scalar, valid, out, backend, False)) is not None:
+        return result
     extent = None if valid is None else read_valid(valid)
-    if is_dynamo_compiling():
+    if is_dynamo_compiling() or needs_dispatcher(src, out):
         return operators.sub_tile(src, scalar, extent, out, backend)
-    for shortcut in SHORTCUTS.find(src, (backend, extent)):
-        if (result := shortcut(src, scalar, out, 1)) is not None:
-            break
-    else:
-        if needs_dispatcher(src, out):
-            return operators.sub_tile(src, scalar, extent, out, backend)
-        result = subtract(src, scalar, extent, out, backend)
+    result = subtract(src, scalar, extent, out, backend)
     if out is not None:
         increment_versions((out,))
     return result

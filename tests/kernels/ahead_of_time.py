@@ -4,7 +4,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from kbench import kernels
-from kbench.kernels._shared import shortcuts
+from kbench.kernels._shared import fast_path
 from kbench.kernels._shared.backends import Backends
 
 SM_90 = ("cuda", 90, 32)
@@ -13,8 +13,7 @@ SM_90 = ("cuda", 90, 32)
 class Launch(NamedTuple):
     compiled: object
     programs: int
-    leading: tuple
-    fixed: tuple
+    values: list
 
 
 def compile_launches(*operands, target=SM_90, function=kernels.sub, **keywords):
@@ -23,20 +22,20 @@ def compile_launches(*operands, target=SM_90, function=kernels.sub, **keywords):
 
     launches = []
 
-    def record(kernel, programs, device, leading, fixed, *, threads):
-        launches.append(Launch(_compile(kernel, (*leading, *fixed), threads, target), programs, tuple(leading), fixed))
-        return triton_host.Again(None, False)
+    def record(kernel, programs, device, values, *, threads):
+        launches.append(Launch(compile_kernel(kernel, values, threads, target), programs, values))
 
+    fast_path.forget()
     with (
         mock.patch.object(Backends, "choose", lambda self, name, device: self.load("triton")),
         mock.patch.object(triton_host, "launch", record),
     ):
         function(*operands, **keywords)
-    shortcuts.forget()
+    fast_path.forget()
     return launches
 
 
-def _compile(kernel, arguments, threads, target):
+def compile_kernel(kernel, arguments, threads, target):
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend

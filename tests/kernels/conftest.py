@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from kbench.kernels._shared import shortcuts
+from kbench.kernels._shared import fast_path, loop, plans
 from kbench.kernels._shared.backends import missing_requirement
 
 from .support import INTERPRETING
@@ -36,21 +36,25 @@ def tensor(device):
 
 
 @pytest.fixture
-def launches_past_a_low_limit(backend, monkeypatch):
-    """Lowers the limit of Triton's 32-bit indices, and lists the launches."""
-    if backend == "cpu":
-        pytest.skip("the C++ indexes in 64 bits")
-    from kbench.kernels._shared import triton_host
-
-    launches, launch = [], triton_host.launch
-    monkeypatch.setattr(triton_host, "INDEX_LIMIT", 700)
-    monkeypatch.setattr(triton_host, "launch", lambda *args, **kwargs: launches.append(args) or launch(*args, **kwargs))
-    return launches
-
-
-@pytest.fixture(autouse=True)
-def no_shortcuts():
-    """A test that patches a backend must neither meet an earlier test's shortcut nor leave one."""
-    shortcuts.forget()
+def new_plans():
+    """A test that patches a backend must neither meet an earlier test's launch plan nor leave one."""
+    fast_path.forget()
     yield
-    shortcuts.forget()
+    fast_path.forget()
+
+
+@pytest.fixture
+def in_python(monkeypatch):
+    """As on a machine where no fast path can be built."""
+    for each in fast_path._all:
+        monkeypatch.setattr(each, "call", fast_path.decline)
+        monkeypatch.setattr(each, "_is_tried", True)
+
+
+@pytest.fixture
+def launches_past_a_low_limit(monkeypatch, in_python, new_plans):
+    """Lowers the limit of 32-bit indices, and lists the plans that ran."""
+    launches, run = [], plans.run
+    monkeypatch.setattr(loop, "INDEX_LIMIT", 700)
+    monkeypatch.setattr(plans, "run", lambda *args: launches.append(args) or run(*args))
+    return launches

@@ -35,8 +35,9 @@ CALLS = {
     "misaligned": ("flat", lambda: (empty(90000)[1:], 1)),
     "large-misaligned": ("realigned", lambda: (empty(2**22 + 1)[1:], 1)),
     "large-bytes": ("tiled_bytes", lambda: (square := empty(2048, 2048, dtype=torch.int8), square.t())),
+    "large-odd-bytes": ("tiled_realigned", lambda: (square := empty(2049, 2049, dtype=torch.int8), square.t())),
     "stepped": ("indexed", lambda: (empty(64), empty(128)[::2])),
-    "transposed": ("tiled", lambda: (empty(3, 64, 64), empty(3, 64, 64).mT)),
+    "transposed": ("tiled", lambda: (empty(3, 256, 256), empty(3, 256, 256).mT)),
 }
 
 
@@ -54,18 +55,24 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         name(kernels.sub_tile, torch.empty(8, 8, dtype=torch.uint64), 1, valid=(4, 4)),
         name(kernels.sub, empty(8, 8, dtype=torch.complex64).t(), 1j),
         name(kernels.add_constant, order.int(), 1),
-        name(kernels.is_all_true, mask),
+        name(kernels.is_all_true, mask.repeat(9)),
         name(kernels.is_all_true, mask[::2]),
         name(kernels.is_all_true, mask.repeat(1000)),
         name(kernels.searchsorted, empty(64), empty(64)),
     }
-    through_sorter = {"function": kernels.searchsorted, "sorter": order, "right": True, "out_int32": True}
-    compiled |= {each.compiled.name for each in compile_launches(order, 1, target=target, **through_sorter)}
-    monkeypatch.setattr("kbench.kernels._shared.triton_host.INDEX_LIMIT", 1)
+    compiled |= {
+        x.compiled.name for x in compile_launches(empty(64), empty(2**19), function=kernels.searchsorted, target=target)
+    }
+    compiled.add(name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True))
+    monkeypatch.setattr("kbench.kernels._shared.loop.INDEX_LIMIT", 1)
     compiled.add(name(kernels.searchsorted, empty(64), empty(64)))
 
     sources = [path.read_text() for path in Path(kernels.__file__).parent.glob("[!_]*/triton_device*.py")]
-    assert compiled == set(re.findall(r"@triton.jit\ndef ([^_]\w+)", "".join(sources))) - {"load", "add_scaled"}
+    assert compiled == set(re.findall(r"@triton.jit\ndef ([^_]\w+)", "".join(sources))) - {
+        "load",
+        "add_scaled",
+        "tiled_at",
+    }
 
 
 def test_is_all_true_reads_16_byte_vectors():
@@ -88,11 +95,11 @@ def test_aligned_rows_move_only_in_16_byte_vectors(name):
 def test_lengths_scalars_and_alpha_share_one_vectorised_kernel():
     variants = [
         compile_for(empty(length), other, alpha=alpha)[0]
-        for length, other, alpha in [(1, 1, 1), (16, 16, 16), (8192, 0.1, -1), (2**20 + 1, 2**40, 0.3)]
+        for length, other, alpha in [(1, 1, 1), (16, 16, 16), (8192, 0.1, -1), (2**16 + 1, 2**40, 0.3)]
     ]
     assert len({compiled.hash for compiled in variants}) == 1
     assert ".v4.b32" in global_accesses(variants[0])
 
 
-def test_a_small_input_is_one_program():
-    assert [compile_for(empty(length), 1)[1] for length in (8192, 8193)] == [1, 2]
+def test_a_small_input_is_spread_over_many_programs():
+    assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (256, 257, 32768)] == [1, 2, 128]

@@ -179,7 +179,7 @@ def test_prewarm_leaves_nothing_to_build():
 def call_each_kernel_after_prewarm():
     from kbench.kernels._shared import native
 
-    with mock.patch.object(native, "load_cpp", wraps=native.load_cpp) as load:
+    with mock.patch.object(native, "load", wraps=native.load) as load:
         kernels.prewarm(device="cpu")
         loaded = load.call_count
         x = noise((3, 5), torch.int32)

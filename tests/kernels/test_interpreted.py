@@ -8,7 +8,7 @@ import pytest
 
 OPERATORS = [
     *("sub", "sub_large", "sub_properties", "sub_complex", "sub_tile", "searchsorted", "is_all_true", "add_constant"),
-    *("every_kernel", "shortcuts"),
+    *("every_kernel", "fast_path", "searchsorted_indices"),
 ]
 
 

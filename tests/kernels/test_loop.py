@@ -1,4 +1,5 @@
 import itertools
+from operator import eq, ge, gt, le, lt, ne
 
 import pytest
 import torch
@@ -8,8 +9,11 @@ from hypothesis import strategies as st
 from kbench.kernels._shared import scalars
 from kbench.kernels._shared.elementwise import plan_loop
 from kbench.kernels._shared.form import elementwise_form
-from kbench.kernels._shared.loop import Path, collapse, split
+from kbench.kernels._shared.loop import collapse, split
+from kbench.kernels._shared.sizes import Size, as_sizes
 from kbench.kernels._shared.strides import reach
+from kbench.kernels._shared.traversal import Path, Traversal
+from kbench.kernels._shared.words import Part, word_of
 
 from .support import DTYPES, same_values
 
@@ -33,7 +37,8 @@ empty = torch.empty
 )
 def test_dimensions_collapse_to_the_expected_path(input, other, path, sizes):
     loop = plan_loop(elementwise_form((input, other), None, torch.float32), (input, other))
-    assert (loop.path, loop.sizes) == (path, sizes)
+    found = Traversal.of(as_sizes(loop.as_sizes()), 3)
+    assert (found.path, found.sizes) == (path, sizes)
 
 
 def offsets(sizes, operands, starts):
@@ -55,10 +60,7 @@ def test_the_pieces_of_a_loop_visit_each_element_once(dims, limit):
 
 @given(st.integers(1, 2**30), st.integers(0, 2**31 - 1))
 def test_multiplying_and_shifting_divides(divisor, index):
-    pytest.importorskip("triton")
-    from kbench.kernels._shared.triton_host import hide_divisor
-
-    _, multiplier, shift = (hidden >> 8 & 0xFFFFFFFF for hidden in hide_divisor(divisor))
+    multiplier, shift = (word_of(Size(divisor), part).value() for part in (Part.MULTIPLIER, Part.SHIFT))
     assert ((index * multiplier >> 32) + index) % 2**32 >> shift == index // divisor
 
 
@@ -78,3 +80,17 @@ def test_a_scalar_is_cast_as_torch_casts_it(value, dtype):
     expected = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64).to(dtype)
     got = torch.tensor(scalars.cast(value, dtype), dtype=wide)
     assert same_values(got, expected.to(wide)) if dtype.is_floating_point else got.to(dtype) == expected
+
+
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(0, 99), st.integers(1, 8))
+def test_a_size_that_passes_the_guards_gives_the_same_answers(planned, other, bound, unit):
+    questions = [
+        *(lambda size, compare=compare: compare(size.per(unit), bound) for compare in (lt, le, eq, ne, ge, gt)),
+        *(bool, int, Size.next_power_of_two, lambda size: size.is_multiple_of(unit)),
+    ]
+    for ask in questions:
+        answer, guard = ask(size := Size(planned, 0)), size.guard
+        for value in (planned, other):
+            multiples_agree = all((value % factor == 0) == said for factor, said in guard.multiples.items())
+            passes = guard.least <= value <= guard.most and multiples_agree
+            assert ask(Size(value, 0)) == answer if passes else value != planned

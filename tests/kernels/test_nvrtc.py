@@ -12,10 +12,14 @@ import torch
 from kbench import kernels
 from kbench.kernels._shared import nvrtc
 from kbench.kernels._shared.build_cache import cache_dir
+from kbench.kernels._shared.loop import collapse
+from kbench.kernels._shared.plans import Memory, Signature
+from kbench.kernels._shared.sizes import as_sizes
 from kbench.kernels.add_constant import cuda as add_constant
 from kbench.kernels.searchsorted import cuda as searchsorted
 
 from .support import DTYPES
+from .test_searchsorted_indices import search_plan
 
 pytestmark = pytest.mark.skipif(nvrtc.problem() is not None, reason=str(nvrtc.problem()))
 
@@ -31,11 +35,20 @@ def source(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_every_kernel_compiles():
-    searches = [name for x in DTYPES for name in (*searchsorted.plain_kernels(x), *searchsorted.tree_kernels(x))]
-    for module, names in (
-        (searchsorted, [*searches, *searchsorted.SCREEN]),
-        (add_constant, add_constant.kernel_names(-7)),
-    ):
+    searches = [(1, 100, 100), (1, 100, 2**31), (1, 1000, 2**24), (1, 10**6, 2**24), (1, 10**8, 2**24)]
+    of_searches = [
+        search_plan(*sizes, dtype, right=index % 2) for index, dtype in enumerate(DTYPES) for sizes in searches
+    ]
+    signature = Signature((Memory(torch.int32, True),) * 2 + (None, None), torch.int32, torch.device("cuda"))
+    loops = [
+        collapse((2048, columns), [(columns, 1), (pitch, 1), (0, 0)])
+        for columns in (5, 512, 513)
+        for pitch in (0, columns)
+    ]
+    of_sums = [add_constant.plan(signature, as_sizes((-7, True, *loop.as_sizes()))) for loop in loops]
+    for module, plans, kinds in ((searchsorted, of_searches, 7 * len(DTYPES)), (add_constant, of_sums, 5)):
+        names = sorted({launch.kernel.name for plan in plans for launch in plan.launches})
+        assert len(names) == kinds
         code, symbols = nvrtc.build(module.SOURCE, names, HOPPER)
         assert code.startswith(b"\x7fELF")
         assert [name for name in names if symbols[name].encode() not in code] == []
@@ -79,7 +92,7 @@ def use_the_cuda_backend():
     assert torch.equal(kernels.add_constant(x, 7, backend="cuda"), x + 7)
     assert torch.equal(kernels.searchsorted(x, x), x)
     assert torch.equal(kernels.searchsorted(x[:9], x[:9], sorter=x[:9].long()), x[:9])
-    assert not {"triton", "tvm_ffi"} & set(sys.modules)
+    assert "triton" not in sys.modules
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""The fast launch path asks of the driver exactly what Triton's own call does."""
+"""The fast path asks of the driver exactly what Triton's own call does."""
 
 import ctypes
 import os
@@ -7,18 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
 from kbench import kernels
+from kbench.kernels._shared.backends import Backends
 
-from .ahead_of_time import compile_launches
+from .ahead_of_time import SM_90, compile_kernel
 
 triton = pytest.importorskip("triton")
 internals = pytest.importorskip("kbench.kernels._shared.triton_internals")
 
-STREAM, FUNCTION = 0x57, 0xF0
+FUNCTION = 0xF0
 IS_KNOWN = tuple(map(int, triton.__version__.split(".")[:2])) <= internals.NEWEST
 
 
@@ -26,28 +28,39 @@ def compare_launches(library):
     """In a process of its own, as a driver cannot be unloaded."""
     from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
 
-    x = torch.zeros(3, 64, 64)
-    ((compiled, programs, leading, fixed),) = compile_launches(x, x.mT, alpha=3)
+    from kbench.kernels._shared import fast_path, plans, triton_host
+    from kbench.kernels.sub import FAST_PATH, triton_plans
+
     sys.setdlopenflags(os.RTLD_LAZY)  # the stand-in lacks most of the driver
     triton.runtime.driver.set_active(CudaDriver())
-    compiled._run, compiled.module, compiled.function = CudaLauncher(compiled.src, compiled.metadata), 1, FUNCTION
-    internals.current_stream, internals.is_only_gpu = lambda gpu: STREAM, lambda: True
-
     driver = ctypes.CDLL(library)
-    count = compiled.asm["ptx"].count(".param .u64")
-    ctypes.c_int.in_dll(driver, "parameter_count").value = count
-    last = (ctypes.c_uint64 * (6 + count)).in_dll(driver, "last_launch")
+    count, last = ctypes.c_int.in_dll(driver, "parameter_count"), (ctypes.c_uint64 * 64).in_dll(driver, "last_launch")
 
-    def asked(launch, *arguments, **options):
+    def through_triton(kernel, programs, device, values, *, threads):
+        compiled = compile_kernel(kernel, values, threads, SM_90)
+        compiled._run, compiled.module, compiled.function = CudaLauncher(compiled.src, compiled.metadata), 1, FUNCTION
+        count.value = compiled.asm["ptx"].count(".param .u64")
+        compiled[programs, 1, 1](*values, stream=0)
+        return compiled
+
+    def asked(*operands, **options):
         ctypes.memset(last, 0, ctypes.sizeof(last))
-        launch(*arguments, **options)
+        kernels.sub(*operands, **options)
         return list(last)
 
-    expected = asked(compiled[programs, 1, 1], *leading, *fixed, stream=STREAM)
-    assert (expected[0], *expected[4:7]) == (programs, STREAM, FUNCTION, leading[0].data_ptr())
-    direct = internals.relauncher(compiled, programs, 0, fixed)
-    assert asked(direct, *leading) == expected
-    assert asked(direct, *(each.data_ptr() for each in leading[:3]), leading[3]) == expected
+    FAST_PATH.prepare("triton")
+    triton_host.launch = through_triton
+    Backends.choose = lambda *_: triton_plans
+    memory = torch.zeros(2, 9999, dtype=torch.float64)
+    first, second = (memory[:, : 3 * side * side].view(2, 3, side, side) for side in (33, 47))
+    for operands in (lambda x: (x[0], x[0].mT), lambda x: (-0.3, x[0, :, 1:])):
+        small, large = ((operands(x), {"out": x[1, :, -operands(x)[1].size(1) :]}) for x in (first, second))
+        with mock.patch.object(FAST_PATH, "call", fast_path.decline):
+            expected = asked(*large[0], **large[1], alpha=-1.7)
+        assert expected[5:7] == [FUNCTION, large[1]["out"].data_ptr()]
+        asked(*small[0], **small[1])
+        with mock.patch.object(plans, "run", None):
+            assert asked(*large[0], **large[1], alpha=-1.7) == expected
     os._exit(0)  # Triton would try to unload the module
 
 
@@ -73,14 +86,14 @@ def test_the_driver_gets_the_same_launch(tmp_path):
 def test_another_release_or_launcher_takes_the_public_call(monkeypatch):
     changed = type("CudaLauncher", (), {})
     for launcher in (changed(), SimpleNamespace()):
-        assert internals.relauncher(SimpleNamespace(run=launcher), 1, 0, ()) is None
+        assert internals.entry_of(SimpleNamespace(run=launcher), [], 32) is None
     monkeypatch.setattr(triton, "__version__", "4.0.0")
     unknown = type("Compiled", (), {"run": property(lambda self: pytest.fail("its internals were read"))})
-    assert internals.relauncher(unknown(), 1, 0, ()) is None
+    assert internals.entry_of(unknown(), [], 32) is None
 
 
 @pytest.mark.gpu
-def test_the_public_call_gives_the_same_result(monkeypatch):
+def test_the_public_call_gives_the_same_result(monkeypatch, new_plans):
     monkeypatch.setattr(triton, "__version__", "4.0.0")
     for scalar in (1, 2, 3):
         x = torch.randn(9000, device="cuda")

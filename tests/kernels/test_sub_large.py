@@ -11,21 +11,19 @@ NARROW = [torch.int8, torch.int16, torch.bfloat16, torch.float32] + [torch.uint8
 
 
 @pytest.fixture
-def launched(backend, monkeypatch):
+def launched(backend, monkeypatch, new_plans):
     """The names of the kernels that ran."""
     if backend == "cpu":
         pytest.skip("the C++ has one loop for every size")
     from kbench.kernels._shared import triton_host
-    from kbench.kernels.sub import triton_choice
+    from kbench.kernels.sub import triton_plans
 
     names, launch = set(), triton_host.launch
     monkeypatch.setattr(
         triton_host, "launch", lambda kernel, *a, **k: names.add(kernel.__name__) or launch(kernel, *a, **k)
     )
-    monkeypatch.setattr(triton_choice, "LARGE_FROM", 1)
-    triton_choice.choose.cache_clear()
-    yield names
-    triton_choice.choose.cache_clear()
+    monkeypatch.setattr(triton_plans, "LARGE_FROM", 1)
+    return names
 
 
 def check(backend, a, b, memory, view):
@@ -63,10 +61,20 @@ def test_bytes_are_turned_in_words(backend, device, launched, dtype):
     assert launched == {"tiled_bytes"}
 
 
+@pytest.mark.parametrize("dtype", NARROW[:3], ids=str)
+@pytest.mark.parametrize(("rows", "columns", "start"), [(131, 129, 0), (128, 262, 1), (258, 131, 3)])
+def test_transposed_rows_may_start_anywhere(backend, device, launched, dtype, rows, columns, start):
+    a, memory = (noise((2, rows, columns + 5 - seed), dtype, device, seed) for seed in range(2))
+    a, b = a[..., 2 : 2 + columns], noise((2, columns, rows + start), dtype, device, seed=2)[..., start:].mT
+    for operands in ((a, b), (b, a), (b, b), (b, 100), (a[0, 0, 1], b))[: 2 if INTERPRETING and start else None]:
+        check(backend, *operands, memory, lambda x: x[..., start : start + columns])
+    assert launched == {"tiled_realigned"}
+
+
 @pytest.mark.parametrize("side", [144, 145])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_the_usual_kernels_in_their_large_shapes(backend, device, launched, dtype, side):
     a, b, memory = (noise((side, side), dtype, device, seed) for seed in range(3))
     for other in (b, b[0], b.t()):
         check(backend, a, other, memory, lambda x: x)
-    assert launched == {"flat", "indexed", "tiled"}
+    assert launched == {"flat", "indexed", "tiled_realigned" if (side, dtype.itemsize) == (145, 2) else "tiled"}

@@ -11,40 +11,25 @@
 namespace kbench {
 
 constexpr int64_t kChunk = 1024;  // elements staged at a time; stays in L1
-constexpr int64_t kMaxTile = 16384;
-constexpr int64_t kMinTransposedRows = 16;
 
-// A tensor or a number, checked against the loop that will walk it. Operand 0 is the one written.
-class Operand {
- public:
+// A tensor or a number. Operand 0 is the one written.
+struct Operand {
   char* data;
   int bytes;  // per element
   const int64_t* strides;
   Converter converter;  // to or from the dtype of the arithmetic
 
-  Operand(Argument value, const Loop& loop, int index, DLDataType arithmetic) {
-    DLDataType dtype{kDLInt, 64, 1};
-    int64_t last = 0;
-    data = reinterpret_cast<char*>(&number_);
-    if (value.is_integer()) {
-      number_.integer = value.integer();
-    } else if (value.is_real()) {
-      number_.real = value.real(), dtype.code = kDLFloat;
+  Operand(Words& words, const Loop<3>& loop, int index, DType arithmetic) : strides(loop.strides[index]) {
+    DType dtype = words.number<DType>();
+    if (dtype.bytes) {
+      data = words.pointer<char>();
     } else {
-      const Tensor tensor = value.tensor();
-      data = tensor.data, dtype = tensor.dtype, last = tensor.last;
+      data = static_cast<char*>(const_cast<void*>(words.place()));
+      dtype = arithmetic.kind >= DType::kFloat && arithmetic.bytes == 2 ? DType{4, DType::kFloat} : arithmetic;
     }
-    bytes = dtype.bits / 8;
-    strides = loop.strides(index, last);
+    bytes = dtype.bytes;
     converter = index == 0 ? find_converter(arithmetic, dtype) : find_converter(dtype, arithmetic);
   }
-  Operand(const Operand&) = delete;  // `data` may point into this object
-
- private:
-  union {
-    int64_t integer;
-    double real;
-  } number_;
 };
 
 // Elements as the arithmetic sees them. A step of 0 repeats one value along each row.
@@ -75,6 +60,7 @@ struct Window {
     return !operand->converter && (column_step <= 1 || kWalksStrides<T>);
   }
   bool is_one_value() const { return column_step == 0 && row_step == 0; }
+  bool is_transposed() const { return row_step == 1 && column_step > 1; }
 
   template <typename T>
   Rows<T> in_place(int64_t row, int64_t column) const {
@@ -105,20 +91,11 @@ struct Window {
 
 // `apply(out, a, b, rows, columns)` does the arithmetic; `out` may be the same memory as an input.
 template <typename T, typename Apply>
-void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
-  constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
-  alignas(64) uint64_t turned[2][kMaxTile + kMaxTile / 4], scratch[kChunk];
+void run_tile(const std::array<Window, 3>& windows, int64_t rows, int64_t columns, Apply apply) {
+  alignas(64) uint64_t scratch[kChunk];
   alignas(64) T staged[3][kChunk];
-  auto& [out, a, b] = windows;
+  const auto& [out, a, b] = windows;
 
-  for (int input = 0; input < 2; ++input) {
-    Window& window = windows[input + 1];
-    if (window.row_step == 1 && window.column_step > 1 && rows >= kMinTransposedRows) {
-      const int64_t pitch = columns + std::min(kPadding, columns / 4);
-      transpose(window.operand->bytes, window.data, window.column_step, turned[input], pitch, rows, columns);
-      window = {window.operand, reinterpret_cast<char*>(turned[input]), 1, pitch};
-    }
-  }
   // What needs no staging is done in one go, as a call for each row or chunk shows in the time.
   auto is_ready = [](const Window& input) { return input.is_usable_in_place<T>() || input.is_one_value(); };
   const bool writes_in_place = out.is_usable_in_place<T>(), is_direct = writes_in_place && is_ready(a) && is_ready(b);
@@ -134,16 +111,35 @@ void run_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Appl
   }
 }
 
+// Apart, as its stack frame would cost a small call more than its work.
 template <typename T, typename Apply>
-void run_binary(const Loop& loop, const std::array<Operand, 3>& operands, int threads, Apply apply) {
-  require(loop.tile_rows <= kMaxTile / loop.tile_columns, "tile too large");
-  parallel_for(loop.tiles(), threads, [&](int64_t index) {
+[[gnu::noinline]] void run_turned_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
+  constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
+  alignas(64) uint64_t turned[2][kMaxTile + kMaxTile / 4];
+  for (int input = 0; input < 2; ++input) {
+    if (Window& window = windows[input + 1]; window.is_transposed()) {
+      const int64_t pitch = columns + std::min(kPadding, columns / 4);
+      transpose(window.operand->bytes, window.data, window.column_step, turned[input], pitch, rows, columns);
+      window = {window.operand, reinterpret_cast<char*>(turned[input]), 1, pitch};
+    }
+  }
+  run_tile<T>(windows, rows, columns, apply);
+}
+
+template <typename T, typename Apply>
+void run_binary(const Loop<3>& loop, const std::array<Operand, 3>& operands, int threads, Apply apply) {
+  parallel_for(loop.tiles(), loop.worth(threads), [&](int64_t index) {
     const Tile tile = loop.tile(index);
     auto window = [&](const Operand& operand) {
       char* start = operand.data + loop.offset(tile, operand.strides) * operand.bytes;
       return Window{&operand, start, operand.strides[0], operand.strides[1]};
     };
-    run_tile<T>({window(operands[0]), window(operands[1]), window(operands[2])}, tile.rows, tile.columns, apply);
+    const std::array windows{window(operands[0]), window(operands[1]), window(operands[2])};
+    if (tile.rows >= kMinTileSide && (windows[1].is_transposed() || windows[2].is_transposed())) {
+      run_turned_tile<T>(windows, tile.rows, tile.columns, apply);
+    } else {
+      run_tile<T>(windows, tile.rows, tile.columns, apply);
+    }
   });
 }
 

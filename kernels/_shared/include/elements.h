@@ -1,8 +1,6 @@
 // Element types, and torch's casts between them.
 #pragma once
 
-#include <dlpack/dlpack.h>
-
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -14,6 +12,13 @@
 #endif
 
 namespace kbench {
+
+// As `native.dtype_word` packs it.
+struct DType {
+  enum Kind : uint8_t { kSigned, kUnsigned, kFloat, kBFloat };
+  uint8_t bytes;
+  Kind kind;
+};
 
 enum class Half : uint16_t {};
 enum class BFloat16 : uint16_t {};
@@ -142,21 +147,16 @@ auto with_word(int bytes, Visit visit) {
 
 // Calls `visit(T{})` with the type that computes `dtype`. Integers are unsigned there, so they wrap.
 template <typename Visit>
-auto with_arithmetic_type(DLDataType dtype, Visit visit) {
-  if (dtype.lanes == 1) {
-    if (dtype.code == kDLInt || dtype.code == kDLUInt) return with_word(dtype.bits / 8, visit);
-    if (dtype.code == kDLBfloat && dtype.bits == 16) return visit(BFloat16{});
-    if (dtype.code == kDLFloat && dtype.bits == 16) return visit(Half{});
-    if (dtype.code == kDLFloat && dtype.bits == 32) return visit(float{});
-    if (dtype.code == kDLFloat && dtype.bits == 64) return visit(double{});
-  }
-  throw std::invalid_argument("unsupported dtype");
+auto with_arithmetic_type(DType dtype, Visit visit) {
+  if (dtype.kind == DType::kBFloat) return visit(BFloat16{});
+  if (dtype.kind != DType::kFloat) return with_word(dtype.bytes, visit);
+  return dtype.bytes == 2 ? visit(Half{}) : dtype.bytes == 4 ? visit(float{}) : visit(double{});
 }
 
 using Converter = void (*)(const void* source, void* target, int64_t count);
 
 // Null where the bits stay as they are.
-inline Converter find_converter(DLDataType from, DLDataType to) {
+inline Converter find_converter(DType from, DType to) {
   return with_arithmetic_type(from, [&]<typename From>(From) {
     return with_arithmetic_type(to, [&]<typename To>(To) -> Converter {
       if constexpr (std::is_same_v<From, To>) {
@@ -167,7 +167,7 @@ inline Converter find_converter(DLDataType from, DLDataType to) {
       } else if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(From)) {
         return convert<From, To>;
       } else {
-        return from.code == kDLInt ? convert<std::make_signed_t<From>, To> : convert<From, To>;
+        return from.kind == DType::kSigned ? convert<std::make_signed_t<From>, To> : convert<From, To>;
       }
     });
   });

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "arguments.h"
+#include "words.h"
 
 namespace kbench {
 
@@ -13,30 +13,43 @@ struct Tile {
   int64_t row, column, rows, columns;
 };
 
+constexpr int64_t kMaxTile = 16384;  // elements
+constexpr int64_t kMinTileSide = 16;
+
 // Dimension 0 is the columns, 1 the rows, and the rest are outer loops.
+template <int Operands>
 struct Loop {
-  int64_t tile_columns, tile_rows;
+  static constexpr int kMaxRank = 64;  // collapsed dimensions have two elements or more
+  static constexpr int64_t kTransposedSide = 128;
+
+  int64_t tile_columns, tile_rows, numel = 1;
   int rank;
-  const int64_t* sizes;
+  int64_t sizes[kMaxRank], strides[Operands][kMaxRank];
 
-  // As native_loop.py packs it: tile columns and rows, sizes, then each operand's strides.
-  Loop(std::span<const int64_t> packed, int operands) : rank((static_cast<int>(packed.size()) - 2) / (operands + 1)) {
-    require(rank >= 2 && std::cmp_equal(packed.size(), 2 + rank * (operands + 1)), "malformed loop");
-    tile_columns = packed[0], tile_rows = packed[1], sizes = packed.data() + 2;
-    require(*std::min_element(packed.data(), sizes + rank) > 0, "empty loop");
-  }
-
-  // An operand's strides, once they are known not to go past its `last` element.
-  const int64_t* strides(int operand, int64_t last) const {
-    const int64_t* strides = sizes + rank * (operand + 1);
-    for (int dim = 0; dim < rank; ++dim) {
-      int64_t extent;
-      require(strides[dim] >= 0 && !__builtin_mul_overflow(sizes[dim] - 1, strides[dim], &extent) &&
-                  (last -= extent) >= 0,
-              "the loop leaves a tensor");
+  // As `Traversal.as_arguments` gives them.
+  explicit Loop(Words& words) {
+    const bool is_transposed = words.integer();
+    const int given = words.integer();
+    rank = std::max(given, 2), sizes[1] = 1;
+    for (int dim = 0; dim < given; ++dim) numel *= sizes[dim] = words.integer();
+    for (auto& each : strides) {
+      each[1] = 0;
+      for (int dim = 0; dim < given; ++dim) each[dim] = words.integer();
     }
-    return strides;
+    if (is_transposed) {
+      tile_columns = tile_rows = kTransposedSide;
+    } else if (sizes[0] < std::min(kMinTileSide, sizes[1])) {
+      // Rows this short are all overhead: run down the columns of a tile that stays in cache.
+      std::swap(sizes[0], sizes[1]);
+      for (auto& each : strides) std::swap(each[0], each[1]);
+      tile_columns = kMaxTile / kMinTileSide, tile_rows = kMinTileSide;
+    } else {
+      tile_columns = std::min(sizes[0], kMaxTile), tile_rows = kMaxTile / tile_columns;
+    }
   }
+
+  // Waking a second thread costs more than a small call does.
+  int worth(int threads, int64_t one_up_to = 32768) const { return numel > one_up_to ? threads : 1; }
 
   int64_t tiles() const {
     int64_t count = across() * down();
@@ -50,9 +63,9 @@ struct Loop {
             std::min(tile_columns, sizes[0] - column)};
   }
 
-  int64_t offset(const Tile& tile, const int64_t* strides) const {
-    int64_t at = tile.column * strides[0] + tile.row * strides[1], outer = tile.outer;
-    for (int dim = 2; dim < rank; outer /= sizes[dim++]) at += outer % sizes[dim] * strides[dim];
+  int64_t offset(const Tile& tile, const int64_t* steps) const {
+    int64_t at = tile.column * steps[0] + tile.row * steps[1], outer = tile.outer;
+    for (int dim = 2; dim < rank; outer /= sizes[dim++]) at += outer % sizes[dim] * steps[dim];
     return at;
   }
 

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "arguments.h"
 #include "elements.h"
 
 namespace kbench {
@@ -81,12 +80,12 @@ inline void transpose(int bytes, const void* source, int64_t source_pitch, void*
 }
 
 // Faulting in a large new output 4 KiB at a time costs more than computing it.
-inline void request_huge_pages([[maybe_unused]] const Tensor& dense) {
+inline void request_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(dense.data);
+  const auto start = reinterpret_cast<uintptr_t>(memory);
   const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t last = (start + dense.numel * (dense.dtype.bits / 8)) / kHugePage * kHugePage;
+  const uintptr_t last = (start + bytes) / kHugePage * kHugePage;
   if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
 }

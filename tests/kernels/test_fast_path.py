@@ -1,4 +1,4 @@
-"""A call that looks like an earlier one skips the checks and the planning, and must still be right."""
+"""The usual calls never enter Python, and share launch plans. They must still be right."""
 
 import gc
 import weakref
@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kbench import kernels
 from kbench.kernels._shared.backends import Backends
 
-from .support import assert_identical, noise
+from .support import INTERPRETING, assert_identical, noise
 from .test_every_kernel import KERNELS, WRITERS
 
 
@@ -26,27 +26,67 @@ def x(device):
     return noise((4, 16), torch.float32, device)
 
 
-@pytest.mark.parametrize("name", KERNELS)
-def test_a_repeated_call_is_not_planned_again_yet_reads_its_data_anew(backend, device, name, monkeypatch):
-    ours, torchs, _ = KERNELS[name]
-    x = noise((4, 16), torch.int32, device) | 1
-    first = ours(x, backend=backend)
-    kept = first.clone()
-    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
-    x[0, 0] = 0
-    for given in (x, noise((4, 16), torch.int32, device, seed=1)):
-        assert_identical(ours(given, backend=backend), torchs(given))
-    assert_identical(first, kept)
+@pytest.fixture
+def stays_out_of_python(backend, monkeypatch):
+    """Makes a first call, and then returns the result of a second that must not reach Python."""
+    if INTERPRETING:
+        pytest.skip("interpreted calls have no fast path")
+
+    def second_result(first, second=None):
+        for _ in range(2):  # the very first builds the fast path
+            first()
+        with monkeypatch.context() as patch:
+            patch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
+            return (second or first)()
+
+    return second_result
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_a_call_on_an_empty_tensor_is_not_planned_again(backend, device, name, monkeypatch):
+@pytest.mark.parametrize("shape", [(4, 16), (9, 48), (4, 0)], ids=str)
+def test_a_launch_plan_serves_other_data_and_sizes(backend, device, stays_out_of_python, name, shape):
     ours, torchs, _ = KERNELS[name]
-    x = noise((4, 0), torch.int32, device)
-    first = ours(x, backend=backend)
-    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
-    assert_identical(second := ours(x, backend=backend), torchs(x))
-    assert second is not first
+    x, y = noise((4, 16), torch.int32, device) | 1, noise(shape, torch.int32, device, seed=1)
+    y[-1:, -1:] = 0
+    assert_identical(stays_out_of_python(*(partial(ours, each, backend=backend) for each in (x, y))), torchs(y))
+
+
+UNUSUAL = {
+    "two numbers": lambda sub, x: sub(2.5, 1),
+    "a number past int64": lambda sub, x: sub(x.long(), 2**64 - 1),
+    "a scalar on the CPU": lambda sub, x: sub(x, torch.tensor(1.5), alpha=2),
+    "a negative view": lambda sub, x: sub(torch._neg_view(x), x.double()),
+    "complex": lambda sub, x: sub(x, (x * 1j).conj(), alpha=2j),
+    "an empty out": lambda sub, x: sub(x.t(), 1, out=x.new_empty(0)),
+    "interleaved": lambda sub, x: sub((y := x.clone())[:, ::2], y[:, 1::2], out=y[:, ::2]),
+    "a gradient": lambda sub, x: torch.autograd.grad(sub(x, y := x[0].requires_grad_(), alpha=3), y, x)[0],
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_calls_take_the_fast_path_too(backend, sub, x, stays_out_of_python, name):
+    sub = kernels.sub if name == "two numbers" else sub
+    assert_identical(stays_out_of_python(partial(UNUSUAL[name], sub, x)), UNUSUAL[name](torch.sub, x))
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_python_alone_gives_the_same(sub, x, in_python, name):
+    sub = kernels.sub if name == "two numbers" and x.is_cuda else sub
+    assert_identical(UNUSUAL[name](sub, x), UNUSUAL[name](torch.sub, x))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel_runs_with_no_fast_path(backend, device, in_python, name):
+    x = noise((4, 16), torch.int32, device)
+    assert_identical(KERNELS[name].ours(x, backend=backend), KERNELS[name].torchs(x))
+
+
+@pytest.mark.parametrize("shift", range(1, 9))
+def test_views_of_one_tensor_are_read_before_they_are_written(backend, device, shift):
+    memory = noise(96, torch.int16, device)
+    written, read = memory[shift:][:80:4], memory[:80:4]
+    expected = written - read
+    assert torch.equal(kernels.sub_(written, read, backend=backend), expected)
 
 
 def test_an_empty_sequence_gives_zeros_each_time(backend, device):
@@ -151,7 +191,7 @@ def test_what_a_first_call_refuses_a_later_one_does(sub, x, change, cause):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_mode_that_looks_inside_the_operator_sees_the_result_allocated(backend, device, name):
-    """kbench's guards are such a mode, and of a kind that torch's own comparison of tensors overlooks."""
+    """kbench's guards are such a mode."""
     allocated = []
 
     class Listening(TorchDispatchMode):
@@ -197,15 +237,12 @@ def test_the_default_dtype_is_read_each_time(sub, x):
         torch.set_default_dtype(torch.float32)
 
 
-def test_a_search_into_a_stepped_out_is_not_planned_again(backend, device, monkeypatch):
+def test_a_search_into_a_stepped_out_takes_the_fast_path(backend, device, stays_out_of_python):
     sequence = noise(40, torch.int64, device).sort().values
     search = partial(kernels.searchsorted, sequence, backend=backend)
-    search(noise(20, torch.int64, device), out=sequence.new_empty(40)[::2])
-    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
-
     values, memory = noise(20, torch.int64, device, seed=1), sequence.new_full((40,), -1)
     expected, out = torch.searchsorted(sequence, values), memory[::2]
-    assert search(values, out=out) is out
+    assert stays_out_of_python(partial(search, values, out=out)) is out
     assert memory.view(20, 2).t().tolist() == [expected.tolist(), [-1] * 20]
     assert search(values, out=sequence[::2]).tolist() == expected.tolist()
 
@@ -222,12 +259,3 @@ def test_a_stepped_out_is_told_from_others(backend, device):
         search(out=memory.int()[::2])
     with pytest.raises(RuntimeError, match="single memory location"):
         search(out=memory[:1].expand(20))
-
-
-def test_a_negative_view_is_not_planned_again_and_keeps_its_sign(sub, x, monkeypatch):
-    sub(x, torch._neg_view(x))
-    monkeypatch.setattr(Backends, "choose", lambda *_: pytest.fail("it went the long way"))
-    y = noise(x.shape, x.dtype, x.device, seed=1)
-    assert_identical(sub(x, torch._neg_view(y)), x + y)
-    assert_identical(sub(torch._neg_view(x), y), -x - y)
-    assert_identical(sub(x, y), x - y)

@@ -1,0 +1,115 @@
+"""An operator's usual calls, taken from the arguments to the launch by its fast_path.cpp.
+
+That code raises no error of its own. It declines whatever is wrong or unusual, and Python then makes the call.
+It has no launch plans of its own either: it asks Python for one, and keeps it for all calls that pass its guards.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import plans
+from .backends import Backends
+from .operands import PLAIN_TYPES, Operand
+from .torch_internals import current_stream
+from .torch_version import NEGATES_ALPHA_AS_FLOAT
+from .words import Word, word_of
+
+_all: list["FastPath"] = []
+
+
+def decline(*arguments: object) -> None:
+    return None
+
+
+class FastPath:
+    """`call` returns the result, or else None with nothing written.
+
+    It takes the operator's arguments, the backend, and whether the dispatcher has already seen the call.
+    """
+
+    def __init__(self, folder: Path, backends: Backends) -> None:
+        self.call: Callable[..., torch.Tensor | None] = decline
+        self._source, self._backends = folder / "fast_path.cpp", backends
+        self._forget: Callable[[], None] = decline
+        self._is_tried = False
+        _all.append(self)
+
+    def planner(self, backend: str | None, device: torch.device) -> plans.Planner:
+        """For a call in Python. The first one builds the fast path, unless it is interpreted."""
+        if not (self._is_tried or self._backends.is_interpreted(backend, device)):
+            self._load()
+        planner: plans.Planner = self._backends.choose(backend, device).plan
+        return planner
+
+    def prepare(self, backend: str) -> None:
+        """Builds what a call would otherwise wait for."""
+        self._backends.load(backend)
+        if not self._is_tried and backend != "interpret":
+            self._load()
+
+    def _load(self) -> None:
+        """With no C++ compiler, or no headers of Python, every call stays in Python."""
+        from . import native
+
+        self._is_tried = True
+        if library := native.load_against_torch(self._source, f"-DKBENCH_NEGATES_AS_FLOAT={NEGATES_ALPHA_AS_FLOAT:d}"):
+            create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("create", library))
+            with torch._C._DisableTorchDispatch():
+                probe = torch.empty(0, device="cpu")  # shows whether a tensor is laid out as python.h expects
+            given = (*PLAIN_TYPES, self._run_plan, current_stream, _load_gradient, probe, probe._cdata)
+            self.call, self._forget = (type(probe) is torch.Tensor and create(given)) or (decline, decline)
+
+    def _run_plan(
+        self, backend: str | None, operands: Sequence[Operand | None], dtype: torch.dtype, sizes: tuple[int, ...]
+    ) -> tuple[list[int], object] | None:
+        """Launches, and returns what include/fast_path/plans.h needs to do so itself."""
+        assert isinstance(operands[0], torch.Tensor)
+        return _export(plans.run(self.planner(backend, operands[0].device), operands, dtype, sizes))
+
+
+def forget() -> None:
+    """Drops every launch plan."""
+    plans.forget()
+    for each in _all:
+        each._forget()
+
+
+@cache
+def _load_gradient() -> int:
+    """The address of gradient.cpp's function, or 0. Autograd's headers take too long to be in every build."""
+    from . import native
+
+    library = native.load_against_torch(Path(__file__).with_name("gradient.cpp"))
+    return (ctypes.cast(library.record_subtraction, ctypes.c_void_p).value or 0) if library else 0
+
+
+def _export(record: plans.Record) -> tuple[list[int], object] | None:
+    """A list is its length and then its items."""
+    plan, sizes, entries = record
+    if None in entries:
+        return None
+    exported: list[int] = []
+    settings = None
+    for guard in (each.guard for each in sizes):
+        exported += (
+            guard.least,
+            guard.most,
+            len(guard.multiples),
+            *(x for pair in guard.multiples.items() for x in pair),
+        )
+    exported += plan.scratch_dtype.itemsize, *_export_words([word_of(each) for each in plan.scratch]), len(entries)
+    for launch, entry in zip(plan.launches, entries, strict=True):
+        assert entry
+        exported += entry.function, entry.launcher, entry.threads, entry.shared_bytes, launch.most_programs
+        exported += *_export_words([word_of(each) for each in launch.blocks]), *_export_words(entry.words)
+        settings = entry.settings
+    return exported, settings
+
+
+def _export_words(words: Sequence[Word]) -> list[Any]:
+    return [len(words), *(field for each in words for field in each)]

@@ -1,0 +1,99 @@
+// The fast path's side of Python. torch's own header for this would triple the time of a build.
+#pragma once
+
+#include <Python.h>
+// Python.h must come first.
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <memory>
+#include <optional>
+
+#ifdef Py_GIL_DISABLED
+#error "only the GIL guards the launch plans"
+#endif
+
+struct THPDtype;
+PyObject* THPVariable_Wrap(const at::TensorBase& tensor);
+namespace torch {
+THPDtype* getTHPDtype(at::ScalarType dtype);
+}
+
+namespace kbench {
+
+struct Raised {};  // a Python exception is set
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Object = std::unique_ptr<PyObject, Release>;
+
+inline Object own(PyObject* object) { return object ? Object(object) : throw Raised(); }
+
+// What fast_path.py gives `create`, in this order.
+struct Python {
+  PyObject *tensor_type, *parameter_type, *run_plan, *current_stream, *load_gradient, *probe, *probe_address;
+};
+inline Python python;
+
+// Null for anything but a Tensor or a Parameter.
+inline const at::Tensor* as_tensor(PyObject* object) {
+  struct Layout {
+    PyObject_HEAD at::Tensor tensor;
+  };
+  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+  const bool is_plain = type == python.tensor_type || type == python.parameter_type;
+  return is_plain ? &reinterpret_cast<Layout*>(object)->tensor : nullptr;
+}
+
+// Nothing for a bool, nor for any type but Python's own.
+inline std::optional<at::Scalar> as_number(PyObject* object) {
+  if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyComplex_CheckExact(object)) {
+    return c10::complex<double>(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
+  }
+  if (!PyLong_CheckExact(object)) return {};
+  int overflow;
+  if (const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow); !overflow) return value;
+  if (const uint64_t value = PyLong_AsUnsignedLongLong(object); !PyErr_Occurred()) return value;
+  PyErr_Clear();
+  return {};
+}
+
+inline PyObject* to_python(const at::Scalar& number) {
+  if (number.isComplex()) return PyComplex_FromDoubles(number.toComplexDouble().real(), number.toComplexDouble().imag());
+  return number.isFloatingPoint() ? PyFloat_FromDouble(number.toDouble()) : PyLong_FromLongLong(number.toLong());
+}
+
+template <typename Work>
+auto without_gil(Work work) {
+  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> saved(PyEval_SaveThread(), PyEval_RestoreThread);
+  return work();
+}
+
+// What follows an operator's own arguments.
+struct Context {
+  PyObject* backend;
+  bool is_dispatched;  // then the dispatcher has seen to modes, gradients and version counters
+};
+
+// `Operator` returns the result, or an undefined tensor to decline the call. An error of torch's declines it too.
+template <at::Tensor (*Operator)(PyObject* const*, Context), int Arguments>
+PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != Arguments + 2) return PyErr_Format(PyExc_TypeError, "expected %d arguments", Arguments + 2);
+  const Context context{arguments[Arguments], arguments[Arguments + 1] == Py_True};
+  const bool is_watched = c10::impl::tls_local_dispatch_key_set().included_.raw_repr() & ~c10::default_included_set.raw_repr();
+  if ((is_watched && !context.is_dispatched) || !(context.backend == Py_None || PyUnicode_CheckExact(context.backend))) {
+    Py_RETURN_NONE;
+  }
+  try {
+    if (const at::Tensor result = Operator(arguments, context); result.defined()) return THPVariable_Wrap(result);
+  } catch (const Raised&) {
+    return nullptr;
+  } catch (const std::exception&) {
+    PyErr_Clear();
+  }
+  Py_RETURN_NONE;
+}
+
+}  // namespace kbench

@@ -1,0 +1,132 @@
+"""Launch plans: which kernels a call launches, and how their arguments follow from its operands and sizes.
+
+A backend only makes plans. This module runs them, and so does include/fast_path/plans.h once it has seen them run.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from .operands import Operand
+from .sizes import Size, as_sizes
+from .words import Part, Word, as_words, word_of
+
+VECTOR_BYTES = 16
+
+
+class Memory(NamedTuple):
+    """What a plan may know of a tensor, beside its sizes."""
+
+    dtype: torch.dtype
+    aligned: bool
+
+
+class Signature(NamedTuple):
+    memories: tuple[Memory | None, ...]  # of each operand, the result first; None for one that is no tensor
+    dtype: torch.dtype  # of the arithmetic
+    device: torch.device
+
+
+class Given(NamedTuple):
+    """Stands for an operand of the call. The scratch memory follows the last one."""
+
+    operand: int
+
+
+class Divisor(NamedTuple):
+    """Stands for a size with the multiplier and the shift that divide by it."""
+
+    size: Size
+
+
+class Call(NamedTuple):
+    operands: Sequence[Operand | None]
+    dtype: torch.dtype
+    device: torch.device
+
+    def words(self, argument: Given | Divisor | Size) -> list[Word]:
+        """The 64-bit words that an argument is passed in. An operand that is absent has none."""
+        if isinstance(argument, Size):
+            return [word_of(argument)]
+        if isinstance(argument, Divisor):
+            return [word_of(argument.size, part) for part in (Part.WHOLE, Part.MULTIPLIER, Part.SHIFT)]
+        return as_words(argument.operand, self.operands[argument.operand], self.dtype)
+
+
+class Entry(NamedTuple):
+    """How compiled code launches a kernel."""
+
+    function: int
+    words: Sequence[Word]
+    launcher: int = 0  # the address of cuLaunchKernelEx. With none, `function` runs on the CPU.
+    threads: int = 0
+    shared_bytes: int = 0
+    settings: object = None  # Triton's. While they hold a launch hook, every launch is left to Triton.
+
+
+class Kernel(Protocol):
+    def launch(self, programs: int, arguments: Sequence[Any], call: Call) -> Entry | None:
+        """None if only Python can launch it again."""
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    arguments: Sequence[Any]
+    blocks: Sequence[Size] = ()  # their product is the number of programs
+    most_programs: int = 2**31 - 1  # with more blocks than this, each program must take several
+
+    def programs(self) -> int:
+        """All get about as many blocks, so that none works on alone."""
+        blocks = math.prod(each.evaluate() for each in self.blocks)
+        turns = -(-blocks // self.most_programs)
+        return -(-blocks // turns)
+
+
+class Plan(NamedTuple):
+    launches: Sequence[Launch]
+    scratch: Sequence[Size] = ()  # their sum is its number of elements
+    scratch_dtype: torch.dtype = torch.int32
+
+
+Planner = Callable[[Signature, Sequence[Size]], Plan]
+
+
+class Record(NamedTuple):
+    """A plan that has run, with the sizes that hold its guards."""
+
+    plan: Plan
+    sizes: Sequence[Size]
+    entries: Sequence[Entry | None]
+
+
+def run(planner: Planner, operands: Sequence[Operand | None], dtype: torch.dtype, sizes: tuple[int, ...]) -> Record:
+    result = operands[0]
+    assert isinstance(result, torch.Tensor)
+    plan, guarded = _plan(planner, Signature(tuple(map(_memory, operands)), dtype, result.device), sizes)
+    if plan.scratch:
+        operands = [*operands, result.new_empty(sum(x.evaluate() for x in plan.scratch), dtype=plan.scratch_dtype)]
+    call = Call(operands, dtype, result.device)
+    return Record(plan, guarded, [each.kernel.launch(each.programs(), each.arguments, call) for each in plan.launches])
+
+
+def forget() -> None:
+    _plan.cache_clear()
+
+
+def flat_words(arguments: Sequence[int | Given | Divisor | Size], call: Call) -> Iterator[Word]:
+    """For a kernel in C++, where an absent operand is a null pointer."""
+    for each in arguments:
+        yield from call.words(Size(each) if isinstance(each, int) else each) or call.words(Size(0))
+
+
+@lru_cache(maxsize=1024)
+def _plan(planner: Planner, signature: Signature, values: tuple[int, ...]) -> tuple[Plan, list[Size]]:
+    sizes = as_sizes(values)
+    return planner(signature, sizes), sizes
+
+
+def _memory(operand: Operand | None) -> Memory | None:
+    return Memory(operand.dtype, operand.data_ptr() % VECTOR_BYTES == 0) if isinstance(operand, torch.Tensor) else None

@@ -1,0 +1,50 @@
+"""The `triton` and `interpret` backends."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+
+from .._shared.plans import VECTOR_BYTES, Divisor, Given, Launch, Plan, Signature
+from .._shared.sizes import Size
+from .._shared.traversal import Path, Traversal
+from .._shared.triton_host import TritonKernel
+from . import triton_device as kernels
+
+# Shapes of a launch, chosen on an H200.
+_THREADS = 256
+_BLOCK_BYTES = 8192
+_STRIDED_BLOCK = 4096
+_TINY_BLOCK = 128
+_PROGRAMS_PER_MULTIPROCESSOR = 8
+_BLOCKS_ALONE = 2  # up to here, one program beats a launch that sets the result first
+# Making room in the cache costs a mask of about its size as much as a sixth of its time, so its lines are
+# marked to go first. A much longer one would lose more, by lines that go before they are read.
+_PASSING_THROUGH = 2**24, 2**27
+
+_RESULT, _MASK = Given(0), Given(1)
+
+
+def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
+    is_first, loop = sizes[0], Traversal.of(sizes[1:], 1)
+    length, arguments = loop.numel, tuple[object, ...]()
+    if loop.path is Path.FLAT and length > max(_TINY_BLOCK, VECTOR_BYTES):
+        eviction = "evict_first" if _PASSING_THROUGH[0] <= length <= _PASSING_THROUGH[1] else ""
+        kernel, block, arguments = TritonKernel(kernels.contiguous, _THREADS), _BLOCK_BYTES, (eviction,)
+    else:
+        block, threads = (_TINY_BLOCK, 64) if length <= _TINY_BLOCK else (_STRIDED_BLOCK, _THREADS)
+        kernel, arguments = TritonKernel(kernels.strided, threads), (tuple(map(Divisor, loop.sizes)), loop.strides[0])
+    is_alone = bool(is_first) and length <= _BLOCKS_ALONE * block
+    programs = 1 if is_alone else _resident_programs(signature.device)
+    scan = Launch(kernel, (_RESULT, _MASK, length, *arguments, is_alone, block), [length.per(block)], programs)
+    if is_alone or not is_first:
+        return Plan([scan])
+    return Plan([Launch(TritonKernel(kernels.set_true, 64), [_RESULT]), scan])
+
+
+@cache
+def _resident_programs(device: torch.device) -> int:
+    """No more than run at once, as the rest would still have to start after the answer is known."""
+    if device.type != "cuda":
+        return 3
+    return int(torch.cuda.get_device_properties(device).multi_processor_count) * _PROGRAMS_PER_MULTIPROCESSOR

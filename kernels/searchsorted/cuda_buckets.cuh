@@ -1,0 +1,143 @@
+// Sorted keys in shared memory, behind a table of buckets. A search is left with the few keys of its value's bucket.
+#pragma once
+
+#include "cuda_keys.cuh"
+
+namespace kbench {
+
+// The bucket of a value. It never falls as the value grows, so it decides only how fast a search is.
+template <typename K>
+class Buckets {
+ public:
+  // Evenly spaced over the keys but for outliers; or on a logarithmic scale, if positive keys have a long tail.
+  template <typename T>
+  __device__ Buckets(const T* keys, int count, int buckets) : last_(buckets - 1) {
+    const K lowest = keys[0], low = keys[count / 64], median = keys[count / 2];
+    const K high = keys[count - 1 - count / 64], highest = keys[count - 1];
+    is_logarithmic_ = low > 0 && 5 * distance(low, median) < distance(low, high);
+    origin_ = is_logarithmic_ || !isfinite(double(median)) ? 0 : median;
+    const float margin = 0.3f * (place(high) - place(low));
+    const float from = fmaxf(place(lowest), place(low) - margin), to = fminf(place(highest), place(high) + margin);
+    scale_ = buckets / (to - from), offset_ = -from * scale_;
+    if (!(scale_ > 0 && isfinite(scale_) && isfinite(offset_))) scale_ = 1, offset_ = 0.5f * buckets;
+  }
+
+  // A NaN gets the last.
+  __device__ int of(K value) const { return fmaxf(fminf(fmaf(place(value), scale_, offset_), last_), 0); }
+
+ private:
+  __device__ float place(K value) const {
+    const float linear = distance(origin_, value);
+    return is_logarithmic_ && linear > 0 ? __float_as_int(linear) : linear;
+  }
+
+  K origin_;
+  float scale_, offset_, last_;
+  bool is_logarithmic_;
+};
+
+template <typename K, bool Right>
+class SharedKeys {
+ public:
+  // Each thread has an odd number of the table's words, so that neighbours do not share a bank.
+  template <typename T>
+  __device__ SharedKeys(void* shared, const T* sorted, int count, int words_per_thread)
+      : buckets_(sorted, count, 2 * words_per_thread * blockDim.x - 1) {
+    auto* of_warps = static_cast<unsigned*>(shared);
+    unsigned *table = of_warps + 32, *own = table + threadIdx.x * words_per_thread;
+    starts_ = reinterpret_cast<unsigned short*>(table);
+    keys_ = reinterpret_cast<K*>(table + blockDim.x * words_per_thread);
+
+    __syncthreads();  // until now, the memory held another sequence
+    for (int word = 0; word < words_per_thread; ++word) own[word] = 0;
+    __syncthreads();
+    copy_and_mark_ends(sorted, count);
+    __syncthreads();
+
+    // An empty bucket ends where the one before it does.
+    unsigned end = 0;
+    for (int word = 0; word < words_per_thread; ++word) end = max(end, max(own[word] & 0xFFFF, own[word] >> 16));
+    end = most_before(end, of_warps);
+    for (int word = 0; word < words_per_thread; ++word) {
+      const unsigned first = max(end, own[word] & 0xFFFF);
+      end = max(first, own[word] >> 16);
+      own[word] = end << 16 | first;
+    }
+    __syncthreads();
+  }
+
+  __device__ K operator[](int rank) const { return keys_[rank]; }
+
+  // How many keys each value goes past.
+  template <int Lanes>
+  __device__ void rank(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
+    int ends[Lanes], most = 0;
+    auto passes = [&](int lane, int rank) { return goes_past(keys_[rank], values[lane], Right); };
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      const unsigned short* bounds = starts_ + buckets_.of(values[lane]);
+      ranks[lane] = bounds[0], ends[lane] = bounds[1], most = max(most, ends[lane] - ranks[lane]);
+    }
+    if (most >= kCrowded) {  // likely with one key many times
+      most = 0;
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) {
+        if (ranks[lane] < ends[lane]) {
+          if (!passes(lane, ranks[lane])) ends[lane] = ranks[lane];
+          else if (passes(lane, ends[lane] - 1)) ranks[lane] = ends[lane];
+        }
+        most = max(most, ends[lane] - ranks[lane]);
+      }
+    }
+#pragma unroll 1
+    for (; most > 0; most >>= 1) {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) {
+        const int next = ranks[lane] + (most + 1 >> 1);
+        if (next <= ends[lane] && passes(lane, next - 1)) ranks[lane] = next;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kCrowded = 32, kInFlight = 8;
+
+  // A bucket's last key marks its end. A warp's last thread only tells its neighbour the next key's bucket.
+  template <typename T>
+  __device__ void copy_and_mark_ends(const T* sorted, int count) {
+    const int lane = threadIdx.x % 32, step = blockDim.x / 32 * 31;
+    for (int first = threadIdx.x / 32 * 31; first < count; first += kInFlight * step) {
+      K loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = sorted[min(first + i * step + lane, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * step >= count) break;
+        const int rank = first + i * step + lane, own = buckets_.of(loaded[i]), next = __shfl_down_sync(~0u, own, 1);
+        if (lane < 31 && rank < count) {
+          keys_[rank] = loaded[i];
+          if (own != next || rank == count - 1) starts_[own + 1] = rank + 1;
+        }
+      }
+    }
+  }
+
+  // The greatest value among the threads before this one.
+  __device__ static unsigned most_before(unsigned value, unsigned* of_warps) {
+    auto most_so_far = [](unsigned most) {
+      for (int back = 1; back < 32; back *= 2) most = max(most, __shfl_up_sync(~0u, most, back));
+      return most;
+    };
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const unsigned within = most_so_far(value), before = __shfl_up_sync(~0u, within, 1);
+    if (lane == 31) of_warps[warp] = within;
+    __syncthreads();
+    return max(lane ? before : 0, __shfl_sync(~0u, most_so_far(lane < warp ? of_warps[lane] : 0), 31));
+  }
+
+  Buckets<K> buckets_;
+  unsigned short* starts_;  // of each bucket, and then the number of keys
+  K* keys_;
+};
+
+}  // namespace kbench

@@ -1,0 +1,47 @@
+// The elements of a sequence, and how they are compared.
+#pragma once
+
+namespace kbench {
+
+using int64_t = long long;
+
+struct Half {
+  unsigned short bits;
+
+  __device__ operator float() const {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+  }
+};
+
+struct BFloat16 {
+  unsigned short bits;
+
+  __device__ operator float() const { return __uint_as_float(unsigned{bits} << 16); }
+};
+
+// What a T is compared as: an int or a float, unless it is wider.
+template <typename T>
+using Key = decltype(+T{});
+
+template <typename T>
+__device__ T load_once(const T* from) {
+  return __ldcs(from);
+}
+__device__ Half load_once(const Half* from) { return {__ldcs(&from->bits)}; }
+__device__ BFloat16 load_once(const BFloat16* from) { return {__ldcs(&from->bits)}; }
+
+template <typename K>
+__device__ bool goes_past(K key, K value, bool right) {
+  return right ? !(key > value) : !(key >= value);
+}
+
+// Roughly `value - origin`, and never less for a greater value.
+template <typename K>
+__device__ float distance(K origin, K value) {
+  if constexpr (sizeof(K) > 4) return double(value) - double(origin);
+  else return float(value) - float(origin);
+}
+
+}  // namespace kbench

@@ -1,0 +1,88 @@
+// The usual calls of searchsorted. rules.py has every rule, and the words for a call that breaks one.
+#include "fast_path/plans.h"
+#include "fast_path/tensors.h"
+// Those have Python.h, which must come first.
+#include <ATen/native/TypeProperties.h>
+#include <ATen/ops/aminmax.h>
+
+namespace kbench {
+namespace {
+
+constexpr int64_t kGatheredFrom = 4096, kGatheredOnGpuFrom = 1 << 19;  // as in launch.py
+
+std::optional<bool> goes_right(PyObject* right, PyObject* side) {
+  if (!PyBool_Check(right)) return {};
+  if (side == Py_None) return right == Py_True;
+  if (!PyUnicode_CheckExact(side)) return {};
+  if (PyUnicode_CompareWithASCIIString(side, "right") == 0) return true;
+  if (PyUnicode_CompareWithASCIIString(side, "left") == 0 && right == Py_False) return false;
+  return {};
+}
+
+// Waits for the device but once.
+bool is_in_range(const at::Tensor& sorter) {
+  if (!sorter.numel()) return true;
+  const at::Tensor both = at::empty({2}, sorter.options());
+  at::Tensor lowest = both.select(0, 0), highest = both.select(0, 1);
+  at::aminmax_out(lowest, highest, sorter);
+  const at::Tensor read = both.cpu();
+  return read.const_data_ptr<int64_t>()[0] >= 0 && read.const_data_ptr<int64_t>()[1] < sorter.size(-1);
+}
+
+at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.scalar_type() == dtype && tensor.is_contiguous() && !has_lazy_values(tensor)) return tensor;
+  return without_gil([&] { return at::empty(tensor.sizes(), tensor.options().dtype(dtype)).copy_(tensor); });
+}
+
+// Takes sorted_sequence, input, sorter, out, right, out_int32 and side.
+at::Tensor searchsorted(PyObject* const* arguments, Context context) {
+  const at::Tensor *sorted = readable(arguments[0], context), *input = readable(arguments[1], context);
+  const at::Tensor *order = readable(arguments[2], context), *out = writable(arguments[3], context);
+  const auto number = input ? std::nullopt : as_number(arguments[1]);
+  const auto right = goes_right(arguments[4], arguments[6]);
+  if (!sorted || !sorted->dim() || !(input || number) || !right || !PyBool_Check(arguments[5])) return {};
+  if ((!order && arguments[2] != Py_None) || (!out && arguments[3] != Py_None)) return {};
+  for (const at::Tensor* each : {sorted, input, order, out}) {
+    if (each && (each->device() != sorted->device() || !is_real(each->scalar_type()))) return {};
+  }
+  const at::IntArrayRef shape = input ? input->sizes() : at::IntArrayRef();
+  const size_t batch = sorted->dim() - 1;
+  if (batch && (shape.size() != batch + 1 || shape.slice(0, batch) != sorted->sizes().slice(0, batch))) return {};
+  if (order && (order->scalar_type() != at::kLong || order->sizes() != sorted->sizes())) return {};
+  const at::ScalarType indices = arguments[5] == Py_True ? at::kInt : at::kLong;
+  if (out && (out->scalar_type() != indices || (out->sizes() != shape && out->numel()))) return {};
+
+  using at::native::update_result_type_state;
+  const auto promotion = update_result_type_state(*sorted, {});
+  const at::ScalarType dtype = at::native::result_type(input ? update_result_type_state(*input, promotion)
+                                                             : update_result_type_state(*number, promotion));
+  if (!is_real(dtype) || c10::isBarebonesUnsignedType(dtype) || sorted->size(-1) > kIndexLimit) return {};
+
+  return plainly(out, context, [&]() -> at::Tensor {
+    if (order && !without_gil([&] { return is_in_range(*order); })) return {};
+    at::Tensor sequence = laid_out(*sorted, dtype), sorter = order ? laid_out(*order, at::kLong) : at::Tensor();
+    const at::Tensor values = input ? laid_out(*input, dtype) : at::empty({}, sequence.options()).fill_(cast(*number, dtype));
+    const int64_t length = sequence.size(-1), count = values.numel();
+    if (order && count >= (sequence.is_cpu() ? kGatheredFrom : kGatheredOnGpuFrom) &&
+        count * int64_t(std::bit_width(uint64_t(length))) >= sequence.numel()) {
+      sequence = without_gil([&] { return sequence.gather(-1, std::exchange(sorter, {})); });
+    }
+    const bool is_direct = out && out->sizes() == shape && out->is_contiguous() && !spans_meet(*out, sequence) &&
+                           !spans_meet(*out, values) && !(sorter.defined() && spans_meet(*out, sorter));
+    const at::Tensor result = is_direct ? *out : allocate(shape, indices, sequence.device(), context);
+    if (count && length) {
+      const int64_t rows = sequence.numel() / length;
+      const std::array<Operand, 4> operands{{{&result}, {&sequence}, {&values}, {sorter.defined() ? &sorter : nullptr}}};
+      plans.run(context, operands, dtype, {!is_direct, *right, length, count / rows, count, rows, sequence.numel()});
+    } else {
+      result.zero_();
+    }
+    if (!out || is_direct) return result;
+    return without_gil([&] { return (out->sizes() == shape ? *out : out->resize_(shape)).copy_(result); });
+  });
+}
+
+}  // namespace
+}  // namespace kbench
+
+KBENCH_FAST_PATH(kbench::searchsorted, 7)

@@ -1,0 +1,136 @@
+"""The trees and buckets that searchsorted builds when it has many values."""
+
+import itertools
+
+import pytest
+import torch
+
+from kbench import kernels
+from kbench.kernels._shared.backends import Backends, missing_requirement
+from kbench.kernels._shared.sizes import as_sizes
+from kbench.kernels.searchsorted import BACKENDS, cuda
+from kbench.kernels.searchsorted.arguments import Search
+
+from .conftest import backend_fixture
+from .support import DTYPES, INTERPRETING, assert_identical, noise
+
+H200 = cuda.Card(multiprocessors=132, shared_bytes=232448)
+
+backend = backend_fixture(with_cuda=True)
+
+
+@pytest.fixture
+def many(device, monkeypatch, new_plans):
+    """Values enough for an index."""
+    if INTERPRETING:
+        monkeypatch.setattr(BACKENDS.load("interpret"), "BUCKETS_FROM", 1)
+    return 2**19 if device == "cuda" else 300
+
+
+def search_plan(rows, length, per_row, dtype=torch.float32, right=False):
+    sizes = as_sizes((True, right, length, per_row, rows * per_row, rows, rows * length))
+    return cuda.plan_for(H200, Search(*sizes, has_sorter=False, narrow_out=False), dtype)
+
+
+def assert_found(sequence, values, backend):
+    for right in (False, True):
+        found = kernels.searchsorted(sequence, values, right=right, backend=backend)
+        assert torch.equal(found, torch.searchsorted(sequence, values, right=right)), (sequence.shape, right)
+
+
+def with_extremes(x):
+    limits = torch.finfo(x.dtype) if x.is_floating_point() else torch.iinfo(x.dtype)
+    extremes = [limits.min, limits.max, *([-torch.inf, torch.inf, torch.nan, -0.0] * x.is_floating_point())]
+    return torch.cat([x, x.new_tensor(extremes)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_lengths_on_each_side_of_a_whole_node_and_level(backend, device, many, dtype):
+    lengths = [1, 2, 7, 8, 9, 15, 16, 17, 63, 64, 65, 255, 256, 257, 511, 512, 513, 4095, 4096, 4097]
+    deep = [16384, 16385, 25000, 50257, 51000, 2**20, 2**20 + 1, 4 * 10**6 + 1] * (device == "cuda")
+    drawn = with_extremes(noise(many, dtype, device, seed=1))
+    for length in [65] if INTERPRETING else lengths + deep:
+        sequence = noise(length + 3, dtype, device).sort().values[length % 4 :][:length]
+        if length % 2:
+            sequence[-1] = torch.inf if dtype.is_floating_point else torch.iinfo(dtype).max
+        assert_found(sequence, torch.cat([drawn, sequence]), backend)
+        if length > 16384:  # with more values, more keys are kept in shared memory
+            assert_found(sequence, drawn.repeat(8), backend)
+
+
+SPREADS = {
+    "long tail": lambda x: x.exp(),
+    "few values": lambda x: x.round(),
+    "one value": lambda x: x * 0,
+    "half zeros": lambda x: x.relu(),
+    "two clusters": lambda x: x + 1e6 * x.sign(),
+    "far from zero": lambda x: x * 1000 + 2**30,
+    "subnormal": lambda x: x * 1e-43,
+    "whole range": lambda x: (9 * x).exp().mul(x.sign()).clamp(-3e38, 3e38),
+    "infinite ends": lambda x: x.where(x.abs() < 1, x * torch.inf),
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread):
+    for dtype in [torch.float32] + [torch.float64, torch.bfloat16, torch.int64] * (not INTERPRETING):
+        for length in [1000] + [10**5, 3 * 10**6] * (device == "cuda"):
+            sequence, values = (SPREADS[spread](noise(n, torch.float64, device, n)).to(dtype) for n in (length, many))
+            assert_found(sequence.sort().values, with_extremes(torch.cat([values, -values, sequence])), backend)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "length", "per_row"), [(3, 9000, 2**18 + 1), (129, 777, 4099), (600, 1, 1025)])
+def test_each_row_gets_its_own_index(rows, length, per_row):
+    sequence = (noise((rows, length), torch.float32, "cuda") + noise((rows, 1), torch.float32, "cuda", 2)).sort().values
+    sequence[1, length // 2 :] = torch.nan
+    assert_found(sequence, noise((rows, per_row), torch.float32, "cuda", seed=1), None)
+
+
+def test_a_sequence_that_changes_in_place_gets_a_new_index(backend, device, many):
+    sequence, values = (
+        noise(10**5, torch.float32, device).sort().values,
+        noise(many * 32, torch.float32, device, seed=1),
+    )
+    for change in (lambda: None, lambda: sequence.mul_(2), lambda: sequence[-60000:].fill_(torch.nan)):
+        change()
+        assert_identical(kernels.searchsorted(sequence, values, backend=backend), torch.searchsorted(sequence, values))
+
+
+@pytest.mark.parametrize("length", [1000, 10**6 + 1, 3 * 10**6])
+def test_an_unsorted_sequence_gives_an_index_in_range(backend, device, many, length):
+    values = with_extremes(noise(many if INTERPRETING else 2**19, torch.float32, device, seed=1))
+    found = kernels.searchsorted(noise(length, torch.float32, device), values, backend=backend)
+    assert 0 <= found.min() <= found.max() <= length
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float64], ids=str)
+def test_every_plan_fits_in_shared_memory(dtype):
+    for rows, length in itertools.product((1, 8, 1000), (1, 1025, 8192, 25000, 50257, 58000, 2**20, 2**30)):
+        for launch in search_plan(rows, length, 2**24, dtype).launches:
+            assert launch.kernel.shared_bytes <= H200.shared_bytes
+
+
+@pytest.mark.parametrize(("rows", "length", "per_row"), [(1, 100, 2**19 - 1), (2**16, 100, 100), (1, 2**30, 2**20)])
+def test_few_values_get_no_index(rows, length, per_row):
+    assert "search_plainly" in search_plan(rows, length, per_row).launches[0].kernel.name
+
+
+def test_an_nvrtc_that_fails_leaves_the_default_to_triton(monkeypatch):
+    pytest.importorskip("triton")
+
+    def try_out(device):
+        raise RuntimeError("unsupported architecture")
+
+    monkeypatch.setattr("kbench.kernels._shared.backends.missing_requirement", lambda name: None)
+    monkeypatch.setattr(cuda, "try_out", try_out)
+    backends = Backends("kbench.kernels.searchsorted", BACKENDS.names)
+    assert backends.choose(None, torch.device("cuda", 0)).__name__.endswith("triton_plans")
+    assert backends.choose("cuda", torch.device("cuda", 0)) is cuda
+
+
+@pytest.mark.gpu
+def test_the_default_on_a_gpu_is_cuda():
+    if reason := missing_requirement("cuda"):
+        pytest.skip(reason)
+    assert BACKENDS.choose(None, torch.device("cuda", 0)) is cuda
