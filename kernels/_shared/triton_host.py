@@ -47,7 +47,7 @@ def launch(kernel: Any, programs: int, device: torch.device, values: Sequence[An
             kernel[(programs,)](*values)
             return None
     with nullcontext() if device.index == current_gpu() else torch.cuda.device(device):
-        return kernel[(programs,)](*values, num_warps=threads // _WARP, enable_fp_fusion=False)
+        return kernel[(programs,)](*values, num_warps=-(-threads // _WARP), enable_fp_fusion=False)
 
 
 def _bind(argument: Any, call: Call, words: list[Word]) -> Any:

@@ -41,7 +41,7 @@ def _report(known, result, ALONE: tl.constexpr):
 
 
 @triton.jit
-def contiguous(result, data, length, EVICTION: tl.constexpr, ALONE: tl.constexpr, BLOCK: tl.constexpr):
+def contiguous(result, data, length, ALONE: tl.constexpr, BLOCK: tl.constexpr):
     """`head` bytes lie before the first 16-byte boundary, and `tail` after the whole vectors."""
     WORDS: tl.constexpr = BLOCK // 4
     head = -position(_as_bytes(data)) & 15
@@ -55,7 +55,7 @@ def contiguous(result, data, length, EVICTION: tl.constexpr, ALONE: tl.constexpr
     known = tl.full((), UNSEEN, tl.int32)
     while (first < count) & (known == UNSEEN):
         still_true, at = _peek(result, lane, ALONE), first + lane
-        word = tl.load(tl.multiple_of(words + at, 16), at < count, other=-1, eviction_policy=EVICTION)
+        word = tl.load(tl.multiple_of(words + at, 16), at < count, other=-1)
         # Subtracting 1 from each byte sets a high bit that was clear only where some byte was zero.
         known = _knowledge((word - 0x01010101) & ~word & -0x7F7F7F80 != 0, still_true)
         first += tl.num_programs(0) * WORDS
@@ -65,7 +65,7 @@ def contiguous(result, data, length, EVICTION: tl.constexpr, ALONE: tl.constexpr
 @triton.jit
 def strided(result, data, length, sizes, strides, ALONE: tl.constexpr, BLOCK: tl.constexpr):
     """A last block reads the last byte again and again, which costs less than a mask."""
-    TURNS: tl.constexpr = 16 if BLOCK >= 1024 else 1
+    TURNS: tl.constexpr = (BLOCK + 255) // 256
     lane = tl.max_contiguous(tl.arange(0, BLOCK // TURNS), 1)
     first = tl.program_id(0) * BLOCK
     known = tl.full((), UNSEEN, tl.int32)

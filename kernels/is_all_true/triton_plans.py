@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from .._shared.plans import VECTOR_BYTES, Divisor, Given, Launch, Plan, Signature
+from .._shared.plans import Divisor, Given, Launch, Plan, Signature
 from .._shared.sizes import Size
 from .._shared.traversal import Path, Traversal
 from .._shared.triton_host import TritonKernel
@@ -14,13 +14,10 @@ from . import triton_device as kernels
 # Shapes of a launch, chosen on an H200.
 _THREADS = 256
 _BLOCK_BYTES = 8192
-_STRIDED_BLOCK = 4096
-_TINY_BLOCK = 128
+_STRIDED_BLOCK = 8192
+_TINY_BLOCK = 32  # one warp, with a byte for each thread
 _PROGRAMS_PER_MULTIPROCESSOR = 8
 _BLOCKS_ALONE = 2  # up to here, one program beats a launch that sets the result first
-# Making room in the cache costs a mask of about its size as much as a sixth of its time, so its lines are
-# marked to go first. A much longer one would lose more, by lines that go before they are read.
-_PASSING_THROUGH = 2**24, 2**27
 
 _RESULT, _MASK = Given(0), Given(1)
 
@@ -28,11 +25,10 @@ _RESULT, _MASK = Given(0), Given(1)
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     is_first, loop = sizes[0], Traversal.of(sizes[1:], 1)
     length, arguments = loop.numel, tuple[object, ...]()
-    if loop.path is Path.FLAT and length > max(_TINY_BLOCK, VECTOR_BYTES):
-        eviction = "evict_first" if _PASSING_THROUGH[0] <= length <= _PASSING_THROUGH[1] else ""
-        kernel, block, arguments = TritonKernel(kernels.contiguous, _THREADS), _BLOCK_BYTES, (eviction,)
+    if loop.path is Path.FLAT and length > _TINY_BLOCK:
+        kernel, block = TritonKernel(kernels.contiguous, _THREADS), _BLOCK_BYTES
     else:
-        block, threads = (_TINY_BLOCK, 64) if length <= _TINY_BLOCK else (_STRIDED_BLOCK, _THREADS)
+        block, threads = (_TINY_BLOCK, _TINY_BLOCK) if length <= _TINY_BLOCK else (_STRIDED_BLOCK, _THREADS)
         kernel, arguments = TritonKernel(kernels.strided, threads), (tuple(map(Divisor, loop.sizes)), loop.strides[0])
     is_alone = bool(is_first) and length <= _BLOCKS_ALONE * block
     programs = 1 if is_alone else _resident_programs(signature.device)

@@ -8,6 +8,7 @@
 namespace kbench {
 
 constexpr int kMostThreads = 1024;
+constexpr int kAheadBytes = 65536;  // of the values, which each block has on their way into the cache
 
 template <typename T>
 struct Job {
@@ -30,6 +31,7 @@ struct Job {
 template <typename T>
 struct IndexedJob {
   Job<T> job;
+  alignas(8) unsigned rows;
   alignas(8) int words_per_thread;  // of the table of buckets
   T* scratch;                       // for samples
   alignas(8) int capacity;          // for keys in shared memory
@@ -69,58 +71,73 @@ __global__ void sample(const __grid_constant__ IndexedJob<T> indexed) {
   const Levels<T, Depth> levels = indexed.template levels<Depth>();
   const int count = Depth == 2 ? levels.middle.count() : levels.top_count;
   for (int index = blockIdx.x * blockDim.x + threadIdx.x; index < count; index += gridDim.x * blockDim.x) {
-    levels.take_sample(index);
+    levels.take_sample(index, indexed.job.right);
   }
 }
 
-// The `count` values from `start` on, which are all of one row. A thread interleaves the searches of its Lanes.
-template <typename T, bool Right, int Depth, int Lanes>
-__device__ void search_in_row(const IndexedJob<T>& indexed, int64_t row, int64_t start, int count) {
-  using K = Key<T>;
-  const Job<T>& job = indexed.job;
-  const int own = threadIdx.x / 32 * 32 * Lanes + threadIdx.x % 32, step = blockDim.x * Lanes;
-  K next[Lanes];  // loaded a turn ahead, so that the search hides the wait
-  auto load = [&](int from) {
+template <int Lanes, typename Position>
+__device__ void store_lanes(Position* out, const int (&ranks)[Lanes]) {
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) next[lane] = load_once(job.values + start + min(from + 32 * lane, count - 1));
+  for (int lane = 0; lane < Lanes; ++lane) __stcs(out + 32 * lane, ranks[lane]);
+}
+
+// A row's values from `first` to `end`. A warp takes 32 * Lanes at a time, and a thread interleaves its Lanes.
+// Where the row has fewer left, the warp takes some again.
+template <typename T, bool Right, int Depth, int Lanes>
+__device__ void search_in_row(const IndexedJob<T>& indexed, int64_t row, int first, int end) {
+  using K = Key<T>;
+  constexpr int kLine = 128 / sizeof(T), kAhead = kAheadBytes / sizeof(T);
+  const Job<T>& job = indexed.job;
+  const T *sequence = job.sequence + row * job.length, *sought = job.values + row * job.per_row;
+  auto prefetch = [&](int index) {
+    if (index < end) asm volatile("prefetch.global.L2 [%0];" : : "l"(sought + index));
   };
-  load(own);
 
   extern __shared__ int64_t shared[];
-  const T* sequence = job.sequence + row * job.length;
   const K lowest = sequence[0], highest = sequence[job.length - 1];
   const auto levels = indexed.template levels<Depth ? Depth : 1>();
-  const SharedKeys<K, Right> top(shared, Depth ? levels.top : sequence, Depth ? levels.top_count : int(job.length),
-                                 indexed.words_per_thread);
+  const T* keys = Depth ? levels.top : sequence;
+  const int count = Depth ? levels.top_count : job.length;
+  const Buckets<K> buckets(keys, count, 2 * indexed.words_per_thread * blockDim.x - 1);
+  for (int ahead = threadIdx.x * kLine; ahead < kAhead; ahead += blockDim.x * kLine) prefetch(first + ahead);
+  const SharedKeys<K, Right> top(shared, buckets, keys, count, indexed.words_per_thread);
   if (lowest != lowest || highest != highest) {  // NaNs, where sorting leaves them
-    for (int index = threadIdx.x; index < count; index += blockDim.x) {
-      job.store(start + index, bisect(job, row, job.values[start + index]));
+    for (int index = first + threadIdx.x; index < end; index += blockDim.x) {
+      job.store(row * job.per_row + index, bisect(job, row, sought[index]));
     }
     return;
   }
 
-  for (int from = own; from < count; from += step) {
+  const int own = threadIdx.x % 32, last = job.per_row - 32 * Lanes;
+#pragma unroll 1
+  for (int from = first + threadIdx.x / 32 * 32 * Lanes; from < end; from += blockDim.x * Lanes) {
+    const int index = min(from, last) + own;
     K values[Lanes];
     int ranks[Lanes];
-    for (int lane = 0; lane < Lanes; ++lane) values[lane] = next[lane];
-    load(from + step);
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) values[lane] = load_once(sought + index + 32 * lane);
+    if (own * kLine < 32 * Lanes) prefetch(from + kAhead + own * kLine);
     top.rank(values, ranks);
     if constexpr (Depth > 0) levels.template refine<Right>(top, values, ranks);
-    const bool is_whole = from + 32 * (Lanes - 1) < count;
-#pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) {
-      if (is_whole || from + 32 * lane < count) job.store(start + from + 32 * lane, ranks[lane]);
+    if (job.narrow_out) {
+      store_lanes(static_cast<int*>(job.out) + row * job.per_row + index, ranks);
+    } else {
+      store_lanes(static_cast<int64_t*>(job.out) + row * job.per_row + index, ranks);
     }
+    __syncwarp();
   }
 }
 
-// Each block takes an equal stretch of the values.
+// Each block takes an equal stretch of the warps' turns, which may lie in several rows.
 template <typename T, bool Right, int Depth, int Lanes>
 __global__ void __launch_bounds__(kMostThreads, 1) search_indexed(const __grid_constant__ IndexedJob<T> indexed) {
-  const int64_t count = indexed.job.count, per_row = indexed.job.per_row, share = ((count - 1) / gridDim.x | 31) + 1;
-  const int64_t end = min(count, (blockIdx.x + 1) * share);
-  for (int64_t start = blockIdx.x * share, row = Depth ? 0 : start / per_row; start < end; start = ++row * per_row) {
-    search_in_row<T, Right, Depth, Lanes>(indexed, row, start, min(end, (row + 1) * per_row) - start);
+  constexpr int kTurn = 32 * Lanes;
+  const int per_row = indexed.job.per_row;
+  const unsigned in_row = divide_up(per_row, kTurn), turns = indexed.rows * in_row, share = (turns - 1) / gridDim.x + 1;
+  const unsigned end = min(turns, (blockIdx.x + 1) * share);
+  for (unsigned turn = blockIdx.x * share, row = turn / in_row; turn < end; turn = ++row * in_row) {
+    const unsigned before = row * in_row, stop = min(end - before, in_row) * kTurn;
+    search_in_row<T, Right, Depth, Lanes>(indexed, row, (turn - before) * kTurn, min(stop, per_row));
   }
 }
 

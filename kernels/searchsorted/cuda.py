@@ -15,14 +15,15 @@ from .arguments import SCRATCH, Search
 SOURCE = Path(__file__).with_suffix(".cu")
 
 # Where an index began to pay on an H200.
-INDEX_FROM, INDEX_FROM_PER_ROW = 2**19, 1024  # values
+INDEX_FROM, INDEX_FROM_PER_ROW = 2**19, 2048  # values
+_ANY_INDEX_FROM, _SHORTEST = 2**21, 64  # the values that a batch needs, or a sequence of fewer keys
 _KEYS_PER_VALUE = 64  # a longer sequence costs more to sample than its index saves
 _SHARED_KEYS_PER_VALUE = 4  # the same for the keys that every block copies
 
 _MOST_THREADS = 1024  # as in cuda.cu
 _LONGEST = 2**30
-_LANES = (4, 2, 2)  # by the depth
-_SAMPLES_BYTES = 2**17  # in shared memory. The rest is left to the cache, which holds the loads in flight.
+_LANES = (8, 2, 2)  # by the depth
+_SAMPLES_BYTES = 2**16  # in shared memory. The rest is left to the cache, which holds the loads in flight.
 _ONE_LEVEL_UP_TO = 64  # keys for each sample
 _KEYS_PER_SAMPLE = 32
 _SAMPLE_THREADS = 256
@@ -59,7 +60,8 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 
 def plan_for(card: Card, search: Search, dtype: torch.dtype) -> Plan:
     has_many = not search.has_sorter and search.values >= INDEX_FROM and search.per_row >= INDEX_FROM_PER_ROW
-    fits = has_many and search.length <= _LONGEST and search.per_row <= _LONGEST
+    pays = has_many and (search.values >= _ANY_INDEX_FROM or (search.rows == 1 and search.length >= _SHORTEST))
+    fits = pays and search.length <= _LONGEST and search.per_row <= _LONGEST and search.values <= 2**36
     return (fits and _indexed(card, search, dtype)) or _plain(search, dtype)
 
 
@@ -90,13 +92,21 @@ def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
 
     element, lanes = _ELEMENTS[dtype], _LANES[depth]
     name = f"kbench::search_indexed<{element}, {'true' if search.right else 'false'}, {depth}, {lanes}>"
-    arguments = (*search.as_arguments(), words_per_thread, SCRATCH if depth else 0, capacity, keys_per_sample)
+    arguments = (
+        *search.as_arguments(),
+        search.rows,
+        words_per_thread,
+        SCRATCH if depth else 0,
+        capacity,
+        keys_per_sample,
+    )
     kernel = CudaKernel(SOURCE, name, threads, table_bytes + capacity * key_bytes)
     resident = card.multiprocessors * _MOST_THREADS // threads
     blocks = search.rows if threads < _MOST_THREADS else search.values.per(threads)
     find = Launch(kernel, arguments, [blocks], resident if threads == _MOST_THREADS else 2**31 - 1)
     if not depth:
         return Plan([find])
-    scratch = [Size(capacity)] if depth == 1 else [length.per(keys_per_sample), Size(capacity + 8)]
+    samples = Size(capacity) if depth == 1 else length.per(keys_per_sample)
+    scratch = [samples, Size(5 * capacity + 8)]  # as `Levels` lays it out
     sample = CudaKernel(SOURCE, f"kbench::sample<{element}, {depth}>", _SAMPLE_THREADS)
-    return Plan([Launch(sample, arguments, [scratch[0].per(_SAMPLE_THREADS)]), find], scratch, dtype)
+    return Plan([Launch(sample, arguments, [samples.per(_SAMPLE_THREADS)]), find], scratch, dtype)

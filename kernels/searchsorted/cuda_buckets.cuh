@@ -41,8 +41,8 @@ class SharedKeys {
  public:
   // Each thread has an odd number of the table's words, so that neighbours do not share a bank.
   template <typename T>
-  __device__ SharedKeys(void* shared, const T* sorted, int count, int words_per_thread)
-      : buckets_(sorted, count, 2 * words_per_thread * blockDim.x - 1) {
+  __device__ SharedKeys(void* shared, Buckets<K> buckets, const T* sorted, int count, int words_per_thread)
+      : buckets_(buckets) {
     auto* of_warps = static_cast<unsigned*>(shared);
     unsigned *table = of_warps + 32, *own = table + threadIdx.x * words_per_thread;
     starts_ = reinterpret_cast<unsigned short*>(table);
@@ -68,56 +68,60 @@ class SharedKeys {
 
   __device__ K operator[](int rank) const { return keys_[rank]; }
 
-  // How many keys each value goes past.
+  // How many keys each value goes past. Nothing branches by the lane, or the lanes would wait for each other's loads.
   template <int Lanes>
   __device__ void rank(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
-    int ends[Lanes], most = 0;
-    auto passes = [&](int lane, int rank) { return goes_past(keys_[rank], values[lane], Right); };
+    constexpr int kSize = sizeof(K);
+    const int first = __cvta_generic_to_shared(keys_);
+    int low[Lanes], high[Lanes], most = 0;  // addresses, which saves a fifth of the instructions
+    auto passes = [&](int lane, int address, bool is_asked) {
+      const K key = is_asked ? *static_cast<const K*>(__cvta_shared_to_generic(address)) : K{};
+      return is_asked & goes_past(key, values[lane], Right);
+    };
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
       const unsigned short* bounds = starts_ + buckets_.of(values[lane]);
-      ranks[lane] = bounds[0], ends[lane] = bounds[1], most = max(most, ends[lane] - ranks[lane]);
+      low[lane] = first + bounds[0] * kSize, high[lane] = first + bounds[1] * kSize;
+      most = max(most, high[lane] - low[lane]);
     }
-    if (most >= kCrowded) {  // likely with one key many times
+    if (__any_sync(~0u, most >= kCrowded * kSize)) {  // likely with one key many times
       most = 0;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        if (ranks[lane] < ends[lane]) {
-          if (!passes(lane, ranks[lane])) ends[lane] = ranks[lane];
-          else if (passes(lane, ends[lane] - 1)) ranks[lane] = ends[lane];
-        }
-        most = max(most, ends[lane] - ranks[lane]);
+        const bool has_keys = low[lane] < high[lane];
+        const bool some = passes(lane, low[lane], has_keys), all = passes(lane, high[lane] - kSize, has_keys);
+        high[lane] = some ? high[lane] : low[lane], low[lane] = all ? high[lane] : low[lane];
+        most = max(most, high[lane] - low[lane]);
       }
     }
 #pragma unroll 1
-    for (; most > 0; most >>= 1) {
+    for (most /= kSize; most > 0; most >>= 1) {
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        const int next = ranks[lane] + (most + 1 >> 1);
-        if (next <= ends[lane] && passes(lane, next - 1)) ranks[lane] = next;
+        const int next = low[lane] + (most + 1 >> 1) * kSize;
+        low[lane] = passes(lane, next - kSize, next <= high[lane]) ? next : low[lane];
       }
     }
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) ranks[lane] = unsigned(low[lane] - first) / kSize;
   }
 
  private:
-  static constexpr int kCrowded = 32, kInFlight = 8;
+  static constexpr int kCrowded = 32, kInFlight = 9;
 
   // A bucket's last key marks its end. A warp's last thread only tells its neighbour the next key's bucket.
   template <typename T>
   __device__ void copy_and_mark_ends(const T* sorted, int count) {
-    const int lane = threadIdx.x % 32, step = blockDim.x / 32 * 31;
-    for (int first = threadIdx.x / 32 * 31; first < count; first += kInFlight * step) {
+    const int lane = threadIdx.x % 32;
+    for (int first = threadIdx.x / 32 * 31 * kInFlight; first < count; first += blockDim.x / 32 * 31 * kInFlight) {
       K loaded[kInFlight];
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) loaded[i] = sorted[min(first + i * step + lane, count - 1)];
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = sorted[min(first + 31 * i + lane, count - 1)];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * step >= count) break;
-        const int rank = first + i * step + lane, own = buckets_.of(loaded[i]), next = __shfl_down_sync(~0u, own, 1);
-        if (lane < 31 && rank < count) {
-          keys_[rank] = loaded[i];
-          if (own != next || rank == count - 1) starts_[own + 1] = rank + 1;
-        }
+        const int rank = first + 31 * i + lane, own = buckets_.of(loaded[i]), next = __shfl_down_sync(~0u, own, 1);
+        if (rank < count) keys_[rank] = loaded[i];
+        if ((own != next) | (rank == count - 1)) starts_[own + 1] = rank + 1;
       }
     }
   }

@@ -12,7 +12,7 @@ HEADER = tl.constexpr(4)  # words: the scale, the offset, and which of these the
 LINEAR = tl.constexpr(0)
 LOGARITHMIC = tl.constexpr(1)
 UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
-CROWDED = tl.constexpr(64)
+CROWDED = tl.constexpr(16)
 _LARGEST = tl.constexpr(3.0e38)
 
 

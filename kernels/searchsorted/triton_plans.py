@@ -13,12 +13,14 @@ from .arguments import OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 BUCKETS_FROM = 2**19  # values
 _SHORTEST = 32  # keys. Fewer are bisected as fast.
 _BUCKETS_PER_KEY, _VALUES_PER_BUCKET, _LEAST_BUCKETS, _MOST_BUCKETS = 2, 4, 1024, 2**22
+_CACHED_UP_TO = 2**15  # keys
 _FEW_VALUES = 2**17  # are spread over the chip
 
 # Blocks and threads. The interpreter's cost is per program.
-_PLAIN, _SPREAD, _BUCKETED, _FINDING = (
-    ((4096, 128),) * 4 if INTERPRETED else ((512, 256), (128, 128), (512, 128), (256, 256))
-)
+_PLAIN, _SPREAD, _FINDING = (512, 256), (128, 128), (256, 256)
+_CACHED, _UNCACHED = (256, 64), (256, 256)  # more searches in flight would push each other's keys out of the cache
+if INTERPRETED:
+    _PLAIN = _SPREAD = _FINDING = _CACHED = _UNCACHED = (4096, 128)
 
 
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
@@ -44,7 +46,7 @@ def _with_buckets(search: Search) -> Plan:
         (SCRATCH, SEQUENCE, search.length, buckets, block),
         [buckets.per(block)],
     )
-    block, threads = _BUCKETED
+    block, threads = _CACHED if search.length <= _CACHED_UP_TO else _UNCACHED
     arguments = (OUT, SEQUENCE, VALUES, SCRATCH, search.values, search.length, buckets, bool(search.right), block)
     look_up = Launch(TritonKernel(kernels.search_buckets, threads), arguments, [search.values.per(block)])
     return Plan([find, look_up], [buckets, Size(kernels.HEADER.value + 1)])

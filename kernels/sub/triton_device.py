@@ -29,11 +29,15 @@ def load(operand, at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
 
 
 @triton.jit
-def add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+def _result(a, b, factor, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
     x = load(a, a_at, mask, ACCESS[1], DTYPE)
     y = load(b, b_at, mask, ACCESS[2], DTYPE)
-    result = multiply_add(y, reveal_number(factor, DTYPE), x)
-    tl.store(out + out_at, cast(cast(result, DTYPE), out.dtype.element_ty), mask)
+    return cast(multiply_add(y, reveal_number(factor, DTYPE), x), DTYPE)
+
+
+@triton.jit
+def add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
+    tl.store(out + out_at, cast(_result(a, b, factor, a_at, b_at, mask, ACCESS, DTYPE), out.dtype.element_ty), mask)
 
 
 @triton.jit
@@ -46,11 +50,13 @@ def flat(
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     if VECTOR == 1:
         at = tl.max_contiguous(at, 1)  # neighbouring threads, not one thread, take neighbouring elements
-    add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
-    if VECTOR > 1:
-        if (tl.program_id(0) == 0) & (whole < reveal(length)):
-            end = whole + tl.arange(0, VECTOR)
-            add_scaled(out, a, b, factor, end, end, end, end < reveal(length), ACCESS, DTYPE)
+    if (tl.program_id(0) == 0) & (whole < reveal(length)):
+        end = whole + tl.arange(0, VECTOR)
+        last = _result(a, b, factor, end, end, end < reveal(length), ACCESS, DTYPE)  # loaded along with the rest
+        add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
+        tl.store(out + end, cast(last, out.dtype.element_ty), end < reveal(length))
+    else:
+        add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)
 
 
 @triton.jit

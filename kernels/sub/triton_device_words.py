@@ -32,13 +32,18 @@ def _as_words(pointer, WORD: tl.constexpr):
 
 
 @triton.jit
-def _cut_words(pointer, word, mask, WORD: tl.constexpr):
-    """Words from a pointer on, each cut from two aligned ones."""
+def _load_around(pointer, word, mask, WORD: tl.constexpr):
+    """For the words from a pointer on: the two aligned ones that each lies in, and how many bits into the first."""
     BITS: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
     shift = ((position(pointer) & (WORD.primitive_bitwidth // BITS - 1)) * BITS).to(WORD)
-    low = tl.load(_as_words(pointer, WORD) + word, mask)
-    high = tl.load(_as_words(pointer, WORD) + word + 1, mask & (shift != 0))
-    return low >> shift | high << BITS << (WORD.primitive_bitwidth - BITS - shift)
+    low = _as_words(pointer, WORD) + word
+    return tl.load(low, mask), tl.load(low + 1, mask & (shift != 0)), shift
+
+
+@triton.jit
+def _cut(around):
+    low, high, shift = around
+    return low >> shift | high << 8 << (shift.dtype.primitive_bitwidth - 8 - shift)
 
 
 @triton.jit
@@ -53,7 +58,7 @@ def _one_value(operand, at, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.
 def _row_words(operand, start, first, word, words, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
     """A row's 8-byte words from its column `first`; or else its one value."""
     if ACCESS == ALONG:
-        return _cut_words(operand + start + first, word, word < words, tl.uint64)
+        return _cut(_load_around(operand + start + first, word, word < words, tl.uint64))
     else:
         return _one_value(operand, start, ACCESS, DTYPE, tl.uint64)
 
@@ -160,29 +165,41 @@ def tiled_bytes(
 
 
 @triton.jit
-def _tile_words(operand, place, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr):
-    """The words `along` from column `head`, in the rows `LANES * down + phase`."""
-    batch, phase, head, down, along, downs, words = place
+def _load_tile(operand, places, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr):
+    """For each phase, what holds the words `along` from its column `head`, in the rows `LANES * down + phase`."""
     BITS: tl.constexpr = DTYPE.primitive_bitwidth
     LANES: tl.constexpr = WORD.primitive_bitwidth // BITS
+    batch, down, along, heads, masks = places
+    loaded = ()
+    for phase in tl.static_range(LANES):
+        if ACCESS == ALONG:
+            first = operand + tiled_at(batch, phase, heads[phase], sizes, strides, ACCESS, 1)
+            loaded += (_load_around(first, down * reveal(strides[1]) + along, masks[phase], WORD),)
+        elif ACCESS == ACROSS:
+            # The hint only gives neighbouring rows to neighbouring threads. Unaligned and masked, they make no vectors.
+            at, elements = tl.max_contiguous(LANES * (along * reveal(strides[0]) + down), (2, 1)), ()
+            for lane in tl.static_range(LANES):
+                first = operand + tiled_at(batch, phase, heads[phase] + lane, sizes, strides, ACCESS, 1)
+                elements += (
+                    tl.load(first.to(tl.pointer_type(tl.uint8 if BITS == 8 else tl.uint16)) + at, masks[phase]),
+                )
+            loaded += (elements,)
+        else:
+            loaded += (_one_value(operand, 0, ACCESS, DTYPE, WORD),)
+    return loaded
+
+
+@triton.jit
+def _tile_words(loaded, ACCESS: tl.constexpr, WORD: tl.constexpr):
     if ACCESS == ALONG:
-        first = operand + tiled_at(batch, phase, head, sizes, strides, ACCESS, 1)
-        mask = (down < downs)[:, None] & (along < words)[None, :]
-        return _cut_words(first, down[:, None] * reveal(strides[1]) + along[None, :], mask, WORD)
+        return _cut(loaded)
     elif ACCESS == ACROSS:
-        UNSIGNED: tl.constexpr = tl.uint8 if BITS == 8 else tl.uint16 if BITS == 16 else tl.uint32
-        # The hint only gives neighbouring rows to neighbouring threads. Unaligned and masked, they make no vectors.
-        at = tl.max_contiguous(LANES * (along[None, :] * reveal(strides[0]) + down[:, None]), (2, 1))
-        mask = (down < downs)[:, None] & (along < words)[None, :]
-        packed = tl.full((), 0, WORD)
-        for lane in tl.static_range(LANES):
-            start = operand.to(tl.pointer_type(UNSIGNED)) + tiled_at(
-                batch, phase, head + lane, sizes, strides, ACCESS, 1
-            )
-            packed |= tl.load(start + at, mask).to(WORD) << lane * BITS
+        packed = loaded[0].to(WORD)
+        for lane in tl.static_range(1, len(loaded)):
+            packed |= loaded[lane].to(WORD) << lane * loaded[0].dtype.primitive_bitwidth
         return packed
     else:
-        return _one_value(operand, 0, ACCESS, DTYPE, WORD)
+        return loaded
 
 
 @triton.jit
@@ -198,29 +215,30 @@ def tiled_realigned(
     columns, rows = reveal(extent[0]), reveal(extent[1])
     rest, tile_column = divide(tl.program_id(0), sizes[0])
     batch, tile_row = divide(rest, sizes[1])
-    along = tile_column * (COLUMNS // LANES) + tl.arange(0, COLUMNS // LANES)
-    down = tile_row * (ROWS // LANES) + tl.arange(0, ROWS // LANES)
-    targets, results, masks = (), (), ()
+    along = tile_column * (COLUMNS // LANES) + tl.arange(0, COLUMNS // LANES)[None, :]
+    down = tile_row * (ROWS // LANES) + tl.arange(0, ROWS // LANES)[:, None]
+    heads, masks = (), ()
     for phase in tl.static_range(LANES):
-        start = out + tiled_at(batch, phase, 0, sizes, strides[0], ALONG, 1)
-        head = -position(start) & (LANES - 1)
-        downs, words = (rows - phase + LANES - 1) // LANES, (columns - head) // LANES
-        place = (batch, phase, head, down, along, downs, words)
-        if ACCESS[1] == ACROSS:  # Triton computes in the layout of the last load, and that should be the store's
-            x = _tile_words(a, place, sizes, strides[1], ACCESS[1], DTYPE, WORD)
-        y = _tile_words(b, place, sizes, strides[2], ACCESS[2], DTYPE, WORD)
-        if ACCESS[1] != ACROSS:
-            x = _tile_words(a, place, sizes, strides[1], ACCESS[1], DTYPE, WORD)
-        targets += (_as_words(start + head, WORD) + (down[:, None] * reveal(strides[0][1]) + along[None, :]),)
-        results += (_add_scaled_words(x, y, factor, DTYPE, WORD),)
-        masks += ((down < downs)[:, None] & (along < words)[None, :],)
-    for phase in tl.static_range(LANES):  # only now, or each phase's loads would wait for the stores before
-        tl.store(targets[phase], results[phase], masks[phase])
+        heads += (-(position(out) + tiled_at(batch, phase, 0, sizes, strides[0], ALONG, 1)) & (LANES - 1),)
+        masks += ((LANES * down + phase < rows) & (along < (columns - heads[phase]) // LANES),)
+    # All loads come first, as none moves past a barrier. Triton computes in the layout of the last, which is the store's.
+    places = (batch, down, along, heads, masks)
+    if ACCESS[1] == ACROSS:
+        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE, WORD)
+    ys = _load_tile(b, places, sizes, strides[2], ACCESS[2], DTYPE, WORD)
+    if ACCESS[1] != ACROSS:
+        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE, WORD)
+    for phase in tl.static_range(LANES):
+        x, y = _tile_words(xs[phase], ACCESS[1], WORD), _tile_words(ys[phase], ACCESS[2], WORD)
+        first = _as_words(out + tiled_at(batch, phase, heads[phase], sizes, strides[0], ALONG, 1), WORD)
+        tl.store(
+            first + (down * reveal(strides[0][1]) + along), _add_scaled_words(x, y, factor, DTYPE, WORD), masks[phase]
+        )
 
     if tile_column == 0:
         row, edge = tile_row * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, 2 * LANES)[None, :]
-        heads = -(position(out) + tiled_at(batch, row, 0, sizes, strides[0], ALONG, 1)) & (LANES - 1)
-        column = tl.where(edge < heads, edge, edge + (columns - heads) // LANES * LANES)
+        head = -(position(out) + tiled_at(batch, row, 0, sizes, strides[0], ALONG, 1)) & (LANES - 1)
+        column = tl.where(edge < head, edge, edge + (columns - head) // LANES * LANES)
         out_at = tiled_at(batch, row, column, sizes, strides[0], ACCESS[0], 1)
         a_at = tiled_at(batch, row, column, sizes, strides[1], ACCESS[1], 1)
         b_at = tiled_at(batch, row, column, sizes, strides[2], ACCESS[2], 1)

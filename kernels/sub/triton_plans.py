@@ -22,14 +22,14 @@ SMALL_UP_TO = 2**17  # elements. Such a call waits for the memory but once, and 
 _WORDS, _WORD_THREADS = 512, 128
 _COMPLEX_THREADS, _COMPLEX_BYTES = 256, 8192  # of a program
 _INTERPRETED_BLOCK = 8192  # the interpreter's cost is per program
-_SMALL_THREADS, _SMALL_PER_THREAD = 128, 1
+_FLAT_THREADS = 256
 
 # Rows, columns and threads. In a large call, by the element's size and whether it moves in vectors.
-_SMALL_TILE, _TILE, _HALF_TILE = (16, 32, 128), (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
+_SMALL_TILE, _TILE, _HALF_TILE = (8, 32, 256), (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
 _LARGE_TILES = {
     (1, True): (256, 128, 512),
     (2, True): (128, 128, 512),
-    (1, False): (128, 128, 256),
+    (1, False): (128, 64, 128),
     (2, False): (64, 128, 256),
     (4, False): (64, 128, 128),
     (8, False): (64, 64, 512),
@@ -88,10 +88,9 @@ def _launch(kernel: Any, threads: int, blocks: Sequence[Size], *arguments: Any) 
 
 
 def _flat(call: _Call) -> Plan:
-    block, threads = 256 * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)), 256
-    if call.is_small:
-        block, threads = _SMALL_THREADS * _SMALL_PER_THREAD * call.vector, _SMALL_THREADS
-    elif INTERPRETED and not call.is_large:
+    threads = _FLAT_THREADS
+    block = threads * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4))
+    if INTERPRETED and not call.is_large:
         block = _INTERPRETED_BLOCK
     length = call.loop.numel
     return _launch(kernels.flat, threads, [length.per(block)], length, *call.constants, block)

@@ -1,16 +1,11 @@
-// Stands in for Python and tvm-ffi under an emulator: reads calls from stdin and answers on stdout.
+// Stands in for Python under an emulator: reads calls from stdin and answers on stdout.
 // Everything is an int64, but for a tensor's memory. test_aarch64.py is the other end.
-#include <tvm/ffi/c_api.h>
-
-#include <algorithm>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <deque>
 #include <vector>
 
-extern "C" int __tvm_ffi_run(void*, const TVMFFIAny*, int32_t, TVMFFIAny*);
-
-void TVMFFIErrorSetRaisedFromCStr(const char*, const char* message) { std::fprintf(stderr, "%s\n", message); }
+extern "C" const char* run(const int64_t* words, int threads);
 
 template <typename T = int64_t>
 std::vector<T> receive(size_t count) {
@@ -21,42 +16,17 @@ std::vector<T> receive(size_t count) {
 
 int64_t number() { return receive(1)[0]; }
 
-struct Held {
-  std::vector<int64_t> shape, strides;
-  std::vector<char> memory;
-  DLTensor tensor;
-  struct {
-    TVMFFIObject header;
-    TVMFFIShapeCell cell;
-  } integers;
-};
-
-TVMFFIAny argument(Held& held) {
-  TVMFFIAny any{};
-  any.type_index = number();
-  any.v_int64 = number();
-  if (any.type_index == kTVMFFIShape) {
-    held.shape = receive(any.v_int64);
-    held.integers.cell = {held.shape.data(), held.shape.size()};
-    any.v_ptr = &held.integers;
-  } else if (any.type_index == kTVMFFIDLTensorPtr) {
-    const int rank = number();
-    held.shape = receive(rank), held.strides = receive(rank), held.memory = receive<char>(number());
-    held.tensor = {held.memory.data(), {kDLCPU, 0}, rank, any.v_dtype, held.shape.data(), held.strides.data(), 0};
-    any.v_ptr = &held.tensor;
-  }
-  return any;
-}
-
 int main() {
   while (true) {
-    std::deque<Held> held(number());
-    std::vector<TVMFFIAny> arguments;
-    for (Held& each : held) arguments.push_back(argument(each));
-    TVMFFIAny result{};
-    if (__tvm_ffi_run(nullptr, arguments.data(), arguments.size(), &result) != 0) return 1;
-    const auto out = std::ranges::find_if(held, [](Held& each) { return !each.memory.empty(); });  // the first tensor
-    std::fwrite(out->memory.data(), 1, out->memory.size(), stdout);
+    std::vector<int64_t> words = receive(number());
+    std::vector<std::vector<char>> memories(number());  // the result's first
+    for (std::vector<char>& memory : memories) {
+      const int64_t word = number();
+      memory = receive<char>(number());
+      words[word] = reinterpret_cast<int64_t>(memory.data());
+    }
+    if (run(words.data(), 2)) return 1;
+    std::fwrite(memories[0].data(), 1, memories[0].size(), stdout);
     std::fflush(stdout);
   }
 }

@@ -41,7 +41,7 @@ def compile_kernel(kernel, arguments, threads, target):
     from triton.compiler import ASTSource, make_backend
     from triton.runtime.jit import create_function_from_signature
 
-    options = {"num_warps": threads // target[2], "enable_fp_fusion": False}
+    options = {"num_warps": -(-threads // target[2]), "enable_fp_fusion": False}
     compiler = make_backend(GPUTarget(*target))
     bound = create_function_from_signature(kernel.signature, kernel.params, compiler)(*arguments, **options)
     parsed, *source = kernel._pack_args(compiler, options, *bound)

@@ -95,11 +95,11 @@ def test_aligned_rows_move_only_in_16_byte_vectors(name):
 def test_lengths_scalars_and_alpha_share_one_vectorised_kernel():
     variants = [
         compile_for(empty(length), other, alpha=alpha)[0]
-        for length, other, alpha in [(1, 1, 1), (16, 16, 16), (8192, 0.1, -1), (2**16 + 1, 2**40, 0.3)]
+        for length, other, alpha in [(1, 1, 1), (16, 16, 16), (8192, 0.1, -1), (2**24 + 1, 2**40, 0.3)]
     ]
     assert len({compiled.hash for compiled in variants}) == 1
     assert ".v4.b32" in global_accesses(variants[0])
 
 
 def test_a_small_input_is_spread_over_many_programs():
-    assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (256, 257, 32768)] == [1, 2, 128]
+    assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (512, 513, 32768)] == [1, 2, 64]

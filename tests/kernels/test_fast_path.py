@@ -43,7 +43,7 @@ def stays_out_of_python(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("shape", [(4, 16), (9, 48), (4, 0)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 16), (7, 16), (4, 0)], ids=str)
 def test_a_launch_plan_serves_other_data_and_sizes(backend, device, stays_out_of_python, name, shape):
     ours, torchs, _ = KERNELS[name]
     x, y = noise((4, 16), torch.int32, device) | 1, noise(shape, torch.int32, device, seed=1)

@@ -80,7 +80,7 @@ def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "length", "per_row"), [(3, 9000, 2**18 + 1), (129, 777, 4099), (600, 1, 1025)])
+@pytest.mark.parametrize(("rows", "length", "per_row"), [(3, 9000, 2**20 + 1), (129, 777, 20001), (1100, 1, 2049)])
 def test_each_row_gets_its_own_index(rows, length, per_row):
     sequence = (noise((rows, length), torch.float32, "cuda") + noise((rows, 1), torch.float32, "cuda", 2)).sort().values
     sequence[1, length // 2 :] = torch.nan
