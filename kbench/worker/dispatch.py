@@ -4,28 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..model import nested
+from ..sources.dispatch_mode import DispatchMode
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-class OperatorHook(TorchDispatchMode):
+class OperatorHook(DispatchMode):
     """Calls `handle` for each of torch's own operators, those inside a custom operator included."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # which would import dynamo: seconds in every worker
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or a compiled function would run eagerly, and be checked as what it is not
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

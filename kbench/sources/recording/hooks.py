@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..dispatch_mode import DispatchMode
 
 # Takes a function that makes the call, and the call's arguments. Returns the call's result.
 Listener = Callable[[Callable[[], Any], tuple[Any, ...], Mapping[str, Any]], Any]
@@ -124,22 +125,12 @@ def _can_look_inside(func: Any, types: Any) -> bool:
     )
 
 
-class _OperatorHook(TorchDispatchMode):
+class _OperatorHook(DispatchMode):
     """Calls that torch itself makes of an operator, as of `mm` in the backward of `linear`."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, watched: Any, listener: Listener) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.watched, self.listener = watched, listener
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # which would import dynamo, and that takes seconds
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or a compiled model would run eagerly
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
