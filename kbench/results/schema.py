@@ -162,7 +162,6 @@ def by_kernel_time(row: Row) -> Row:
 
 
 COLUMNS = tuple(column.name for column in fields(Row))
-TEXT_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (str, Status))
 INTEGER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None))
 NUMBER_COLUMNS = tuple(column.name for column in fields(Row) if column.type in (int, int | None, float | None))
 RATE_COLUMNS = ("speedup", "gbps", "ceiling_gbps", "ceiling_share", "tflops", "peak_tflops", "roofline_share")

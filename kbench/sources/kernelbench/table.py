@@ -20,8 +20,6 @@ from .devices import OnDevice, Signed
 from .files import Sizes, run_problem, sizes_in
 from .models import reference_of
 
-_CASTS = ("fp16", "bf16", "fp32", "fp64")
-
 
 @cache
 def make_op(path: Path) -> Op:
@@ -36,7 +34,7 @@ def make_op(path: Path) -> Op:
         raise cannot_load(f"the inputs of {path}", error) from None
     place = str(path.absolute()), getattr(getattr(problem.get_inputs, "__code__", None), "co_firstlineno", 1)
     sweeps = []
-    for suite, choices in (("smoke", [own]), ("full", [each for each in _CASTS if each != own])):
+    for suite, choices in (("smoke", [own]), ("full", [each for each in dtypes.FLOATS if each != own])):
         for name, stress in (("own", None), ("signed", Stress("signed"))):
             call, sizes = partial(_call, path, bool(stress)), sizes_in(problem)
             others = {"defaults": sizes, "stress": stress, "casts": suite == "full", "declared_at": place}
