@@ -171,7 +171,8 @@ def _evidence(outcome: Outcome) -> str:
     if outcome.bias:
         return f"{_leaning(outcome.bias)}; {seen}"
     if wrong.state == "wrong" and margin and 1 < margin < math.inf:
-        return f"{seen}; {margin:,.{int(margin < 10)}f} times the error that rounding explains"
+        times = f"{margin:,.{int(margin < 10)}f}" if margin < 1e9 else f"{margin:.1e}"
+        return f"{seen}; {times} times the error that rounding explains"
     return seen
 
 

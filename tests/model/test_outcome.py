@@ -25,6 +25,11 @@ WRONG = WrongElements(2, 1200, (1, 3), 0.5, 1.5)
             "2.5 times the error that rounding explains; and more",
         ),
         (
+            Outcome(Cause.WRONG_VALUES, elements=WRONG, margin=1.37e24),
+            "wrong values: 2 of 1,200 elements differ; first at [1, 3]: got 0.5, expected 1.5; "
+            "1.4e+24 times the error that rounding explains",
+        ),
+        (
             Outcome(Cause.UNWRITTEN_OUTPUT, elements=WRONG._replace(state="poisoned"), margin=9),
             "output left unwritten: 2 of 1,200 elements of the result got no value; first at [1, 3]",
         ),
