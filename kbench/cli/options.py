@@ -37,7 +37,11 @@ Device = Annotated[
 ]
 Backend = Annotated[
     list[str] | None,
-    typer.Option("--backend", metavar="B", help="triton, cuda, cpu, interpret, torch, or one of your table's impls."),
+    typer.Option(
+        "--backend",
+        metavar="B",
+        help="triton, cuda, cpu, interpret, torch, compile, flaggems, or one of your table's impls.",
+    ),
 ]
 Impl = Annotated[
     list[str] | None,
