@@ -26,7 +26,8 @@ extern "C" [[gnu::visibility("default")]] void record_subtraction(const kbench::
   if (call.is_in_place) check_inplace(call.input, true);
   const auto node = make_node<generated::SubBackward0>();
   node->set_next_edges(collect_next_edges(call.input, call.other));
-  node->alpha = call.alpha, node->self_scalar_type = dtype_of(call.input), node->other_scalar_type = dtype_of(call.other);
+  node->alpha = call.alpha, node->self_scalar_type = dtype_of(call.input),
+  node->other_scalar_type = dtype_of(call.other);
   if (result = call.compute(); !result.defined()) return;
   call.is_in_place ? rebase_history(result, node) : set_history(result, node);
 }

@@ -12,7 +12,8 @@ at::Tensor add_constant(PyObject* const* arguments, Context context) {
   if (out ? out->scalar_type() != at::kInt : arguments[2] != Py_None) return {};
   const at::Scalar constant = cast(*given, at::kInt);
   return plainly(out, context, [&] {
-    return Elementwise{{resolved(*src)}, {{}, constant}, 1, at::kInt, src->device()}.run(out, context, {constant.toLong()});
+    return Elementwise{{resolved(*src)}, {{}, constant}, 1, at::kInt, src->device()}.run(out, context,
+                                                                                         {constant.toLong()});
   });
 }
 

@@ -1,6 +1,7 @@
 """From a call of is_all_true on real memory to a backend's launch."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,7 +26,8 @@ def scan(input: torch.Tensor, backend: str | None = None) -> torch.Tensor:
     if not mask.numel():
         return result.fill_(True)
     loop = plan_loop(mask.shape, mask.stride())
-    for index, (operands, piece) in enumerate([([mask], loop)] if is_contiguous(loop) else pieces(loop, [mask])):
+    launches: list[Any] = [([mask], loop)] if is_contiguous(loop) else list(pieces(loop, [mask]))
+    for index, (operands, piece) in enumerate(launches):
         plans.run(
             planner, (result, *operands), torch.bool, (index == 0, *piece.as_sizes())
         )  # the first sets the result

@@ -43,7 +43,8 @@ struct Level {
     }
     // After a miss the neighbour is tried, and then the middle of what is left.
     // Every other thread loads its second half first, so that a load is spread over all the cache's banks.
-    const auto *one = reinterpret_cast<const HalfWindow<T>*>(keys) + threadIdx.x % 2, *other = one + 1 - threadIdx.x % 2 * 2;
+    const auto *one = reinterpret_cast<const HalfWindow<T>*>(keys) + threadIdx.x % 2,
+               *other = one + 1 - threadIdx.x % 2 * 2;
     HalfWindow<T> loaded[Lanes][2] = {};
 #pragma unroll 1
     for (bool is_first = true; is_open; is_first = false) {

@@ -61,7 +61,8 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
   return plainly(out, context, [&]() -> at::Tensor {
     if (order && !without_gil([&] { return is_in_range(*order); })) return {};
     at::Tensor sequence = laid_out(*sorted, dtype), sorter = order ? laid_out(*order, at::kLong) : at::Tensor();
-    const at::Tensor values = input ? laid_out(*input, dtype) : at::empty({}, sequence.options()).fill_(cast(*number, dtype));
+    const at::Tensor values =
+        input ? laid_out(*input, dtype) : at::empty({}, sequence.options()).fill_(cast(*number, dtype));
     const int64_t length = sequence.size(-1), count = values.numel();
     if (order && count >= (sequence.is_cpu() ? kGatheredFrom : kGatheredOnGpuFrom) &&
         count * int64_t(std::bit_width(uint64_t(length))) >= sequence.numel()) {
@@ -72,7 +73,8 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
     const at::Tensor result = is_direct ? *out : allocate(shape, indices, sequence.device(), context);
     if (count && length) {
       const int64_t rows = sequence.numel() / length;
-      const std::array<Operand, 4> operands{{{&result}, {&sequence}, {&values}, {sorter.defined() ? &sorter : nullptr}}};
+      const std::array<Operand, 4> operands{
+          {{&result}, {&sequence}, {&values}, {sorter.defined() ? &sorter : nullptr}}};
       plans.run(context, operands, dtype, {!is_direct, *right, length, count / rows, count, rows, sequence.numel()});
     } else {
       result.zero_();

@@ -6,7 +6,9 @@
 namespace kbench {
 namespace {
 
-bool is_taken(at::ScalarType dtype) { return is_real(dtype) || dtype == at::kComplexFloat || dtype == at::kComplexDouble; }
+bool is_taken(at::ScalarType dtype) {
+  return is_real(dtype) || dtype == at::kComplexFloat || dtype == at::kComplexDouble;
+}
 
 // The factor in `fma(other, factor, input)`. As in torch, alpha is negated before its range is checked.
 std::optional<at::Scalar> negate(const at::Scalar& alpha, at::ScalarType dtype) {
@@ -49,7 +51,8 @@ at::Tensor sub(PyObject* const* arguments, Context context) {
     return {};
   }
   // A GPU keeps the scalars of a call with 16-bit floats in fp32.
-  const at::ScalarType of_scalars = !device.is_cpu() && (dtype == at::kHalf || dtype == at::kBFloat16) ? at::kFloat : dtype;
+  const at::ScalarType of_scalars =
+      !device.is_cpu() && (dtype == at::kHalf || dtype == at::kBFloat16) ? at::kFloat : dtype;
   const auto alpha = as_number(arguments[2]), factor = alpha ? negate(*alpha, of_scalars) : std::nullopt;
   if (!factor) return {};
 

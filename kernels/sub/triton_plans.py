@@ -11,9 +11,10 @@ from .._shared.traversal import Path, Traversal
 from .._shared.triton_device import INTERPRETED
 from .._shared.triton_host import TritonKernel, triton_dtype
 from . import triton_device as kernels
-from . import triton_device_words as word_kernels
 from .access import ACROSS, ALONG, DENSE, NUMBER, SINGLE, STRIDED
 from .triton_device_complex import complex_indexed
+from .triton_device_tiles import tiled_bytes, tiled_realigned
+from .triton_device_words import realigned
 
 LARGE_FROM = 2**22  # elements. Such a call is bound by the memory, and worth a kernel of its own.
 LONG_ROW = 1024  # elements
@@ -112,10 +113,10 @@ def _tiled(call: _Call) -> Plan:
     kernel, constants = kernels.tiled, call.constants
     if is_wide and call.has_one_dtype and STRIDED not in call.access:
         if call.vector == VECTOR_BYTES:
-            kernel, constants = word_kernels.tiled_bytes, (call.access,)
+            kernel, constants = tiled_bytes, (call.access,)
         elif not is_aligned and call.itemsize in _REALIGNED_WORDS:
             word = triton_dtype(_REALIGNED_WORDS[call.itemsize])
-            kernel, constants = word_kernels.tiled_realigned, (*constants[:2], word)
+            kernel, constants = tiled_realigned, (*constants[:2], word)
     tile = _SMALL_TILE if call.is_small else _TILE if call.vector >= 4 else _HALF_TILE
     if is_wide and (call.itemsize > 1 or kernel is not kernels.tiled):
         tile = _LARGE_TILES.get((call.itemsize, is_aligned), tile)
@@ -134,7 +135,7 @@ def _gains_from_words(call: _Call) -> bool:
     if call.vector == 1:
         return call.itemsize <= (4 if loop.path is Path.FLAT else 2)
     # A row that comes from the cache leaves little time for each byte, and words take fewer instructions.
-    return call.itemsize == 1 and any(strides[:2] == (1, 0) for strides in loop.strides)
+    return call.itemsize == 1 and loop.path is Path.ROWS and any(each[0] and not each[1] for each in loop.strides)
 
 
 def _realigned(call: _Call) -> Plan:
@@ -142,7 +143,7 @@ def _realigned(call: _Call) -> Plan:
     counts = (length.per(8 * _WORDS // call.itemsize), *outer)
     access = tuple(ALONG if kind == DENSE else kind for kind in call.access)
     arguments = (length, tuple(map(Divisor, counts)), call.loop.strides, access, triton_dtype(call.dtype), _WORDS)
-    return _launch(word_kernels.realigned, _WORD_THREADS, counts, *arguments)
+    return _launch(realigned, _WORD_THREADS, counts, *arguments)
 
 
 def _complex(loop: Traversal, memories: Sequence[Memory | None], dtype: torch.dtype) -> Plan:

@@ -6,7 +6,8 @@ namespace {
 
 // Undefined if it does not fit.
 at::Tensor region(const at::Tensor& tile, at::IntArrayRef extent) {
-  if (tile.dim() != 2 || extent[0] < 0 || extent[1] < 0 || extent[0] > tile.size(0) || extent[1] > tile.size(1)) return {};
+  if (tile.dim() != 2 || extent[0] < 0 || extent[1] < 0 || extent[0] > tile.size(0) || extent[1] > tile.size(1))
+    return {};
   const at::Tensor rows = extent[0] == tile.size(0) ? tile : tile.narrow(0, 0, extent[0]);
   return extent[1] == tile.size(1) ? rows : rows.narrow(1, 0, extent[1]);
 }

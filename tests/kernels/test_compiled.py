@@ -67,12 +67,12 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
     monkeypatch.setattr("kbench.kernels._shared.loop.INDEX_LIMIT", 1)
     compiled.add(name(kernels.searchsorted, empty(64), empty(64)))
 
-    sources = [path.read_text() for path in Path(kernels.__file__).parent.glob("[!_]*/triton_device*.py")]
-    assert compiled == set(re.findall(r"@triton.jit\ndef ([^_]\w+)", "".join(sources))) - {
-        "load",
-        "add_scaled",
-        "tiled_at",
-    }
+    folder = Path(kernels.__file__).parent
+    sources, plans = (
+        "".join(x.read_text() for x in folder.glob(f"*/triton_{kind}*.py")) for kind in ("device", "plans")
+    )
+    launched = {name for name in re.findall(r"@triton.jit\ndef (\w+)", sources) if re.search(rf"\b{name},", plans)}
+    assert compiled == launched
 
 
 def test_is_all_true_reads_16_byte_vectors():

@@ -35,7 +35,7 @@ def source(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_every_kernel_compiles():
-    searches = [(1, 100, 100), (1, 100, 2**31), (1, 1000, 2**24), (1, 10**6, 2**24), (1, 10**8, 2**24)]
+    searches = [(1, 100, 100), (1, 100, 2**31), (1, 1000, 2**24), (1, 10**5, 2**24), (1, 10**8, 2**24)]
     of_searches = [
         search_plan(*sizes, dtype, right=index % 2) for index, dtype in enumerate(DTYPES) for sizes in searches
     ]

@@ -162,7 +162,8 @@ class Plan {
   // A profiler that hooks Triton must see every launch.
   bool is_hooked() const {
     if (settings_.get() == Py_None) return false;
-    static PyObject *kHook = PyUnicode_InternFromString("launch_enter_hook"), *kCalls = PyUnicode_InternFromString("calls");
+    static PyObject *kHook = PyUnicode_InternFromString("launch_enter_hook"),
+                    *kCalls = PyUnicode_InternFromString("calls");
     const Object hook = own(PyObject_GetAttr(settings_.get(), kHook)), calls(PyObject_GetAttr(hook.get(), kCalls));
     if (!calls) PyErr_Clear();
     return PyObject_IsTrue(calls ? calls.get() : hook.get());
@@ -286,7 +287,7 @@ PyObject* create(PyObject* given) {
 
 }  // namespace kbench
 
-#define KBENCH_FAST_PATH(function, arguments)                                  \
+#define KBENCH_FAST_PATH(function, arguments)                                   \
   extern "C" [[gnu::visibility("default")]] PyObject* create(PyObject* given) { \
-    return kbench::create<function, arguments>(given);                         \
+    return kbench::create<function, arguments>(given);                          \
   }

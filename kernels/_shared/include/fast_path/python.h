@@ -61,13 +61,15 @@ inline std::optional<at::Scalar> as_number(PyObject* object) {
 }
 
 inline PyObject* to_python(const at::Scalar& number) {
-  if (number.isComplex()) return PyComplex_FromDoubles(number.toComplexDouble().real(), number.toComplexDouble().imag());
+  if (number.isComplex())
+    return PyComplex_FromDoubles(number.toComplexDouble().real(), number.toComplexDouble().imag());
   return number.isFloatingPoint() ? PyFloat_FromDouble(number.toDouble()) : PyLong_FromLongLong(number.toLong());
 }
 
 template <typename Work>
 auto without_gil(Work work) {
-  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> saved(PyEval_SaveThread(), PyEval_RestoreThread);
+  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> saved(PyEval_SaveThread(),
+                                                                              PyEval_RestoreThread);
   return work();
 }
 
@@ -82,8 +84,10 @@ template <at::Tensor (*Operator)(PyObject* const*, Context), int Arguments>
 PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   if (count != Arguments + 2) return PyErr_Format(PyExc_TypeError, "expected %d arguments", Arguments + 2);
   const Context context{arguments[Arguments], arguments[Arguments + 1] == Py_True};
-  const bool is_watched = c10::impl::tls_local_dispatch_key_set().included_.raw_repr() & ~c10::default_included_set.raw_repr();
-  if ((is_watched && !context.is_dispatched) || !(context.backend == Py_None || PyUnicode_CheckExact(context.backend))) {
+  const bool is_watched =
+      c10::impl::tls_local_dispatch_key_set().included_.raw_repr() & ~c10::default_included_set.raw_repr();
+  if ((is_watched && !context.is_dispatched) ||
+      !(context.backend == Py_None || PyUnicode_CheckExact(context.backend))) {
     Py_RETURN_NONE;
   }
   try {

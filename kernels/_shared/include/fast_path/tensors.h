@@ -37,7 +37,8 @@ inline const at::Tensor* readable(PyObject* object, Context context) {
   const at::Tensor* tensor = as_tensor(object);
   if (!tensor || tensor->key_set().raw_repr() & ~kPlain.raw_repr() || !tensor->has_storage()) return nullptr;
   const int64_t elements = reach(*tensor);
-  const bool is_held = !elements || (tensor->storage_offset() + elements) * tensor->itemsize() <= tensor->storage().nbytes();
+  const bool is_held =
+      !elements || (tensor->storage_offset() + elements) * tensor->itemsize() <= tensor->storage().nbytes();
   const bool has_tangent = !context.is_dispatched && tensor->_fw_grad(0).defined();
   return is_held && elements <= kIndexLimit && tensor->numel() <= kIndexLimit && !has_tangent ? tensor : nullptr;
 }
@@ -62,16 +63,19 @@ template <typename Compute>
 at::Tensor plainly(const at::Tensor* out, Context context, Compute compute) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
   at::Tensor result = compute();
-  if (out && result.defined() && !context.is_dispatched && !out->is_inference()) out->unsafeGetTensorImpl()->bump_version();
+  if (out && result.defined() && !context.is_dispatched && !out->is_inference())
+    out->unsafeGetTensorImpl()->bump_version();
   return result;
 }
 
 // The same for a subtraction that needs a gradient. Its `out` can only be its input.
 template <typename Compute>
-at::Tensor with_gradient(const at::Tensor* input, const at::Tensor* other, const at::Scalar& alpha, const at::Tensor* out,
-                         Compute compute) {
+at::Tensor with_gradient(const at::Tensor* input, const at::Tensor* other, const at::Scalar& alpha,
+                         const at::Tensor* out, Compute compute) {
   static RecordSubtraction* record;
-  if (!record) record = reinterpret_cast<RecordSubtraction*>(PyLong_AsVoidPtr(own(PyObject_CallNoArgs(python.load_gradient)).get()));
+  if (!record)
+    record =
+        reinterpret_cast<RecordSubtraction*>(PyLong_AsVoidPtr(own(PyObject_CallNoArgs(python.load_gradient)).get()));
   at::Tensor none, result;
   auto untracked = [&] { return plainly(out, Context{}, compute); };
   if (record) record({input ? *input : none, other ? *other : none, alpha, out != nullptr, untracked}, result);
