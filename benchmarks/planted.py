@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 
-# On a GPU, every launch gets a tenth more programs, which do the first tenth of the work again.
+# On a GPU, a flat or indexed launch gets a tenth more programs, which do the first tenth of the work again.
 _REPEATED_PROGRAM = """
 @triton.jit
 def _program():
@@ -17,26 +17,23 @@ def _program():
 @triton.jit
 def load("""
 
-# On a CPU, the call into C++ takes longer. Small cases, which are mostly Python, slow by less.
-_DAWDLE = """    import time
+# On a CPU, the kernel waits once it is done. Small cases, which are mostly the host's work, slow by less.
+_DAWDLE = """#include <chrono>
 
-    def run(*operands, plain=run):
-        began = time.perf_counter()
-        plain(*operands)
-        until = began + (1 + SHARE) * (time.perf_counter() - began)
-        while time.perf_counter() < until:
-            pass
+KBENCH_EXPORT([](kbench::Words words, int threads) {
+  using Clock = std::chrono::steady_clock;
+  const auto began = Clock::now();
+  kbench::add_scaled(words, threads);
+  for (const auto until = began + (1 + SHARE) * (Clock::now() - began); Clock::now() < until;) continue;
+})"""
 
-    run(out, a, b, factor)
-"""
-
+_INDEXED = "kernels.indexed, threads, [loop.numel.per(block"
 _EDITS = [
-    ("kernels/sub/triton_device.py", "tl.program_id(0)", "_program()"),
+    ("kernels/sub/triton_device.py", "tl.program_id(0) * ", "_program() * "),
     ("kernels/sub/triton_device.py", "\n@triton.jit\ndef load(", _REPEATED_PROGRAM),
-    ("kernels/sub/triton_device_words.py", "tl.program_id(0)", "_program()"),
-    ("kernels/sub/triton_device_words.py", "from .triton_device import ", "from .triton_device import _program, "),
-    ("kernels/sub/triton_launch.py", "launch(kernel, programs,", "launch(kernel, programs + programs // 10,"),
-    ("kernels/sub/cpu.py", _DAWDLE.splitlines(keepends=True)[-1], _DAWDLE),
+    ("kernels/sub/triton_plans.py", "[length.per(block)]", "[length.per(block * 10 // 11)]"),
+    ("kernels/sub/triton_plans.py", _INDEXED, f"{_INDEXED} * 10 // 11"),
+    ("kernels/sub/cpu.cpp", "KBENCH_EXPORT(kbench::add_scaled)", _DAWDLE),
 ]
 
 

@@ -99,7 +99,7 @@ def _warm(dtype: torch.dtype, device: torch.device) -> None:
     for right in (False, True):
         run(zeros, zeros, right=right)
     if device.type == "cuda":
-        run(zeros[0], zeros.new_zeros(2**19))  # enough for buckets
+        run(zeros[0], zeros.new_zeros(2**21))  # enough for buckets
 
 
 BACKENDS = Backends(__package__, ["cuda", "triton", "cpu", "interpret"])

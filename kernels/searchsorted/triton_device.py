@@ -12,7 +12,7 @@ HEADER = tl.constexpr(4)  # words: the scale, the offset, and which of these the
 LINEAR = tl.constexpr(0)
 LOGARITHMIC = tl.constexpr(1)
 UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
-CROWDED = tl.constexpr(16)
+GUESSED_FROM, CROWDED, NEAR = tl.constexpr(16), tl.constexpr(24), tl.constexpr(4)  # keys of a bucket
 _LARGEST = tl.constexpr(3.0e38)
 
 
@@ -39,9 +39,9 @@ def _place(value, origin, spacing):
 
 @triton.jit
 def _bucket(value, origin, spacing, scale, offset, buckets):
-    """It never falls as the value grows, and a NaN gets the last."""
+    """With a fraction. It never falls as the value grows, and a NaN gets the last."""
     place, last = _place(value, origin, spacing) * scale + offset, (buckets - 1).to(tl.float32)
-    return tl.where(place < last, tl.maximum(place, 0), last).to(tl.int32)
+    return tl.where(place < last, tl.maximum(place, 0), last)
 
 
 @triton.jit
@@ -69,7 +69,7 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
     while remaining > 0:
         further = before + (remaining + 1 >> 1)
         own = _bucket(_key(sequence, further - 1, None), origin, spacing, scale, offset, buckets)
-        before, remaining = tl.where(own < bucket, further, before), remaining >> 1
+        before, remaining = tl.where(own.to(tl.int32) < bucket, further, before), remaining >> 1
     tl.store(table + HEADER + bucket, before)
 
 
@@ -87,6 +87,16 @@ def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr
         past = searching & _passes(middle, value, RIGHT)
         low, left, most = tl.where(past, at + 1, low), (left - past.to(left.dtype)) >> 1, most >> 1
     return low
+
+
+@triton.jit
+def _narrow(sequence, low, left, first, last, mask, value, RIGHT: tl.constexpr):
+    """Probes two keys at once, `first` and `last` from `low`."""
+    passes_first = _passes(_key(sequence, low + first, mask), value, RIGHT)
+    passes_last = _passes(_key(sequence, low + last, mask), value, RIGHT)
+    start = tl.where(passes_first, tl.where(passes_last, last, first) + 1, 0)
+    end = tl.where(passes_first, tl.where(passes_last, left, last), first)
+    return tl.where(mask, low + start, low), tl.where(mask, end - start, left)
 
 
 @triton.jit
@@ -116,15 +126,16 @@ def search_buckets(out, sequence, values, table, count, length, buckets, RIGHT: 
     scale, offset = tl.load(table).to(tl.float32, bitcast=True), tl.load(table + 1).to(tl.float32, bitcast=True)
     spacing = tl.load(table + 2)
     origin = _origin(_key(sequence, reveal(length) // 2, None), spacing)
-    bounds = table + HEADER + _bucket(value, origin, spacing, scale, offset, reveal(buckets))
+    bucket = _bucket(value, origin, spacing, scale, offset, reveal(buckets))
+    bounds = table + HEADER + bucket.to(tl.int32)
     low = tl.where(spacing == UNUSABLE, 0, tl.load(bounds))
     left = tl.where(spacing == UNUSABLE, reveal(length), tl.load(bounds + 1) - low)
     most = tl.max(left)
-    if (most >= CROWDED) & (spacing != UNUSABLE):  # likely with one key many times
-        is_crowded = left >= CROWDED
-        passes_none = is_crowded & (_passes(_key(sequence, low, is_crowded), value, RIGHT) == 0)
-        passes_all = is_crowded & _passes(_key(sequence, low + left - 1, is_crowded), value, RIGHT)
-        low, left = tl.where(passes_all, low + left, low), tl.where(passes_none | passes_all, 0, left)
+    if (most >= GUESSED_FROM) & (spacing != UNUSABLE):
+        guess = tl.minimum(tl.maximum(((bucket - tl.floor(bucket)) * left).to(tl.int32), NEAR), left - NEAR)
+        low, left = _narrow(sequence, low, left, guess - NEAR, guess + NEAR - 1, left >= GUESSED_FROM, value, RIGHT)
+        # What is still crowded is likely one key many times.
+        low, left = _narrow(sequence, low, left, 0, left - 1, left >= CROWDED, value, RIGHT)
         most = tl.max(left)
     found = _bisect(sequence, None, 0, low, left, most, value, RIGHT)
     tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

@@ -50,7 +50,7 @@ def flat(
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     if VECTOR == 1:
         at = tl.max_contiguous(at, 1)  # neighbouring threads, not one thread, take neighbouring elements
-    if (tl.program_id(0) == 0) & (whole < reveal(length)):
+    if VECTOR > 1 and (tl.program_id(0) == 0) & (whole < reveal(length)):
         end = whole + tl.arange(0, VECTOR)
         last = _result(a, b, factor, end, end, end < reveal(length), ACCESS, DTYPE)  # loaded along with the rest
         add_scaled(out, a, b, factor, at, at, at, at < whole, ACCESS, DTYPE)

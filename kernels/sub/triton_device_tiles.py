@@ -65,16 +65,16 @@ def tiled_bytes(
 
 
 @triton.jit
-def _load_tile(operand, places, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr):
+def _load_tile(operand, places, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
     """For each phase, what holds the words `along` from its column `head`, in the rows `LANES * down + phase`."""
     BITS: tl.constexpr = DTYPE.primitive_bitwidth
-    LANES: tl.constexpr = WORD.primitive_bitwidth // BITS
+    LANES: tl.constexpr = 32 // BITS
     batch, down, along, heads, masks = places
     loaded = ()
     for phase in tl.static_range(LANES):
         if ACCESS == ALONG:
             first = operand + tiled_at(batch, phase, heads[phase], sizes, strides, ACCESS, 1)
-            loaded += (load_around(first, down * reveal(strides[1]) + along, masks[phase], WORD),)
+            loaded += (load_around(first, down * reveal(strides[1]) + along, masks[phase], tl.uint32),)
         elif ACCESS == ACROSS:
             # The hint only gives neighbouring rows to neighbouring threads. Unaligned and masked, they make no vectors.
             at, elements = tl.max_contiguous(LANES * (along * reveal(strides[0]) + down), (2, 1)), ()
@@ -85,18 +85,18 @@ def _load_tile(operand, places, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.
                 )
             loaded += (elements,)
         else:
-            loaded += (one_value(operand, 0, ACCESS, DTYPE, WORD),)
+            loaded += (one_value(operand, 0, ACCESS, DTYPE, tl.uint32),)
     return loaded
 
 
 @triton.jit
-def _tile_words(loaded, ACCESS: tl.constexpr, WORD: tl.constexpr):
+def _tile_words(loaded, ACCESS: tl.constexpr):
     if ACCESS == ALONG:
         return cut_word(loaded)
     elif ACCESS == ACROSS:
-        packed = loaded[0].to(WORD)
+        packed = loaded[0].to(tl.uint32)
         for lane in tl.static_range(1, len(loaded)):
-            packed |= loaded[lane].to(WORD) << lane * loaded[0].dtype.primitive_bitwidth
+            packed |= loaded[lane].to(tl.uint32) << lane * loaded[0].dtype.primitive_bitwidth
         return packed
     else:
         return loaded
@@ -105,13 +105,13 @@ def _tile_words(loaded, ACCESS: tl.constexpr, WORD: tl.constexpr):
 @triton.jit
 def tiled_realigned(
     out, a, b, factor, extent, sizes, strides,
-    ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    ACCESS: tl.constexpr, DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     """`tiled` for rows that start anywhere. Each row of a tile is shifted to where it can be stored in words.
 
     Rows that are LANES apart are shifted alike. The elements before and after a row's words are done singly.
     """
-    LANES: tl.constexpr = WORD.primitive_bitwidth // DTYPE.primitive_bitwidth
+    LANES: tl.constexpr = 32 // DTYPE.primitive_bitwidth
     columns, rows = reveal(extent[0]), reveal(extent[1])
     rest, tile_column = divide(tl.program_id(0), sizes[0])
     batch, tile_row = divide(rest, sizes[1])
@@ -124,15 +124,17 @@ def tiled_realigned(
     # All loads come first, as none moves past a barrier. Triton computes in the last one's layout: the store's.
     places = (batch, down, along, heads, masks)
     if ACCESS[1] == ACROSS:
-        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE, WORD)
-    ys = _load_tile(b, places, sizes, strides[2], ACCESS[2], DTYPE, WORD)
+        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE)
+    ys = _load_tile(b, places, sizes, strides[2], ACCESS[2], DTYPE)
     if ACCESS[1] != ACROSS:
-        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE, WORD)
+        xs = _load_tile(a, places, sizes, strides[1], ACCESS[1], DTYPE)
     for phase in tl.static_range(LANES):
-        x, y = _tile_words(xs[phase], ACCESS[1], WORD), _tile_words(ys[phase], ACCESS[2], WORD)
-        first = as_words(out + tiled_at(batch, phase, heads[phase], sizes, strides[0], ALONG, 1), WORD)
+        x, y = _tile_words(xs[phase], ACCESS[1]), _tile_words(ys[phase], ACCESS[2])
+        first = as_words(out + tiled_at(batch, phase, heads[phase], sizes, strides[0], ALONG, 1), tl.uint32)
         tl.store(
-            first + (down * reveal(strides[0][1]) + along), add_scaled_words(x, y, factor, DTYPE, WORD), masks[phase]
+            first + (down * reveal(strides[0][1]) + along),
+            add_scaled_words(x, y, factor, DTYPE, tl.uint32),
+            masks[phase],
         )
 
     if tile_column == 0:

@@ -20,22 +20,21 @@ LARGE_FROM = 2**22  # elements. Such a call is bound by the memory, and worth a 
 LONG_ROW = 1024  # elements
 WIDE_SIDE = 128  # a narrower matrix would leave most of a large tile masked off
 SMALL_UP_TO = 2**17  # elements. Such a call waits for the memory but once, and is spread thinly over the chip.
-_WORDS, _WORD_THREADS = 512, 128
+_WORDS = 512
 _COMPLEX_THREADS, _COMPLEX_BYTES = 256, 8192  # of a program
 _INTERPRETED_BLOCK = 8192  # the interpreter's cost is per program
-_FLAT_THREADS = 256
+_THREADS = 128
 
 # Rows, columns and threads. In a large call, by the element's size and whether it moves in vectors.
 _SMALL_TILE, _TILE, _HALF_TILE = (8, 32, 256), (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
 _LARGE_TILES = {
     (1, True): (256, 128, 512),
     (2, True): (128, 128, 512),
-    (1, False): (128, 64, 128),
-    (2, False): (64, 128, 256),
+    (1, False): (128, 64, 256),
+    (2, False): (64, 128, 512),
     (4, False): (64, 128, 128),
     (8, False): (64, 64, 512),
 }
-_REALIGNED_WORDS = {1: torch.uint32, 2: torch.uint32}
 
 _OPERANDS = tuple(map(Given, range(4)))  # out, a, b and the factor
 
@@ -89,16 +88,15 @@ def _launch(kernel: Any, threads: int, blocks: Sequence[Size], *arguments: Any) 
 
 
 def _flat(call: _Call) -> Plan:
-    threads = _FLAT_THREADS
-    block = threads * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4))
+    block = _THREADS * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4))
     if INTERPRETED and not call.is_large:
         block = _INTERPRETED_BLOCK
     length = call.loop.numel
-    return _launch(kernels.flat, threads, [length.per(block)], length, *call.constants, block)
+    return _launch(kernels.flat, _THREADS, [length.per(block)], length, *call.constants, block)
 
 
 def _indexed(call: _Call) -> Plan:
-    loop, threads = call.loop, 128
+    loop, threads = call.loop, _THREADS
     block = threads * max(VECTOR_BYTES // call.itemsize, 4)
     if call.is_small or (call.is_large and call.vector > 1):
         block = threads * call.vector
@@ -114,9 +112,8 @@ def _tiled(call: _Call) -> Plan:
     if is_wide and call.has_one_dtype and STRIDED not in call.access:
         if call.vector == VECTOR_BYTES:
             kernel, constants = tiled_bytes, (call.access,)
-        elif not is_aligned and call.itemsize in _REALIGNED_WORDS:
-            word = triton_dtype(_REALIGNED_WORDS[call.itemsize])
-            kernel, constants = tiled_realigned, (*constants[:2], word)
+        elif not is_aligned and call.itemsize <= 2:
+            kernel, constants = tiled_realigned, constants[:2]
     tile = _SMALL_TILE if call.is_small else _TILE if call.vector >= 4 else _HALF_TILE
     if is_wide and (call.itemsize > 1 or kernel is not kernels.tiled):
         tile = _LARGE_TILES.get((call.itemsize, is_aligned), tile)
@@ -143,7 +140,7 @@ def _realigned(call: _Call) -> Plan:
     counts = (length.per(8 * _WORDS // call.itemsize), *outer)
     access = tuple(ALONG if kind == DENSE else kind for kind in call.access)
     arguments = (length, tuple(map(Divisor, counts)), call.loop.strides, access, triton_dtype(call.dtype), _WORDS)
-    return _launch(realigned, _WORD_THREADS, counts, *arguments)
+    return _launch(realigned, _THREADS, counts, *arguments)
 
 
 def _complex(loop: Traversal, memories: Sequence[Memory | None], dtype: torch.dtype) -> Plan:

@@ -136,7 +136,8 @@ def test_the_benchmarks_slowdown_still_applies_and_stays_out_of_head(tmp_path):
     project = plant_slowdown(copy_project(tmp_path / "project"))
     base = copy_revision(project, "HEAD", tmp_path / "base").folder
     edited = git(project, "diff", "--name-only").split()
-    assert len(edited) == 4
+    assert len(edited) == 3
     for name in edited:
-        compile((project / name).read_text(), name, "exec")
+        if name.endswith(".py"):
+            compile((project / name).read_text(), name, "exec")
         assert (base / name).read_text() == (commands.ROOT / name).read_text()

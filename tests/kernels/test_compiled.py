@@ -61,7 +61,7 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         name(kernels.searchsorted, empty(64), empty(64)),
     }
     compiled |= {
-        x.compiled.name for x in compile_launches(empty(64), empty(2**19), function=kernels.searchsorted, target=target)
+        x.compiled.name for x in compile_launches(empty(64), empty(2**20), function=kernels.searchsorted, target=target)
     }
     compiled.add(name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True))
     monkeypatch.setattr("kbench.kernels._shared.loop.INDEX_LIMIT", 1)
@@ -102,4 +102,4 @@ def test_lengths_scalars_and_alpha_share_one_vectorised_kernel():
 
 
 def test_a_small_input_is_spread_over_many_programs():
-    assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (512, 513, 32768)] == [1, 2, 64]
+    assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (256, 257, 32768)] == [1, 2, 128]

@@ -24,7 +24,7 @@ def many(device, monkeypatch, new_plans):
     """Values enough for an index."""
     if INTERPRETING:
         monkeypatch.setattr(BACKENDS.load("interpret"), "BUCKETS_FROM", 1)
-    return 2**19 if device == "cuda" else 300
+    return 2**20 - 99 if device == "cuda" else 300
 
 
 def search_plan(rows, length, per_row, dtype=torch.float32, right=False):
