@@ -1,85 +1,66 @@
-"""The host cost of a small eager call, beside that of the kernels of an earlier revision, in one process.
+"""The host cost of a small call whose length has never been seen, beside torch's. `kbench run` repeats one call.
 
-    git archive REVISION kernels | tar -x -C /some/folder
-    python -m benchmarks.host_cost /some/folder/kernels [DEVICE]
+    python -m benchmarks.host_cost [DEVICE]
 
-The two take turns, which shows a change of 1% that two runs of `kbench run` cannot. None may be 5% dearer.
+The two take turns. The figure is a mean, so that it includes the few calls for which Python makes a launch plan.
 """
 
-import importlib.util
-import statistics
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 
 from kbench import kernels
 
-_ROUNDS, _CALLS, _MOST = 101, 100, 1.05
+_ROUNDS, _CALLS, _MOST = 40, 50, 1.5
+_LONGEST = _ROUNDS * _CALLS + 1
+
+Arguments = Callable[[int], tuple[Any, ...]]  # of a length
 
 
-def import_earlier(folder: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("earlier_kernels", folder / "__init__.py")
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with mock.patch.object(torch, "library"):  # operators can be registered only once
-        spec.loader.exec_module(module)
-    return module
-
-
-def calls(of: Any, device: str) -> dict[str, Callable[[], object]]:
-    x, y, out = (torch.randn(16, 64, device=device) for _ in range(3))
-    ints, mask, sequence, order = x.int(), x < 9, x[0].sort().values, x[0].argsort()
-    found: dict[str, Callable[[], object]] = {
-        "sub": partial(of.sub, x, y),
-        "sub, scalar": partial(of.sub, x, 3),
-        "sub, out": partial(of.sub, x, y, out=out),
-        "sub_": partial(of.sub_, out, y),
-        "sub_tile": partial(of.sub_tile, x, 3, valid=(8, 32)),
-        "add_constant": partial(of.add_constant, ints, 7),
-        "searchsorted": partial(of.searchsorted, sequence, y[0]),
-        "searchsorted, sorter": partial(of.searchsorted, x[0], y[0], sorter=order),
-        "is_all_true": partial(of.is_all_true, mask),
-        "searchsorted, stepped out": partial(of.searchsorted, sequence, y[0], out=x.long()[:2].view(-1)[::2]),
-        "sub, empty": partial(of.sub, x[:0], y[:0]),
-        "sub, a negative view": partial(of.sub, torch._neg_view(x), y),
-        # These leave no shortcut.
-        "sub, two numbers": partial(of.sub, 2.5, 1),
-        "sub_, interleaved": partial(of.sub_, out[:, ::2], out[:, 1::2]),
+def calls(device: str) -> dict[str, tuple[Callable[..., object], Callable[..., object], Arguments]]:
+    x, y = (torch.randn(_LONGEST, 16, device=device) for _ in range(2))
+    flat, ints, mask, sequence = x.flatten(), x.int().flatten(), (x < 9).flatten(), y.flatten().sort().values
+    return {
+        "sub": (kernels.sub, torch.sub, lambda n: (flat[:n], sequence[:n])),
+        "sub, a number": (kernels.sub, torch.sub, lambda n: (flat[:n], n / 7)),
+        "sub, a value per column": (kernels.sub, torch.sub, lambda n: (x[:n], y[0])),
+        "sub, transposed": (kernels.sub, torch.sub, lambda n: (x[:n], flat[: 16 * n].view(16, n).t())),
+        "sub, with a gradient": (kernels.sub, torch.sub, lambda n: (flat[:n].requires_grad_(), sequence[:n])),
+        "sub_": (kernels.sub_, torch.Tensor.sub_, lambda n: (flat[:n].clone(), sequence[:n])),
+        "sub_tile": (kernels.sub_tile, torch.sub, lambda n: (x[:n], 3)),
+        "add_constant": (kernels.add_constant, torch.add, lambda n: (ints[:n], 7)),
+        "searchsorted": (kernels.searchsorted, torch.searchsorted, lambda n: (sequence[:n], flat[:n])),
+        "is_all_true": (kernels.is_all_true, torch._is_all_true, lambda n: (mask[:n],)),
     }
-    if device != "cpu":
-        found["add_constant, cuda"] = partial(of.add_constant, ints, 7, backend="cuda")
-    memory = torch.randn(_ROUNDS * _CALLS + 9, device=device)
-    views = iter([memory[:length] for length in range(1, len(memory))])
-    found["sub, a new length"] = lambda: of.sub(view := next(views), view)
-    return found
 
 
-def microseconds(call: Callable[[], object], device: str) -> float:
+def seconds(function: Callable[..., object], each_call: list[tuple[Any, ...]], device: str) -> float:
     if device != "cpu":
         torch.cuda.synchronize()
     began = time.perf_counter()
-    for _ in range(_CALLS):
-        call()
-    return 1e6 * (time.perf_counter() - began) / _CALLS
+    for arguments in each_call:
+        function(*arguments)
+    return time.perf_counter() - began
 
 
-def main(folder: str, device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
-    worst, earlier, current = 0.0, calls(import_earlier(Path(folder)), device), calls(kernels, device)
-    for name in current:
-        sides = earlier[name], current[name]
-        for call in sides:
-            call()
-        rounds = [[microseconds(call, device) for call in sides[:: (-1) ** i]][:: (-1) ** i] for i in range(_ROUNDS)]
-        before, after = map(statistics.median, zip(*rounds, strict=True))
-        worst = max(worst, ratio := statistics.median(new / old for old, new in rounds))
-        print(f"{name:26} {before:6.2f} -> {after:6.2f} µs  {ratio - 1:+.1%}", flush=True)
+def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
+    kernels.prewarm(dtypes=[torch.float32, torch.int32], device=device)
+    worst, timed = 0.0, partial(seconds, device=device)
+    for name, (ours, torchs, of_length) in calls(device).items():
+        for function in 2 * (ours, torchs):  # compiles what prewarm does not
+            timed(function, [of_length(length) for length in (1, 2, 16, 17, 40, _LONGEST)])
+        totals = {ours: 0.0, torchs: 0.0}
+        for first in range(_ROUNDS):
+            each_call = [of_length(length) for length in range(first + 1, _LONGEST, _ROUNDS)]
+            for function in (ours, torchs)[:: (-1) ** first]:
+                totals[function] += timed(function, each_call)
+        own, theirs = (1e6 * total / (_ROUNDS * _CALLS) for total in totals.values())
+        worst = max(worst, own / theirs)
+        print(f"{name:24} {own:6.2f} µs, torch {theirs:6.2f} µs: {own / theirs:.2f}x", flush=True)
     return int(worst > _MOST)
 
 

@@ -1,5 +1,6 @@
 // The usual calls of is_all_true.
 #include "fast_path/loop.h"
+#include "fast_path/tensors.h"
 
 namespace kbench {
 namespace {
@@ -11,11 +12,7 @@ at::Tensor is_all_true(PyObject* const* arguments, Context context) {
     const at::Tensor result = allocate({}, at::kBool, mask->device(), context);
     if (!mask->numel()) return result.fill_(true);
     Sizes sizes{true};  // this is the loop's first piece
-    if (mask->is_non_overlapping_and_dense()) {
-      sizes.append({mask->numel(), true, mask->numel(), 1});
-    } else {
-      append_loop(at::TensorIteratorConfig().add_const_input(*mask).build(), true, sizes);
-    }
+    append_loop({mask}, sizes);
     plans.run(context, std::array<Operand, 2>{{{&result}, {mask}}}, at::kBool, sizes);
     return result;
   });

@@ -19,14 +19,16 @@ std::optional<bool> goes_right(PyObject* right, PyObject* side) {
   return {};
 }
 
-// Waits for the device but once.
+// Takes a contiguous sorter, and waits for the device but once.
 bool is_in_range(const at::Tensor& sorter) {
   if (!sorter.numel()) return true;
+  auto is_index = [&](int64_t index) { return index >= 0 && index < sorter.sizes().back(); };
+  if (sorter.is_cpu()) return std::ranges::all_of(std::span(sorter.const_data_ptr<int64_t>(), sorter.numel()), is_index);
   const at::Tensor both = at::empty({2}, sorter.options());
   at::Tensor lowest = both.select(0, 0), highest = both.select(0, 1);
   at::aminmax_out(lowest, highest, sorter);
   const at::Tensor read = both.cpu();
-  return read.const_data_ptr<int64_t>()[0] >= 0 && read.const_data_ptr<int64_t>()[1] < sorter.size(-1);
+  return std::ranges::all_of(std::span(read.const_data_ptr<int64_t>(), 2), is_index);
 }
 
 at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType dtype) {
@@ -59,8 +61,8 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
   if (!is_real(dtype) || c10::isBarebonesUnsignedType(dtype) || sorted->size(-1) > kIndexLimit) return {};
 
   return plainly(out, context, [&]() -> at::Tensor {
-    if (order && !without_gil([&] { return is_in_range(*order); })) return {};
     at::Tensor sequence = laid_out(*sorted, dtype), sorter = order ? laid_out(*order, at::kLong) : at::Tensor();
+    if (order && !without_gil([&] { return is_in_range(sorter); })) return {};
     const at::Tensor values =
         input ? laid_out(*input, dtype) : at::empty({}, sequence.options()).fill_(cast(*number, dtype));
     const int64_t length = sequence.size(-1), count = values.numel();

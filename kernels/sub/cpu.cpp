@@ -52,7 +52,12 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
     }
     done = 2 * pairs;
   }
+#ifdef __clang__
 #pragma omp simd
+#else  // GCC does not unroll an OpenMP loop, which costs it 2%
+#pragma GCC ivdep
+#pragma GCC unroll 2
+#endif
   for (int64_t i = done; i < count; ++i) {
     out[i] = narrow<T>(multiply_add(widen(RepeatsA ? first_a : a[i]), widen(RepeatsB ? first_b : b[i]), factor));
   }
@@ -63,13 +68,17 @@ void add_scaled_rows(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> fact
   auto each_row = [&](auto run) {
     for (int64_t row = 0; row < rows; ++row) run(out.row(row), a.row(row), b.row(row), factor, columns);
   };
-  if (kWalksStrides<T> && std::max({out.step, a.step, b.step}) > 1) {
+  auto strided = [&](auto out_step, auto a_step) {
     each_row([=](T* to, const T* x, const T* y, Wide<T> factor, int64_t count) {
-#pragma GCC unroll 4
+#pragma omp simd
       for (int64_t i = 0; i < count; ++i) {
-        to[i * out.step] = narrow<T>(multiply_add(widen(x[i * a.step]), widen(y[i * b.step]), factor));
+        to[i * out_step] = narrow<T>(multiply_add(widen(x[i * a_step]), widen(y[i * b.step]), factor));
       }
     });
+  };
+  if (kWalksStrides<T> && std::max({out.step, a.step, b.step}) > 1) {
+    constexpr std::integral_constant<int64_t, 1> one;  // a step that is known lets the compiler move vectors
+    out.step > 1 ? strided(out.step, a.step) : a.step == 1 ? strided(one, one) : strided(one, a.step);
   } else if (a.step) {
     each_row(b.step ? add_scaled_row<false, false, T> : add_scaled_row<false, true, T>);
   } else {
@@ -80,7 +89,7 @@ void add_scaled_rows(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> fact
 void add_scaled(Words words, int threads) {
   const auto dtype = words.number<DType>();
   const bool is_new = words.integer();
-  const Loop<3> loop(words);
+  Loop<3> loop(words);
   const std::array<Operand, 3> operands{{{words, loop, 0, dtype}, {words, loop, 1, dtype}, {words, loop, 2, dtype}}};
   words.integer();  // the factor has no dtype
   if (is_new) request_huge_pages(operands[0].data, loop.numel * operands[0].bytes);

@@ -18,9 +18,11 @@ void add_scaled_row(Complex<T>* out, const Complex<T>* a, const Complex<T>* b, C
                     OutStep out_step, AStep a_step, BStep b_step) {
   const Wide<T> p = widen(factor.real), q = widen(factor.imaginary);
   auto add = [](T x, Wide<T> product) { return narrow<T>(widen(x) + widen(narrow<T>(product))); };
+  const Complex<T> first_b = *b;  // read once if it repeats, as the compiler cannot know that `out` is not its memory
 #pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
-    const Wide<T> r = widen(b[i * b_step].real), s = widen(b[i * b_step].imaginary);
+    const Wide<T> r = widen(b_step ? b[i * b_step].real : first_b.real);
+    const Wide<T> s = widen(b_step ? b[i * b_step].imaginary : first_b.imaginary);
     // A sum with a negated product, since GCC fuses an alternating difference and sum whatever its flags say.
     const T real = add(a[i * a_step].real, p * r + -q * s), imaginary = add(a[i * a_step].imaginary, p * s + q * r);
     out[i * out_step].real = real, out[i * out_step].imaginary = imaginary;

@@ -1,5 +1,5 @@
 // The usual calls of sub and sub_. rules.py has every rule, and the words for a call that breaks one.
-#include "fast_path/loop.h"
+#include "fast_path/elementwise.h"
 // That has Python.h, which must come first.
 #include <ATen/native/TypeProperties.h>
 

@@ -131,11 +131,8 @@ def tiled_realigned(
     for phase in tl.static_range(LANES):
         x, y = _tile_words(xs[phase], ACCESS[1]), _tile_words(ys[phase], ACCESS[2])
         first = as_words(out + tiled_at(batch, phase, heads[phase], sizes, strides[0], ALONG, 1), tl.uint32)
-        tl.store(
-            first + (down * reveal(strides[0][1]) + along),
-            add_scaled_words(x, y, factor, DTYPE, tl.uint32),
-            masks[phase],
-        )
+        result = add_scaled_words(x, y, factor, DTYPE, tl.uint32)
+        tl.store(first + (down * reveal(strides[0][1]) + along), result, masks[phase])
 
     if tile_column == 0:
         row, edge = tile_row * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, 2 * LANES)[None, :]

@@ -1,5 +1,5 @@
 // The usual calls of sub_tile. rules.py has every rule, and the words for a call that breaks one.
-#include "fast_path/loop.h"
+#include "fast_path/elementwise.h"
 
 namespace kbench {
 namespace {

@@ -127,7 +127,8 @@ template <typename T, typename Apply>
 }
 
 template <typename T, typename Apply>
-void run_binary(const Loop<3>& loop, const std::array<Operand, 3>& operands, int threads, Apply apply) {
+void run_binary(Loop<3>& loop, const std::array<Operand, 3>& operands, int threads, Apply apply) {
+  loop.enlarge_tiles(loop.worth(threads));
   parallel_for(loop.tiles(), loop.worth(threads), [&](int64_t index) {
     const Tile tile = loop.tile(index);
     auto window = [&](const Operand& operand) {

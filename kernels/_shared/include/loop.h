@@ -51,6 +51,14 @@ struct Loop {
   // Waking a second thread costs more than a small call does.
   int worth(int threads, int64_t one_up_to = 32768) const { return numel > one_up_to ? threads : 1; }
 
+  // Where each operand is read along its rows, a tile for each thread saves the cost of all the others.
+  void enlarge_tiles(int threads) {
+    auto is_along_rows = [](const auto& each) { return each[0] <= 1; };
+    if (rank > 2 || !std::ranges::all_of(strides, is_along_rows)) return;
+    if (sizes[1] == 1) tile_columns = ((sizes[0] - 1) / threads | 63) + 1;
+    if (sizes[1] >= 16 * threads) tile_columns = sizes[0], tile_rows = (sizes[1] - 1) / threads + 1;
+  }
+
   int64_t tiles() const {
     int64_t count = across() * down();
     for (int dim = 2; dim < rank; ++dim) count *= sizes[dim];

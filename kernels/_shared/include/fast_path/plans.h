@@ -22,7 +22,7 @@ using Sizes = c10::SmallVector<int64_t, 32>;
 // A tensor, a number that is already cast to the dtype of the arithmetic, or neither.
 struct Operand {
   const at::Tensor* tensor = nullptr;
-  std::optional<at::Scalar> number;
+  const at::Scalar* number = nullptr;
 };
 
 struct Call {
@@ -103,7 +103,8 @@ class Launch {
   // A Triton kernel takes each word as a parameter, and one in CUDA C++ takes them all as its first.
   void run(const Call& call, void* stream) const {
     c10::SmallVector<int64_t, 64> words;
-    for (const Word& word : arguments_) words.push_back(word.in(call));
+    words.resize_for_overwrite(arguments_.size());
+    std::ranges::transform(arguments_, words.begin(), [&](const Word& word) { return word.in(call); });
     if (!launcher_) {
       const auto function = reinterpret_cast<const char* (*)(const int64_t*, int)>(function_);
       if (without_gil([&] { return function(words.data(), at::get_num_threads()); })) throw std::exception();
@@ -239,7 +240,7 @@ class Plans {
     uint64_t operands = 0;
     for (const auto& [tensor, number] : call.operands) {
       const bool is_aligned = tensor && reinterpret_cast<uintptr_t>(tensor->const_data_ptr()) % 16 == 0;
-      operands = operands << 8 | (tensor ? 2 * (int(tensor->scalar_type()) + 1) + is_aligned : number.has_value());
+      operands = operands << 8 | (tensor ? 2 * (int(tensor->scalar_type()) + 1) + is_aligned : number != nullptr);
     }
     const at::Device device = call.operands[0].tensor->device();
     const uint64_t place = uint8_t(device.type()) << 8 | uint8_t(device.index());
