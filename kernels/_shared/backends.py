@@ -47,26 +47,29 @@ class Backends:
     def __init__(self, package: str, names: Iterable[str]) -> None:
         self.names = tuple(names)
         self._package = package
-        self._chosen: dict[tuple[str | None, torch.device], ModuleType] = {}
+        self._chosen: dict[tuple[str | None, torch.device], str] = {}
+        self._loaded: dict[str, ModuleType] = {}
 
     def choose(self, name: str | None, device: torch.device) -> ModuleType:
+        return self.load(self.name_of(name, device))
+
+    def name_of(self, name: str | None, device: torch.device) -> str:
+        """Of the backend that runs when a caller asks for `name`."""
         if name is not None and not isinstance(name, str):
             raise TypeError(f"backend must be a string or None, not {type(name).__name__}")
-        module = self._chosen.get((name, device))
-        if module is None:
-            module = self._chosen[name, device] = self._first_that_runs(name, device)
-        return module
-
-    def is_interpreted(self, name: str | None, device: torch.device) -> bool:
-        return self.choose(name, device).__name__.endswith(_MODULES["interpret"]) and _interpreting()
+        if (name, device) not in self._chosen:
+            self._chosen[name, device] = self._first_that_runs(name, device)
+        return self._chosen[name, device]
 
     def load(self, name: str) -> ModuleType:
+        if name in self._loaded:
+            return self._loaded[name]
         module = importlib.import_module(f"{self._package}.{_MODULES[name]}")
         if name == "cpu":
             module.KERNEL.load()
-        return module
+        return self._loaded.setdefault(name, module)
 
-    def _first_that_runs(self, name: str | None, device: torch.device) -> ModuleType:
+    def _first_that_runs(self, name: str | None, device: torch.device) -> str:
         if name is not None and name not in self.names:
             raise ValueError(f"unknown backend {name!r}; choose from {', '.join(self.names)}")
         usable = [each for each in self.names if each in _BY_DEVICE.get(device.type, ())]
@@ -82,7 +85,7 @@ class Backends:
             if not problem and candidate == "cuda" and name is None and candidate == usable[0]:
                 problem = self._cuda_problem(device)
             if not problem:
-                return self.load(candidate)
+                return candidate
             problems.append(f"backend {candidate!r} cannot run: {problem}")
         raise RuntimeError("; ".join(problems))
 

@@ -19,6 +19,8 @@ from .torch_internals import current_stream
 from .torch_version import NEGATES_ALPHA_AS_FLOAT
 from .words import Word, word_of
 
+Exported = tuple[list[int], object, object]  # a plan's integers, Triton's settings, and what must stay alive
+
 _all: list["FastPath"] = []
 
 
@@ -41,7 +43,7 @@ class FastPath:
 
     def planner(self, backend: str | None, device: torch.device) -> plans.Planner:
         """For a call in Python. The first one builds the fast path, unless it is interpreted."""
-        if not (self._is_tried or self._backends.is_interpreted(backend, device)):
+        if not (self._is_tried or self._backends.name_of(backend, device) == "interpret"):
             self._load()
         planner: plans.Planner = self._backends.choose(backend, device).plan
         return planner
@@ -66,7 +68,7 @@ class FastPath:
 
     def _run_plan(
         self, backend: str | None, operands: Sequence[Operand | None], dtype: torch.dtype, sizes: tuple[int, ...]
-    ) -> tuple[list[int], object] | None:
+    ) -> Exported | None:
         """Launches, and returns what include/fast_path/plans.h needs to do so itself."""
         assert isinstance(operands[0], torch.Tensor)
         return _export(plans.run(self.planner(backend, operands[0].device), operands, dtype, sizes))
@@ -88,7 +90,7 @@ def _load_gradient() -> int:
     return (ctypes.cast(library.record_subtraction, ctypes.c_void_p).value or 0) if library else 0
 
 
-def _export(record: plans.Record) -> tuple[list[int], object] | None:
+def _export(record: plans.Record) -> Exported | None:
     """A list is its length and then its items."""
     plan, sizes, entries = record
     if None in entries:
@@ -108,7 +110,7 @@ def _export(record: plans.Record) -> tuple[list[int], object] | None:
         exported += entry.function, entry.launcher, entry.threads, entry.shared_bytes, launch.most_programs
         exported += *_export_words([word_of(each) for each in launch.blocks]), *_export_words(entry.words)
         settings = entry.settings
-    return exported, settings
+    return exported, settings, entries
 
 
 def _export_words(words: Sequence[Word]) -> list[Any]:

@@ -65,6 +65,7 @@ class Entry(NamedTuple):
     threads: int = 0
     shared_bytes: int = 0
     settings: object = None  # Triton's. While they hold a launch hook, every launch is left to Triton.
+    owner: object = None  # the function stays loaded while this lives
 
 
 class Kernel(Protocol):

@@ -25,7 +25,8 @@ def entry_of(compiled: Any, words: Sequence[Word], threads: int) -> Entry | None
         function, shared_bytes, settings = compiled.function, compiled.metadata.shared, triton.knobs.runtime
     except AttributeError:  # a fork of Triton
         return None
-    return Entry(function, [*words, *_SCRATCH_POINTERS], cuda_driver.launcher(), threads, shared_bytes, settings)
+    parameters = [*words, *_SCRATCH_POINTERS]
+    return Entry(function, parameters, cuda_driver.launcher(), threads, shared_bytes, settings, compiled)
 
 
 def _needs_more_than_arguments(launcher: Any) -> bool:

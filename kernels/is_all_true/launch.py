@@ -45,7 +45,7 @@ def is_contiguous(loop: Loop) -> bool:
 
 def _warm(dtype: torch.dtype, device: torch.device) -> None:
     mask = torch.ones(2**24 if device.type == "cuda" else 64, dtype=torch.bool, device=device)
-    for view in (mask, mask[:64], mask[:64:2]):
+    for view in (mask, mask[::2], *(mask[:length] for length in (1, 16, 64)), mask[:32:2], mask[:128:2]):
         scan(view)
 
 

@@ -80,5 +80,10 @@ def strided(result, data, length, sizes, strides, ALONE: tl.constexpr, BLOCK: tl
 
 
 @triton.jit
+def single(result, data):
+    tl.store(_as_bytes(result), (tl.load(_as_bytes(data)) != 0).to(tl.uint8))
+
+
+@triton.jit
 def set_true(result):
     tl.store(_as_bytes(result), 1)

@@ -25,6 +25,8 @@ _RESULT, _MASK = Given(0), Given(1)
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     is_first, loop = sizes[0], Traversal.of(sizes[1:], 1)
     length, arguments = loop.numel, tuple[object, ...]()
+    if is_first and length == 1:
+        return Plan([Launch(TritonKernel(kernels.single, _TINY_BLOCK), (_RESULT, _MASK))])
     if loop.path is Path.FLAT and length > _TINY_BLOCK:
         kernel, block = TritonKernel(kernels.contiguous, _THREADS), _BLOCK_BYTES
     else:

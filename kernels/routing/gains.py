@@ -30,7 +30,7 @@ class Least(NamedTuple):
 
 SUB, SEARCH, SCAN = Least(2**17, 2**22), Least(2**12, 2**22), Least(2**15, 2**26)
 _SEQUENCE = Least(8, 128)
-_VALUES_PER_ROW = 1024  # on a GPU
+_VALUES_PER_ROW, _KEYS_PER_VALUE, _LONGEST_IN_A_BATCH = 2048, 32, 8192  # of a search on a GPU
 _ROWS_ON_GPU_FROM = {1: 2**23, 2: 2**23, 4: 2**24}  # by the element's size. With 8 bytes torch keeps memory busy too.
 
 _Layout = tuple[Dims, Dims]  # shape and strides
@@ -65,8 +65,10 @@ def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
     if values.is_cpu:
         return True
     length = sequence.shape[-1]
-    per_row = values.numel() // (sequence.numel() // length)
-    return per_row >= max(_VALUES_PER_ROW, length) and SEARCHES.choose(None, values.device).__name__.endswith("cuda")
+    rows = sequence.numel() // length
+    longest = _KEYS_PER_VALUE * values.numel() if rows == 1 else _LONGEST_IN_A_BATCH
+    is_indexed = values.numel() // rows >= _VALUES_PER_ROW and length <= longest
+    return is_indexed and SEARCHES.name_of(None, values.device) == "cuda"
 
 
 def of_is_all_true(mask: Tensor) -> bool:

@@ -120,8 +120,9 @@ class SharedKeys {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int rank = first + 31 * i + lane, own = buckets_.of(loaded[i]), next = __shfl_down_sync(~0u, own, 1);
-        if (rank < count) keys_[rank] = loaded[i];
-        if ((own != next) | (rank == count - 1)) starts_[own + 1] = rank + 1;
+        const bool is_own = (lane < 31) & (rank < count);
+        if (is_own) keys_[rank] = loaded[i];
+        if (is_own & ((own != next) | (rank == count - 1))) starts_[own + 1] = rank + 1;
       }
     }
   }

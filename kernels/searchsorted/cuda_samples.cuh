@@ -41,30 +41,26 @@ struct Level {
       at[lane] = min(low[lane] + int(__saturatef(share) * (high[lane] - low[lane])), high[lane] - 1);
       ranks[lane] = is_settled[lane] ? ranks[lane] : low[lane] * kWindow<T>, is_open |= !is_settled[lane];
     }
-    // Two neighbouring threads each load half of both their windows, so that a load touches half as many cache lines.
-    // After a miss the next window is tried, and then the middle of what is left.
-    const int half = threadIdx.x % 2, pair = threadIdx.x % 32 - half;
-    const auto* halves = reinterpret_cast<const HalfWindow<T>*>(keys) + half;
-    Key<T> sought[Lanes][2];
+    // After a miss the neighbour is tried, and then the middle of what is left.
+    // Every other thread loads its second half first, so that a load is spread over all the cache's banks.
+    const auto *one = reinterpret_cast<const HalfWindow<T>*>(keys) + threadIdx.x % 2,
+               *other = one + 1 - threadIdx.x % 2 * 2;
     HalfWindow<T> loaded[Lanes][2] = {};
-#pragma unroll
-    for (int i = 0; i < 2 * Lanes; ++i) sought[i / 2][i % 2] = __shfl_sync(~0u, values[i / 2], pair + i % 2);
 #pragma unroll 1
-    for (bool is_first = true; __any_sync(~0u, is_open); is_first = false) {
+    for (bool is_first = true; is_open; is_first = false) {
 #pragma unroll
-      for (int i = 0; i < 2 * Lanes; ++i) {
-        const int lane = i / 2, window = __shfl_sync(~0u, low[lane] < high[lane] ? at[lane] : -1, pair + i % 2);
-        if (window >= 0) loaded[lane][i % 2] = halves[2 * unsigned(window)];
+      for (int lane = 0; lane < Lanes; ++lane) {
+        if (low[lane] < high[lane]) loaded[lane][0] = one[2 * at[lane]];
+        if (low[lane] < high[lane]) loaded[lane][1] = other[2 * at[lane]];
       }
       is_open = false;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        float sums[2] = {};  // which take a third fewer instructions than ints
-#pragma unroll
-        for (int i = 0; i < kWindow<T>; ++i) {
-          sums[i % 2] += goes_past<Key<T>>(loaded[lane][i % 2].keys[i / 2], sought[lane][i % 2], Right) ? 1.0f : 0.0f;
+        float sum = 0;  // which takes a third fewer instructions than an int
+        for (const HalfWindow<T>& half : loaded[lane]) {
+          for (const T key : half.keys) sum += goes_past<Key<T>>(key, values[lane], Right) ? 1.0f : 0.0f;
         }
-        const int passed = (half ? sums[1] : sums[0]) + __shfl_xor_sync(~0u, half ? sums[0] : sums[1], 1);
+        const int passed = sum;
         const bool was_open = low[lane] < high[lane];
         ranks[lane] = was_open ? at[lane] * kWindow<T> + passed : ranks[lane];
         low[lane] = was_open & (passed > 0) ? at[lane] + 1 : low[lane];

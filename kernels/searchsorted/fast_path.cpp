@@ -23,7 +23,8 @@ std::optional<bool> goes_right(PyObject* right, PyObject* side) {
 bool is_in_range(const at::Tensor& sorter) {
   if (!sorter.numel()) return true;
   auto is_index = [&](int64_t index) { return index >= 0 && index < sorter.sizes().back(); };
-  if (sorter.is_cpu()) return std::ranges::all_of(std::span(sorter.const_data_ptr<int64_t>(), sorter.numel()), is_index);
+  if (sorter.is_cpu())
+    return std::ranges::all_of(std::span(sorter.const_data_ptr<int64_t>(), sorter.numel()), is_index);
   const at::Tensor both = at::empty({2}, sorter.options());
   at::Tensor lowest = both.select(0, 0), highest = both.select(0, 1);
   at::aminmax_out(lowest, highest, sorter);

@@ -8,11 +8,11 @@ import triton.language as tl
 
 from .._shared.triton_device import divide, reveal, reveal_count, widen
 
-HEADER = tl.constexpr(4)  # words: the scale, the offset, and which of these the spacing is
+HEADER = tl.constexpr(4)  # words: the scale, the first bucket's number, and which of these the spacing is
 LINEAR = tl.constexpr(0)
 LOGARITHMIC = tl.constexpr(1)
 UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
-GUESSED_FROM, CROWDED, NEAR = tl.constexpr(16), tl.constexpr(24), tl.constexpr(4)  # keys of a bucket
+CROWDED, NEAR = tl.constexpr(16), tl.constexpr(4)  # keys of a bucket
 _LARGEST = tl.constexpr(3.0e38)
 
 
@@ -27,21 +27,23 @@ def _real(value):
 
 
 @triton.jit
-def _origin(median, spacing):
-    return tl.where((spacing == LINEAR) & (tl.abs(_real(median)) < _LARGEST), _real(median), 0)
+def _bits(value):
+    return tl.maximum(value.to(tl.float32), 0).to(tl.int32, bitcast=True) & 0x7FFFFFFF
 
 
 @triton.jit
-def _place(value, origin, spacing):
-    linear = (_real(value) - origin).to(tl.float32)
-    return tl.where((spacing == LOGARITHMIC) & (linear > 0), linear.to(tl.int32, bitcast=True).to(tl.float32), linear)
+def _place(value, median, spacing):
+    """How far a value lies from the median. Near that, where most keys are, fp32 tells them apart best."""
+    linear = (_real(value) - tl.where(tl.abs(_real(median)) < _LARGEST, _real(median), 0)).to(tl.float32)
+    return tl.where((spacing == LOGARITHMIC) & (value == value), (_bits(value) - _bits(median)).to(tl.float32), linear)
 
 
 @triton.jit
-def _bucket(value, origin, spacing, scale, offset, buckets):
-    """With a fraction. It never falls as the value grows, and a NaN gets the last."""
-    place, last = _place(value, origin, spacing) * scale + offset, (buckets - 1).to(tl.float32)
-    return tl.where(place < last, tl.maximum(place, 0), last)
+def _bucket(value, median, spacing, scale, first, buckets):
+    """With how far into it the value lies. It never falls as the value grows, and a NaN gets the last."""
+    place, last = _place(value, median, spacing) * scale, first + (buckets - 1)
+    place = tl.where(place < last, tl.maximum(place, first), last)
+    return (tl.floor(place) - first).to(tl.int32), place - tl.floor(place)
 
 
 @triton.jit
@@ -52,15 +54,15 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
     high, highest = _key(sequence, length - 1 - length // 64, None), _key(sequence, length - 1, None)
     has_long_tail = (low > 0) & (5 * (_real(median) - _real(low)) < _real(high) - _real(low))
     spacing = tl.where((lowest != lowest) | (highest != highest), UNUSABLE, has_long_tail.to(tl.int32))
-    origin = _origin(median, spacing)
-    margin = 0.5 * (_place(high, origin, spacing) - _place(low, origin, spacing))
-    start = tl.maximum(_place(lowest, origin, spacing), _place(low, origin, spacing) - margin)
-    scale = buckets / (tl.minimum(_place(highest, origin, spacing), _place(high, origin, spacing) + margin) - start)
-    is_sound = (scale > 0) & (scale < _LARGEST) & (tl.abs(start * scale) < _LARGEST)
-    scale, offset = tl.where(is_sound, scale, 1), tl.where(is_sound, -start * scale, buckets * 0.5)
+    start, end = _place(low, median, spacing), _place(high, median, spacing)
+    margin = 0.5 * (end - start)
+    start = tl.maximum(_place(lowest, median, spacing), start - margin)
+    scale = buckets / (tl.minimum(_place(highest, median, spacing), end + margin) - start)
+    is_sound = (scale > 0) & (scale < _LARGEST) & (tl.abs(start * scale) <= 2 * buckets)
+    scale, first = tl.where(is_sound, scale, 1), tl.floor(tl.where(is_sound, start * scale, buckets * -0.5))
     if tl.program_id(0) == 0:
         tl.store(table, scale.to(tl.int32, bitcast=True))
-        tl.store(table + 1, offset.to(tl.int32, bitcast=True))
+        tl.store(table + 1, first.to(tl.int32))
         tl.store(table + 2, spacing)
         tl.store(table + HEADER + buckets, length)
 
@@ -68,8 +70,8 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
     before, remaining = tl.zeros((BLOCK,), tl.int32), length
     while remaining > 0:
         further = before + (remaining + 1 >> 1)
-        own = _bucket(_key(sequence, further - 1, None), origin, spacing, scale, offset, buckets)
-        before, remaining = tl.where(own.to(tl.int32) < bucket, further, before), remaining >> 1
+        own, _ = _bucket(_key(sequence, further - 1, None), median, spacing, scale, first, buckets)
+        before, remaining = tl.where(own < bucket, further, before), remaining >> 1
     tl.store(table + HEADER + bucket, before)
 
 
@@ -119,23 +121,35 @@ def search(
 
 
 @triton.jit
-def search_buckets(out, sequence, values, table, count, length, buckets, RIGHT: tl.constexpr, BLOCK: tl.constexpr):
+def search_buckets(
+    out,
+    sequence,
+    values,
+    table,
+    count,
+    length,
+    buckets,
+    RIGHT: tl.constexpr,
+    GUESSES: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """With GUESSES, buckets are large, and the search begins where a value would lie among evenly spaced keys."""
     index = tl.max_contiguous(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
     inside = index < reveal(count)
     value = widen(tl.load(values + index, inside, other=0, eviction_policy="evict_first"))
-    scale, offset = tl.load(table).to(tl.float32, bitcast=True), tl.load(table + 1).to(tl.float32, bitcast=True)
-    spacing = tl.load(table + 2)
-    origin = _origin(_key(sequence, reveal(length) // 2, None), spacing)
-    bucket = _bucket(value, origin, spacing, scale, offset, reveal(buckets))
-    bounds = table + HEADER + bucket.to(tl.int32)
+    scale, first = tl.load(table).to(tl.float32, bitcast=True), tl.load(table + 1).to(tl.float32)
+    spacing, median = tl.load(table + 2), _key(sequence, reveal(length) // 2, None)
+    bucket, share = _bucket(value, median, spacing, scale, first, reveal(buckets))
+    bounds = table + HEADER + bucket
     low = tl.where(spacing == UNUSABLE, 0, tl.load(bounds))
     left = tl.where(spacing == UNUSABLE, reveal(length), tl.load(bounds + 1) - low)
     most = tl.max(left)
-    if (most >= GUESSED_FROM) & (spacing != UNUSABLE):
-        guess = tl.minimum(tl.maximum(((bucket - tl.floor(bucket)) * left).to(tl.int32), NEAR), left - NEAR)
-        low, left = _narrow(sequence, low, left, guess - NEAR, guess + NEAR - 1, left >= GUESSED_FROM, value, RIGHT)
+    if (most >= CROWDED) & (spacing != UNUSABLE):
+        if GUESSES:
+            guess = tl.minimum(tl.maximum((share * left).to(tl.int32), NEAR), left - NEAR)
+            low, left = _narrow(sequence, low, left, guess - NEAR, guess + NEAR - 1, left >= CROWDED, value, RIGHT)
         # What is still crowded is likely one key many times.
-        low, left = _narrow(sequence, low, left, 0, left - 1, left >= CROWDED, value, RIGHT)
+        low, left = _narrow(sequence, low, left, 0, left - 1, left >= (4 if GUESSES else 1) * CROWDED, value, RIGHT)
         most = tl.max(left)
     found = _bisect(sequence, None, 0, low, left, most, value, RIGHT)
     tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

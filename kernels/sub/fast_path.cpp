@@ -68,7 +68,8 @@ at::Tensor sub(PyObject* const* arguments, Context context) {
       }
       // No kernel casts to a complex dtype. And on the CPU, a result's strides follow those of the inputs once cast.
       tensor = resolved(tensor);
-      const bool has_gaps = tensor.scalar_type() != dtype && !out && !tensor.is_non_overlapping_and_dense();
+      const bool has_gaps =
+          tensor.scalar_type() != dtype && !(out && out->numel()) && !tensor.is_non_overlapping_and_dense();
       if (is_complex && has_gaps && !device.is_cpu()) return {};
       if (tensor.scalar_type() != dtype && (is_complex || (has_gaps && device.is_cpu()))) {
         if (out && spans_meet(*out, tensor)) return {};

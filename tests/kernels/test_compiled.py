@@ -57,6 +57,7 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         name(kernels.add_constant, order.int(), 1),
         name(kernels.is_all_true, mask.repeat(9)),
         name(kernels.is_all_true, mask[::2]),
+        name(kernels.is_all_true, mask[0]),
         name(kernels.is_all_true, mask.repeat(1000)),
         name(kernels.searchsorted, empty(64), empty(64)),
     }

@@ -74,9 +74,9 @@ SPREADS = {
 @pytest.mark.parametrize("spread", SPREADS)
 def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread):
     for dtype in [torch.float32] + [torch.float64, torch.bfloat16, torch.int64] * (not INTERPRETING):
-        for length in [1000] + [10**5, 3 * 10**6] * (device == "cuda"):
+        for length in [1000, 90000] + [3 * 10**6] * (device == "cuda"):
             sequence, values = (SPREADS[spread](noise(n, torch.float64, device, n)).to(dtype) for n in (length, many))
-            assert_found(sequence.sort().values, with_extremes(torch.cat([values, -values, sequence])), backend)
+            assert_found(sequence.sort().values, with_extremes(torch.cat([values, -values, sequence[:many]])), backend)
 
 
 @pytest.mark.gpu
@@ -125,7 +125,7 @@ def test_an_nvrtc_that_fails_leaves_the_default_to_triton(monkeypatch):
     monkeypatch.setattr("kbench.kernels._shared.backends.missing_requirement", lambda name: None)
     monkeypatch.setattr(cuda, "try_out", try_out)
     backends = Backends("kbench.kernels.searchsorted", BACKENDS.names)
-    assert backends.choose(None, torch.device("cuda", 0)).__name__.endswith("triton_plans")
+    assert backends.name_of(None, torch.device("cuda", 0)) == "triton"
     assert backends.choose("cuda", torch.device("cuda", 0)) is cuda
 
 

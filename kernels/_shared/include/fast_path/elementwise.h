@@ -30,7 +30,7 @@ struct Elementwise {
     const at::DimVector shape = at::infer_size_dimvector(a.shape(), b.shape());
     const bool is_resized = out && out->sizes() != at::IntArrayRef(shape);
     if (c10::multiply_integers(shape) > kIndexLimit || (out && !make_safe(*out, is_resized))) return {};
-    at::Tensor result = out && !is_resized          ? *out
+    at::Tensor result = out && !is_resized            ? *out
                         : !out && is_row_major(shape) ? allocate(shape, dtype, device, context)
                                                       : laid_out_by_torch(out);
     if (!result.numel()) return result;
@@ -57,7 +57,10 @@ struct Elementwise {
     config.set_check_mem_overlap(false).check_all_same_dtype(false).check_all_same_device(false);
     if (!out) config.declare_static_dtype_and_device(dtype, device);
     config.add_output(out ? *out : none);
-    return config.add_const_input(a.number ? number : a.tensor).add_const_input(b.number ? number : b.tensor).build().output();
+    return config.add_const_input(a.number ? number : a.tensor)
+        .add_const_input(b.number ? number : b.tensor)
+        .build()
+        .output();
   }
 
   // Copies any input that writing `out` could change. Python warns of a resize, and refuses a partial overlap.

@@ -138,7 +138,7 @@ class Launch {
 
 class Plan {
  public:
-  Plan(PyObject* exported, size_t sizes) : settings_(Py_NewRef(PyTuple_GET_ITEM(exported, 1))) {
+  Plan(PyObject* exported, size_t sizes) : exported_(Py_NewRef(exported)), settings_(PyTuple_GET_ITEM(exported, 1)) {
     Reader reader(PyTuple_GET_ITEM(exported, 0));
     for (size_t position = 0; position < sizes; ++position) {
       bounds_.push_back({reader.integer(), reader.integer()});
@@ -162,10 +162,10 @@ class Plan {
 
   // A profiler that hooks Triton must see every launch.
   bool is_hooked() const {
-    if (settings_.get() == Py_None) return false;
+    if (settings_ == Py_None) return false;
     static PyObject *kHook = PyUnicode_InternFromString("launch_enter_hook"),
                     *kCalls = PyUnicode_InternFromString("calls");
-    const Object hook = own(PyObject_GetAttr(settings_.get(), kHook)), calls(PyObject_GetAttr(hook.get(), kCalls));
+    const Object hook = own(PyObject_GetAttr(settings_, kHook)), calls(PyObject_GetAttr(hook.get(), kCalls));
     if (!calls) PyErr_Clear();
     return PyObject_IsTrue(calls ? calls.get() : hook.get());
   }
@@ -195,7 +195,8 @@ class Plan {
     bool is_multiple;
   };
 
-  Object settings_;
+  Object exported_;  // keeps the kernels loaded
+  PyObject* settings_;
   std::vector<Bounds> bounds_;
   std::vector<Multiple> multiples_;
   int64_t scratch_itemsize_;
@@ -207,7 +208,7 @@ class Plans {
  public:
   void run(Context context, std::span<const Operand> operands, at::ScalarType dtype, const Sizes& sizes) {
     Call call{operands, dtype, sizes};
-    const Signature signature = signature_of(context.backend, call);
+    const Signature signature = signature_of(context.backend_index, call);
     std::shared_ptr<const Plan> plan;  // another thread may forget it while it runs
     for (const auto& each : kept_[signature]) {
       if (each->serves(sizes)) plan = each;
@@ -236,7 +237,7 @@ class Plans {
     size_t operator()(const Signature& signature) const { return signature.operands * 31 + signature.rest; }
   };
 
-  Signature signature_of(PyObject* backend, const Call& call) {
+  static Signature signature_of(uint64_t backend, const Call& call) {
     uint64_t operands = 0;
     for (const auto& [tensor, number] : call.operands) {
       const bool is_aligned = tensor && reinterpret_cast<uintptr_t>(tensor->const_data_ptr()) % 16 == 0;
@@ -244,16 +245,7 @@ class Plans {
     }
     const at::Device device = call.operands[0].tensor->device();
     const uint64_t place = uint8_t(device.type()) << 8 | uint8_t(device.index());
-    return {operands, index_of(backend) << 48 | call.sizes.size() << 24 | place << 8 | uint8_t(call.dtype)};
-  }
-
-  uint64_t index_of(PyObject* backend) {
-    if (backend == Py_None) return 0;
-    constexpr const char* kNames[] = {"cpu", "triton", "cuda"};
-    for (size_t index = 0; index < std::size(kNames); ++index) {
-      if (PyUnicode_CompareWithASCIIString(backend, kNames[index]) == 0) return index + 1;
-    }
-    return std::size(kNames) + 1;  // no plan is ever kept for this
+    return {operands, backend << 48 | call.sizes.size() << 24 | place << 8 | uint8_t(call.dtype)};
   }
 
   static Object run_in_python(PyObject* backend, const Call& call) {

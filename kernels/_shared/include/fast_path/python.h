@@ -76,20 +76,28 @@ auto without_gil(Work work) {
 // What follows an operator's own arguments.
 struct Context {
   PyObject* backend;
+  uint64_t backend_index;
   bool is_dispatched;  // then the dispatcher has seen to modes, gradients and version counters
 };
+
+// Nothing for the interpreter, or for what is no name of a backend.
+inline std::optional<uint64_t> index_of(PyObject* backend) {
+  constexpr const char* kNames[] = {"cpu", "triton", "cuda"};
+  for (size_t index = 0; PyUnicode_CheckExact(backend) && index < std::size(kNames); ++index) {
+    if (PyUnicode_CompareWithASCIIString(backend, kNames[index]) == 0) return index + 1;
+  }
+  return backend == Py_None ? std::optional(0) : std::nullopt;
+}
 
 // `Operator` returns the result, or an undefined tensor to decline the call. An error of torch's declines it too.
 template <at::Tensor (*Operator)(PyObject* const*, Context), int Arguments>
 PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   if (count != Arguments + 2) return PyErr_Format(PyExc_TypeError, "expected %d arguments", Arguments + 2);
-  const Context context{arguments[Arguments], arguments[Arguments + 1] == Py_True};
-  const bool is_watched =
-      c10::impl::tls_local_dispatch_key_set().included_.raw_repr() & ~c10::default_included_set.raw_repr();
-  if ((is_watched && !context.is_dispatched) ||
-      !(context.backend == Py_None || PyUnicode_CheckExact(context.backend))) {
-    Py_RETURN_NONE;
-  }
+  const auto backend = index_of(arguments[Arguments]);
+  const Context context{arguments[Arguments], backend.value_or(0), arguments[Arguments + 1] == Py_True};
+  // Keys that a mode, a transform or a tracer has turned on.
+  const uint64_t keys = c10::impl::tls_local_dispatch_key_set().included_.raw_repr();
+  if (!backend || (keys & ~c10::default_included_set.raw_repr() && !context.is_dispatched)) Py_RETURN_NONE;
   try {
     if (const at::Tensor result = Operator(arguments, context); result.defined()) return THPVariable_Wrap(result);
   } catch (const Raised&) {
