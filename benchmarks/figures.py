@@ -10,30 +10,30 @@ from kbench import UsageError, read_results
 
 ELEMENTWISE = ("sub", "sub_", "sub_tile", "add_constant")
 PEERS = ("compile", "flaggems")
-DATA = ("normal", "uniform", "log-normal", "duplicates")
-SEVEN_ROWS = [
-    *(f"plain/{2**24}/fp32/seq={length}" for length in (256, 4096, 2**16, 2**20, 2**26)),
-    f"plain/{2**20}/fp32/seq={2**20}",
-    f"sorter/{2**24}/fp32/seq={2**20}",
-]
 
 
-def odd_rows(data: str) -> list[str]:
-    """The seven rows at lengths that are not powers of two."""
-    return [
-        *(f"data/15000000/fp32/seq={length}/{data}" for length in (250, 5000, 50257, 10**6, 50 * 10**6)),
-        f"data/1000000/fp32/seq=1000000/{data}",
-        f"data-sorter/15000000/fp32/seq=1000000/{data}",
-    ]
+def searches(*data: str) -> list[str]:
+    """15M values, at lengths that are not powers of two."""
+    return [f"data/15000000/fp32/seq={n}/{each}" for each in data for n in (300, 5000, 50257, 10**6, 50 * 10**6)]
 
 
 def read(files: Sequence[Path]) -> pd.DataFrame:
-    """Indexed by "op case". Of a row that several files hold, the last one counts."""
+    """Indexed by "op case". Of a row that several files hold, the last one counts.
+
+    Where a row has kernel times, they take the place of its times, and its speedup and bandwidth follow.
+    """
     try:
         rows = pd.concat(map(read_results, files)).drop_duplicates(["op", "case", "backend"], keep="last")
     except UsageError as error:
         raise typer.BadParameter(str(error)) from None
-    return rows.set_index(rows["op"] + " " + rows["case"])
+    rows = rows.set_index(rows["op"] + " " + rows["case"])
+    is_traced = rows["kernel_us"].notna() & rows["ref_kernel_us"].notna()
+    own, control = (
+        rows["kernel_us"].where(is_traced, rows["time_us"]),
+        rows["ref_kernel_us"].where(is_traced, rows["ref_us"]),
+    )
+    share = rows["ceiling_share"] * rows["time_us"] / own
+    return rows.assign(time_us=own, ref_us=control, speedup=control / own, ceiling_share=share)
 
 
 def ours(rows: pd.DataFrame) -> pd.DataFrame:

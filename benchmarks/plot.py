@@ -16,8 +16,8 @@ CASES = {
     "sub bf16, transposed at odd sizes": "sub large-odd-transposed/8191x8193/bf16",
     "sub_tile bf16, half of each row": "sub_tile large-padded/8192x8192/bf16",
     "add_constant, contiguous": "add_constant large-contiguous/8192x4096/int32",
-    "searchsorted, 16M values in 4,096": "searchsorted plain/16777216/fp32/seq=4096",
-    "searchsorted, 16M values in 1M": "searchsorted plain/16777216/fp32/seq=1048576",
+    "searchsorted, 15M values in 5,000": "searchsorted data/15000000/fp32/seq=5000/normal",
+    "searchsorted, 15M values in 1M": "searchsorted data/15000000/fp32/seq=1000000/normal",
     "is_all_true, 2^30 elements": "is_all_true contiguous/1073741824/false=none",
 }
 COLOURS = {"kbench": "#0072b2", "torch.compile": "#e69f00", "FlagGems": "#9aa0a6"}
@@ -35,7 +35,9 @@ def main(file: Path, picture: Path) -> None:
         axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="#202124", linewidth=0.8, zorder=0)
     axes.set_yticks(range(len(CASES)), list(CASES))
-    axes.set(xlabel=f"speedup over eager torch, {rows['hardware'].iloc[0]}", ylim=(len(CASES) - 0.5, -0.5))
+    axes.set(
+        xlabel=f"speedup over eager torch in kernel time, {rows['hardware'].iloc[0]}", ylim=(len(CASES) - 0.5, -0.5)
+    )
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")

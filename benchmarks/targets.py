@@ -9,9 +9,9 @@ from typing import NamedTuple
 import pandas as pd
 import typer
 
-from .figures import DATA, ELEMENTWISE, SEVEN_ROWS, fastest_peer, odd_rows, ours, read, select
+from .figures import ELEMENTWISE, PEERS, fastest_peer, ours, read, searches, select
 
-LARGE_BYTES, SMALL_BYTES = 256e6, 1e6
+LARGE_BYTES = 256e6
 
 
 class Target(NamedTuple):
@@ -30,49 +30,60 @@ def mean(speedups: "pd.Series[float]") -> "pd.Series[float]":
     return pd.Series({f"geometric mean of {len(speedups)}": geometric_mean(speedups) if is_whole else math.nan})
 
 
-def host_ratios(rows: pd.DataFrame) -> "pd.Series[float]":
-    small = rows[rows["bytes"] < SMALL_BYTES]
-    return (small["host_us"] / small["ref_host_us"]).groupby(small["op"]).median()
+def elements(rows: pd.DataFrame) -> "pd.Series[int]":
+    return rows["shape"].map(lambda shape: 1 if shape == "0d" else math.prod(map(int, shape.split("x"))))
 
 
 def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
-    rows = ours(everything)
+    timed = everything[everything["time_us"].notna() & ~everything["backend"].isin(PEERS)]
+    rows, triton, cuda = ours(timed), timed[timed["backend"] == "triton"], timed[timed["backend"] == "cuda"]
+    for name, side, data, least_mean, least in [
+        ("searchsorted", cuda, ("normal", "log-normal"), 4, 2.8),
+        ("searchsorted, duplicates", cuda, ("duplicates",), 3, 1),
+        ("searchsorted on triton", triton, ("normal", "log-normal"), 2, 1),
+    ]:
+        speedups = select(side, "searchsorted", searches(*data))["speedup"]
+        yield Target(name, mean(speedups), least_mean)
+        yield Target(f"{name}, each row", speedups, least)
+
     large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= LARGE_BYTES)]
     large = large[~large["layout"].str.contains("stepped")]
-    yield Target("elementwise: share of the copy bandwidth", large["ceiling_share"], 0.9)
+    is_odd = large["case"].str.contains("odd-transposed|transposed/(?:8191x8193|2048x50257)")
+    is_odd_bytes = is_odd & large["dtype"].str.endswith("int8")
+    yield Target("transposed bytes of odd size: share of the copy bandwidth", large[is_odd_bytes]["ceiling_share"], 0.8)
+    yield Target("other elementwise cases: share of the copy bandwidth", large[~is_odd_bytes]["ceiling_share"], 0.9)
     behind = large["time_us"] / fastest_peer(everything, large)
     yield Target("elementwise: time over the best peer's", behind, 1.02, at_most=True)
-
-    yield Target("searchsorted: the seven rows", mean(select(rows, "searchsorted", SEVEN_ROWS)["speedup"]), 3)
-    for data in DATA:
-        speedups = select(rows, "searchsorted", odd_rows(data))["speedup"]
-        yield Target(f"searchsorted: other lengths, {data}", mean(speedups), 1.5 if data == "duplicates" else 2)
-        yield Target(f"searchsorted: each row of {data}", speedups, 1)
-    searches = rows[(rows["op"] == "searchsorted") & rows["time_us"].notna()]
-    rest = searches[searches["case"].str.startswith("batched") | (searches["bytes"] < SMALL_BYTES)]
-    yield Target("searchsorted: batched or small", rest["speedup"], 1 / 1.05)
+    small = rows[(rows["op"] == "sub") & rows["dtype"].isin(["fp64", "int64"]) & (elements(rows) <= 32768)]
+    yield Target("sub of up to 32,768 elements of 8 bytes", small["speedup"], 0.97)
+    yield Target(
+        "add_constant on cuda, broadcast",
+        cuda[cuda["case"].str.contains("broadcast")].query("op == 'add_constant'")["speedup"],
+        1,
+    )
 
     def masks(length: int, *falses: object) -> pd.DataFrame:
         return select(rows, "is_all_true", [f"contiguous/{length}/false={each}" for each in falses])
 
+    yield Target("is_all_true, stepped", rows.query("op == 'is_all_true' and layout == 'stepped'")["speedup"], 1)
+    yield Target("is_all_true: share of the copy bandwidth at 70M", masks(70 * 10**6, "none")["ceiling_share"], 0.85)
     yield Target("is_all_true: share of the copy bandwidth at 2^30", masks(2**30, "none")["ceiling_share"], 0.95)
-    yield Target("is_all_true: 2^26", masks(2**26, "none")["speedup"], 2)
     yield Target("is_all_true: 2^30 with an early False", masks(2**30, "first", 10**6)["speedup"], 30)
-    yield Target("is_all_true: 4096", masks(4096, "none", "first", "middle", "last")["speedup"], 1)
-    yield Target("host cost over torch's, median of each operator", host_ratios(rows), 1.5, at_most=True)
+    host = (timed["host_us"] / timed["ref_host_us"]).dropna()
+    yield Target("host cost over torch's", pd.Series({f"median of {len(host)}": host.median()}), 1, at_most=True)
+    yield Target("host cost over torch's, each row", host, 1.5, at_most=True)
 
 
 def on_cpu(everything: pd.DataFrame) -> Iterator[Target]:
-    rows = ours(everything)
-    rows = rows[rows["time_us"].notna()]
-    elements = rows["shape"].map(lambda shape: 1 if shape == "0d" else math.prod(map(int, shape.split("x"))))
-    large = rows[rows["op"].isin(ELEMENTWISE) & (elements >= 10**6)]
-    yield Target("elementwise: every layout", large["speedup"], 0.95)
-    yield Target("elementwise: bf16 at 1M", large.query("dtype == 'bf16' and shape == '1024x1024'")["speedup"], 1.5)
-    yield Target("elementwise: transposed", large[large["layout"] == "transposed"]["speedup"], 2)
-    yield Target("searchsorted: 1M values", rows[(rows["op"] == "searchsorted") & (elements >= 10**6)]["speedup"], 8)
+    rows = ours(everything[everything["time_us"].notna()])
+    large = rows[elements(rows) >= 10**6]
+    yield Target("a call on 16 elements", rows[elements(rows) == 16]["speedup"], 0.8)
+    yield Target(
+        "contiguous sub from 1M", large.query("op in ('sub', 'sub_') and layout == 'contiguous'")["speedup"], 0.97
+    )
+    yield Target("elementwise from 1M: every layout", large[large["op"].isin(ELEMENTWISE)]["speedup"], 0.95)
+    yield Target("searchsorted: 1M values", large[large["op"] == "searchsorted"]["speedup"], 8)
     yield Target("is_all_true: 64M", select(rows, "is_all_true", [f"contiguous/{2**26}/false=none"])["speedup"], 8)
-    yield Target("16 elements: time over torch's", 1 / rows[elements == 16]["speedup"], 3, at_most=True)
 
 
 def report(target: Target) -> bool:

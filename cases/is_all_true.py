@@ -45,6 +45,7 @@ SWEEPS = [
     # Each side of one GPU program, and of one CPU thread.
     sweep("contiguous", shape=[(16384,), (16385,), (32768,), (32769,), (65535,), (2**18,), (2**18 + 1,)],
           false=["none", "last"], call=call),
+    sweep("contiguous", shape=[(32,), (33,)], false=["none", "last"], call=call),  # of one warp
     # Each side of the boundaries between the head, the whole vectors and the tail.
     sweep("view", shape=[(100,)], layout=["misaligned"], false=["none", 0, 14, 15, 18, 94, 95, 99], call=call,
           suite="smoke"),
@@ -60,6 +61,7 @@ SWEEPS = [
             call=lambda shape, dtype: Call(Tensor(shape, dtype))),
 
     sweep("contiguous", shape=[(2**20,), (2**26,)], false=WHERE, call=call),
+    sweep("contiguous", shape=[(70 * 10**6,)], false=["none"], call=call, suite=GPU_SIZED),
     sweep("contiguous", shape=[(2**30,)], false=WHERE, call=call, suite=GPU_SIZED),
     sweep("contiguous", shape=[(2**30,)], false=[10**6], call=call, suite=GPU_SIZED),  # early, yet in no first block
     sweep("view", shape=[(8192, 8192)], layout=["stepped", "padded", "misaligned"], false=["none"], call=call,

@@ -89,12 +89,17 @@ RIGHT = [
     sweep("scalar", dtype=FLOATS, value=[0.2, 1.7, 2049, math.nan], side=SIDES, call=scalar),
     sweep("scalar", dtype=INTEGERS, value=[6.5, -1, 300], call=scalar),
 
-    # Values enough for a GPU's tree: all of it in shared memory, one level below that, and two.
+    # Values enough for the `cuda` backend's index: of the whole sequence, and of samples of it.
     sweep("tree", shape=[(2**19 + 5,)], dtype=DTYPES, seq=[(1,), (1000,), (50001,), (10**6 + 3,)],
           values=["duplicates", "special"], side=SIDES, call=search, suite={"cuda": "full"}),
     sweep("tree", shape=[(2**19 - 1,), (2**19,)], dtype=MAIN, seq=[(50001,)], side=SIDES, call=with_nans_sought),
     sweep("tree-rows", shape=[(129, 4099), (600, 1025)], dtype=MAIN, columns=[1, 777], side=SIDES, suite=GPU_SIZED,
           call=lambda shape, dtype, columns, side: search(shape, dtype, (shape[0], columns), "special", side=side)),
+    sweep("tree-rows", shape=[(129, 20001), (1100, 2049)], dtype=MAIN, columns=[777], side=SIDES, suite=GPU_SIZED,
+          call=lambda shape, dtype, columns, side: search(shape, dtype, (shape[0], columns), "special", side=side)),
+    # Values enough for the `triton` backend's buckets too, and keys enough for two levels of samples.
+    sweep("tree", shape=[(2**20 + 5,)], dtype=[*MAIN, "int64"], seq=[(1000,), (3 * 10**6 + 1,)], values=["special"],
+          side=SIDES, call=search, suite={"cuda": "full"}),
     sweep("tree-misaligned", shape=[(2**19,)], dtype=MAIN, out_int32=[True], suite=GPU_SIZED,
           call=lambda shape, dtype, out_int32: Call(ascending((50001,), dtype, layout="misaligned"),
                                                     Tensor(shape, dtype), out_int32=out_int32)),

@@ -79,7 +79,7 @@ SHAPES = [
     # Whole vectors in every row, and more than one tile each way.
     *(sweep(name, shape=[(144, 160)], dtype=DTYPES, call=FORMS[name]) for name in (*SHAPE_SENSITIVE, "padded")),
     sweep("contiguous", shape=[(), (0,), (2, 0, 3), (1,)], dtype=DTYPES, call=pair, suite="smoke"),
-    # Each side of a vector, of one GPU program, and of one CPU thread.
+    # Each side of a vector, of a whole number of GPU programs, and of one CPU thread.
     sweep("contiguous", shape=[(15,), (16,), (17,), (8191,), (8192,), (8193,), (32768,), (32769,)],
           dtype=DTYPES, call=pair),
     sweep("contiguous", shape=[(2**power + step,) for power in (5, 7, 10, 11, 12, 14) for step in (-1, 0, 1)],
