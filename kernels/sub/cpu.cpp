@@ -52,15 +52,19 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
     }
     done = 2 * pairs;
   }
-#ifdef __clang__
+  auto run = [&](int64_t elements) {
 #pragma omp simd
-#else  // GCC does not unroll an OpenMP loop, which costs it 2%
-#pragma GCC ivdep
-#pragma GCC unroll 2
-#endif
-  for (int64_t i = done; i < count; ++i) {
-    out[i] = narrow<T>(multiply_add(widen(RepeatsA ? first_a : a[i]), widen(RepeatsB ? first_b : b[i]), factor));
+    for (int64_t i = 0; i < elements; ++i) {
+      const T x = RepeatsA ? first_a : a[done + i], y = RepeatsB ? first_b : b[done + i];
+      out[done + i] = narrow<T>(multiply_add(widen(x), widen(y), factor));
+    }
+  };
+  // Stores wait for their cache lines longer than loads do, so those are asked for early, unless they are read too.
+  for (constexpr int64_t kLine = 64 / sizeof(T); out != a && done + kLine <= count; done += kLine) {
+    __builtin_prefetch(out + done + 16 * kLine, 1);
+    run(kLine);
   }
+  run(count - done);
 }
 
 template <typename T>

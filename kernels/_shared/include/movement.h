@@ -79,14 +79,14 @@ inline void transpose(int bytes, const void* source, int64_t source_pitch, void*
   });
 }
 
-// Faulting in a large new output 4 KiB at a time costs more than computing it.
+// Faulting in a large new output 4 KiB at a time costs more than computing it. malloc recycles a smaller one.
 inline void request_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
+  constexpr uintptr_t kHugePage = 2 << 20, kLeast = 16 << 20;
   const auto start = reinterpret_cast<uintptr_t>(memory);
   const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
   const uintptr_t last = (start + bytes) / kHugePage * kHugePage;
-  if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  if (last >= first + kLeast) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
 }
 
