@@ -59,9 +59,10 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
       out[done + i] = narrow<T>(multiply_add(widen(x), widen(y), factor));
     }
   };
-  // Stores wait for their cache lines longer than loads do, so those are asked for early, unless they are read too.
-  for (constexpr int64_t kLine = 64 / sizeof(T); out != a && done + kLine <= count; done += kLine) {
-    __builtin_prefetch(out + done + 16 * kLine, 1);
+  // Stores wait for their cache lines longer than loads do, so those are asked for early. In place, `b` waits longest.
+  const T* slowest = out == a && !RepeatsB ? b : out;
+  for (constexpr int64_t kLine = 64 / sizeof(T); done + kLine <= count; done += kLine) {
+    __builtin_prefetch(slowest + done + 16 * kLine);
     run(kLine);
   }
   run(count - done);
