@@ -11,7 +11,7 @@ at::Tensor add_constant(PyObject* const* arguments, Context context) {
   if (!src || src->scalar_type() != at::kInt || !given || !given->isIntegral(false)) return {};
   if (out ? out->scalar_type() != at::kInt : arguments[2] != Py_None) return {};
   const at::Scalar constant = cast(*given, at::kInt);
-  return plainly(out, context, [&] {
+  return without_gradient(out, context, [&] {
     return Elementwise{{resolved(*src)}, {{}, constant}, 1, at::kInt, src->device()}.run(out, context,
                                                                                          {constant.toLong()});
   });

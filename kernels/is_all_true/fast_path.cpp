@@ -8,7 +8,7 @@ namespace {
 at::Tensor is_all_true(PyObject* const* arguments, Context context) {
   const at::Tensor* mask = readable(arguments[0], context);
   if (!mask || mask->scalar_type() != at::kBool || has_lazy_values(*mask)) return {};
-  return plainly(nullptr, context, [&] {
+  return without_gradient(nullptr, context, [&] {
     const at::Tensor result = allocate({}, at::kBool, mask->device(), context);
     if (!mask->numel()) return result.fill_(true);
     Sizes sizes{true};  // this is the loop's first piece

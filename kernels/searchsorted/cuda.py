@@ -102,9 +102,10 @@ def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
         keys_per_sample,
     )
     kernel = CudaKernel(SOURCE, name, threads, table_bytes + capacity * key_bytes)
-    resident = card.multiprocessors * _MOST_THREADS // threads
-    blocks = search.rows if threads < _MOST_THREADS else search.values.per(threads)
-    find = Launch(kernel, arguments, [blocks], resident if threads == _MOST_THREADS else 2**31 - 1)
+    if threads < _MOST_THREADS:
+        find = Launch(kernel, arguments, [search.rows])
+    else:
+        find = Launch(kernel, arguments, [search.values.per(threads)], card.multiprocessors)
     if not depth:
         return Plan([find])
     samples = Size(capacity) if depth == 1 else length.per(keys_per_sample)

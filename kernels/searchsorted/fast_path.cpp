@@ -61,7 +61,7 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
                                                              : update_result_type_state(*number, promotion));
   if (!is_real(dtype) || c10::isBarebonesUnsignedType(dtype) || sorted->size(-1) > kIndexLimit) return {};
 
-  return plainly(out, context, [&]() -> at::Tensor {
+  return without_gradient(out, context, [&]() -> at::Tensor {
     at::Tensor sequence = laid_out(*sorted, dtype), sorter = order ? laid_out(*order, at::kLong) : at::Tensor();
     if (order && !without_gil([&] { return is_in_range(sorter); })) return {};
     const at::Tensor values =

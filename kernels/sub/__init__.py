@@ -11,8 +11,6 @@ from .launch import BACKENDS, FAST_PATH, subtract
 
 __all__ = ["BACKENDS", "FAST_PATH", "sub", "sub_"]
 
-_IN_PLACE = ...  # as fast_path.cpp reads `out`
-
 
 def sub(
     input: torch.Tensor | complex,
@@ -25,7 +23,7 @@ def sub(
     """`torch.sub`. `backend` is "triton", "cpu" or "interpret"; None picks the best for the device."""
     if is_dynamo_compiling():
         return operators.sub(input, other, alpha, out, backend)
-    if (result := FAST_PATH.call(input, other, alpha, out, backend, False)) is not None:
+    if (result := FAST_PATH.call(input, other, alpha, out, False, backend, False)) is not None:
         return result
     if needs_dispatcher(input, other, out):
         return operators.sub(input, other, alpha, out, backend)
@@ -41,7 +39,7 @@ def sub_(
     """`Tensor.sub_`: subtract in place and return `input`."""
     if is_dynamo_compiling():
         return operators.sub_(input, other, alpha, backend)
-    if FAST_PATH.call(input, other, alpha, _IN_PLACE, backend, False) is not None:
+    if FAST_PATH.call(input, other, alpha, input, True, backend, False) is not None:
         return input
     if needs_dispatcher(input, other):
         return operators.sub_(input, other, alpha, backend)

@@ -26,7 +26,7 @@ std::optional<at::Scalar> negate(const at::Scalar& alpha, at::ScalarType dtype) 
   }
 }
 
-// Takes input, other, alpha and out. An `out` of Ellipsis is sub_.
+// Takes input, other, alpha, out, and whether the call is one of sub_.
 at::Tensor sub(PyObject* const* arguments, Context context) {
   const at::Tensor* given[2];
   Input inputs[2];
@@ -44,8 +44,8 @@ at::Tensor sub(PyObject* const* arguments, Context context) {
     }
   }
   const at::ScalarType dtype = at::native::result_type(promotion);
-  const bool is_in_place = arguments[3] == Py_Ellipsis, is_complex = c10::isComplexType(dtype);
-  const at::Tensor* out = writable(is_in_place ? arguments[0] : arguments[3], context);
+  const bool is_in_place = arguments[4] == Py_True, is_complex = c10::isComplexType(dtype);
+  const at::Tensor* out = writable(arguments[3], context);
   if (!out && arguments[3] != Py_None) return {};
   if (out && out->scalar_type() != dtype && !(is_real(out->scalar_type()) && c10::canCast(dtype, out->scalar_type()))) {
     return {};
@@ -80,10 +80,11 @@ at::Tensor sub(PyObject* const* arguments, Context context) {
   };
   const bool has_gradient = needs_gradient(given[0], context) || needs_gradient(given[1], context);
   if (out && !is_in_place && (has_gradient || needs_gradient(out, context))) return {};
-  return has_gradient ? with_gradient(given[0], given[1], *alpha, out, compute) : plainly(out, context, compute);
+  if (has_gradient) return with_gradient(given[0], given[1], *alpha, out, compute);
+  return without_gradient(out, context, compute);
 }
 
 }  // namespace
 }  // namespace kbench
 
-KBENCH_FAST_PATH(kbench::sub, 4)
+KBENCH_FAST_PATH(kbench::sub, 5)

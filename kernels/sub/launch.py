@@ -16,7 +16,7 @@ from . import rules
 
 
 def run(input: Any, other: Any, *, alpha: Any = 1, out: Any = None, backend: str | None = None) -> torch.Tensor:
-    result = FAST_PATH.call(input, other, alpha, out, backend, True)
+    result = FAST_PATH.call(input, other, alpha, out, False, backend, True)
     return subtract(input, other, alpha, out, backend) if result is None else result
 
 

@@ -43,7 +43,8 @@ at::Tensor sub_tile(PyObject* const* arguments, Context context) {
     call.is_new = !out;
     return !target.defined() || !call.run(&target, context).defined() ? at::Tensor() : out ? *out : target;
   };
-  return has_gradient ? with_gradient(&source, nullptr, 1, nullptr, compute) : plainly(out, context, compute);
+  if (has_gradient) return with_gradient(&source, nullptr, 1, nullptr, compute);
+  return without_gradient(out, context, compute);
 }
 
 }  // namespace

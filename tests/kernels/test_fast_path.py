@@ -189,6 +189,14 @@ def test_what_a_first_call_refuses_a_later_one_does(sub, x, change, cause):
         sub(change(x), 1)
 
 
+@pytest.mark.parametrize("out", [..., 3, True])
+def test_an_out_that_is_no_tensor_is_refused_with_nothing_written(sub, x, out):
+    before = sub(x, 0)
+    with pytest.raises(TypeError, match="out"):
+        sub(x, 1, out=out)
+    assert_identical(x, before)
+
+
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_mode_that_looks_inside_the_operator_sees_the_result_allocated(backend, device, name):
     """kbench's guards are such a mode."""

@@ -60,7 +60,7 @@ inline bool needs_gradient(const at::Tensor* tensor, Context context) {
 
 // Runs `compute` unseen by autograd, and counts its write to `out`, if there is one.
 template <typename Compute>
-at::Tensor plainly(const at::Tensor* out, Context context, Compute compute) {
+at::Tensor without_gradient(const at::Tensor* out, Context context, Compute compute) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
   at::Tensor result = compute();
   if (out && result.defined() && !context.is_dispatched && !out->is_inference())
@@ -77,7 +77,7 @@ at::Tensor with_gradient(const at::Tensor* input, const at::Tensor* other, const
     record =
         reinterpret_cast<RecordSubtraction*>(PyLong_AsVoidPtr(own(PyObject_CallNoArgs(python.load_gradient)).get()));
   at::Tensor none, result;
-  auto untracked = [&] { return plainly(out, Context{}, compute); };
+  auto untracked = [&] { return without_gradient(out, Context{}, compute); };
   if (record) record({input ? *input : none, other ? *other : none, alpha, out != nullptr, untracked}, result);
   return result;
 }
