@@ -52,8 +52,10 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
     }
     done = 2 * pairs;
   }
+  // Where memory is the bound, vectors of 32 bytes are faster than those of 64. Bytes are slow to multiply.
+  constexpr int kLine = 64 / sizeof(T), kLanes = sizeof(T) == 1 ? kLine : kLine / 2;
   auto run = [&](int64_t elements) {
-#pragma omp simd
+#pragma omp simd simdlen(kLanes)
     for (int64_t i = 0; i < elements; ++i) {
       const T x = RepeatsA ? first_a : a[done + i], y = RepeatsB ? first_b : b[done + i];
       out[done + i] = narrow<T>(multiply_add(widen(x), widen(y), factor));
@@ -61,8 +63,8 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
   };
   // Stores wait for their cache lines longer than loads do, so those are asked for early. In place, `b` waits longest.
   const T* slowest = out == a && !RepeatsB ? b : out;
-  for (constexpr int64_t kLine = 64 / sizeof(T); done + kLine <= count; done += kLine) {
-    __builtin_prefetch(slowest + done + 16 * kLine);
+  for (; done + kLine <= count; done += kLine) {
+    __builtin_prefetch(slowest + done + 6 * kLine);
     run(kLine);
   }
   run(count - done);
