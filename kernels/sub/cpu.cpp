@@ -27,18 +27,21 @@ inline uint32_t multiply_add_pair(uint32_t a, uint32_t b, float factor) {
 
 using Pair [[gnu::aligned(2)]] = uint32_t;
 
+template <int Value>
+using Constant = std::integral_constant<int, Value>;
+
 // One row. A repeated operand is read once, as the compiler cannot know that `out` is not its memory.
 template <bool RepeatsA, bool RepeatsB, typename T>
 void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t count) {
   const T first_a = *a, first_b = *b;
-  int64_t done = 0;
+  auto advance = [&](int64_t by) { out += by, a += RepeatsA ? 0 : by, b += RepeatsB ? 0 : by, count -= by; };
 #ifdef KBENCH_HALF_LANES
   if constexpr (std::is_same_v<T, Half>) {
     using Lanes = HalfLanes;
-    for (; done + Lanes::kCount <= count; done += Lanes::kCount) {
-      const auto x = RepeatsA ? Lanes::repeat(widen(first_a)) : Lanes::load(a + done);
-      const auto y = RepeatsB ? Lanes::repeat(widen(first_b)) : Lanes::load(b + done);
-      Lanes::store(out + done, Lanes::fma(y, Lanes::repeat(factor), x));
+    for (; count >= Lanes::kCount; advance(Lanes::kCount)) {
+      const auto x = RepeatsA ? Lanes::repeat(widen(first_a)) : Lanes::load(a);
+      const auto y = RepeatsB ? Lanes::repeat(widen(first_b)) : Lanes::load(b);
+      Lanes::store(out, Lanes::fma(y, Lanes::repeat(factor), x));
     }
   }
 #endif
@@ -50,46 +53,54 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
       const uint32_t y = RepeatsB ? uint32_t(first_b) * 0x10001 : reinterpret_cast<const Pair*>(b)[i];
       reinterpret_cast<Pair*>(out)[i] = multiply_add_pair(x, y, factor);
     }
-    done = 2 * pairs;
+    advance(2 * pairs);
   }
   // Where memory is the bound, vectors of 32 bytes are faster than those of 64. Bytes are slow to multiply.
   constexpr int kLine = 64 / sizeof(T), kLanes = sizeof(T) == 1 ? kLine : kLine / 2;
-  auto run = [&](int64_t elements) {
-#pragma omp simd simdlen(kLanes)
-    for (int64_t i = 0; i < elements; ++i) {
-      const T x = RepeatsA ? first_a : a[done + i], y = RepeatsB ? first_b : b[done + i];
-      out[done + i] = narrow<T>(multiply_add(widen(x), widen(y), factor));
+  auto run = [&]<int Elements>(Constant<Elements>) {
+#pragma omp simd simdlen(Elements < kLanes ? Elements : kLanes)
+    for (int i = 0; i < Elements; ++i) {
+      out[i] = narrow<T>(multiply_add(widen(RepeatsA ? first_a : a[i]), widen(RepeatsB ? first_b : b[i]), factor));
     }
+    advance(Elements);
   };
   // Stores wait for their cache lines longer than loads do, so those are asked for early. In place, `b` waits longest.
-  const T* slowest = out == a && !RepeatsB ? b : out;
-  for (; done + kLine <= count; done += kLine) {
-    __builtin_prefetch(slowest + done + 6 * kLine);
-    run(kLine);
+  for (const T* slowest = out == a && !RepeatsB ? b : out; count >= kLine; slowest += kLine) {
+    __builtin_prefetch(slowest + 6 * kLine);
+    run(Constant<kLine>());
   }
-  run(count - done);
+  // The end goes in ever shorter vectors, since it may be most of a short row.
+  auto finish = [&](auto... steps) { ((steps < kLine && count & steps ? run(steps) : void()), ...); };
+  if (count) finish(Constant<32>(), Constant<16>(), Constant<8>(), Constant<4>(), Constant<2>(), Constant<1>());
+}
+
+template <bool RepeatsA, bool RepeatsB, typename T>
+[[gnu::flatten]] void add_scaled_dense(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> factor, int64_t rows,
+                                       int64_t columns) {
+  for (; rows; --rows, out.data += out.pitch, a.data += a.pitch, b.data += b.pitch) {
+    add_scaled_row<RepeatsA, RepeatsB>(out.data, a.data, b.data, factor, columns);
+  }
 }
 
 template <typename T>
 void add_scaled_rows(Rows<T> out, Rows<const T> a, Rows<const T> b, Wide<T> factor, int64_t rows, int64_t columns) {
-  auto each_row = [&](auto run) {
-    for (int64_t row = 0; row < rows; ++row) run(out.row(row), a.row(row), b.row(row), factor, columns);
-  };
-  auto strided = [&](auto out_step, auto a_step) {
-    each_row([=](T* to, const T* x, const T* y, Wide<T> factor, int64_t count) {
+  auto strided = [=](auto out_step, auto a_step) {
+    for (int64_t row = 0; row < rows; ++row) {
+      T* to = out.row(row);
+      const T *x = a.row(row), *y = b.row(row);
 #pragma omp simd
-      for (int64_t i = 0; i < count; ++i) {
+      for (int64_t i = 0; i < columns; ++i) {
         to[i * out_step] = narrow<T>(multiply_add(widen(x[i * a_step]), widen(y[i * b.step]), factor));
       }
-    });
+    }
   };
   if (kWalksStrides<T> && std::max({out.step, a.step, b.step}) > 1) {
-    constexpr std::integral_constant<int64_t, 1> one;  // a step that is known lets the compiler move vectors
+    constexpr Constant<1> one;  // a step that is known lets the compiler move vectors
     out.step > 1 ? strided(out.step, a.step) : a.step == 1 ? strided(one, one) : strided(one, a.step);
   } else if (a.step) {
-    each_row(b.step ? add_scaled_row<false, false, T> : add_scaled_row<false, true, T>);
+    (b.step ? add_scaled_dense<false, false, T> : add_scaled_dense<false, true, T>)(out, a, b, factor, rows, columns);
   } else {
-    each_row(b.step ? add_scaled_row<true, false, T> : add_scaled_row<true, true, T>);
+    (b.step ? add_scaled_dense<true, false, T> : add_scaled_dense<true, true, T>)(out, a, b, factor, rows, columns);
   }
 }
 
