@@ -19,17 +19,24 @@ std::optional<bool> goes_right(PyObject* right, PyObject* side) {
   return {};
 }
 
+// Takes a contiguous tensor on the CPU. An index out of range, or its distance from the last, has the sign bit set.
+bool are_indices(const at::Tensor& indices, uint64_t length) {
+  uint64_t signs = 0;
+#pragma GCC unroll 4
+  for (const uint64_t index : std::span(indices.const_data_ptr<int64_t>(), indices.numel())) {
+    signs |= index | (length - 1 - index);
+  }
+  return !(signs >> 63);
+}
+
 // Takes a contiguous sorter, and waits for the device but once.
 bool is_in_range(const at::Tensor& sorter) {
   if (!sorter.numel()) return true;
-  auto is_index = [&](int64_t index) { return index >= 0 && index < sorter.sizes().back(); };
-  if (sorter.is_cpu())
-    return std::ranges::all_of(std::span(sorter.const_data_ptr<int64_t>(), sorter.numel()), is_index);
+  if (sorter.is_cpu()) return are_indices(sorter, sorter.size(-1));
   const at::Tensor both = at::empty({2}, sorter.options());
   at::Tensor lowest = both.select(0, 0), highest = both.select(0, 1);
   at::aminmax_out(lowest, highest, sorter);
-  const at::Tensor read = both.cpu();
-  return std::ranges::all_of(std::span(read.const_data_ptr<int64_t>(), 2), is_index);
+  return are_indices(both.cpu(), sorter.size(-1));
 }
 
 at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType dtype) {

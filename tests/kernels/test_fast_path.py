@@ -1,6 +1,7 @@
 """The usual calls never enter Python, and share launch plans. They must still be right."""
 
 import gc
+import random
 import weakref
 from functools import partial
 
@@ -114,6 +115,20 @@ def test_tensors_of_one_size_are_told_apart(backend, device, name):
     views = [square, square.t(), square.view(4, 16), memory[2:66].view(8, 8), memory[:128].view(8, 16)[:, :8]]
     for view in [*views, torch._neg_view(square), *views]:
         assert torch.equal(ours(view, backend=backend), torchs(view.contiguous()))
+
+
+def test_the_result_has_torchs_strides_whatever_the_operands_have(sub, device):
+    draw, memory = random.Random(0), torch.zeros(1000, device=device)
+
+    def operand(shape):
+        own = [draw.choice([size, size, 1]) for size in shape[draw.choice([0, 0, 0, 1, 4]) :]]
+        strides = [draw.choice([0, 1, 1, 2, 3, 6, 6, 18]) for _ in own]
+        return memory.as_strided(own, sorted(strides, reverse=True) if draw.random() < 0.7 else strides)
+
+    for _ in range(30 if INTERPRETING or device != "cpu" else 5000):
+        shape = draw.choices([0, 1, 2, 3], [1, 8, 8, 8], k=draw.randint(1, 4))
+        a, b = operand(shape), draw.choice([operand(shape), operand(shape), 1])
+        assert sub(a, b).stride() == torch.sub(a, b).stride(), (a.shape, a.stride(), b)
 
 
 def test_each_scalar_counts(sub, x):

@@ -16,6 +16,19 @@ struct Input {
 
   Operand operand() const { return number ? Operand{nullptr, &*number} : Operand{&tensor}; }
   at::IntArrayRef shape() const { return number ? at::IntArrayRef() : tensor.sizes(); }
+
+  // Whether it gives torch no reason to reorder the result's dimensions. Those of one element count too.
+  bool keeps_order(at::IntArrayRef result) const {
+    const at::IntArrayRef sizes = shape();
+    std::pair<int64_t, int64_t> outer{INT64_MAX, 0};
+    for (size_t dim = 0; dim < sizes.size(); ++dim) {
+      if (!sizes[dim]) return false;
+      const std::pair inner{tensor.strides()[dim], sizes[dim]};
+      if (!inner.first || sizes[dim] != result[result.size() - sizes.size() + dim]) continue;
+      if (inner > std::exchange(outer, inner)) return false;
+    }
+    return true;
+  }
 };
 
 struct Elementwise {
@@ -42,11 +55,10 @@ struct Elementwise {
   }
 
  private:
-  // Whether the result is sure to be contiguous. With a broadcast, torch may reorder dimensions of one element.
+  // Whether the result is sure to be contiguous.
   bool is_row_major(at::IntArrayRef shape) const {
     const bool is_contiguous = (a.number || a.tensor.is_contiguous()) && (b.number || b.tensor.is_contiguous());
-    auto is_long = [](int64_t size) { return size > 1; };
-    return is_contiguous && (a.shape() == b.shape() || std::ranges::all_of(shape, is_long));
+    return (is_contiguous && a.shape() == b.shape()) || (a.keeps_order(shape) && b.keeps_order(shape));
   }
 
   // A new result, or `out` resized, with the strides that torch's own operator gives it.
