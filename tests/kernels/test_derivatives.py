@@ -88,7 +88,7 @@ def test_torch_func(device, transform):
     torch.testing.assert_close(ours(x), transform(partial(loss, torch.sub, torch.Tensor.sub_, torch.sub))(x))
 
 
-def test_a_shortcut_never_drops_a_gradient(device):
+def test_the_fast_path_never_drops_a_gradient(device):
     x = noise((4, 16), torch.float32, device)
     kernels.sub(x, 1)
     with torch.no_grad():
