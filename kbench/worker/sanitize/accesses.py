@@ -16,7 +16,7 @@ from ..interpreter.arithmetic import Arithmetic, numpy_dtype, peek
 from ..interpreter.log import log
 from ..interpreter.syntax import is_in_kernel
 from .memory import Memory, Region, untagged
-from .races import Kind, Races, Site, Touch
+from .races import Kind, Races, SourceLine, Touch
 
 INT32_ELEMENTS = 2**31
 _POLLS_BEFORE_GIVING_WAY = 3
@@ -75,7 +75,7 @@ class Watched(Arithmetic):
         if not (used := tagged[active]).size:
             return real, mask
         dtype, exact = pointers.get_element_ty(), self.exact(pointers)
-        touch, width, strays = Touch(kind, _site(), self.grid_idx), numpy_dtype(dtype).itemsize, []
+        touch, width, strays = Touch(kind, _source_line(), self.grid_idx), numpy_dtype(dtype).itemsize, []
         for region, lanes in self.memory.regions_of(used):
             if not region:
                 self.report(_stray(kind), touch, None, int(used[lanes][0]))
@@ -141,7 +141,7 @@ class Watched(Arithmetic):
         if self.result_is_dropped:
             return result
         program, answer = self.grid_idx, pointers.data.tobytes() + result.data.tobytes()
-        before, repeats = self._polls.get(key := (program, _site()), (b"", 0))
+        before, repeats = self._polls.get(key := (program, _source_line()), (b"", 0))
         repeats, self.idle_polls = (repeats + 1, self.idle_polls + 1) if answer == before else (0, 0)
         self._polls[key] = answer, repeats
         if repeats >= _POLLS_BEFORE_GIVING_WAY:
@@ -160,7 +160,7 @@ def _are_there_already(pointers: Any, values: Any, active: Any, lanes: Any) -> A
     return peek(pointers.data[active][lanes], bits) == new.view(bits)
 
 
-def _site() -> Site:
+def _source_line() -> SourceLine:
     frame: Any = sys._getframe(2)
     while frame.f_back and not is_in_kernel(frame):
         frame = frame.f_back
@@ -168,9 +168,9 @@ def _site() -> Site:
 
 
 def _access(touch: Touch) -> Access:
-    return Access(touch.kind.value, _location(touch.site), touch.program)
+    return Access(touch.kind.value, _location(touch.line), touch.program)
 
 
 @cache
-def _location(site: Site) -> Location:
-    return tracebacks.location(traceback.FrameSummary(*site, ""))
+def _location(line: SourceLine) -> Location:
+    return tracebacks.location(traceback.FrameSummary(*line, ""))

@@ -11,7 +11,7 @@ from ...model.outcome import Program
 from .memory import Region, Storage
 from .ordering import Ordering
 
-Site = tuple[str, int]  # a file and a line
+SourceLine = tuple[str, int]  # a file and a line number
 
 
 class Kind(Enum):
@@ -34,7 +34,7 @@ _CONFLICTS = {
 
 class Touch(NamedTuple):
     kind: Kind
-    site: Site
+    line: SourceLine
     program: Program
 
 
