@@ -79,7 +79,7 @@ def test_a_missing_or_unfit_compiler_is_named(monkeypatch, compiler, cause):
 
 @pytest.mark.slow
 def test_importing_the_kernels_builds_and_loads_nothing():
-    script = "import sys, kbench.kernels; print({'triton', 'kbench.spec'} & set(sys.modules))"
+    script = "import sys, kbench.kernels; print({'triton', 'cuda.bindings.nvrtc', 'kbench.spec'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
