@@ -50,6 +50,19 @@ def run_apart(*arguments, cwd, **environment):
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
+def pass_interpreted(files, **environment):
+    """Triton decides at import whether to interpret, so these tests run in a process that does."""
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *files],
+        cwd=ROOT,
+        env={**os.environ, "TRITON_INTERPRET": "1", **environment},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
+    return run.stdout
+
+
 def wait_for(condition, process=None):
     deadline = time.monotonic() + 300
     while not condition():
