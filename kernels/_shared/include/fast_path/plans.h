@@ -1,6 +1,7 @@
 // Keeps the launch plans that Python has made, and runs them. plans.py and words.py say what they mean.
 #pragma once
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -29,7 +30,7 @@ struct Call {
   std::span<const Operand> operands;  // the result first
   at::ScalarType dtype;
   const Sizes& sizes;
-  at::Tensor scratch;
+  void* scratch;
 };
 
 struct Word {
@@ -58,7 +59,8 @@ struct Word {
     if (source == kConstant) return constant;
     if (source == kSize) return unit == 1 ? call.sizes[position] : (call.sizes[position] + unit - 1) / unit;
     if (source == kAddress) {
-      const at::Tensor& tensor = position < std::ssize(call.operands) ? *call.operands[position].tensor : call.scratch;
+      if (position == std::ssize(call.operands)) return reinterpret_cast<int64_t>(call.scratch);
+      const at::Tensor& tensor = *call.operands[position].tensor;
       return reinterpret_cast<int64_t>(position ? tensor.const_data_ptr() : tensor.mutable_data_ptr());
     }
     const at::Scalar& number = *call.operands[position].number;
@@ -170,7 +172,7 @@ class Plan {
     return PyObject_IsTrue(calls ? calls.get() : hook.get());
   }
 
-  void run(Call& call) const {
+  void run(Call& call, Context context) const {
     const at::Device device = call.operands[0].tensor->device();
     c10::OptionalDeviceGuard guard;
     void* stream = nullptr;
@@ -181,7 +183,8 @@ class Plan {
     }
     int64_t elements = 0;
     for (const Word& word : scratch_) elements += word.in(call);
-    if (elements) call.scratch = at::empty({elements * scratch_itemsize_}, at::device(device).dtype(at::kByte));
+    const auto scratch = elements ? allocate_bytes(elements * scratch_itemsize_, device, context) : at::Storage();
+    call.scratch = elements ? scratch.mutable_data() : nullptr;
     for (const Launch& launch : launches_) launch.run(call, stream);
   }
 
@@ -194,6 +197,14 @@ class Plan {
     int64_t factor;
     bool is_multiple;
   };
+
+  // On the current device. A tensor costs the host more than its memory, so one is made only for a mode to see.
+  static at::Storage allocate_bytes(int64_t bytes, at::Device device, Context context) {
+    if (device.is_cuda() && !context.is_dispatched) {
+      return {at::Storage::use_byte_size_t(), bytes, at::detail::getCUDAHooks().getCUDADeviceAllocator()};
+    }
+    return at::empty({bytes}, at::device(device).dtype(at::kByte)).storage();
+  }
 
   Object exported_;  // keeps the kernels loaded
   PyObject* settings_;
@@ -214,7 +225,7 @@ class Plans {
       if (each->serves(sizes)) plan = each;
       if (plan) break;
     }
-    if (plan && !plan->is_hooked()) return plan->run(call);
+    if (plan && !plan->is_hooked()) return plan->run(call, context);
 
     const Object exported = run_in_python(context.backend, call);
     if (plan || exported.get() == Py_None) return;
