@@ -23,9 +23,9 @@ _SHARED_KEYS_PER_VALUE = 4  # the same for the keys that every block copies
 _MOST_THREADS = 1024  # as in cuda.cu
 _LONGEST = 2**30
 _LANES = (8, 2, 2)  # by the depth
-_SAMPLES_BYTES = (2**17, 2**16)  # by the depth. The rest is left to the cache, which holds the loads in flight.
+_SAMPLES_BYTES = (2**17, 2**15)  # by the depth. The rest is left to the cache, which holds the loads in flight.
 _ONE_LEVEL_UP_TO = 64  # keys for each sample
-_KEYS_PER_SAMPLE = 48  # at the bottom of two levels
+_KEYS_PER_SAMPLE = 96  # at the bottom of two levels
 _SAMPLE_THREADS = 256
 
 _ELEMENTS = {
@@ -89,7 +89,7 @@ def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
         capacities = [min(room, each // key_bytes) // 32 * 32 for each in _SAMPLES_BYTES]
         depth = 1 if length <= _ONE_LEVEL_UP_TO * capacities[0] else 2
         capacity = capacities[depth - 1]
-    keys_per_sample = _KEYS_PER_SAMPLE * (4 if depth == 2 and length > 2**27 else 1)
+    keys_per_sample = _KEYS_PER_SAMPLE * (2 if depth == 2 and length > 2**27 else 1)
 
     element, lanes = _ELEMENTS[dtype], _LANES[depth]
     name = f"kbench::search_indexed<{element}, {'true' if search.right else 'false'}, {depth}, {lanes}>"

@@ -1,30 +1,27 @@
 // A sequence that is too long for shared memory, below one or two levels of samples of it.
-// A value's place between two samples says which 32 bytes of the level below are likely to settle its search.
+// A value's place between two samples says which few keys of the level below are likely to settle its search.
 #pragma once
 
 #include "cuda_keys.cuh"
 
 namespace kbench {
 
-template <typename T>
-constexpr int kWindow = sizeof(T) > 4 ? 4 : 8;  // keys that are loaded together
-
-template <typename T>
-struct alignas(kWindow<T> / 2 * sizeof(T)) HalfWindow {
-  T keys[kWindow<T> / 2];
-};
-
 __device__ int divide_up(int count, int size) { return (count + size - 1) / size; }
 
 // Whole, aligned windows of keys. The level above has the last key of each `fan_out` windows.
-template <typename T>
+template <typename T, int Window>
 struct Level {
+  static constexpr int kLoads = Window * sizeof(T) > 16 ? 2 : 1;
+  struct alignas(Window / kLoads * sizeof(T)) Load {
+    T keys[Window / kLoads];
+  };
+
   T* keys;
   int windows, fan_out;
 
-  __device__ int count() const { return windows * kWindow<T>; }
+  __device__ int count() const { return windows * Window; }
   __device__ int samples() const { return divide_up(windows, fan_out); }
-  __device__ int sampled(int index) const { return min((index + 1) * fan_out, windows) * kWindow<T> - 1; }
+  __device__ int sampled(int index) const { return min((index + 1) * fan_out, windows) * Window - 1; }
 
   // From ranks among the samples to ranks among these keys, for the lanes that are not settled. `sample(i)` reads one.
   template <bool Right, int Lanes, typename Samples>
@@ -39,33 +36,34 @@ struct Level {
       const float share = __fdividef(distance(before, values[lane]), distance(before, after));
       low[lane] = min(rank * fan_out, windows), high[lane] = is_settled[lane] ? 0 : min(low[lane] + fan_out, windows);
       at[lane] = min(low[lane] + int(__saturatef(share) * (high[lane] - low[lane])), high[lane] - 1);
-      ranks[lane] = is_settled[lane] ? ranks[lane] : low[lane] * kWindow<T>, is_open |= !is_settled[lane];
+      ranks[lane] = is_settled[lane] ? ranks[lane] : low[lane] * Window, is_open |= !is_settled[lane];
     }
-    // After a miss the neighbour is tried, and then the middle of what is left.
-    // Every other thread loads its second half first, so that a load is spread over all the cache's banks.
-    const auto *one = reinterpret_cast<const HalfWindow<T>*>(keys) + threadIdx.x % 2,
-               *other = one + 1 - threadIdx.x % 2 * 2;
-    HalfWindow<T> loaded[Lanes][2] = {};
-#pragma unroll 1
-    for (bool is_first = true; is_open; is_first = false) {
+    // After a miss the next two windows are tried, and then the middle of what is left.
+    // Of two halves, every other thread loads the second first, so that a load is spread over all the cache's banks.
+    const Load* parts[kLoads];
 #pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) {
-        if (low[lane] < high[lane]) loaded[lane][0] = one[2 * at[lane]];
-        if (low[lane] < high[lane]) loaded[lane][1] = other[2 * at[lane]];
+    for (int i = 0; i < kLoads; ++i) parts[i] = reinterpret_cast<const Load*>(keys) + (threadIdx.x + i) % kLoads;
+    Load loaded[Lanes][kLoads] = {};
+#pragma unroll 1
+    for (int tries = 0; is_open; ++tries) {
+#pragma unroll
+      for (int i = 0; i < Lanes * kLoads; ++i) {
+        const int lane = i / kLoads, part = i % kLoads;
+        if (low[lane] < high[lane]) loaded[lane][part] = parts[part][kLoads * at[lane]];
       }
       is_open = false;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
         float sum = 0;  // which takes a third fewer instructions than an int
-        for (const HalfWindow<T>& half : loaded[lane]) {
-          for (const T key : half.keys) sum += goes_past<Key<T>>(key, values[lane], Right) ? 1.0f : 0.0f;
+        for (const Load& part : loaded[lane]) {
+          for (const T key : part.keys) sum += goes_past<Key<T>>(key, values[lane], Right) ? 1.0f : 0.0f;
         }
         const int passed = sum;
         const bool was_open = low[lane] < high[lane];
-        ranks[lane] = was_open ? at[lane] * kWindow<T> + passed : ranks[lane];
+        ranks[lane] = was_open ? at[lane] * Window + passed : ranks[lane];
         low[lane] = was_open & (passed > 0) ? at[lane] + 1 : low[lane];
-        high[lane] = was_open & (passed < kWindow<T>) ? at[lane] : high[lane];
-        at[lane] = !is_first ? low[lane] + high[lane] >> 1 : passed ? low[lane] : high[lane] - 1;
+        high[lane] = was_open & (passed < Window) ? at[lane] : high[lane];
+        at[lane] = tries >= 2 ? low[lane] + high[lane] >> 1 : passed ? low[lane] : high[lane] - 1;
         is_open |= low[lane] < high[lane];
       }
     }
@@ -75,9 +73,12 @@ struct Level {
 // Laid out alike by the kernel that samples and the one that searches. Depth counts the levels below the top.
 template <typename T, int Depth>
 struct Levels {
+  // Keys that are loaded together. Under one level a guess is so close that a single load of 16 bytes does best.
+  static constexpr int kWindow = sizeof(T) > 4 || (sizeof(T) == 4 && Depth == 1) ? 4 : 8;
+
   const T* sequence;
   int length, head;  // keys before the first whole window
-  Level<T> bottom, middle;
+  Level<T, kWindow> bottom, middle;
   T* top;
   int* exact;  // the rank of each of the top's keys, which spares the search for a key that is there many times
   int top_count;
@@ -85,9 +86,9 @@ struct Levels {
   __device__ Levels(const T* sequence, int length, T* scratch, int capacity, int keys_per_sample)
       : sequence(sequence), length(length), top(scratch + 4 * capacity), exact(reinterpret_cast<int*>(scratch)) {
     head = -reinterpret_cast<unsigned long long>(sequence) % 32 / sizeof(T);
-    bottom = {const_cast<T*>(sequence) + head, (length - head) / kWindow<T>, keys_per_sample / kWindow<T>};
-    if (Depth == 2) middle = {top + capacity, divide_up(bottom.samples(), kWindow<T>)};
-    Level<T>& upper = Depth == 2 ? middle : bottom;
+    bottom = {const_cast<T*>(sequence) + head, (length - head) / kWindow, keys_per_sample / kWindow};
+    if (Depth == 2) middle = {top + capacity, divide_up(bottom.samples(), kWindow)};
+    Level<T, kWindow>& upper = Depth == 2 ? middle : bottom;
     upper.fan_out = divide_up(upper.windows, capacity), top_count = upper.samples();
   }
 
