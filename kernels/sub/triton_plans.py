@@ -29,11 +29,11 @@ _THREADS = 128
 _SMALL_TILE, _TILE, _HALF_TILE = (8, 32, 256), (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
 _LARGE_TILES = {
     (1, True): (256, 128, 512),
-    (2, True): (128, 128, 512),
+    (2, True): (128, 64, 512),
     (1, False): (128, 64, 256),
-    (2, False): (64, 128, 512),
+    (2, False): (64, 128, 256),
     (4, False): (64, 128, 128),
-    (8, False): (64, 64, 512),
+    (8, False): (32, 64, 512),
 }
 
 _OPERANDS = tuple(map(Given, range(4)))  # out, a, b and the factor
@@ -54,6 +54,13 @@ class _Call(NamedTuple):
     @property
     def is_small(self) -> bool:
         return not (INTERPRETED or self.is_large) and self.loop.numel <= SMALL_UP_TO
+
+    @property
+    def vectors_per_thread(self) -> int:
+        """With one, programs that read from the cache would end faster than the GPU can start them."""
+        inputs = zip(self.access[1:], self.loop.strides[1:], strict=True)
+        varying = [strides for kind, strides in inputs if kind not in (NUMBER, SINGLE)]
+        return 2 if self.is_large and not (varying and all(map(all, varying))) else 1
 
     @property
     def constants(self) -> tuple[Any, ...]:
@@ -88,7 +95,8 @@ def _launch(kernel: Any, threads: int, blocks: Sequence[Size], *arguments: Any) 
 
 
 def _flat(call: _Call) -> Plan:
-    block = _THREADS * (call.vector if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4))
+    each = call.vector * call.vectors_per_thread if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)
+    block = _THREADS * each
     if INTERPRETED and not call.is_large:
         block = _INTERPRETED_BLOCK
     length = call.loop.numel
@@ -99,7 +107,7 @@ def _indexed(call: _Call) -> Plan:
     loop, threads = call.loop, _THREADS
     block = threads * max(VECTOR_BYTES // call.itemsize, 4)
     if call.is_small or (call.is_large and call.vector > 1):
-        block = threads * call.vector
+        block = threads * call.vector * call.vectors_per_thread
     sizes = tuple(map(Divisor, (loop.sizes[0].per(call.vector), *loop.sizes[1:])))
     arguments = (loop.numel.per(call.vector), sizes, call.strides, *call.constants, block)
     return _launch(kernels.indexed, threads, [loop.numel.per(block)], *arguments)

@@ -75,6 +75,6 @@ def test_transposed_rows_may_start_anywhere(backend, device, launched, dtype, ro
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_the_usual_kernels_in_their_large_shapes(backend, device, launched, dtype, side):
     a, b, memory = (noise((side, side), dtype, device, seed) for seed in range(3))
-    for other in (b, b[0], b.t()):
-        check(backend, a, other, memory, lambda x: x)
+    for operands in ((a, b), (a, b[0]), (a, b.t()), (a[:, :1], b[0]), (a[0, 0].expand_as(a), 3)):
+        check(backend, *operands, memory, lambda x: x)
     assert launched == {"flat", "indexed", "tiled_realigned" if (side, dtype.itemsize) == (145, 2) else "tiled"}
