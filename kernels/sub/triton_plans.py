@@ -31,10 +31,11 @@ _LARGE_TILES = {
     (1, True): (256, 128, 512),
     (2, True): (128, 64, 512),
     (1, False): (128, 64, 256),
-    (2, False): (64, 128, 256),
+    (2, False): (64, 128, 512),
     (4, False): (64, 128, 128),
     (8, False): (32, 64, 512),
 }
+_REALIGNED_FLOAT_TILE = (64, 128, 256)  # integers would take too many registers
 
 _OPERANDS = tuple(map(Given, range(4)))  # out, a, b and the factor
 
@@ -123,7 +124,9 @@ def _tiled(call: _Call) -> Plan:
         elif not is_aligned and call.itemsize <= 2:
             kernel, constants = tiled_realigned, constants[:2]
     tile = _SMALL_TILE if call.is_small else _TILE if call.vector >= 4 else _HALF_TILE
-    if is_wide and (call.itemsize > 1 or kernel is not kernels.tiled):
+    if kernel is tiled_realigned and call.dtype.is_floating_point:
+        tile = _REALIGNED_FLOAT_TILE
+    elif is_wide and (call.itemsize > 1 or kernel is not kernels.tiled):
         tile = _LARGE_TILES.get((call.itemsize, is_aligned), tile)
     rows, columns, threads = tile
     counts = (sizes[0].per(columns), sizes[1].per(rows), *sizes[2:])
