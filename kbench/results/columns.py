@@ -122,12 +122,14 @@ def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
 def _parse_rounds(sheet: Sheet, name: str) -> Floats:
     cells = sheet.columns[name]
     filled = np.fromiter(map(bool, map(str.strip, cells)), bool)
-    if filled.any() and cells[filled.argmax()].count(" ") < MAX_ROUNDS:
-        with suppress(ValueError):  # likewise, if the rows that have rounds all have as many
-            lines = io.BytesIO("\n".join(compress(cells, filled.tolist())).encode())
-            found = pd.read_csv(lines, sep=" ", header=None, dtype=float).to_numpy()
-            if _in_range(found, _SHORTEST_US):
-                matrix = np.full((len(cells), found.shape[1]), np.nan)
+    lines = list(compress(cells, filled.tolist()))
+    sizes = np.array([line.count(" ") + 1 for line in lines])
+    if lines and sizes.max() <= MAX_ROUNDS:
+        with suppress(ValueError):  # likewise. A row with fewer rounds is padded with NaN.
+            places = np.arange(sizes.max())
+            found = pd.read_csv(io.BytesIO("\n".join(lines).encode()), sep=" ", names=places, dtype=float).to_numpy()
+            if len(found) == len(lines) and _in_range(found[places < sizes[:, None]], _SHORTEST_US):
+                matrix = np.full((len(cells), len(places)), np.nan)
                 matrix[filled] = found
                 return matrix
     return rounds_matrix(_parse_column(sheet, name, _rounds))

@@ -150,6 +150,7 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
         (lambda text: edited(text, 3, ref_us="inf"), "line 3: ref_us 'inf' is out of range"),
         (lambda text: edited(text, 3, time_us="04. Mai"), "line 3: time_us '04. Mai' is not a number"),
         (lambda text: edited(text, 4, rounds_us="1 nan 2 3 4 5 6"), "line 4: rounds_us .* has a round that is NaN"),
+        (lambda text: edited(text, 4, rounds_us="1 2 nan"), "line 4: rounds_us .* has a round that is NaN"),
         (lambda text: edited(text, 4, rounds_us="1 -2"), "has a round that is negative"),
         (lambda text: edited(text, 4, rounds_us="1 " * 101), "more than 100 rounds"),
         (lambda text: edited(text, 2, time_us="4512", rounds_us="4.512"), "line 2: .* decimal point was lost"),
@@ -203,6 +204,15 @@ def test_an_edited_time_is_believed_and_named(clean, load):
     comparison = judged(ROWS[:3], new.rows[:3])
     assert news(comparison) == {"c1": "regressed"}
     assert "threshold alone" in comparison.notes[0]
+
+
+@pytest.mark.parametrize("line", [2, 4])
+@pytest.mark.parametrize("rounds", [[5], [4, 5, 6], list(range(1, 10))])
+def test_rows_may_differ_in_their_number_of_rounds(clean, load, line, rounds):
+    expected = [list(row.rounds_us) for row in load(clean.read_text()).rows]
+    expected[line - 2] = rounds
+    results = load(edited(clean.read_text(), line, time_us="5", rounds_us=" ".join(map(str, rounds))))
+    assert [list(row.rounds_us) for row in results.rows] == expected
 
 
 def test_a_time_that_was_only_rounded_keeps_its_rounds(clean, load):
