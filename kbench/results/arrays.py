@@ -16,9 +16,14 @@ Flags = NDArray[np.bool_]
 def rounds_matrix(rounds: Sequence[Times], width: int = 1) -> Floats:
     """At least `width` wide."""
     sizes = np.fromiter(map(len, rounds), int, len(rounds))
-    matrix = np.full((len(rounds), sizes.max(initial=width)), np.nan)
     packed = b"".join([each if type(each) is array else array("d", each) for each in rounds])
-    matrix[np.arange(matrix.shape[1]) < sizes[:, None]] = np.frombuffer(packed)
+    return padded(np.frombuffer(packed), sizes, width)
+
+
+def padded(packed: Floats, sizes: Integers, width: int = 1) -> Floats:
+    """From the rounds of all rows end to end, and how many each row has."""
+    matrix = np.full((len(sizes), sizes.max(initial=width)), np.nan)
+    matrix[np.arange(matrix.shape[1]) < sizes[:, None]] = packed
     return matrix
 
 

@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import compress
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 
 from ..model.outcome import Status
 from ..model.text import one_line
-from .arrays import Floats, rounds_matrix
+from .arrays import Floats, padded, rounds_matrix
 from .kernels import parse_kernels
 from .numbers import BLANKS, Parser, number_parsers, parse_plain
 from .schema import (
@@ -121,17 +120,13 @@ def _parse_numbers(sheet: Sheet, name: str, number: Parser) -> list[Any]:
 
 def _parse_rounds(sheet: Sheet, name: str) -> Floats:
     cells = sheet.columns[name]
-    filled = np.fromiter(map(bool, map(str.strip, cells)), bool)
-    lines = list(compress(cells, filled.tolist()))
-    sizes = np.array([line.count(" ") + 1 for line in lines])
-    if lines and sizes.max() <= MAX_ROUNDS:
-        with suppress(ValueError):  # likewise. A row with fewer rounds is padded with NaN.
-            places = np.arange(sizes.max())
-            found = pd.read_csv(io.BytesIO("\n".join(lines).encode()), sep=" ", names=places, dtype=float).to_numpy()
-            if len(found) == len(lines) and _in_range(found[places < sizes[:, None]], _SHORTEST_US):
-                matrix = np.full((len(cells), len(places)), np.nan)
-                matrix[filled] = found
-                return matrix
+    sizes = np.array([cell.count(" ") + 1 if cell else 0 for cell in cells])
+    if sizes.max() <= MAX_ROUNDS:
+        with suppress(ValueError):  # likewise, as one column with a round in each line
+            text = io.BytesIO(" ".join(cells).encode())
+            found = pd.read_csv(text, lineterminator=" ", header=None, dtype=float).to_numpy()
+            if found.shape == (sizes.sum(), 1) and _in_range(found, _SHORTEST_US):
+                return padded(found[:, 0], sizes)
     return rounds_matrix(_parse_column(sheet, name, _rounds))
 
 
