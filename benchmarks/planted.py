@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from kbench.model.environment import inherited_environment
+
 ROOT = Path(__file__).parents[1]
 
 # On a GPU, a flat or indexed launch gets a tenth more programs, which do the first tenth of the work again.
@@ -42,7 +44,7 @@ def copy_project(destination: Path) -> Path:
         shutil.copytree(ROOT / name, destination / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     identity = ["-c", "user.name=kbench", "-c", "user.email=kbench@example.invalid", "-c", "commit.gpgsign=false"]
     for command in (["init", "--quiet"], ["add", "."], [*identity, "commit", "--quiet", "--message", "Unchanged"]):
-        subprocess.run(["git", *command], cwd=destination, check=True)
+        subprocess.run(["git", *command], cwd=destination, env=inherited_environment(), check=True)
     return destination
 
 

@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from kbench.cli import main
 from kbench.executors.fork_server import ForkServers
+from kbench.model.caches import cache_dir
+from kbench.model.environment import GIT_REPOSITORY_VARIABLES
 from kbench.worker import sanitize
 from kbench.worker.interpreter.log import begin
 
@@ -24,6 +26,10 @@ if os.environ.get("TRITON_INTERPRET") == "1":
 
 os.environ.pop("GITHUB_STEP_SUMMARY", None)  # the tests' made-up regressions would land on a workflow's page
 os.environ["COLUMNS"] = "80"
+# A gate sets this, and would then need a fork server of its own.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
+for name in GIT_REPOSITORY_VARIABLES:  # from a git hook, the tests' commits would land in the project's repository
+    os.environ.pop(name, None)
 
 
 def pytest_addoption(parser):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from . import options
-from .process import sigterm_interrupts
+from .process import termination_interrupts
 
 
 def gate(
@@ -46,11 +46,10 @@ def gate(
     from ..gate.run import run_gate
     from ..render.formats import parse_format, publish_comparison
     from ..render.progress import show_progress
-    from ..session import Session
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
-    with sigterm_interrupts(), Session() as session, show_progress() as progress:
-        comparison = run_gate(session, base, given, criteria, progress)
+    with termination_interrupts(), show_progress() as progress:
+        comparison = run_gate(base, given, criteria, progress)
     publish_comparison(comparison, format_, all_rows)
     raise typer.Exit(int(comparison.fails))

@@ -21,7 +21,7 @@ def report(
     """
     from ..render.console import make_console
     from ..render.report.terminal import print_history
-    from ..results.destination import check_page_destination, write_page
+    from ..results.destination import check_page_destination, write_text
     from ..results.history import histories
     from ..results.reader import load_results
 
@@ -33,7 +33,7 @@ def report(
     if destination:
         from ..render.report.page import render_page
 
-        write_page(destination, render_page(histories(runs)))
+        write_text(destination, render_page(histories(runs)))
         stdout.print(f"Wrote {one_line(str(destination))}", soft_wrap=True)
     else:
         for number, history in enumerate(histories(runs)):

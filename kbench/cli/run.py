@@ -7,7 +7,7 @@ import typer
 
 from ..model.errors import UsageError
 from . import options
-from .process import sigterm_interrupts
+from .process import termination_interrupts
 
 if TYPE_CHECKING:
     from ..plan.options import Request
@@ -64,7 +64,7 @@ def execute(request: "Request", format_: str, all_rows: bool) -> None:
     from ..session import Session
 
     began, format_ = time.monotonic(), parse_format(format_)
-    with sigterm_interrupts(), Session() as session, show_progress() as progress:
+    with termination_interrupts(), Session() as session, show_progress() as progress:
         done = session.execute(request, progress)
         if format_ in ("table", "markdown") and not request.ray:
             session.add_hints(done, progress)

@@ -6,7 +6,7 @@ import typer
 
 from ..model.errors import UsageError, unknown
 from ..model.sanitized import Command
-from .process import sigterm_interrupts
+from .process import termination_interrupts
 
 # Whatever follows the script or the module is the program's own.
 SETTINGS = {"allow_interspersed_args": False}
@@ -32,7 +32,7 @@ def sanitize(
     from ..render.sanitized import print_json, print_table
 
     as_json = format_.lower() == "json"
-    with sigterm_interrupts():
+    with termination_interrupts():
         found = sanitizer.sanitize(Command(words[0], is_module, words[1:]), keeps_stdout_clear=as_json)
     (print_json if as_json else print_table)(found)
     raise typer.Exit(found.exit_status)

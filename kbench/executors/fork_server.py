@@ -13,6 +13,7 @@ from pathlib import Path
 from threading import Lock
 
 from ..model.caches import cache_environment
+from ..model.environment import inherited_environment
 from ..sources.tables import OPINFO_MODULE
 from ..worker.messages import Ceilings, Start
 from ..worker.threads import BINDING
@@ -93,7 +94,7 @@ def is_cpu(device: str) -> bool:
 
 def worker_environment(start: Start) -> dict[str, str]:
     fixed = {"TRITON_INTERPRET": str(int(is_cpu(start.device))), "PYTHONUNBUFFERED": "1"}
-    return {**cache_environment(), **os.environ, **fixed}
+    return {**cache_environment(), **inherited_environment(), **fixed}
 
 
 def import_path() -> list[str]:

@@ -4,7 +4,6 @@ It never runs a kernel or touches a GPU, so no worker inherits anything from ano
 """
 
 import atexit
-import ctypes
 import gc
 import importlib
 import importlib.util
@@ -12,18 +11,14 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, NoReturn
 
-import psutil
-
 from ..worker import threads
+from .descendants import adopt_orphans, die_with_parent, kill_children
 
 STOP = "stop"  # on a worker's control connection, where any other message is a signal's number
-
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Surroundings(NamedTuple):
@@ -70,7 +65,7 @@ def _warm_triton() -> None:
 def _fork_on_request(requests: socket.socket) -> Connection:
     """Returns only in a new worker, with the connection to its parent."""
     server, workers = os.getpid(), dict[Connection, int]()  # each one's pid, by its control connection
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # what a dead worker leaves behind comes here, whatever session it made
+    adopt_orphans()  # what a dead worker leaves behind comes here, whatever session it made
     signal.signal(signal.SIGTERM, lambda *_: _end())
     while True:
         ready = wait([requests, *workers])
@@ -104,39 +99,20 @@ def _obey(control: Connection, workers: dict[Connection, int]) -> None:
             end = os.waitid(os.P_PID, workers[control], os.WEXITED | os.WNOHANG | os.WNOWAIT)
             return control.send(end and (end.si_status if end.si_code == os.CLD_EXITED else -end.si_status))
     del workers[control]
-    _kill_children(but=workers.values())
+    kill_children(but=workers.values())
     control.close()
 
 
 def _end() -> NoReturn:
-    _kill_children()
+    kill_children()
     os._exit(0)
-
-
-def _kill_children(but: Collection[int] = ()) -> None:
-    """Each one's own children take its place, until no process that a kernel started is left."""
-    spared = set(but)
-    while doomed := {each.pid for each in psutil.Process().children()} - spared:
-        for pid in doomed:
-            with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
-            try:
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
-            except OSError:  # it belongs to another user
-                spared.add(pid)
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value)
 
 
 def _become_a_worker(server: int, output: int) -> None:
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung kernel would never notice that the server was killed
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that its kernel's daemons live as long as it does
+    die_with_parent()  # a hung kernel would never notice that the server was killed
+    adopt_orphans()  # so that its kernel's daemons live as long as it does
     if os.getppid() != server:
         os._exit(1)
     for stream in (1, 2):

@@ -87,7 +87,9 @@ def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) ->
     except OSError as error:
         raise UsageError(f"cannot build in {folder.parent}: {error.strerror}; KBENCH_CACHE_DIR moves that") from None
     with suppress(OSError):
-        for old in sorted(filter(Path.is_dir, folder.parent.iterdir()), key=os.path.getmtime)[:-_KEPT]:
+        # KBENCH_CACHE_DIR may name a folder that has a gate/ of the user's own.
+        builds = [each.parent for each in folder.parent.glob("[0-9a-f]" * len(folder.name) + "/site")]
+        for old in sorted(builds, key=os.path.getmtime)[:-_KEPT]:
             with FileLock(old.with_suffix(".lock"), timeout=0):
                 shutil.rmtree(old)
     return folder

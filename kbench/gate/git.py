@@ -1,11 +1,15 @@
-"""Asks git. Nothing here changes the user's checkout or index."""
+"""Runs git, without the user's hooks and without the variables that git exports to a hook."""
 
 import os
 import subprocess
 from pathlib import Path
 
+from ..model.environment import inherited_environment
 from ..model.errors import UsageError
 from ..model.text import one_line
+
+# Writing an index of our own would otherwise run the user's hooks, or leave files in their repository.
+_SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=", "-c", "core.splitIndex=false")
 
 
 class GitFailed(UsageError):
@@ -14,10 +18,12 @@ class GitFailed(UsageError):
         self.said = one_line(said, 300)
 
 
-def git(folder: Path, *arguments: str, **environment: str) -> str:
-    command = ["git", "--no-optional-locks", "-c", "core.splitIndex=false", "-C", str(folder), *arguments]
+def git(folder: Path, *arguments: str, stdin: str = "", **environment: str) -> str:
+    """Runs git on the repository around `folder`, and returns its output. Raises GitFailed."""
+    command = ["git", "--no-optional-locks", *_SETTINGS, "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, stdin=subprocess.DEVNULL)
+        variables = {**inherited_environment(), **environment}
+        done = subprocess.run(command, env=variables, input=os.fsencode(stdin), capture_output=True)
     except OSError as error:
         raise UsageError(f"a revision as --base needs git, which cannot run: {error.strerror}") from None
     if done.returncode:

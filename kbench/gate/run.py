@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ..compare.criteria import Criteria
 from ..compare.verdicts import Comparison
@@ -26,16 +25,17 @@ from ..sources.config import read_config
 from ..sources.implementations import NamedKernel, UserKernel
 from .baselines import Baseline, Measured, RevisionBaseline, SavedBaseline, require_a_baseline
 from .revisions import Revisions, SidesChanged
+from .scratch import scratch_folder
 from .sides import Sides, gather_sides
 from .suspects import confirm
 
 
-def run_gate(session: Session, base: str, options: Options, criteria: Criteria, progress: Progress) -> Comparison:
+def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress) -> Comparison:
     """With no seed among the options, that of a saved baseline is taken."""
     settings = parse_settings(replace(options, seed=options.seed or 0))
     out = None if options.out is None else check_destination(options.out)
-    with TemporaryDirectory(prefix="kbench-gate-") as scratch:
-        sides = gather_sides(base, Path(scratch), names_user_code(options), progress)
+    with scratch_folder() as scratch, Session() as session:
+        sides = gather_sides(base, scratch, names_user_code(options), progress)
         selection = parse_selection(options, known_ops=sides.ops)
         settings = settings._replace(seed=sides.seed) if options.seed is None else settings
         if sides.revisions and (build := read_config(Path.cwd()).build):

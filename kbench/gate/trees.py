@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,6 +17,10 @@ from ..sources.loaded import read_in_chunks
 from .git import GitFailed, git, listed
 
 _SUBMODULE = "160000"  # the mode of such an entry
+_REMOTE_SETTINGS = re.compile(
+    r"remote\.origin\.(url|proxy|uploadpack)|core\.(askpass|gitproxy|sshcommand)"
+    r"|(credential|filter|http|lfs|protocol|ssh|url)\..*"
+)
 _NEVER_SOURCE = {"site-packages", "dist-packages", "__pycache__", "build"}  # even where git is not told to ignore them
 
 
@@ -146,7 +151,7 @@ class RevisionTree(Tree):
         fetched = self.folder.with_name(f"fetched-{commit}")
         try:
             git(self.folder, "init", "--quiet", str(fetched))
-            git(fetched, "config", "remote.origin.url", git(source, *_anywhere(source), "remote", "get-url", "origin"))
+            _copy_remote_settings(source, fetched)
             git(fetched, "fetch", "--quiet", "--depth", "1", "origin", commit, GIT_TERMINAL_PROMPT="0")
         except GitFailed as failure:
             raise UsageError(
@@ -161,8 +166,29 @@ def _anywhere(repository: Path) -> list[str]:
     return [] if (repository / ".git").exists() else ["--git-dir=.", "--work-tree=."]
 
 
+def _copy_remote_settings(source: Path, repository: Path) -> None:
+    """Gives a new repository the origin, credentials and URL rewrites of `source`.
+
+    A setting that it sees already is left out, since a server refuses a header that is sent twice. The file is written
+    directly, as a password on a command line would show to every user of the machine.
+    """
+
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+    seen, lines = set(listed(repository, "config", "--list")), []
+    for entry in git(source, *_anywhere(source), "config", "-z", "--list").split("\0"):
+        key, has_value, value = entry.partition("\n")
+        if _REMOTE_SETTINGS.fullmatch(key) and entry not in seen:
+            section, *middle, name = key.split(".")
+            heading = f"{section} {quoted('.'.join(middle))}" if middle else section
+            lines.append(f"[{heading}]\n{name} = {quoted(value) if has_value else 'true'}\n")
+    with (repository / ".git/config").open("ab") as config:
+        config.write(os.fsencode("".join(lines)))
+
+
 def _make_a_checkout(folder: Path, repository: Path, commit: str) -> None:
-    """It borrows the repository's objects, and writes none there."""
+    """Makes `folder` a repository at `commit`, with the tags of `repository`, whose objects it borrows read-only."""
     common = repository / git(repository, *_anywhere(repository), "rev-parse", "--git-common-dir")
     folder.mkdir(parents=True, exist_ok=True)
     git(folder, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) > 40))
@@ -171,3 +197,6 @@ def _make_a_checkout(folder: Path, repository: Path, commit: str) -> None:
         shutil.copy(common / "shallow", folder / ".git")
     git(folder, "update-ref", "--no-deref", "HEAD", commit)
     git(folder, "read-tree", commit)
+    creation = "--format=create %(refname) %(objectname)"
+    if tags := git(repository, *_anywhere(repository), "for-each-ref", creation, "refs/tags"):
+        git(folder, "update-ref", "--stdin", stdin=f"{tags}\n")

@@ -1,11 +1,14 @@
 """Paths that the user asks kbench to write to."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from ..model.errors import UsageError
+
+_REPORT_TITLE = b"<title>kbench report</title>"
 
 
 def check_path(text: str, option: str, kind: str, is_of_kind: Callable[[Path], bool]) -> Path:
@@ -34,19 +37,31 @@ def _obstacle(text: str, path: Path) -> str | None:
     return None
 
 
-def check_page_destination(text: str) -> Path:
-    return check_path(text, "--html", "a web page", lambda path: path.suffix.lower() in (".html", ".htm"))
-
-
-def write_page(path: Path, page: str) -> None:
-    """A page that is already there stays whole if the new one cannot be written."""
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes a file atomically, so that an earlier one stays whole if that fails. Its mode and links to it are kept."""
     real = path.resolve()
+    with tempfile.TemporaryDirectory(dir=real.parent, prefix=".kbench-") as scratch:
+        (draft := Path(scratch, "draft")).write_bytes(content)
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
+
+
+def check_page_destination(text: str) -> Path:
+    return check_path(text, "--html", "a kbench report", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _REPORT_TITLE in file.read(1024)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Writes to a path that `check_path` has allowed. Raises UsageError."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout
-            path.write_text(page, "utf-8")
-            return
-        with tempfile.TemporaryDirectory(dir=real.parent, prefix=".kbench-") as scratch:
-            Path(scratch, "page").write_text(page, "utf-8")
-            Path(scratch, "page").replace(real)
+            path.write_text(text, "utf-8")
+        else:
+            replace_file(path, text.encode())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -2,7 +2,7 @@
 
 import csv
 import io
-import shutil
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..model.errors import RunAborted, UsageError
 from ..model.text import one_line
-from .destination import check_path
+from .destination import check_path, replace_file
 from .lock import open_locked
 from .schema import COLUMNS, MAX_BYTES, NEEDS_TEXT_MARK, TEXT_MARK, Row
 
@@ -32,6 +32,23 @@ def check_destination(text: str, to_resume: bool = False) -> Path:
 def _is_result_file(path: Path) -> bool:
     with path.open("rb") as existing:
         return existing.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+def _backup_path(path: Path) -> Path:
+    """Returns FILE.bak, or FILE.2.bak and so on if that name holds anything but a result file as kbench wrote it."""
+    for number in count(1):
+        backup = path.with_name(f"{path.name}.bak" if number == 1 else f"{path.name}.{number}.bak")
+        if not os.path.lexists(backup) or _is_replaceable(backup):
+            break
+    return backup
+
+
+def _is_replaceable(backup: Path) -> bool:
+    if backup.is_symlink() or not backup.is_file() or not os.access(backup, os.R_OK | os.W_OK):
+        return False
+    with backup.open("rb") as file:
+        header = file.readline(len(HEADER) + 1)
+    return header.startswith(_SIGNATURE) and set(header.rstrip().split(b",")) <= set(HEADER.rstrip().split(b","))
 
 
 class ResultWriter:
@@ -54,16 +71,10 @@ class ResultWriter:
 
     def revise(self, rows: Sequence[Row]) -> bool:
         """Puts these in the place of as many last rows at one stroke, if it can. Nothing may be written after them."""
-        real = self.path.resolve()
-        draft = real.with_name(f".{real.name}.new")
         try:
-            kept = real.read_bytes().splitlines(keepends=True)[: -len(rows)]
-            draft.write_bytes(b"".join([*kept, *map(_line, rows)]))
-            shutil.copymode(real, draft)
-            draft.replace(real)
+            kept = self.path.read_bytes().splitlines(keepends=True)[: -len(rows)]
+            replace_file(self.path, b"".join([*kept, *map(_line, rows)]))
         except OSError:  # as for a file that is mounted by itself; the rows that it has are sound
-            with suppress(OSError):
-                draft.unlink()
             return False
         return True
 
@@ -81,7 +92,7 @@ class ResultWriter:
         real = self.path.resolve() if self.path.is_symlink() else self.path
         with self._naming_errors(self.path), ExitStack() as undo:
             if self.path.is_file() and self.path.stat().st_size:
-                self.backup = real.replace(real.with_name(f"{real.name}.bak"))
+                self.backup = real.replace(_backup_path(real))
                 with self._file:
                     try:
                         self._file = open_locked(self.path)

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from ..model.environment import inherited_environment
+
 
 def commit_of(source: Path) -> str:
     """The commit of the checkout that tracks `source`. KBENCH_COMMIT stands in where there is none."""
@@ -13,7 +15,8 @@ def commit_of(source: Path) -> str:
 
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(source.parent), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+        done = subprocess.run(command, env=inherited_environment(), capture_output=True, check=True)
+        return os.fsdecode(done.stdout)
 
     try:
         git("ls-files", "--error-unmatch", source.name)

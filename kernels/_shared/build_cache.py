@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -34,12 +34,18 @@ def cached(name: str, suffix: str, identity: object, build: Callable[[Path], Pat
 def _cached_or_built(entry: Path, build: Callable[[Path], Path], stack: ExitStack) -> Path:
     if _is_whole(entry):
         return entry
-    with suppress(OSError):
+    try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         stack.enter_context(FileLock(entry.with_suffix(".lock")))
+        # Under a fixed name, so that the next build clears what a killed one has left.
+        shutil.rmtree(folder := entry.with_suffix(".build"), ignore_errors=True)
+        folder.mkdir()
+    except OSError:
+        folder = Path(tempfile.mkdtemp(prefix="kbench-"))
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
     if _is_whole(entry):  # another process built it while we waited
         return entry
-    built = build(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kbench-"))))
+    built = build(folder)
     try:
         _publish(built, entry)
     except OSError:

@@ -1,6 +1,7 @@
 """C++ that is built for this machine on first use."""
 
 import ctypes
+import os
 import subprocess
 import sysconfig
 from collections.abc import Sequence
@@ -74,7 +75,9 @@ def _kernel(source: Path) -> Any:
 def _build(source: Path, flags: Sequence[str], libraries: Sequence[str], folder: Path) -> Path:
     built, options = folder / "built.so", ["-std=c++20", "-shared", "-fPIC", f"-I{INCLUDE}", *flags]
     command = [*(toolchain.compiler() or ["c++"]), *options, str(source), *libraries, "-o", str(built)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, env={**os.environ, "TMPDIR": str(folder)}, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         raise BuildError(f"cannot compile {source}:\n{done.stderr}")
     return built

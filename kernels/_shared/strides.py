@@ -87,7 +87,7 @@ def copy_geometry(source: Geometry) -> Geometry:
 
 
 def contiguous_strides(shape: Dims) -> Dims:
-    sizes = [size or 1 if type(size) is int else torch.sym_max(size, 1) for size in shape]
+    sizes: list[Any] = [size or 1 if type(size) is int else torch.sym_max(size, 1) for size in shape]
     return _packed(tuple(sizes), range(len(shape))[::-1])
 
 

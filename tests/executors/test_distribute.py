@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import kbench
-from kbench.cli.process import sigterm_interrupts
+from kbench.cli.process import termination_interrupts
 from kbench.executors import this_machine
 from kbench.executors.distribute import distribute, in_order
 from kbench.executors.protocol import TryAgain
@@ -111,7 +111,7 @@ def test_an_interrupt_ends_workers_that_hang(on_two_devices, project, monkeypatc
         psutil.Process().terminate()
 
     Thread(target=interrupt_once_both_hang, daemon=True).start()
-    with sigterm_interrupts():
+    with termination_interrupts():
         assert on_two_devices().is_interrupted
     assert len(hanging) >= 2
     assert [each for each in hanging if each.is_running() and each.cwd() == str(project)] == []

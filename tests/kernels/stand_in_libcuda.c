@@ -21,3 +21,4 @@ int cuLaunchKernelEx(const struct LaunchConfig* config, void* function, void** p
 int cuPointerGetAttribute(uint64_t* on_device, int attribute, uint64_t pointer) { return *on_device = pointer, 0; }
 int cuCtxGetCurrent(void** context) { return *context = (void*)1, 0; }
 int cuInit(unsigned flags) { return 0; }
+int cuModuleUnload(void* module) { return 0; }

@@ -88,7 +88,14 @@ def test_a_page_never_replaces_a_result(kbench, files):
     before = files[1].read_bytes()
     status, _, err = kbench("report", files[0], "--html", files[1])
     assert (status, files[1].read_bytes()) == (2, before)
-    assert "is not a web page" in err
+    assert "is not a kbench report" in err
+
+
+def test_a_page_replaces_only_a_report(kbench, files, tmp_path):
+    (tmp_path / "index.html").write_text("<title>My site</title>")
+    assert kbench("report", files[0], "--html", "index.html")[0] == 2
+    assert (tmp_path / "index.html").read_text() == "<title>My site</title>"
+    assert [kbench("report", each, "--html", "r.html")[0] for each in files[:2]] == [0, 0]
 
 
 def test_a_missing_extra_is_named(kbench, files, monkeypatch):

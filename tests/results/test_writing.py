@@ -108,3 +108,28 @@ def test_the_index_of_a_tensor_with_no_dimensions_is_not_a_missing_one(tmp_path)
 def test_a_newer_format_is_named(tmp_path):
     with pytest.raises(UsageError, match="has format 99"):
         read_results(write(tmp_path / "a.csv", replace(ROW, format=99)).path)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: path.write_text("my notes"),
+        lambda path: path.write_text(path.with_suffix("").read_text().replace("\n", ",my column\n", 1)),
+        lambda path: path.symlink_to("nowhere"),
+        Path.mkdir,
+    ],
+)
+def test_a_backup_replaces_only_an_earlier_backup(tmp_path, make):
+    path, taken = write(tmp_path / "a.csv", ROW).path, tmp_path / "a.csv.bak"
+    make(taken)
+    before = taken.lstat().st_ino
+    assert [write(path, ROW).backup.name for _ in range(2)] == ["a.csv.2.bak"] * 2
+    assert taken.lstat().st_ino == before
+
+
+def test_revising_rows_touches_no_other_file(tmp_path):
+    (mine := tmp_path / ".a.csv.new").write_text("mine")
+    with closing(ResultWriter(tmp_path / "a.csv", "sub")) as writer:
+        writer.write(ROW)
+        assert writer.revise([replace(ROW, time_us=2.0)])
+    assert (mine.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 2)

@@ -55,6 +55,20 @@ class Double(torch.autograd.Function):
         return 2 * x
 
 
+class Triple(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return 3 * x
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        assert not torch.is_grad_enabled()
+
+
+class AlsoDouble(Double):
+    pass
+
+
 RELU = nn.ReLU6()
 IDENTITY = nn.Identity()
 
@@ -105,7 +119,8 @@ X = torch.randn(4, 8)
         (torch.ops.aten.mm, lambda: (F.linear(X, X), torch.ops.aten.mm(X, X.T)), 2),
         (torch.ops.aten.matmul.default, lambda: torch.ops.aten.matmul.default(X, X.T), 1),
         (scaled, functools.partial(scaled, X, shift=1), 1),
-        (Double.apply, lambda: Double.apply(X), 1),
+        (Double.apply, lambda: (Double.apply(X), AlsoDouble.apply(X)), 1),
+        (Triple.apply, functools.partial(Triple.apply, X), 1),
         (Norm, lambda: (Norm(8, 0.1)(X), Norm(8, 0.2)(X)), 2),
         (Norm.normalised, lambda: Norm(8, 0.1)(X), 1),
         (RELU, lambda: (RELU(X), nn.ReLU6()(X)), 1),
@@ -194,7 +209,7 @@ def test_the_most_frequent_come_first_and_the_rest_are_counted(saved, tmp_path):
         op = saved(scaled, run, limit=2)
     assert {name: case.call.args[1] for name, case in op.cases().items()} == {"4x8/fp32": 2, "4x8/fp32/2": 3}
     comments = [line.strip() for line in (tmp_path / "recorded.py").read_text().splitlines() if "#" in line]
-    assert comments[1:] == ["# 3 calls", "# 2 calls"] and "left out" in comments[0]
+    assert comments[1:-1] == ["# 3 calls", "# 2 calls"] and "left out" in comments[0]
 
 
 def test_gradients_are_asked_for_only_in_grad_mode(saved):
@@ -340,6 +355,29 @@ def test_saving_refuses_bad_input(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("function", [Double.apply, Triple.apply])
+def test_an_autograd_function_asks_for_gradients_only_in_grad_mode(saved, function):
+    x = torch.ones(3, requires_grad=True)
+    for mode, expected in ((torch.enable_grad, True), (torch.no_grad, False)):
+        (case,) = saved(function, mode()(lambda: function(x))).listed()
+        assert case.call.tensors[0].requires_grad is expected
+
+
+def test_saving_replaces_only_an_unedited_recording(tmp_path):
+    with kbench.record(scaled) as calls:
+        scaled(X)
+    calls.save(file := tmp_path / "a.py")
+    recorded = file.read_text()
+    file.write_bytes(recorded.replace("\n", "\r\n").encode())
+    calls.save(file)
+    assert file.read_bytes() == recorded.encode()
+    for text in ("def precious(x): ...\n", recorded + "MINE = 1\n", recorded.replace("4, 8", "4, 9")):
+        file.write_text(text)
+        with pytest.raises(kbench.UsageError, match="not an unedited table"):
+            calls.save(file)
+        assert file.read_text() == text
+
+
 def test_a_saved_table_judges_a_users_kernel(saved, tmp_path):
     saved(F.silu, lambda: F.silu(X.T))
     (tmp_path / "mine.py").write_text("right = lambda x: x * x.sigmoid()\nwrong = lambda x: x.relu()\n")

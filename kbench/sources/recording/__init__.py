@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import UsageError
+from ...results.destination import check_path, write_text
 from .calls import CallForm, Seen, describe
+from .checksum import is_unedited, with_checksum
 from .contents import Contents
 from .hooks import hooked
 from .names import NotRecordable
@@ -57,7 +59,10 @@ class Recording:
         return sum(each.count for each in self._seen.values())
 
     def save(self, file: str | os.PathLike[str], *, limit: int = 100) -> None:
-        """Writes a table of the `limit` most frequent calls. Warns of what it lacks."""
+        """Writes a table of the `limit` most frequent calls. Warns of what it lacks.
+
+        Raises `kbench.UsageError` if the file exists, unless it is a recorded table that has not been edited.
+        """
         if not (isinstance(file, str | os.PathLike) and Path(file).suffix == ".py"):
             raise UsageError(f"a table is a Python file, such as cases.py, unlike {file!r}")
         if not (isinstance(limit, int) and limit > 0):
@@ -70,10 +75,8 @@ class Recording:
         if rare := sum(seen.count for _, seen in ranked[limit:]):
             lacks.append(f"{_calls(rare)} left out, because only the {limit:,} most frequent are saved")
         source, blanks = table_source(self._target, dict(ranked[:limit]), lacks)
-        try:
-            Path(file).write_text(source, "utf-8")
-        except OSError as error:
-            raise UsageError(f"cannot write {file}: {error.strerror}") from None
+        path = check_path(os.fspath(file), "save", "an unedited table from kbench.record", is_unedited)
+        write_text(path, with_checksum(source))
         for each in [*lacks, *blanks]:
             warnings.warn(f"{file}: {each}", stacklevel=2)
 

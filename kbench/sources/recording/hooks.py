@@ -26,6 +26,8 @@ _originals: dict[FunctionType, FunctionType] = {}
 def hooked(function: Any, listener: Listener) -> list[AbstractContextManager[object]]:
     if isinstance(function, FunctionType):
         return [_diverted(function, listener)]
+    if isinstance(function, type) and issubclass(function, torch.autograd.Function):
+        return [_applied(function, listener)]
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return [_FunctionHook([function], listener), _OperatorHook(function, listener)]
     name = function.__name__
@@ -34,6 +36,21 @@ def hooked(function: Any, listener: Listener) -> list[AbstractContextManager[obj
     else:
         method = name if getattr(torch, name, None) is function and name not in _UNLIKE_THEIR_METHODS else ""
     return [_FunctionHook([function, getattr(torch.Tensor, method, function)], listener)]
+
+
+def _applied(kind: Any, listener: Listener) -> AbstractContextManager[None]:
+    """Sees the calls of an autograd.Function's `apply`, which is compiled, through the method that gets its `ctx`."""
+    has_setup = kind.setup_context is not torch.autograd.Function.setup_context
+
+    def tell(run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if getattr(args[0] if args else None, "_forward_cls", None) is not kind:
+            return run()
+        # That method runs with gradients off. The caller had them on if the node has edges.
+        inside = torch.set_grad_enabled(torch.is_grad_enabled())(run)
+        with torch.set_grad_enabled(bool(args[0].next_functions)):
+            return listener(inside, args[1] if has_setup else args[1:], kwargs)
+
+    return _diverted(kind.setup_context if has_setup else kind.forward, tell)
 
 
 @contextmanager

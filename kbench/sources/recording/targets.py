@@ -33,6 +33,11 @@ def target_of(function: object) -> Target:
     if isinstance(function, type) and issubclass(function, Module):
         _require_python(function.forward, function.__name__)
         return Target(function.forward, function.__name__, None, lambda args: isinstance(args[0], function))
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) and _is_torchs_apply(function):
+        _require_python(owner.forward, owner.__name__)
+        found = name_of(owner)
+        return Target(owner, f"{owner.__name__}.apply", found and found._replace(path=f"{found.path}.apply"))
     if isinstance(function, MethodType):
         return _method_of(function.__self__, function)
     name = name_of(function)
@@ -47,6 +52,11 @@ def target_of(function: object) -> Target:
     )
 
 
+def _is_torchs_apply(method: Any) -> bool:
+    """Whether a method of an autograd.Function is the `apply` that it inherits, which torch 2.14 has in C++."""
+    return method.__name__ == "apply" and (method.__module__ or "torch").partition(".")[0] == "torch"
+
+
 def _method_of(owner: object, method: Any) -> Target:
     kind = owner if isinstance(owner, type) else type(owner)
     function = getattr(method, "__func__", None)
@@ -58,7 +68,7 @@ def _method_of(owner: object, method: Any) -> Target:
             attributes_read(owner, function)
         except NotRecordable as reason:
             raise UsageError(f"cannot record {title}, because {reason}") from None
-    elif owner is kind and (found := name_of(kind)):  # such as `apply` of an autograd.Function
+    elif owner is kind and (found := name_of(kind)):  # a class method
         name = found._replace(path=f"{found.path}.{function.__name__}")
     return Target(function, title, name, lambda args: bool(args) and args[0] is owner, not isinstance(owner, Module))
 
