@@ -38,7 +38,8 @@ def gate(
 ) -> None:
     """The CI job: run, compare, and measure suspects again.
 
-    Exit status: 0 all well, 1 a case regressed, broke or vanished, 2 bad usage or an unusable baseline.
+    Exit status: 0 all well, 1 a case regressed, broke or vanished, 2 bad usage, an unusable baseline, or times
+    that are too noisy to rule out a slowdown of 50%.
     """
     given = options.collect(locals())
 
@@ -52,4 +53,4 @@ def gate(
     with termination_interrupts(), show_progress() as progress:
         comparison = run_gate(base, given, criteria, progress)
     publish_comparison(comparison, format_, all_rows)
-    raise typer.Exit(int(comparison.fails))
+    raise typer.Exit(comparison.exit_status)

@@ -1,11 +1,13 @@
-"""The least slowdown that a comparison would have called one, nine times in ten."""
+"""How large a slowdown a comparison could have missed."""
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ..model.job import Key
 from ..results.arrays import Floats
 from .estimates import Estimates
 from .metrics import HOST
@@ -17,7 +19,10 @@ _FAR = 7.0  # the logarithm of a slowdown that nobody needs a test for
 
 
 def sensitivity(metrics: Sequence[Estimates], threshold: float, repeats: int) -> Sensitivity | None:
-    """`repeats` is how many independent measurements a gate would make of a suspect."""
+    """Returns the least slowdown that would have been called a regression nine times in ten.
+
+    `repeats` is how many independent measurements a gate would make of a suspect.
+    """
     limit, groups = math.log1p(threshold), list(map(group, metrics))
     row_tests, group_tests = sum(len(each.pairs) for each in metrics), sum(len(each.members) for each in groups)
     alone, together = [], []
@@ -39,6 +44,17 @@ def sensitivity(metrics: Sequence[Estimates], threshold: float, repeats: int) ->
     if not alone:
         return None
     return Sensitivity(float(np.median(alone)), max(alone), float(np.median(together)) if together else None)
+
+
+def not_ruled_out(metrics: Sequence[Estimates], slowdown: float) -> set[Key]:
+    """Returns the rows whose time may have grown by `slowdown`, by a one-sided 99% confidence bound."""
+    found = set()
+    for each in (each for each in metrics if each.metric is not HOST and each.pairs):
+        highest = each.change + stdtrit(each.freedom, 1 - FALSE_ALARM_RATE) * np.sqrt(each.variance)
+        # A slowdown below the metric's floor would not count.
+        least = np.log1p(np.maximum(slowdown, each.metric.floor_us / each.base_us))
+        found |= {row.key for _, row in compress(each.pairs, (highest >= least) & ~each.is_secondary)}
+    return found
 
 
 def _detectable(

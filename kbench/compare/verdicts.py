@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from ..results.status import ExitStatus
+
 
 class Verdict(Enum):
     """Worst first."""
@@ -65,6 +67,7 @@ class Entry(NamedTuple):
     fails: bool
     reason: str = ""
     changes: tuple[Change, ...] = ()  # the one that gave the verdict comes first
+    is_undecided: bool = False  # a gate could not rule out a large slowdown
 
     @property
     def is_about_time(self) -> bool:
@@ -101,10 +104,17 @@ class Comparison:
     notes: Sequence[str]
     target: str = ""  # of two inspections
     sensitivity: Sensitivity | None = None
+    ruled_out: float | None = None  # the slowdown that a gate must rule out in every case
 
     @property
     def fails(self) -> bool:
         return any(entry.fails for entry in self.entries)
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        if self.fails:
+            return ExitStatus.FAILED
+        return ExitStatus.NOT_JUDGED if any(entry.is_undecided for entry in self.entries) else ExitStatus.PASSED
 
     @property
     def counts(self) -> dict[Verdict, int]:

@@ -1,5 +1,6 @@
 """The gate's procedure: one pass over everything, then passes over the suspects until they are decided."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
@@ -9,8 +10,9 @@ from ..compare.estimates import Estimates, estimate
 from ..compare.matching import Matched, Pair, match
 from ..compare.metrics import METRICS
 from ..compare.pooling import pool
+from ..compare.sensitivity import not_ruled_out
 from ..compare.significance import judge
-from ..compare.verdicts import Comparison, Verdict
+from ..compare.verdicts import Comparison, Entry, Verdict
 from ..model.job import Key
 from ..model.outcome import NO_ROOM, Cause
 from ..model.text import count
@@ -20,6 +22,11 @@ from ..results.schema import Row
 MOST_REPEATS = 5
 REPEATS_TO_FAIL = 3
 _REPEATS_TO_CLEAR = 2  # of a row that would have failed on its first measurement
+
+# A pass must rule out this slowdown in every case. One that is too noisy for that is repeated, within this budget.
+RULED_OUT = 0.5
+MOST_NOISY_REPEATS = 20
+NOISY_BUDGET_S = 180  # it ends the repeats only after MOST_REPEATS
 
 # Measures the given rows again, in fresh processes.
 Remeasure = Callable[[Collection[Key]], Sequence[tuple[Row | None, Row]]]
@@ -35,15 +42,18 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
     first_pairs = matched().pairs
     first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
     suspects, would_fail = _suspects(first, criteria)
-    suspected, current = len(suspects), first
+    suspected, current, limit = len(suspects), first, max(RULED_OUT, criteria.threshold)
+    noisy, deadline = not_ruled_out(first, limit), time.monotonic() + NOISY_BUDGET_S
+    only_noisy = len(noisy - suspects)
     repeats: list[list[Pair]] = []
-    while suspects and len(repeats) < MOST_REPEATS:
-        repeats.append([(before, row) for before, row in remeasure(suspects) if before])
+    while due := _due(suspects, noisy, len(repeats), deadline):
+        repeats.append([(before, row) for before, row in remeasure(due) if before])
         for _, row in repeats[-1]:
             if row.is_broken and not _may_be_the_machine(row):
                 new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
         suspects, regressed = _suspects(current, criteria)
+        noisy = {key for key in not_ruled_out(current, limit) if not new_rows[key].is_broken}
         if regressed and len(repeats) >= REPEATS_TO_FAIL:
             break
         if len(repeats) < _REPEATS_TO_CLEAR:
@@ -52,13 +62,36 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
 
     if repeats:
         times = "once" if len(repeats) == 1 else f"up to {len(repeats)} times"
-        notes.append(
-            f"Measured again in fresh processes, {times}: {count(suspected, 'case')} that looked slower. "
-            f"The means are of the first pass."
-        )
+        reasons = {"that looked slower": suspected, "with noisy times": only_noisy}
+        which = " and ".join(f"{count(number, 'case')} {words}" for words, number in reasons.items() if number)
+        notes.append(f"Measured again in fresh processes, {times}: {which}. The means are of the first pass.")
     comparison = conclude(matched(), current, criteria, MOST_REPEATS if interleaved else 1)
-    # Only the slow side of the noise was measured again, which would pull the means down.
-    return replace(comparison, means=geometric_means(first), notes=[*comparison.notes, *notes])
+    return replace(
+        comparison,
+        entries=_with_undecided(comparison.entries, noisy, limit),
+        means=geometric_means(first),  # mostly the slow side of the noise was measured again, which would lower them
+        notes=[*comparison.notes, *notes],
+        ruled_out=limit,
+    )
+
+
+def _due(suspects: set[Key], noisy: set[Key], repeats: int, deadline: float) -> set[Key]:
+    """Returns the rows to measure in the next repeat."""
+    if repeats < MOST_REPEATS:
+        return suspects | noisy
+    return noisy if repeats < MOST_NOISY_REPEATS and time.monotonic() < deadline else set()
+
+
+def _with_undecided(entries: Sequence[Entry], noisy: Collection[Key], limit: float) -> list[Entry]:
+    """Marks the noisy entries that do not fail already, and puts them first among the inconclusive ones."""
+    reason = f"too noisy to rule out a slowdown of {100 * limit:g}%"
+    marked = [
+        each._replace(verdict=Verdict.INCONCLUSIVE, reason=reason, is_undecided=True)
+        if (each.op, each.case, each.backend) in noisy and not each.fails
+        else each
+        for each in entries
+    ]
+    return sorted(marked, key=lambda each: (list(Verdict).index(each.verdict), not each.is_undecided))
 
 
 def _retry_transient_failures(base_rows: dict[Key, Row], new_rows: dict[Key, Row], remeasure: Remeasure) -> list[str]:

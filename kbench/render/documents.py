@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 from ..model.detail import DETAIL_LIMIT
 from ..model.text import one_line
 
+Result = Literal["failure", "error", "skipped"]
+
 _MOST_INDENTED = 5000  # items; indenting takes json several times as long, and nobody reads so many
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#!@^]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]", re.IGNORECASE)
 
@@ -21,7 +23,7 @@ def json_document(head: dict[str, Any], name: str, items: Sequence[Any]) -> str:
 class JUnitTest(NamedTuple):
     suite: str
     name: str
-    result: Literal["failure", "error", "skipped"] | None = None  # None for a pass
+    result: Result | None = None  # None for a pass
     kind: str = ""
     message: str = ""
     advice: str = ""
@@ -33,6 +35,7 @@ def junit_document(tests: Sequence[JUnitTest], context: Sequence[str]) -> str:
     for test in tests:
         suites[test.suite].append(test)
     root = ElementTree.Element("testsuites", _totals("kbench", tests))
+    del root.attrib["skipped"]  # the schema has it only for a single suite
     for name, members in suites.items():
         suite = ElementTree.SubElement(root, "testsuite", _totals(name, members))
         for test in members:

@@ -1,12 +1,18 @@
 """What the gate makes of its repeats, with measurements that the test dictates."""
 
+import json
+from dataclasses import replace
 from itertools import count
 
+import numpy as np
 import pytest
 
 from kbench.compare.criteria import Criteria
+from kbench.gate import suspects
 from kbench.gate.suspects import confirm
 from kbench.model.outcome import Cause
+from kbench.render.comparison import json as as_json
+from kbench.render.comparison import junit, table
 from kbench.results.reader import Results
 from tests.support.runs import news, run, scaled, untimed
 
@@ -96,3 +102,35 @@ def test_what_a_busy_machine_can_cause_is_forgiven_after_two_passes(gate, cause,
     assert news(comparison) == {}
     assert f"its {cause.value}" in comparison.notes[0]
     assert news(gate(transient, unchanged, transient)[0]) == {"c0": verdict}
+
+
+def jittery(seeds):
+    """Multiplies each round of c0 by its own factor of up to ten either way, as a busy machine does."""
+
+    def alter(rows):
+        factors = 10 ** np.random.default_rng(next(seeds)).uniform(-1, 1, len(rows[0].rounds_us))
+        rounds = factors * rows[0].rounds_us
+        return [replace(rows[0], rounds_us=tuple(rounds), time_us=float(np.median(rounds))), *rows[1:]]
+
+    return alter
+
+
+def test_a_noisy_case_is_measured_until_a_large_slowdown_is_ruled_out(gate):
+    comparison, repeated = gate(jittery(count()), unchanged)
+    assert (comparison.exit_status, repeated[0]) == (0, ["c0"])
+
+
+def test_a_case_that_stays_noisy_is_no_pass(gate, monkeypatch):
+    def slower(rows, alter=jittery(count())):  # noqa: B008
+        return scaled(alter(rows), ["c0"], time_us=1.2)
+
+    monkeypatch.setattr(suspects, "NOISY_BUDGET_S", 0)
+    comparison, repeated = gate(slower)
+    assert (comparison.exit_status, repeated) == (2, [["c0"]] * suspects.MOST_REPEATS)
+    assert [each.case for each in comparison.entries if each.is_undecided] == ["c0"]
+    assert "NO VERDICT" in table.render(comparison, False) and "would have shown" not in table.render(comparison, False)
+    assert json.loads(as_json.render(comparison, False))["passed"] is False
+    assert '<error type="inconclusive"' in junit.render(comparison, False)
+
+    monkeypatch.setattr(suspects, "NOISY_BUDGET_S", 1000)
+    assert suspects.MOST_REPEATS < len(gate(slower)[1]) <= suspects.MOST_NOISY_REPEATS

@@ -43,6 +43,7 @@ def test_json(kbench, files):
     broken, regressed, *_ = report["cases"]
     key = {"op": "sub", "case": SHOWN, "backend": "triton"}
     assert broken == {
+        "undecided": False,
         **key,
         "verdict": "broken",
         "fails": True,

@@ -75,7 +75,8 @@ def test_every_format_agrees_with_the_exit_status(run, case, status, headline):
 
 def test_junit_has_a_test_for_each_row(run):
     root = ElementTree.fromstring(run("--format", "junit").stdout.encode("ascii"))
-    assert [root.get(each) for each in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert [root.get(each) for each in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", None]
+    assert sum(int(each.get("skipped")) for each in root) == 1
     results = {test.get("name"): [(each.tag, each.get("type")) for each in test] for test in root.iter("testcase")}
     assert results == {
         "n/1": [],

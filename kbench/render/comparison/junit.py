@@ -1,11 +1,11 @@
 """A comparison as JUnit XML: a suite for each operator and backend, and a test for each case."""
 
 from ...compare.verdicts import Change, Comparison, Entry, Verdict
-from ..documents import JUnitTest, junit_document
+from ..documents import JUnitTest, Result, junit_document
 from ..figures import figure, percent
 from . import wording
 
-_UNDECIDED = (Verdict.INCONCLUSIVE, Verdict.MISSING)
+_SKIPPED = (Verdict.INCONCLUSIVE, Verdict.MISSING)
 
 
 def render(comparison: Comparison, every_row: bool) -> str:
@@ -15,10 +15,11 @@ def render(comparison: Comparison, every_row: bool) -> str:
 
 def _test(entry: Entry) -> JUnitTest:
     suite, verdict = f"{entry.op}.{entry.backend}", entry.verdict.value
-    if not (entry.fails or entry.verdict in _UNDECIDED):
+    if not (entry.fails or entry.verdict in _SKIPPED):
         return JUnitTest(suite, entry.case)
     cause = entry.reason or "; ".join(map(_describe, wording.shown_changes(entry, every_row=False)))
-    return JUnitTest(suite, entry.case, "failure" if entry.fails else "skipped", verdict, f"{verdict}: {cause}")
+    result: Result = "failure" if entry.fails else "error" if entry.is_undecided else "skipped"
+    return JUnitTest(suite, entry.case, result, verdict, f"{verdict}: {cause}")
 
 
 def _describe(change: Change) -> str:

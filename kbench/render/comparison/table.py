@@ -47,7 +47,7 @@ def _print(console: Console, comparison: Comparison, every_row: bool) -> None:
     if sensitivity := wording.sensitivity(comparison):
         console.print(sensitivity)
     counts = Text(", ").join(Text(phrase, _STYLES[verdict]) for verdict, phrase in wording.tally(comparison))
-    outcome = Text(wording.outcome(comparison), "bold red" if comparison.fails else "bold green")
+    outcome = Text(wording.outcome(comparison), "bold red" if comparison.exit_status else "bold green")
     console.print(Text.assemble(outcome, ": ", counts))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...compare.metrics import HOST, KERNEL, TIME
 from ...compare.verdicts import Change, Comparison, Entry, Mean, Verdict
 from ...model.text import count
+from ...results.status import ExitStatus
 from ..figures import microseconds, percent
 from ..summary import ALL_ROWS_ADVICE
 
@@ -104,14 +105,20 @@ def tally(comparison: Comparison) -> list[tuple[Verdict, str]]:
 
 
 def outcome(comparison: Comparison) -> str:
-    return "FAIL" if comparison.fails else "PASS"
+    return {ExitStatus.PASSED: "PASS", ExitStatus.FAILED: "FAIL"}.get(comparison.exit_status, "NO VERDICT")
 
 
 def sensitivity(comparison: Comparison) -> str:
-    """What a pass is worth."""
+    """Says how large a slowdown a pass rules out, or why a gate has no verdict."""
     if comparison.fails or not comparison.sensitivity:
         return ""
     typical, worst, together = comparison.sensitivity
+    limit = comparison.ruled_out
+    if limit and (undecided := sum(entry.is_undecided for entry in comparison.entries)):
+        problem = f"A slowdown of {100 * limit:g}% could not be ruled out in {count(undecided, 'case')}"
+        return f"{problem}. Run the gate on a quieter machine, with a revision as its base."
+    if limit and worst > limit:
+        return f"A slowdown of {100 * limit:g}% is ruled out in every case, but a smaller one may not have shown."
     one, noisiest = _rounded_up(typical), _rounded_up(worst)
     where = "any case" if one == noisiest else f"a typical case ({noisiest} in the noisiest)"
     if together is not None and together < typical and _rounded_up(together) != one:
