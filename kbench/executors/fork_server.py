@@ -14,6 +14,7 @@ from threading import Lock
 
 from ..model.caches import cache_environment
 from ..model.environment import inherited_environment
+from ..model.sanitized import REPORTS_VARIABLE
 from ..sources.tables import OPINFO_MODULE
 from ..worker.messages import Ceilings, Start
 from ..worker.threads import BINDING
@@ -94,6 +95,7 @@ def is_cpu(device: str) -> bool:
 
 def worker_environment(start: Start) -> dict[str, str]:
     fixed = {"TRITON_INTERPRET": str(int(is_cpu(start.device))), "PYTHONUNBUFFERED": "1"}
+    fixed[REPORTS_VARIABLE] = ""  # under `kbench sanitize`, a worker still judges its jobs by itself
     return {**cache_environment(), **inherited_environment(), **fixed}
 
 

@@ -1,5 +1,7 @@
 """Takes over the functions that `triton.jit` makes when it interprets."""
 
+import os
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +23,12 @@ from .errors import InvalidKernel
 from .launch import Launch
 from .log import Log, log
 from .syntax import rewritten
+
+# The interpreter keeps a launch's state in globals, so launches from several threads take turns.
+launch_lock = threading.RLock()
+os.register_at_fork(before=launch_lock.acquire, after_in_parent=launch_lock.release, after_in_child=launch_lock.release)
+
+listeners: list[Callable[[], None]] = []  # called after each launch, even one that was refused
 
 
 class Compiled:
@@ -68,13 +76,17 @@ def _run(execute: Callable[[Launch], None], kernel: Any, /, *args: Any, grid: An
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     launch = Launch(kernel, grid, args, kwargs)
-    try:
-        with language.interpreting():
-            execute(launch)
-    except Exception as error:
-        if _is_the_interpreters(error):
-            _refuse(launch.name, error)
-        raise
+    with launch_lock:
+        try:
+            with language.interpreting():
+                execute(launch)
+        except Exception as error:
+            if _is_the_interpreters(error):
+                _refuse(launch.name, error)
+            raise
+        finally:
+            for listener in listeners:
+                listener()
     return Compiled(kernel, kwargs)
 
 

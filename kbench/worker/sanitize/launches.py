@@ -1,7 +1,7 @@
 """Runs one launch under the checks that suit its tensors."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,7 +21,6 @@ from .overflow import Widening
 _MOST_IDLE_POLLS = 1000  # a program that counts its polls may yet give up
 
 _budgets: list[int] = []
-listeners: list[Callable[[], None]] = []  # called after each launch
 
 
 class _OverBudget(Exception):
@@ -62,8 +61,6 @@ def execute(launch: Launch) -> None:
         log.launches += 1
     finally:
         builder.forget()
-        for listener in listeners:
-            listener()
         if log.stops_at_fault and log.faults:  # and it is the cause of any exception
             raise WrongResult.of(log.faults[0])
 

@@ -10,6 +10,7 @@ from ...model.outcome import Cause, Fault
 from ...sources import tracebacks
 from ..autotuners import TunedCall, unfit
 from ..dispatch import tensors_in
+from ..interpreter.kernels import launch_lock
 from ..interpreter.log import log
 from . import launches
 from .rotation import Kind, Rotation
@@ -47,6 +48,10 @@ class EveryConfiguration:
         self._seen: set[object] = set()
 
     def __call__(self, call: TunedCall) -> Any:
+        with launch_lock:
+            return self._check(call)
+
+    def _check(self, call: TunedCall) -> Any:
         shapes = tuple(tuple(each.shape) for each in tensors_in(call.arguments))
         numbers = tuple(each for each in call.arguments.values() if isinstance(each, int))
         if len(call.configurations) < 2 or call.arguments["warmup"] or (call.tuner, shapes, numbers) in self._seen:

@@ -43,6 +43,62 @@ def test_under_pytest_a_fault_of_another_configuration_is_found(folder):
     assert "FAIL double: reads out of bounds" in run.stdout and "BLOCK=64, MASKED=False" in run.stdout
 
 
+ELSEWHERE = """\
+import multiprocessing, os, subprocess, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch, triton, triton.language as tl
+
+@triton.jit
+def copy(x, out, n):
+    at = tl.arange(0, 128)
+    tl.store(out + at, tl.load(x + at, at < n), at < 100)
+
+def launch(stray=False):
+    x = torch.randn(100, device="cuda")
+    copy[(1,)](x, out := torch.empty_like(x), 100 + stray)
+    assert x.is_cuda and torch.equal(x, out)
+
+def start(kind, *args, **options):
+    kind(*args, **options).start()
+
+CHILD = ["-c", "import elsewhere; elsewhere.launch(True)"]
+if __name__ == "__main__":
+    launch()
+    exec(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "status", "said"),
+    [
+        ("start(threading.Timer, 0.5, launch, [True])", 1, "1 finding in 2 launches"),
+        ("list(ThreadPoolExecutor(4).map(launch, [False] * 40))", 0, "No findings in 41 launches"),
+        ("start(threading.Thread, target=lambda: 1 / 0)", 2, "in a thread, ZeroDivisionError"),
+        (
+            "start(multiprocessing.get_context('fork').Process, target=launch, args=[True])",
+            1,
+            "1 finding in 2 launches",
+        ),
+        ("start(multiprocessing.get_context('fork').Process, target=lambda: 1 / 0)", 2, "in a child process, Zero"),
+        ("start(multiprocessing.get_context('spawn').Process, target=launch, args=[True])", 1, "in 2 launches"),
+        ("subprocess.Popen([sys.executable, *CHILD], env={})", 1, "1 finding in 2 launches"),
+        ("subprocess.run([sys.executable, '-I', '-c', 'pass'])", 2, "started with -I was not checked"),
+    ],
+)
+def test_launches_in_other_threads_and_processes_count(tmp_path, statement, status, said):
+    (tmp_path / "elsewhere.py").write_text(ELSEWHERE)
+    run = run_apart("sanitize", "elsewhere.py", statement, cwd=tmp_path, COLUMNS="200")
+    assert (run.returncode, said in run.stdout) == (status, True), run.stdout + run.stderr
+
+
+def test_launches_in_the_workers_of_pytest_xdist_count(tmp_path):
+    pytest.importorskip("xdist")
+    (tmp_path / "test_mine.py").write_text(f"{ELSEWHERE}\ndef test_it():\n    launch(True)\n")
+    run = run_apart("sanitize", "-m", "pytest", "-q", "-n", "1", "test_mine.py", cwd=tmp_path)
+    assert (run.returncode, "1 finding in 1 launch" in run.stdout) == (1, True), run.stdout + run.stderr
+
+
 @pytest.mark.parametrize(
     ("program", "said"),
     [

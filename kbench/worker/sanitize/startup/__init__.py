@@ -1,0 +1,1 @@
+"""A folder that `kbench sanitize` puts on PYTHONPATH, so that every Python below it imports `sitecustomize`."""
