@@ -82,7 +82,7 @@ def _measure(trial: Trial, gigabytes: float) -> tuple[float, float]:
     checker = Checker(Fixture(op, case, trial.kernel, device, 0, Rules()))
     checker.check()
     measure(checker, UserTable("trial", Path(__file__)), Settings(is_revisit=True), no_turns)  # keeps the peak
-    peak, own = torch.cuda.max_memory_allocated(), bytes_read(checker.fixture.guarded.inputs) + checker.output_bytes
+    peak, own = torch.cuda.max_memory_allocated(), bytes_read(checker.fixture.guarded.inputs, ()) + checker.output_bytes
     fixture = checker.fixture
     del checker, fixture.guarded
     values = fixture.values(0)

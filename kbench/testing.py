@@ -11,6 +11,7 @@ from .model.errors import UsageError
 from .model.job import Key
 from .model.op import Op
 from .model.progress import Progress
+from .model.sweeps import is_backward
 from .plan.options import Options, parse_selection, parse_settings
 from .render.repeat import repeat_command
 from .results.schema import Row
@@ -35,7 +36,8 @@ def assert_matches(
 ) -> None:
     """Raises AssertionError, with a diagnosis, unless `kernel` is right on these arguments, which stay as they are.
 
-    Gradients are checked too where an argument requires them. The keywords are those of `kbench.spec.Op`.
+    Gradients are checked too where an argument or a module's parameter requires them.
+    The keywords are those of `kbench.spec.Op`.
     Raises `kbench.UsageError` if the call cannot be judged.
     """
     __tracebackhide__ = True
@@ -96,11 +98,12 @@ def make_test(
         return rows[key]
 
     def require_a_verdict(config: pytest.Config) -> None:
-        """Runs only as many cases as it takes to judge each kernel once."""
-        judged: list[tuple[str, str]] = []
+        """Runs only as many cases as it takes to judge each kernel once, forward and backward."""
+        judged = []
         for key in plan.by_key:
-            if key[::2] not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
-                judged.append(key[::2])
+            part = key[::2], is_backward(key[1])
+            if part not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
+                judged.append(part)
         if reason := exit_status(list(rows.values()), plan.user_kernels).reason:
             pytest.fail(reason, pytrace=False)
 

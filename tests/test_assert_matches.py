@@ -1,5 +1,12 @@
 """kbench.testing.assert_matches, on the caller's own tensors."""
 
+import dataclasses
+import threading
+from collections import OrderedDict, UserDict
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +15,7 @@ import kbench
 from kbench.testing import assert_matches
 from tests.support.checks import DEVICES
 from tests.worker.guards.tables import is_dropout, weighted_rms_norm
-from tests.worker.guards.training import LayerNorm, rms_norm_with
+from tests.worker.guards.training import FrozenBias, LayerNorm, rms_norm_with
 
 
 @pytest.fixture(params=DEVICES)
@@ -79,3 +86,161 @@ def test_what_cannot_be_judged_is_no_pass():
         assert_matches(F.dropout, F.dropout, torch.ones(9))
     with pytest.raises(kbench.UsageError, match="takes dense tensors"):
         assert_matches(torch.neg, torch.neg, torch.eye(3).to_sparse())
+    with pytest.raises(kbench.UsageError, match="every output is empty"):
+        assert_matches(lambda x: x * 3, torch.clone, torch.ones(0))
+    with pytest.raises(kbench.UsageError, match="wrote no argument and returned NoneType"):
+        assert_matches(lambda x: None, lambda x: None, torch.ones(2))
+    with pytest.raises(kbench.UsageError, match="which kbench cannot compare"):
+        assert_matches(Plain, Plain, (torch.ones(2), None))
+    assert_matches(torch.sum, torch.sum, torch.ones(0))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    x: torch.Tensor
+    w: torch.Tensor
+
+
+class Plain:
+    def __init__(self, x, w):
+        self.x, self.w, self.lock, self.itself = x, w, threading.Lock(), self
+
+
+class WithAttributes(OrderedDict):
+    def __getattr__(self, name):
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+class Wrapped(UserDict):
+    x, w = (property(lambda self, name=name: self[name]) for name in "xw")
+
+
+@pytest.fixture(params=[Record, Plain, SimpleNamespace, WithAttributes, Wrapped])
+def box(request):
+    return request.param
+
+
+def unboxed(function):
+    return lambda b: function(b.x, b.w)
+
+
+def test_gradients_of_tensors_in_objects_are_judged(box, randn):
+    given = box(x=randn(8, 33).requires_grad_(), w=randn(33).requires_grad_())
+    assert_matches(unboxed(rms_norm_with(None)), unboxed(weighted_rms_norm), [given])
+    with pytest.raises(AssertionError, match=r"in the gradient of b\S+w"):
+        assert_matches(unboxed(rms_norm_with("zero dweight")), unboxed(weighted_rms_norm), [given])
+    assert given.w.grad is None
+
+
+def test_writes_to_tensors_in_objects_are_judged_and_reach_only_copies(box, randn):
+    given = box(x=randn(9), w=None)
+    before = given.x.clone()
+    assert_matches(lambda b: b.x.add_(1), lambda b: b.x.add_(1), [given])
+    assert_matches(lambda b: b.x.mul_(2), lambda b: b.x * 2, [given], may_overwrite=["b"])
+    assert_matches(lambda b: -b.x, lambda b: b.x, [given], judge=lambda got, _, b: got == -b.x)
+    with pytest.raises(AssertionError, match="changes its input"):
+        assert_matches(lambda b: (b.x * 2, b.x.zero_())[0], lambda b: b.x * 2, [given])
+    assert torch.equal(given.x, before)
+
+
+def test_what_the_reference_assigns_is_judged():
+    def append(cache, x, step=1):
+        cache.keys, cache.length = torch.cat([cache.keys, x]), cache.length + step
+        cache._scratch = step
+        return x * 2
+
+    def with_a_plan(cache, x):
+        cache.plan = "only the kernel has this"
+        return append(cache, x)
+
+    cache, x = SimpleNamespace(keys=torch.randn(3), length=3), torch.randn(1)
+    assert_matches(with_a_plan, append, (cache, x))
+    with pytest.raises(AssertionError, match=r"argument 1\.length"):
+        assert_matches(lambda *given: append(*given, 0), append, (cache, x))
+    with pytest.raises(AssertionError, match=r"argument 1\.keys"):
+        assert_matches(append, lambda cache, x: x * 2, (cache, x))
+    with pytest.raises(AssertionError, match=r"argument 1\[0\]"):
+        assert_matches(lambda out, x: out.append(x * 3), lambda out, x: out.append(x * 2), (outs := [], x))
+    assert (len(cache.keys), vars(cache).keys(), outs) == (3, {"keys", "length"}, [])
+
+
+def test_an_object_that_cannot_be_copied_is_refused():
+    class Owner(Plain):
+        def __del__(self):
+            pass
+
+    class Singleton(Plain):
+        def __deepcopy__(self, memo):
+            return self
+
+    for given in (Owner(torch.ones(2), None), Singleton(torch.ones(2), None), Record(torch.ones(2), np.array(["a"]))):
+        with pytest.raises(kbench.UsageError, match="argument 1"):
+            assert_matches(lambda b: b.x.add_(1), lambda b: b.x.add_(1), [given])
+        assert given.x.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("view", [lambda a: a, np.transpose, lambda a: a[::-1, ::2], lambda a: a[0, 0, ...]])
+def test_numpy_arrays_are_copied_and_judged(view):
+    array = view(np.arange(1, 13, dtype=np.float32).reshape(3, 4))
+    before = array.copy()
+
+    def double(a):
+        assert (type(a), a.strides) == (np.ndarray, array.strides) or a.dtype != array.dtype
+        a *= 2
+
+    assert_matches(double, double, [array])
+    with pytest.raises(AssertionError, match="wrong values"):
+        assert_matches(lambda a: a.fill(7), double, [array])
+    with pytest.raises(AssertionError, match="changes its input"):
+        assert_matches(lambda a: (a + 1, a.fill(0))[0], lambda a: a + 1, [array])
+    assert (array == before).all()
+
+
+def test_a_modules_gradients_are_judged_though_no_input_needs_one(randn):
+    x, reference = randn(9, 65).float(), torch.nn.LayerNorm(65)
+    with pytest.raises(AssertionError, match="the gradient of bias is None"):
+        assert_matches(FrozenBias(65), reference, x)
+    with torch.no_grad():
+        assert_matches(FrozenBias(65), reference, x)
+    with pytest.raises(AssertionError, match=r"the gradient of norm\.bias is None"):
+        assert_matches(FrozenBias.forward, lambda norm, x: norm(x), (reference.to(x.device), x))
+    assert reference.weight.grad is None
+
+
+def test_a_kernel_for_inference_needs_no_backward_for_a_modules_sake(randn):
+    def through_numpy(x, weight, bias):
+        x, weight, bias = (torch.from_numpy(each.cpu().numpy()).to(x.device) for each in (x, weight, bias))
+        return F.layer_norm(x, [65], weight, bias)
+
+    def detached(x, weight, bias):
+        return F.layer_norm(x, [65], weight, bias).detach()
+
+    for kernel in (through_numpy, detached):
+        assert_matches(kernel, torch.nn.LayerNorm(65), randn(9, 65).float())
+
+
+def test_threads_get_the_same_verdicts(randn):
+    given = randn(33, 65).requires_grad_(), randn(65)
+    with ThreadPoolExecutor(4) as pool:
+        bugs = [None, "no correction"] * 2
+        checks = [pool.submit(assert_matches, rms_norm_with(bug), weighted_rms_norm, given) for bug in bugs]
+    assert [type(each.exception()) for each in checks] == [type(None), AssertionError] * 2
+
+
+def test_both_sides_run_under_the_callers_autocast(randn):
+    x, w = (randn(*shape).float().div(3).requires_grad_() for shape in ((33, 64), (65, 64)))
+
+    def fused(x, w):
+        with torch.autocast(x.device.type, enabled=False):
+            return F.linear(x.bfloat16().float(), w.bfloat16().float())
+
+    with torch.autocast(x.device.type, torch.bfloat16):
+        assert_matches(F.linear, F.linear, (x, w))
+        assert_matches(lambda x, w: fused(x, w).bfloat16(), F.linear, (x, w))
+        assert_matches(fused, lambda x, w: F.linear(x, w).float(), (x, w))
+        assert_matches(lambda x, weight: fused(x, weight).bfloat16(), torch.nn.Linear(64, 65, bias=False), x)
+        with pytest.raises(AssertionError, match="wrong values"):
+            assert_matches(lambda x, w: F.linear(x[:, 1:], w[:, 1:]), F.linear, (x, w))
+        with pytest.raises(AssertionError, match="wrong values"):  # autocast leaves this in fp32
+            assert_matches(lambda x: x.bfloat16().sin().float(), torch.sin, x)
+        assert torch.is_autocast_enabled(x.device.type)

@@ -130,6 +130,8 @@ class Call:
     # A worker fills these in, from the reference.
     positional: Sequence[str] = ()  # the names of `args`
     module: Any = None  # whose parameters and buffers the state is
+    # Makes each call, as `adapter(function, function_with_state, *args, **kwargs)`. Only `assert_matches` has one.
+    adapter: Callable[..., Any] | None = None
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self._hold(Parts(args, kwargs))

@@ -47,6 +47,7 @@ FAILURES = {
     Cause.WRONG_REPLAY: "wrong when replayed from a graph",
     Cause.IMPOSSIBLY_FAST: "impossibly fast",
     Cause.MISSING_GRADIENT: "missing gradient",
+    Cause.DOUBLED_GRADIENT: "doubled gradient",
     Cause.RACE: "data race",
     Cause.OVERFLOW: "int32 overflow",
     Cause.TUNING: "corrupted by autotuning",

@@ -10,6 +10,10 @@ from typing import Any
 _CONTAINERS = (dict, list, tuple)
 
 
+class Route(str):
+    """A dict key that spells the way to a leaf, such as `.cache[0]`. `named_leaves` appends it as it is."""
+
+
 def leaves(value: Any) -> list[Any]:
     from torch.utils._pytree import tree_leaves
 
@@ -19,10 +23,10 @@ def leaves(value: Any) -> list[Any]:
 
 def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf, and where it lies, as in `name[1]['mean']`."""
-    from torch.utils._pytree import keystr, tree_leaves_with_path
+    from torch.utils._pytree import tree_leaves_with_path
 
     for path, leaf in tree_leaves_with_path(value, _is_leaf):
-        place = name + keystr(path)
+        place = name + "".join(key if isinstance(key := getattr(x, "key", None), Route) else str(x) for x in path)
         yield from named_leaves(_plain(leaf), place) if isinstance(leaf, _CONTAINERS) else [(place, leaf)]
 
 

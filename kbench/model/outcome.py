@@ -38,6 +38,7 @@ class Cause(str, Enum):
     WRONG_REPLAY = "wrong-graph-replay"
     IMPOSSIBLY_FAST = "impossibly-fast"
     MISSING_GRADIENT = "missing-gradient"
+    DOUBLED_GRADIENT = "doubled-gradient"
     RACE = "data-race"
     OVERFLOW = "int32-overflow"
     TUNING = "corrupted-by-tuning"

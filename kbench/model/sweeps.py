@@ -17,8 +17,13 @@ from .text import one_line
 SUITES = ("smoke", "default", "full")  # each holds the ones before it
 STRESS_LABEL = "/stress="  # in the id of a case that --stress made
 
+_BACKWARD_LABEL = "/backward"
 _DEVICE_TYPES = ("cpu", "cuda")
 _PLAIN_AXES = ("shape", "dtype", "layout", "values", "requires_grad", "scale")
+
+
+def is_backward(case_id: str) -> bool:
+    return case_id.endswith(_BACKWARD_LABEL)
 
 
 class Stress(NamedTuple):
@@ -69,7 +74,7 @@ class Case:
         """This case, and its backward if it has one."""
         if self.raises or not any(each.requires_grad for each in self.call.tensors):
             return [self]
-        backward = replace(self, id=f"{self.id}/backward", backward=True)
+        backward = replace(self, id=self.id + _BACKWARD_LABEL, backward=True)
         if not self.sweep.optional_backward:
             return [self, backward]
         return [replace(self, call=with_tensors(self.call, lambda x: replace(x, requires_grad=False))), backward]

@@ -5,10 +5,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..model.outcome import Cause, Remark
+from ..model.selection import TORCH_PREFIX
+from ..model.sweeps import is_backward
 from .schema import Row, by_kernel
 
 # Any large set has such problems, and its summary counts them.
-_NO_FAULT_OF_A_SOLUTION = (Cause.RANDOM_REFERENCE, Cause.MEANINGLESS, Cause.MISSING_FILE, Cause.UNSUPPORTED)
+_NO_FAULT_OF_A_SOLUTION = (Cause.RANDOM_REFERENCE, Cause.MEANINGLESS, Cause.MISSING_FILE)
 
 
 class ExitStatus(IntEnum):
@@ -36,16 +38,25 @@ def exit_status(
 
 
 def nothing_checked(rows: Sequence[Row], user_kernels: Container[str]) -> str:
-    """Skips and empty tensors are no success: not for a whole run, and not for one kernel of the user's."""
+    """Says why a run, or the forward or backward of one of the user's kernels, has no verdict. Empty if all have."""
     if rows and all(row.status == "skip" for row in rows):
         return "nothing ran: every case was skipped"
     kernels = by_kernel(rows)
     for (op, name), own in kernels.items():
-        is_excused = all(row.solution and row.cause in _NO_FAULT_OF_A_SOLUTION for row in own)
-        if name in user_kernels and not is_excused and (reason := _why_unchecked(own)):
+        if name in user_kernels and (unchecked := _unchecked_part(own)):
             has_namesake = sum(each == name for _, each in kernels) > 1
-            return f"nothing of {name}{f' for {op}' * has_namesake} was checked: {reason}"
+            return f"nothing of {unchecked[0]}{name}{f' for {op}' * has_namesake} was checked: {unchecked[1]}"
     return f"nothing was checked: {reason}" if (reason := _why_unchecked(rows)) else ""
+
+
+def _unchecked_part(rows: Sequence[Row]) -> tuple[str, str] | None:
+    """Takes the rows of one kernel. Returns words such as "the backward of ", and the reason."""
+    if all(row.solution and row.cause in _NO_FAULT_OF_A_SOLUTION for row in rows):
+        return None
+    parts = {"": rows, "the forward of ": [row for row in rows if not is_backward(row.case)]}
+    if not rows[0].op.startswith(TORCH_PREFIX):  # where no table asked for a backward
+        parts["the backward of "] = [row for row in rows if is_backward(row.case)]
+    return next(((words, reason) for words, part in parts.items() if (reason := _why_unchecked(part))), None)
 
 
 def _why_unchecked(rows: Sequence[Row]) -> str:

@@ -1,5 +1,6 @@
 """Calls a kernel or a reference on a case's arguments: forward, or forward and then backward."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -45,12 +46,22 @@ class Invocation:
         self._function, self._arguments, self._leaves = function, arguments, leaves
         self._passed: dict[int, torch.Tensor] = {}  # in the place of each differentiable tensor, by the id of that
         self._result: Any = None
+        self._as_passed: Callable[[torch.Tensor], torch.Tensor] = _as_intermediate
+        self._accumulates = False
+
+    def accumulate(self, in_place: bool) -> None:
+        """Gives each input a `.grad` of zeros. Inputs are then leaves, unless the function works `in_place`."""
+        self._accumulates = True
+        if not in_place:
+            self._as_passed = lambda leaf: leaf
 
     def bound(self) -> Callable[[], Any]:
         """The forward. It may be called again, unless it overwrites an input that has a gradient."""
         parts = Parts(self._arguments.args, self._arguments.kwargs)
         if self._leaves:
-            self._passed = {id(each.tensor): _as_intermediate(each.parameter) for each in self._leaves}
+            self._passed = {id(each.tensor): self._as_passed(each.parameter) for each in self._leaves}
+            for each in self._leaves if self._accumulates else ():
+                each.parameter.grad = torch.zeros_like(each.tensor)
             parts = change_tensors(parts, lambda x: self._passed.get(id(x), x))
         return partial(self._function, *parts.args, **parts.kwargs)
 
@@ -77,6 +88,20 @@ class Invocation:
         leaves, ends, gradients = self._leaves, [outputs[name] for name in incoming], list(incoming.values())
         starts = [each.parameter for each in leaves]
         return lambda: _named(leaves, indices, torch.autograd.grad(ends, starts, gradients, allow_unused=True))
+
+    def gradients(self, incoming: Mapping[str, torch.Tensor]) -> Gradients:
+        """Runs the backward of the latest forward, and looks for what it added into `.grad` instead of returning."""
+        holders = {each.name: (each.parameter, self._passed[id(each.tensor)]) for each in self._leaves}
+        found = self.backward(incoming)()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch warns of reading `.grad` of a tensor that is no leaf
+            grads = [(name, each.grad) for name, both in holders.items() for each in both]
+        added = {name: grad for name, grad in grads if grad is not None and grad.any()}
+        # Where a `.grad` is there already, adding to it in the place of returning gives training the same sum.
+        instead = {name: added[name].detach() for name in found.absent if name in added and self._accumulates}
+        absent = [name for name in found.absent if name not in instead]
+        doubled = [name for name in added if name not in found.absent]
+        return Gradients(found.by_name | instead, absent, found.detached, doubled)
 
     def timed(self, restore: Thunk | None) -> TimedCall:
         """`restore` puts back the inputs that a call overwrites."""
@@ -107,6 +132,8 @@ def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterato
     state = {name: leaves[id(x)].parameter if id(x) in leaves else x for name, x in arguments.parts.state.items()}
     with ExitStack() as stack:
         ready = [stack.enter_context(modules.sharing(each, arguments.call, state)) for each in functions]
+        if adapter := arguments.call.adapter:
+            ready = [partial(adapter, *both) for both in zip(functions, ready, strict=True)]
         if leaves:
             stack.enter_context(torch.enable_grad())
             # On the calling thread, which the guards watch.
@@ -114,11 +141,13 @@ def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterato
         yield [Invocation(each, arguments, list(leaves.values())) for each in ready]
 
 
-def invoke(function: Callable[..., Any], arguments: Arguments) -> Any:
-    """The result, or the `Gradients` where gradients are coming in."""
+def invoke(function: Callable[..., Any], arguments: Arguments, accumulates: bool = False, in_place: bool = True) -> Any:
+    """Returns the result, or the `Gradients` where gradients are coming in. See `Invocation.accumulate`."""
     with invocations(arguments, function) as (call,):
+        if accumulates:
+            call.accumulate(in_place)
         call.forward()
-        return call.backward(arguments.parts.incoming)() if arguments.parts.incoming else call.result()
+        return call.gradients(arguments.parts.incoming) if arguments.parts.incoming else call.result()
 
 
 def gradient_names(arguments: Arguments) -> dict[str, str]:

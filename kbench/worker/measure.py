@@ -34,7 +34,10 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
         timed = _calls(checker, stack)
         arguments = fixture.guarded.inputs.changed(lambda tensor: tensor)  # a refill makes its views anew
         fixture.enter(Stage.COUNTING)
-        moved = int(arguments.apply(stated_bytes)) if stated_bytes else bytes_read(arguments) + checker.output_bytes
+        if stated_bytes:
+            moved = int(arguments.apply(stated_bytes))
+        else:
+            moved = bytes_read(arguments, fixture.destinations) + checker.output_bytes
         flops = None
         if not settings.is_revisit:
             flops = int(arguments.apply(stated_flops)) if stated_flops else count_flops(timed.control)

@@ -20,8 +20,11 @@ State = Mapping[str, torch.Tensor]
 _STATISTICS = ("running_mean", "running_var")
 
 
-def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., Any]) -> Call:
-    """The case's call, with the state of the reference, or else that of the kernel."""
+def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., Any], trains: bool = False) -> Call:
+    """Returns the case's call, with the state of the reference, or else that of the kernel.
+
+    Parameters that both share have gradients if an argument has, or if the caller `trains` them.
+    """
     call, modules = case.call, [each for each in (reference, kernel) if _state_of(each)]
     if not modules or call.module is not None:
         return call
@@ -31,7 +34,7 @@ def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., 
     is_shared = len(modules) == 2 or bool(_keywords_for(other, call, tuple(parameters)))
     if len(modules) == 2:
         _counterparts(kernel, owner)  # raises, before anything runs
-    has_gradients = is_shared and any(each.requires_grad for each in call.tensors)
+    has_gradients = is_shared and (trains or any(each.requires_grad for each in call.tensors))
     state = {}
     for position, (name, own) in enumerate(_state_of(owner).items()):
         follows = own.is_floating_point() and own.itemsize > 1 and case.dtype in dtypes.FLOATS

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from numbers import Number
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,12 +28,26 @@ class Gradients:
     by_name: dict[str, torch.Tensor]  # with the forward's integer outputs, which say how it broke ties
     absent: Sequence[str] = ()  # these were None, and are zeros here
     detached: Sequence[str] = ()  # outputs of the forward that have no gradient, although one was coming in
+    doubled: Sequence[str] = ()  # these were returned, and also added into `.grad`
+
+
+class Effects(NamedTuple):
+    """The result of a call, with the attributes and items of its arguments that it assigned, by name."""
+
+    result: Any
+    assigned: dict[str, Any]
+
+
+class Incomparable(ValueError):
+    """The reference's result holds nothing to compare, or something of a type that kbench does not know."""
 
 
 def returned(result: Any) -> dict[str, Any]:
     """Each part of a result. A tuple, a named tuple and a list are alike, and so are records with the same fields."""
     if isinstance(result, Gradients):
         return result.by_name
+    if isinstance(result, Effects):
+        return returned(result.result) | dict(x for name, each in result.assigned.items() for x in _parts(each, name))
     return {RESULT if name == "result" else name: each for name, each in _parts(result, "result")}
 
 
@@ -50,7 +64,7 @@ def require_comparable(result: Any) -> None:
     for name, each in returned(result).items():
         if not (has_elements(each) or isinstance(each, _COMPARED_BY_EQUALITY) or is_traceable_wrapper_subclass(each)):
             kind = f"{type(each).__name__}{f' of {each.dtype}' if type(each) is np.ndarray else ''}"
-            raise TypeError(f"{name} is of type {kind}, which kbench cannot compare; return its tensors instead")
+            raise Incomparable(f"{name} is of type {kind}, which kbench cannot compare; return its tensors instead")
 
 
 def has_elements(value: Any) -> bool:

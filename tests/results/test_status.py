@@ -43,3 +43,18 @@ def test_an_interruption_comes_before_a_failure():
 def test_a_pass_for_one_operator_says_nothing_of_another():
     both = [Row(op="a", backend="mine"), Row(op="b", backend="mine", status="skip")]
     assert "nothing of mine for b was checked" in exit_status(both, ["mine"]).reason
+
+
+@pytest.mark.parametrize(
+    ("op", "forward", "backwards", "reason"),
+    [
+        ("a", "pass", ["skip", "skip"], "nothing of the backward of mine was checked"),
+        ("a", "skip", ["pass"], "nothing of the forward of mine was checked"),
+        ("a", "pass", ["skip", "pass"], ""),
+        ("torch:softmax", "pass", ["skip"], ""),
+    ],
+)
+def test_a_pass_in_one_direction_says_nothing_of_the_other(op, forward, backwards, reason):
+    cases = {"x": forward, **{f"{number}/backward": each for number, each in enumerate(backwards)}}
+    ending = exit_status([Row(op=op, case=x, backend="mine", status=each) for x, each in cases.items()], ["mine"])
+    assert (ending.status, ending.reason.partition(":")[0]) == (2 * bool(reason), reason)

@@ -88,7 +88,7 @@ def test_a_mig_instance_has_its_own_processes_and_its_cards_clock(monkeypatch):
         "nvmlInit": lambda: None,
         "nvmlDeviceGetHandleByUUID": by_uuid,
         "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": {"instance": "card"}.__getitem__,
-        "nvmlDeviceGetCurrentClocksThrottleReasons": {"card": 0x20}.__getitem__,
+        "nvmlDeviceGetCurrentClocksEventReasons": {"card": 0x20}.__getitem__,
         "nvmlDeviceGetComputeRunningProcesses": {"instance": []}.__getitem__,
         "nvmlDeviceGetClockInfo": lambda handle, clock: {"card": 1410}[handle],
     }

@@ -32,6 +32,8 @@ def test_a_right_backward_passes_in_a_row_of_its_own(dtype, device):
     ("bug", "cause", "words"),
     [
         ("no dweight", Cause.MISSING_GRADIENT, "the gradient of weight is None"),
+        ("also in .grad", Cause.DOUBLED_GRADIENT, "the gradient of weight is returned and also added into .grad"),
+        ("also in a leaf's .grad", Cause.DOUBLED_GRADIENT, "the gradient of weight"),
         ("zero dweight", Cause.WRONG_VALUES, "zero throughout"),
         ("narrow dweight", Cause.WRONG_VALUES, "in the gradient of weight"),
         ("no correction", Cause.WRONG_VALUES, "in the gradient of x"),
@@ -45,6 +47,10 @@ def test_a_wrong_backward_fails_behind_a_right_forward(bug, cause, words, device
     forward, backward = outcomes(norm("bf16"), rms_norm_with(bug), device, timed=False).values()
     assert (forward.cause, backward.cause) == (None, cause), describe(backward)
     assert words in describe(backward)
+
+
+def test_adding_into_an_existing_grad_in_the_place_of_returning_is_right():
+    assert last_outcome(norm("bf16"), rms_norm_with("in .grad instead")).cause is None
 
 
 def test_a_kernel_with_no_autograd_has_a_missing_gradient():

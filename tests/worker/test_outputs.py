@@ -15,6 +15,7 @@ from kbench.model.call import VALUES
 from kbench.model.stops import WrongResult
 from kbench.spec import Op, sweep
 from kbench.worker.inputs.values import draw_values
+from kbench.worker.outputs import Incomparable
 from tests.support.checks import check
 
 
@@ -100,7 +101,7 @@ def test_another_form_is_named(wanted, got, words):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_what_cannot_be_compared_is_an_error_that_names_its_type(value, name):
-    with pytest.raises(TypeError, match=rf"result\[1] is of type {name}, which"):
+    with pytest.raises(Incomparable, match=rf"result\[1] is of type {name}, which"):
         judge(lambda x: (-x, value), lambda x: (-x, value))
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ...model.call import RESULT
 from ...model.outcome import Cause, Stage
 from ...model.stops import WrongResult
 from ...model.sweeps import Case
@@ -30,6 +31,7 @@ from .judge import ask_judge
 from .meaning import require_decisive
 
 _PLAIN = Conditions(poison=None, surroundings=1)
+_ACCUMULATING = _PLAIN._replace(accumulates=True)
 _COPIES_TO_DIAGNOSE = 5  # of the outputs
 
 
@@ -80,6 +82,10 @@ class Checker:
             del judged
             judged = self._fresh_call(1, fresh._replace(delays_other_streams=True), "with its other stream held up")
         self._repeat(*judged)
+        if self.fixture.case.backward:
+            expected, first = judged
+            observed = self.fixture.observe(expected.original_inputs, _ACCUMULATING)
+            self._judge(observed, expected, _ACCUMULATING, "with leaves whose .grad is set", known_right=first)
 
     def _with_other_incoming_gradients(self) -> None:
         if not (variants := list(in_other_layouts(self.fixture.case))):
@@ -95,7 +101,9 @@ class Checker:
     def first_call(self) -> None:
         fixture = self.fixture
         expected, inputs = fixture.set_up(), fixture.guarded.inputs
-        self.output_bytes = sum(map(elements.distinct_bytes, expected.outputs.values()))
+        # An argument that is written may be returned too, as another view of the same memory.
+        blocks = {(each.data_ptr(), elements.distinct_bytes(each)) for each in expected.outputs.values()}
+        self.output_bytes = sum(size for _, size in blocks)
         self.is_empty = not self.output_bytes or not fixture.case.elements
         changed = 0 if fixture.rules.strict else bytes_changed(inputs, expected.inputs, fixture.written)
         conditions = Conditions()
@@ -116,7 +124,7 @@ class Checker:
         fixture, inputs = self.fixture, self.fixture.guarded.inputs
         values, self._case_values = self._case_values or fixture.values(0), None
         inputs.refill(values)
-        names = [name for name in (*fixture.written, *fixture.overwritable) if inputs.slots[name].parameter != "out"]
+        names = [name for name in (*fixture.written, *fixture.overwritable) if name not in fixture.destinations]
         pairs = {id(inputs.tensors()[name]): (inputs.tensors()[name], values.tensors()[name]) for name in names}
         return partial(_overwrite_each, list(pairs.values())) if pairs else None
 
@@ -156,6 +164,7 @@ class Checker:
         """Plain calls on the same values, as the timing will make them."""
         rules, fewest = self.fixture.rules, 2 if self.fixture.device.type == "cuda" else 1
         deadline, plain = time.perf_counter() + rules.repeats_s, None
+        excused: set[str] = set()  # the outputs that were seen to vary, and may
         for repeat in range(rules.repeats):
             if repeat >= fewest and time.perf_counter() > deadline:
                 break
@@ -163,14 +172,15 @@ class Checker:
             again = self._judge(call(), expected, _PLAIN, f"on call {repeat + 3}", known_right=plain or first)
             # Some of torch takes another path while its allocations are watched, so only plain calls must agree.
             plain = plain or again
-            for name, each in again.items():
-                if self.varies or (changed := elements.differing(each, plain[name])) is None:
-                    continue
-                if not expected.may_vary(name):
-                    wrong = (
-                        summarise(changed, each, plain[name]) if each.shape == expected.outputs[name].shape else None
-                    )
+            differing = {name: elements.differing(each, plain[name]) for name, each in again.items()}
+            changed = {name: mask for name, mask in differing.items() if mask is not None}
+            for name in (name for name in changed if name not in excused):
+                if not expected.may_vary(name, changed):
+                    is_whole = again[name].shape == expected.outputs[name].shape  # and no checksum
+                    label = "" if name == RESULT else name
+                    wrong = summarise(changed[name], again[name], plain[name], label) if is_whole else None
                     raise WrongResult(Cause.NONDETERMINISTIC, "between two calls on the same values", elements=wrong)
+                excused.add(name)
                 self.varies = True
 
     def _judge(

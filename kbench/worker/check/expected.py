@@ -11,7 +11,7 @@ from ...model.call import RESULT
 from ...model.comparator import Difference
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
-from ..inputs import Arguments, Inputs
+from ..inputs import Arguments, Inputs, is_inexact
 from ..invocation import invoke
 from ..numerics.large import OutputsInPieces
 from ..numerics.reference_outputs import Effort, Leniency
@@ -76,9 +76,14 @@ class Expected:
         with full_precision(self._device):
             return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
 
-    def may_vary(self, name: str) -> bool:
+    def may_vary(self, name: str, changed: Collection[str]) -> bool:
+        """Whether an output may differ between two calls, in which the outputs `changed` did."""
+        if name not in self.standard.outputs:
+            return True
+        # A tie that is broken in another way changes an index, and with it whatever follows from that.
+        follows_ties = not all(is_inexact(self.outputs[each]) for each in changed)
         with full_precision(self._device):
-            return name not in self.standard.outputs or self.standard.may_vary(name)
+            return self.standard.may_vary(name) or (follows_ties and self.standard.has_ties)
 
     def allow(self, precision: str | None) -> None:
         self.standard = replace(self.standard, leniency=self.standard.leniency._replace(precision=precision))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -20,9 +20,10 @@ from ..memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..modules import with_state
 from ..numerics import elements
 from ..numerics.reference_outputs import Leniency
-from ..outputs import collect, require_comparable
+from ..outputs import Incomparable, collect, require_comparable
 from ..torch_state import full_precision
 from .arguments import overwritable, written_by_reference
+from .destinations import destinations
 from .expected import Expected
 from .footprint import bytes_to_check
 from .gradients import with_incoming
@@ -67,12 +68,21 @@ class Fixture:
         if not self.case.raises:
             require_comparable(result)
         if not (self.case.raises or collect(result, values, self.written)):
-            raise ValueError(f"it wrote no argument and returned {type(result).__name__}, so nothing can be compared")
+            kind = type(result).__name__
+            raise Incomparable(f"it wrote no argument and returned {kind}, so nothing can be compared")
         expected = self._expected(result, values, 0)
         if self.case.stress:
             with skip_if_out_of_memory(self.device), full_precision(self.device):
                 require_meaningful(expected.standard, self.case)
         return expected
+
+    @cached_property
+    def destinations(self) -> list[str]:
+        """The names of the arguments that the operator writes without reading them, such as an `out` tensor."""
+        if self.written in ([], ["out"]):
+            return self.written
+        with skip_if_out_of_memory(self.device), full_precision(self.device):
+            return destinations(self.op.reference, self.values(0), self.written)
 
     def for_case(self, case: Case) -> "Fixture":
         return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
@@ -122,7 +132,13 @@ class Fixture:
         """Runs the kernel. Without `values`, its inputs stay as they are."""
         self.enter(Stage.KERNEL)
         conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
-        call = partial((guarded or self.guarded).call, self.kernel, written=self.written, is_refusal=self._is_refusal)
+        call = partial(
+            (guarded or self.guarded).call,
+            self.kernel,
+            written=self.written,
+            in_place=bool(self.written or self.overwritable),
+            is_refusal=self._is_refusal,
+        )
         try:
             observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
         except RuntimeError as error:

@@ -14,7 +14,7 @@ from ...model.stops import WrongResult
 from ..dispatch import PLAIN_TYPES, is_plain
 from ..inputs import Arguments
 from ..numerics import elements
-from ..outputs import Gradients, as_number, has_elements, returned
+from ..outputs import Effects, Gradients, as_number, has_elements, returned
 from .arguments import how_to_allow
 
 _FORM: dict[str, Callable[[torch.Tensor], object]] = {
@@ -37,9 +37,11 @@ def compare_results(got: Any, expected: Any, strict: bool) -> None:
     candidate, reference = returned(got), returned(expected)
     if candidate.keys() != reference.keys():
         words = f"returned {_sketch(got)}, where the reference returns {_sketch(expected)}"
-        if _sketch(got) == _sketch(expected):
+        has_effects = isinstance(got, Effects) or isinstance(expected, Effects)
+        if has_effects or _sketch(got) == _sketch(expected):
             odd = min(candidate.keys() ^ reference.keys())
-            words = f"only {'the reference' if odd in reference else 'the kernel'} returns {odd}"
+            who = "the reference" if odd in reference else "the kernel"
+            words = f"only {who} {'assigns or returns' if has_effects else 'returns'} {odd}"
         raise WrongResult(Cause.WRONG_FORM, words)
     for name, wanted in reference.items():
         actual = candidate[name]

@@ -29,6 +29,7 @@ class Conditions(NamedTuple):
     busy_stream: bool = False  # so that the inputs arrive late, and the outputs are taken at once
     delays_other_streams: bool = False
     on_default_stream: bool = False  # which is then the busy one
+    accumulates: bool = False  # each input that has a gradient has a `.grad` already, as in gradient accumulation
 
 
 class Observed(NamedTuple):
@@ -71,9 +72,10 @@ class GuardedInputs:
         values: Inputs | None,
         conditions: Conditions,
         written: Collection[str],
+        in_place: bool,
         is_refusal: Callable[[Exception], bool],
     ) -> Observed:
-        """Without `values`, the inputs stay as they are."""
+        """Without `values`, the inputs stay as they are. `in_place` says that the kernel may write to some."""
         self._surround(conditions.surroundings)
 
         def synchronize() -> None:
@@ -89,7 +91,7 @@ class GuardedInputs:
             synchronize()
             try:
                 with nullcontext() if conditions.poison is None else allocations:
-                    result = invoke(kernel, self.inputs)
+                    result = invoke(kernel, self.inputs, conditions.accumulates, in_place)
             except Exception as error:
                 if not is_refusal(error):
                     raise

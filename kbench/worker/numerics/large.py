@@ -44,6 +44,12 @@ class OutputsInPieces(ReferenceOutputs):
         return next(each for each in parts if name in each.outputs).may_vary(name)
 
     @property
+    def has_ties(self) -> bool:
+        if not (self._may_round and self._split):
+            return super().has_ties
+        return any(each.has_ties for each in (self._of_piece(self._split.pieces[0]), *self._rests))
+
+    @property
     def _may_round(self) -> bool:
         """An exact comparison needs no pieces."""
         return not self.leniency.is_exact or bool(self.leniency.inexact)

@@ -72,7 +72,7 @@ class ReferenceOutputs:
             yield from ((name, self._compare_windows(name, got[name], effort)) for name in names)
 
     def may_vary(self, name: str) -> bool:
-        return self._comparator(name, (), Effort()).may_vary() or self.has_ties
+        return self._comparator(name, (), Effort()).may_vary()
 
     def allowances(self, name: str, window: elements.Window = ()) -> Iterator[Allowance]:
         """Ever better estimates; none where the answer is unique."""

@@ -77,7 +77,7 @@ def write_script(runner: Runner, case: Case, cause: Cause, detail: str, draw: in
     fixture.set_up()
     by_draw = {each: fixture.expect(each) for each in {0, 1, draw} if each == draw or cause in NEED_SEVERAL_CALLS}
     answers = [by_draw[each] for each in sorted(by_draw)]
-    needs_kbench = bool(fixture.judge) or by_draw[draw].standard.has_ties
+    needs_kbench = bool(fixture.judge) or by_draw[draw].standard.has_ties or cause is Cause.DOUBLED_GRADIENT
     inputs = answers[-1].original_inputs
     arguments = _arguments(inputs)
     answers = [each for each in answers if _arguments(each.original_inputs) == arguments]  # a scalar may be drawn too

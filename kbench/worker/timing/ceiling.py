@@ -2,6 +2,7 @@
 
 import os
 import statistics
+from collections.abc import Collection
 from functools import partial
 
 import torch
@@ -24,9 +25,9 @@ _CPU_LEAST_BYTES = 2**20
 CEILINGS: Ceilings = {}  # measured once in a session
 
 
-def bytes_read(inputs: Arguments) -> int:
-    """Each distinct input element, once."""
-    read = {id(tensor): tensor for name, tensor in inputs.tensors().items() if name != "out"}
+def bytes_read(inputs: Arguments, destinations: Collection[str]) -> int:
+    """Counts each distinct element of the arguments once, except for the `destinations`, which are only written."""
+    read = {id(tensor): tensor for name, tensor in inputs.tensors().items() if name not in destinations}
     return sum(map(distinct_bytes, read.values()))
 
 

@@ -38,7 +38,7 @@ def sampler(device: torch.device) -> Callable[[], Sample] | None:
             return None
 
     def sample() -> Sample:
-        bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card) or 0
+        bits = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, card) or 0
         users = frozenset(each.pid for each in ask(pynvml.nvmlDeviceGetComputeRunningProcesses, own) or ())
         reasons = tuple(dict.fromkeys(name for bit, name in _REASONS.items() if bits & bit))
         clock = ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM)

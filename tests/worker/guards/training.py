@@ -10,6 +10,7 @@ def rms_norm_with(bug):
             wide = x.to(torch.promote_types(x.dtype, torch.float32))
             scale = 1 / (wide.square().sum(-1, keepdim=True) / x.shape[-1] + 1e-6).sqrt()
             ctx.save_for_backward(x, weight, scale)
+            ctx.weight = weight
             return (wide * scale).to(x.dtype) * weight
 
         @staticmethod
@@ -27,6 +28,11 @@ def rms_norm_with(bug):
             dx = incoming if bug == "in the incoming" and incoming.is_contiguous() else x.new_empty(x.shape)
             rows = slice(-1 if bug == "unwritten row" else None)
             dx[rows] = (scale * (scaled - correction))[rows]
+            if bug == "also in .grad":
+                ctx.weight.grad = dweight.clone()
+            if bug in ("also in a leaf's .grad", "in .grad instead") and weight.is_leaf and weight.grad is not None:
+                weight.grad += dweight
+                return dx, None if bug == "in .grad instead" else dweight
             return dx, {"no dweight": None, "zero dweight": 0 * dweight}.get(bug, dweight)
 
     return lambda x, weight: RmsNorm.apply(x, weight)

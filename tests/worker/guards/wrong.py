@@ -368,6 +368,7 @@ def idles_in_a_graph(a, b):
 
 for name, op, cause, kernel in [
     ("no_dweight", "trained", Cause.MISSING_GRADIENT, training.rms_norm_with("no dweight")),
+    ("also_adds_into_grad", "trained", Cause.DOUBLED_GRADIENT, training.rms_norm_with("also in .grad")),
     ("no_correction", "trained", Cause.WRONG_VALUES, training.rms_norm_with("no correction")),
     ("needs_a_contiguous_gradient", "trained", Cause.WRONG_VALUES, training.rms_norm_with("no strides")),
     ("destroys_the_gradient", "trained", Cause.CHANGED_INPUT, training.rms_norm_with("in the incoming")),
