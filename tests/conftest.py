@@ -21,7 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-if os.environ.get("TRITON_INTERPRET") == "1":
+if os.environ.get("TRITON_INTERPRET") == "1" and not os.environ.get("KBENCH_TEST_PLAIN_INTERPRETER"):
     sanitize.install()
 
 os.environ.pop("GITHUB_STEP_SUMMARY", None)  # the tests' made-up regressions would land on a workflow's page

@@ -106,7 +106,7 @@ class Record(NamedTuple):
 def run(planner: Planner, operands: Sequence[Operand | None], dtype: torch.dtype, sizes: tuple[int, ...]) -> Record:
     result = operands[0]
     assert isinstance(result, torch.Tensor)
-    plan, guarded = _plan(planner, Signature(tuple(map(_memory, operands)), dtype, result.device), sizes)
+    plan, guarded = plan_for(planner, Signature(tuple(map(_memory, operands)), dtype, result.device), sizes)
     if plan.scratch:
         operands = [*operands, result.new_empty(sum(x.evaluate() for x in plan.scratch), dtype=plan.scratch_dtype)]
     call = Call(operands, dtype, result.device)
@@ -114,7 +114,7 @@ def run(planner: Planner, operands: Sequence[Operand | None], dtype: torch.dtype
 
 
 def forget() -> None:
-    _plan.cache_clear()
+    plan_for.cache_clear()
 
 
 def flat_words(arguments: Sequence[int | Given | Divisor | Size], call: Call) -> Iterator[Word]:
@@ -124,7 +124,7 @@ def flat_words(arguments: Sequence[int | Given | Divisor | Size], call: Call) ->
 
 
 @lru_cache(maxsize=1024)
-def _plan(planner: Planner, signature: Signature, values: tuple[int, ...]) -> tuple[Plan, list[Size]]:
+def plan_for(planner: Planner, signature: Signature, values: tuple[int, ...]) -> tuple[Plan, list[Size]]:
     sizes = as_sizes(values)
     return planner(signature, sizes), sizes
 

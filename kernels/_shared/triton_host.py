@@ -14,7 +14,7 @@ from .plans import Call, Divisor, Entry, Given
 from .sizes import Size
 from .torch_internals import current_gpu
 from .triton_device import INTERPRETED
-from .triton_internals import entry_of
+from .triton_internals import entry_of, typed_comparisons
 from .words import Part, Word
 
 _WARP = 64 if torch.version.hip else 32
@@ -43,7 +43,7 @@ def triton_dtype(dtype: torch.dtype) -> Any:
 def launch(kernel: Any, programs: int, device: torch.device, values: Sequence[Any], *, threads: int) -> Any:
     """Run on `device` and its current stream. Only what the source writes as an fma is fused."""
     if INTERPRETED:
-        with _interpreter, np.errstate(all="ignore"):
+        with _interpreter, typed_comparisons(), np.errstate(all="ignore"):
             kernel[(programs,)](*values)
             return None
     with nullcontext() if device.index == current_gpu() else torch.cuda.device(device):

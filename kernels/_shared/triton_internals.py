@@ -1,9 +1,10 @@
-"""What the driver needs to launch a kernel that Triton has compiled, so that `kernel[grid](...)` can be left out.
+"""The kernels' use of Triton's internals: a direct launch of what it has compiled, and a fix to its interpreter.
 
-This is the only file that leans on Triton's internals. It does so only for the releases that it was tested with.
+The direct launch leaves out `kernel[grid](...)`, and is used only for the releases that it was tested with.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import triton
@@ -27,6 +28,27 @@ def entry_of(compiled: Any, words: Sequence[Word], threads: int) -> Entry | None
         return None
     parameters = [*words, *_SCRATCH_POINTERS]
     return Entry(function, parameters, cuda_driver.launcher(), threads, shared_bytes, settings, compiled)
+
+
+@contextmanager
+def typed_comparisons() -> Iterator[None]:
+    """Makes the interpreter give a comparison the type int1, as the compiler does.
+
+    It leaves the operands' type, so `vector_mask & (scalar != 0)` holds integers, which Triton 3.9 refuses as a mask.
+    """
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    def binary_op(*arguments: Any) -> Any:
+        result = type(builder).binary_op(builder, *arguments)
+        if result.data.dtype == bool:
+            result.dtype = triton.language.int1
+        return result
+
+    builder.binary_op = binary_op
+    try:
+        yield
+    finally:
+        del builder.binary_op
 
 
 def _needs_more_than_arguments(launcher: Any) -> bool:

@@ -30,7 +30,7 @@ class Least(NamedTuple):
 
 SUB, SEARCH, SCAN = Least(2**17, 2**22), Least(2**12, 2**22), Least(2**15, 2**26)
 _SEQUENCE = Least(8, 128)
-_VALUES_PER_ROW, _KEYS_PER_VALUE, _LONGEST_IN_A_BATCH = 2048, 32, 8192  # of a search on a GPU
+_VALUES_PER_ROW, _LONGEST_IN_A_BATCH = 2048, 8192  # of a search on a GPU
 _ROWS_ON_GPU_FROM = {1: 2**23, 2: 2**23, 4: 2**24}  # by the element's size. With 8 bytes torch keeps memory busy too.
 
 _Layout = tuple[Dims, Dims]  # shape and strides
@@ -66,8 +66,7 @@ def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
         return True
     length = sequence.shape[-1]
     rows = sequence.numel() // length
-    longest = _KEYS_PER_VALUE * values.numel() if rows == 1 else _LONGEST_IN_A_BATCH
-    is_indexed = values.numel() // rows >= _VALUES_PER_ROW and length <= longest
+    is_indexed = values.numel() // rows >= _VALUES_PER_ROW and (rows == 1 or length <= _LONGEST_IN_A_BATCH)
     return is_indexed and SEARCHES.name_of(None, values.device) == "cuda"
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..is_all_true.launch import run as is_all_true
-from ..searchsorted.launch import run as searchsorted
+from ..searchsorted import launch as search
 from ..sub.launch import run as sub
 from ..sub.rules import is_bool, negate
 from . import gains
@@ -51,10 +51,17 @@ def _gains_of_sub_(input: Tensor, other: Any, **_: Any) -> bool:
     return gains.of_sub(input, other, out=input)
 
 
+def _searchsorted(sequence: Tensor, values: Any, **options: Any) -> Tensor:
+    """A parallel `cumsum` of floats dips here and there, and a program's results must not change on such a sequence."""
+    if not search.probes_as_torch(sequence, values):
+        raise NotImplementedError("on an unsorted sequence, our index could find another crossing than torch does")
+    return search.run(sequence, values, **options)
+
+
 def _bucketize(input: Any, boundaries: Tensor, **options: Any) -> Tensor:
     if boundaries.dim() != 1:
         raise RuntimeError("boundaries must be 1-D")
-    return searchsorted(boundaries, input, **options)
+    return _searchsorted(boundaries, input, **options)
 
 
 def _gains_of_bucketize(input: Any, boundaries: Tensor, **_: Any) -> bool:
@@ -62,7 +69,7 @@ def _gains_of_bucketize(input: Any, boundaries: Tensor, **_: Any) -> bool:
 
 
 _SUB = Route(sub, gains.of_sub, gains.SUB, _sub_with(torch.add))
-_SEARCHSORTED = Route(searchsorted, gains.of_searchsorted, gains.SEARCH)
+_SEARCHSORTED = Route(_searchsorted, gains.of_searchsorted, gains.SEARCH)
 _BUCKETIZE = Route(_bucketize, _gains_of_bucketize, gains.SEARCH)
 
 # rsub, and the overloads that are not here, call one of these.

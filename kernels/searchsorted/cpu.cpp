@@ -36,7 +36,8 @@ struct Search {
   }
 };
 
-// Probes exactly where torch does, which decides the answer among NaNs. The values may belong to different rows.
+// Probes exactly where torch does, which decides the answer if a sequence is not sorted.
+// The values may belong to different rows.
 template <typename T, typename Index>
 void bisect_lanes(const Search& search, int64_t first, int lanes) {
   const auto* sequence = static_cast<const T*>(search.sequence);
@@ -106,20 +107,17 @@ void search_all(const Search& search, int threads) {
   std::vector<Tree<T>> trees;  // made here, as a thread could not report a lack of memory
   if (!search.sorter && search.per_row >= kTreeFrom && search.length / kKeysPerValue <= search.per_row) {
     for (int thread = 0; thread < (is_batched ? threads : 1); ++thread) trees.emplace_back(search.length);
-    if (!is_batched) trees[0].fill(sequences);
+    if (!is_batched && !trees[0].fill(sequences)) trees.clear();
   }
   parallel_for(threads, threads, [&](int64_t thread) {
     const int64_t last = std::min(count, (thread + 1) * share);
     if (trees.empty()) return bisect<T>(search, thread * share, last);
     for (int64_t first = thread * share, row = first / search.per_row; first < last; first = ++row * search.per_row) {
-      const T* sequence = sequences + row * search.length;
-      const Wide<T> lowest = widen(sequence[0]), highest = widen(sequence[search.length - 1]);
       const int64_t stop = std::min(last, (row + 1) * search.per_row);
-      if (lowest != lowest || highest != highest) {  // NaNs, where sorting leaves them
-        bisect<T>(search, first, stop);
-      } else {
-        if (is_batched) trees[thread].fill(sequence);
+      if (!is_batched || trees[thread].fill(sequences + row * search.length)) {
         descend(search, trees[is_batched ? thread : 0], first, stop);
+      } else {
+        bisect<T>(search, first, stop);
       }
     }
   });

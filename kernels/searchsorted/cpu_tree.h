@@ -25,7 +25,8 @@ class Tree {
     nodes_.reset(new Node[starts_[depth_]]);
   }
 
-  void fill(const T* sequence) {
+  // Returns whether the sequence is sorted and has no NaN. Otherwise the tree is of no use.
+  bool fill(const T* sequence) {
     using Limits = std::numeric_limits<Key>;
     constexpr Key kPadding = Limits::has_infinity ? Limits::infinity() : Limits::max();
     convert<T, Key>(sequence, keys(0), counts_[0]);
@@ -33,6 +34,11 @@ class Tree {
       for (int64_t i = 0; level && i < counts_[level]; ++i) keys(level)[i] = keys(level - 1)[i * kWidth + kWidth - 1];
       std::fill(keys(level) + counts_[level], keys(level + 1), kPadding);
     }
+    const Key* all = keys(0);
+    int dips = all[0] != all[0];
+#pragma omp simd reduction(| : dips)
+    for (int64_t i = 1; i < counts_[0]; ++i) dips |= !(all[i - 1] <= all[i]);
+    return !dips;
   }
 
   template <bool Right>

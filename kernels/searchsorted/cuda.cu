@@ -101,7 +101,7 @@ __device__ void search_in_row(const IndexedJob<T>& indexed, int64_t row, int fir
   const Buckets<K> buckets(keys, count, 2 * indexed.words_per_thread * blockDim.x - 1);
   for (int ahead = threadIdx.x * kLine; ahead < kAhead; ahead += blockDim.x * kLine) prefetch(first + ahead);
   const SharedKeys<K, Right> top(shared, buckets, keys, count, indexed.words_per_thread);
-  if (lowest != lowest || highest != highest) {  // NaNs, where sorting leaves them
+  if (Depth && (lowest != lowest || highest != highest)) {  // NaNs, where sorting leaves them; samples would miss them
     for (int index = first + threadIdx.x; index < end; index += blockDim.x) {
       job.store(row * job.per_row + index, bisect(job, row, sought[index]));
     }

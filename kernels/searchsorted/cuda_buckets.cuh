@@ -1,4 +1,5 @@
 // Sorted keys in shared memory, behind a table of buckets. A search is left with the few keys of its value's bucket.
+// Keys that turn out not to be sorted are bisected instead.
 #pragma once
 
 #include "cuda_keys.cuh"
@@ -42,7 +43,7 @@ class SharedKeys {
   // Each thread has an odd number of the table's words, so that neighbours do not share a bank.
   template <typename T>
   __device__ SharedKeys(void* shared, Buckets<K> buckets, const T* sorted, int count, int words_per_thread)
-      : buckets_(buckets) {
+      : buckets_(buckets), count_(count) {
     auto* of_warps = static_cast<unsigned*>(shared);
     unsigned *table = of_warps + 32, *own = table + threadIdx.x * words_per_thread;
     starts_ = reinterpret_cast<unsigned short*>(table);
@@ -51,8 +52,7 @@ class SharedKeys {
     __syncthreads();  // until now, the memory held another sequence
     for (int word = 0; word < words_per_thread; ++word) own[word] = 0;
     __syncthreads();
-    copy_and_mark_ends(sorted, count);
-    __syncthreads();
+    is_sorted_ = __syncthreads_and(copy_and_mark_ends(sorted, count));
 
     // An empty bucket ends where the one before it does.
     unsigned end = 0;
@@ -71,6 +71,7 @@ class SharedKeys {
   // How many keys each value goes past. Nothing branches by the lane, or the lanes would wait for each other's loads.
   template <int Lanes>
   __device__ void rank(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
+    if (!is_sorted_) return bisect(values, ranks);
     constexpr int kSize = sizeof(K);
     const int first = __cvta_generic_to_shared(keys_);
     int low[Lanes], high[Lanes], most = 0;  // addresses, which saves a fifth of the instructions
@@ -109,10 +110,29 @@ class SharedKeys {
  private:
   static constexpr int kCrowded = 32, kInFlight = 9;
 
-  // A bucket's last key marks its end. A warp's last thread only tells its neighbour the next key's bucket.
+  // Probes exactly where torch does.
+  template <int Lanes>
+  __device__ void bisect(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
+    int left[Lanes];  // the answer lies from `ranks` to `ranks + left`
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) ranks[lane] = 0, left[lane] = count_;
+#pragma unroll 1
+    for (int most = count_; most > 0; most >>= 1) {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) {
+        const int at = ranks[lane] + (left[lane] >> 1);
+        const bool past = (left[lane] > 0) & goes_past(keys_[min(at, count_ - 1)], values[lane], Right);
+        ranks[lane] = past ? at + 1 : ranks[lane], left[lane] = left[lane] - past >> 1;
+      }
+    }
+  }
+
+  // A bucket's last key marks its end. A warp's last thread only tells its neighbour the next key and its bucket.
+  // Returns whether this thread's keys are in order, which a NaN never is.
   template <typename T>
-  __device__ void copy_and_mark_ends(const T* sorted, int count) {
+  __device__ bool copy_and_mark_ends(const T* sorted, int count) {
     const int lane = threadIdx.x % 32;
+    bool is_in_order = true;
     for (int first = threadIdx.x / 32 * 31 * kInFlight; first < count; first += blockDim.x / 32 * 31 * kInFlight) {
       K loaded[kInFlight];
 #pragma unroll
@@ -121,10 +141,12 @@ class SharedKeys {
       for (int i = 0; i < kInFlight; ++i) {
         const int rank = first + 31 * i + lane, own = buckets_.of(loaded[i]), next = __shfl_down_sync(~0u, own, 1);
         const bool is_own = (lane < 31) & (rank < count);
+        is_in_order &= loaded[i] <= __shfl_down_sync(~0u, loaded[i], 1);
         if (is_own) keys_[rank] = loaded[i];
         if (is_own & ((own != next) | (rank == count - 1))) starts_[own + 1] = rank + 1;
       }
     }
+    return is_in_order;
   }
 
   // The greatest value among the threads before this one.
@@ -141,6 +163,8 @@ class SharedKeys {
   }
 
   Buckets<K> buckets_;
+  int count_;
+  bool is_sorted_;
   unsigned short* starts_;  // of each bucket, and then the number of keys
   K* keys_;
 };

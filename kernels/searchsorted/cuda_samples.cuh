@@ -23,6 +23,24 @@ struct Level {
   __device__ int samples() const { return divide_up(windows, fan_out); }
   __device__ int sampled(int index) const { return min((index + 1) * fan_out, windows) * Window - 1; }
 
+  // The number of a window's keys before the first that `value` does not go past. Unlike a count of all that it goes
+  // past, that is a crossing even where the keys dip. An odd thread has the window's halves in reverse.
+  template <bool Right>
+  __device__ static int passed_in(const Load (&parts)[kLoads], Key<T> value) {
+    float counts[kLoads] = {};  // which take a third fewer instructions than ints
+#pragma unroll
+    for (int part = 0; part < kLoads; ++part) {
+      bool passes = true;
+      for (const T key : parts[part].keys) {
+        passes &= goes_past<Key<T>>(key, value, Right);
+        counts[part] += passes ? 1.0f : 0.0f;
+      }
+    }
+    if constexpr (kLoads == 1) return counts[0];
+    const float first = threadIdx.x % 2 ? counts[kLoads - 1] : counts[0];
+    return first == Window / kLoads ? counts[0] + counts[kLoads - 1] : first;
+  }
+
   // From ranks among the samples to ranks among these keys, for the lanes that are not settled. `sample(i)` reads one.
   template <bool Right, int Lanes, typename Samples>
   __device__ void refine(Samples sample, int samples, const Key<T> (&values)[Lanes], const bool (&is_settled)[Lanes],
@@ -54,11 +72,7 @@ struct Level {
       is_open = false;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        float sum = 0;  // which takes a third fewer instructions than an int
-        for (const Load& part : loaded[lane]) {
-          for (const T key : part.keys) sum += goes_past<Key<T>>(key, values[lane], Right) ? 1.0f : 0.0f;
-        }
-        const int passed = sum;
+        const int passed = passed_in<Right>(loaded[lane], values[lane]);
         const bool was_open = low[lane] < high[lane];
         ranks[lane] = was_open ? at[lane] * Window + passed : ranks[lane];
         low[lane] = was_open & (passed > 0) ? at[lane] + 1 : low[lane];

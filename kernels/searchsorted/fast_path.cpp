@@ -41,7 +41,8 @@ bool is_in_range(const at::Tensor& sorter) {
 
 at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType dtype) {
   if (tensor.scalar_type() == dtype && tensor.is_contiguous() && !has_lazy_values(tensor)) return tensor;
-  return without_gil([&] { return at::empty(tensor.sizes(), tensor.options().dtype(dtype)).copy_(tensor); });
+  const at::Tensor source = resolved(tensor);  // a copy that also casts can lose a negative view's sign
+  return without_gil([&] { return at::empty(source.sizes(), source.options().dtype(dtype)).copy_(source); });
 }
 
 // Takes sorted_sequence, input, sorter, out, right, out_int32 and side.

@@ -65,6 +65,18 @@ def search(
     return out.copy_(result)
 
 
+def probes_as_torch(sequence: torch.Tensor, values: Operand) -> bool:
+    """Whether the default backend gives torch's results, and not just crossings, for an unsorted sequence."""
+    if not (isinstance(values, torch.Tensor) and values.numel() and sequence.numel()):
+        return True
+    length, count = sequence.shape[-1], values.numel()
+    rows = sequence.numel() // length
+    sizes = (True, False, length, count // rows, count, rows, sequence.numel())
+    signature = plans.Signature((None,) * 4, torch.result_type(sequence, values), sequence.device)
+    # An index in scratch memory is built from a sample of the keys, so it cannot see whether they are all in order.
+    return not plans.plan_for(FAST_PATH.planner(None, sequence.device), signature, sizes)[0].scratch
+
+
 def _lay_out(sequence: torch.Tensor, values: Operand, sorter: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     """The sequence, the values and the sorter: contiguous, and the first two in their common dtype."""
     dtype = torch.result_type(sequence, values)

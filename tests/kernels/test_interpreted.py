@@ -23,3 +23,12 @@ def test_under_the_interpreter():
     files = [Path(__file__).with_name(f"test_{name}.py") for name in OPERATORS]
     with ThreadPoolExecutor() as pool:
         list(pool.map(interpret, [files[:1], files[1:]]))  # the first takes as long as the rest
+
+
+@pytest.mark.slow
+def test_under_tritons_own_interpreter():
+    """As a user has it, with none of the corrections that the sanitizer makes."""
+    pytest.importorskip("triton")
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("every_kernel", "is_all_true", "sub_large")]
+    report = pass_interpreted([*files, "-k", "not sub_large or odd_rows"], KBENCH_TEST_PLAIN_INTERPRETER="1")
+    assert "test_odd_rows" in report

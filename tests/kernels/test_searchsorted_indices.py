@@ -97,11 +97,40 @@ def test_a_sequence_that_changes_in_place_gets_a_new_index(backend, device, many
         assert_identical(kernels.searchsorted(sequence, values, backend=backend), torch.searchsorted(sequence, values))
 
 
+def with_dips(x):
+    """A CDF whose steps are near one rounding, and which falls by as much now and then, as a parallel cumsum does."""
+    steps = torch.arange(len(x), device=x.device) + (x > 4) * -3
+    return 1 + steps * torch.finfo(torch.float32).eps
+
+
+DISORDERS = {"dips": with_dips, "random": lambda x: x, "falling": lambda x: x.sort(descending=True).values}
+
+
+@pytest.mark.parametrize("disorder", DISORDERS)
 @pytest.mark.parametrize("length", [1000, 10**6 + 1, 3 * 10**6])
-def test_an_unsorted_sequence_gives_an_index_in_range(backend, device, many, length):
-    values = with_extremes(noise(many if INTERPRETING else 2**19, torch.float32, device, seed=1))
-    found = kernels.searchsorted(noise(length, torch.float32, device), values, backend=backend)
-    assert 0 <= found.min() <= found.max() <= length
+def test_an_unsorted_sequence_gives_a_crossing_and_under_routing_torchs(backend, device, many, length, disorder):
+    for dtype in [torch.float32] + [torch.float64, torch.float16] * (device == "cuda"):
+        keys = DISORDERS[disorder](noise(length + 1, torch.float32, device)).to(dtype)[1:]
+        picks = noise(many if INTERPRETING else 2**19, torch.int64, device, seed=1) % length
+        values = torch.cat([keys[picks], keys[picks] * (1 + torch.finfo(dtype).eps)])
+        padded = torch.cat([keys.new_tensor([-torch.inf]), keys, keys.new_tensor([torch.inf])])
+        for right in (False, True):
+            found = kernels.searchsorted(keys, values, right=right, backend=backend)
+            before, after = padded[found], padded[found + 1]
+            assert ((before <= values) & (values < after) if right else (before < values) & (values <= after)).all()
+            with kernels.enable(force=True):
+                routed = torch.searchsorted(keys, values, right=right)
+            assert torch.equal(routed, torch.searchsorted(keys, values, right=right))
+
+
+@pytest.mark.parametrize("place", [0, 30, 31, 278, 279, 998])
+def test_one_dip_or_nan_anywhere_in_a_short_row_gives_torchs_results(device, many, place):
+    keys = torch.arange(1000.0, device=device).repeat(4, 1)
+    keys[1, place], keys[2, place + 1], keys[3, place] = 2000, -1, torch.nan
+    values = noise((4, many), torch.int64, device).remainder(1001).float()
+    assert_found(keys, values, None)
+    if not INTERPRETING:
+        assert_found(keys[1], values, None)
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float64], ids=str)
