@@ -16,12 +16,11 @@ concurrency:
 env:
   # Hosted runners have no GPU, and torch's CPU build is gigabytes smaller.
   PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
-  TORCH: torch==2.13.0
 
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 75
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -42,7 +41,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install "$TORCH" ".[html]"
+      - run: pip install torch==2.13.0 ".[html]"
       - name: Gate
         env:
           ALLOW: ${{ contains(github.event.pull_request.labels.*.name, 'removes-cases') && '--allow-missing' || '' }}
