@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from .op import Table
+from .outcome import Outcome
 from .sweeps import Case
 
 
@@ -52,6 +53,11 @@ class Implementation(ABC):
         return None
 
     @property
+    def unsolved_problems(self) -> int | None:
+        """For a solution, how many of the selected problems have none in its set."""
+        return None
+
+    @property
     def worker_key(self) -> Hashable:
         """Implementations with one key share a worker process."""
         return type(self), self.name
@@ -68,6 +74,10 @@ class Implementation(ABC):
 
     def require_runnable(self, device: str) -> None:  # noqa: B027
         """Raises Skipped, before it is loaded, if each of its cases is to be a row that says why it did not run."""
+
+    def excuse(self, error: BaseException) -> Outcome | None:
+        """Returns a skip if an exception from loading or calling it says only that this machine lacks something."""
+        return None
 
     def declares_kernel(self) -> bool:
         """Whether its source has one, which it may or may not launch."""

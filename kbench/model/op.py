@@ -42,6 +42,14 @@ class PerCase:
         raise TypeError("it must be made for a case first")
 
 
+class Prepared(ABC):
+    """A kernel that has work to do before each call which is not its own, and so must not be timed."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Does that work for the next call. A call that was not prepared does it itself."""
+
+
 def made_for(function: Callable[..., Any], case: Case, device: Any, seed: int) -> Callable[..., Any]:
     return function.make(case, device, seed) if isinstance(function, PerCase) else function
 

@@ -38,7 +38,7 @@ class TimedCall(NamedTuple):
 
     run: Thunk
     restore: Thunk | None = None  # puts back the inputs that a call overwrites
-    forward: Thunk | None = None  # where `run` is its backward
+    forward: Thunk | None = None  # where `run` is its backward, or a `Prepared` kernel's preparation
 
     @property
     def needs_preparing(self) -> bool:

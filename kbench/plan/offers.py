@@ -89,7 +89,8 @@ def _unserved(selection: Selection, tables: Sequence[Table], wanted: Sequence[Im
     served = {(each.table, each.name) for each in wanted}
     for table in tables:
         yield from (f"{table.op} has no {name} backend" for name in selection.backends if (table, name) not in served)
-    idle = [table.op for table in tables if not any(each.table == table for each in wanted)]
+    busy = {table for table, _ in served}
+    idle = [table.op for table in tables if table not in busy]
     if idle and not selection.backends:
         have = "has" if len(idle) == 1 else "have"
         if all(isinstance(each, Problem) for each in tables):

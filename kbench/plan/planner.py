@@ -14,6 +14,7 @@ from ..model.sweeps import TableError
 from ..model.text import one_line
 from ..sources.implementations import InterpretedKernel
 from ..sources.loaded import newly_loaded
+from ..sources.paths import searching
 from ..sources.tables import UserTable, cases_of, select_tables
 from .mismatches import Cases, no_match, require_known_axes
 from .offers import Offer, offers_to_compile, offers_to_run, require_known_backends
@@ -23,6 +24,7 @@ from .revision import what_exists
 _MOST_NOTES = 5  # of one kind
 
 
+@searching()
 def make_plan(selection: Selection, settings: Settings, device: str, checkout: Checkout | None = None) -> Plan:
     """Raises NothingToRun with the cause, or another UsageError for code that does not load."""
     try:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from ..model.outcome import Cause, Remark
@@ -10,7 +11,7 @@ from ..model.text import count
 from ..results.schema import Row, by_kernel
 from .timings import mean_speedup
 
-_SPEEDUPS = (1, 1.5, 2)
+_SPEEDUPS = (0, 1, 1.5, 2)
 
 
 class _Verdict(NamedTuple):
@@ -19,13 +20,22 @@ class _Verdict(NamedTuple):
     is_torch_only: bool = False
     is_partial: bool = False
 
+    def is_fast(self, p: float) -> bool:
+        """Whether it counts towards fast_p. Any correct solution counts towards fast_0, even with no time."""
+        return self.word == "correct" and (not p or (self.speedup or 0) > p)
+
 
 def scores(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
-    """The lines for each backend that has several solutions."""
-    verdicts = defaultdict(list)
-    for (_, backend), own in by_kernel([row for row in rows if row.solution and not row.target]).items():
-        verdicts[backend.partition(AMONG)[0]].append(_verdict(own))
-    return ((name, list(_lines(each))) for name, each in verdicts.items() if len(each) > 1)
+    """Yields the name and the lines of each set that has several solutions or problems."""
+    sets: dict[str, dict[str, list[_Verdict]]] = defaultdict(lambda: defaultdict(list))
+    unsolved: Counter[str] = Counter()
+    for (op, backend), own in by_kernel([row for row in rows if row.solution and not row.target]).items():
+        name = backend.partition(AMONG)[0]
+        sets[name][op].append(_verdict(own))
+        unsolved[name] = own[0].unsolved or 0
+    for name, problems in sets.items():
+        if sum(map(len, problems.values())) + unsolved[name] > 1:
+            yield name, list(_lines(list(problems.values()), unsolved[name]))
 
 
 def _verdict(rows: Sequence[Row]) -> _Verdict:
@@ -40,14 +50,27 @@ def _verdict(rows: Sequence[Row]) -> _Verdict:
     return _Verdict("correct", mean_speedup(passes), all(row.has(Remark.TORCH_ONLY) for row in passes), is_partial)
 
 
-def _lines(verdicts: Sequence[_Verdict]) -> Iterator[str]:
+def _lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[str]:
+    """`problems` has the verdicts on each problem's solutions."""
+    verdicts = [each for own in problems for each in own]
     total, words = len(verdicts), Counter(each.word for each in verdicts)
     correct = words.pop("correct", 0)
     others = "".join(f", {times:,} {word}" for word, times in words.most_common())
     yield f"{correct:,} of {count(total, 'solution')} correct ({correct / total:.0%}){others}"
-    if speedups := [each.speedup for each in verdicts if each.speedup]:
-        shares = (f"fast_{p:g} {sum(each > p for each in speedups) / total:.0%}" for p in _SPEEDUPS)
-        yield f"{', '.join(shares)}: correct, and more than that many times as fast as torch"
+
+    speedups, in_all = [each.speedup for each in verdicts if each.speedup], len(problems) + unsolved
+    shares = (
+        f"fast_{p:g} {sum(fmean(each.is_fast(p) for each in own) for own in problems) / in_all:.0%}"
+        for p in (_SPEEDUPS if speedups else _SPEEDUPS[:1])
+    )
+    meaning = "correct, and more than p times as fast as torch" if speedups else "correct"
+    yield f"{', '.join(shares)}: the share of {count(in_all, 'problem')} that is {meaning}"
+    if unsolved:
+        yield f"{count(unsolved, 'problem')} with no solution, counted as incorrect"
+    if several := sum(len(own) > 1 for own in problems):
+        yield f"{count(several, 'problem')} with several solutions, counted as the share of them that qualifies"
+    if words["not judged"]:
+        yield f"{count(words['not judged'], 'solution')} neither right nor wrong, since every case was skipped"
     caveats = {
         "with torch's operators doing all the work": sum(each.is_torch_only for each in verdicts),
         "with some cases skipped": sum(each.is_partial for each in verdicts),

@@ -92,6 +92,7 @@ class Row:
     peak_bytes: int | None = None
     ref_peak_bytes: int | None = None
     solution: str = ""  # the file of a problem's solution
+    unsolved: int | None = None  # the selected problems for which that solution's set has none
 
     @property
     def key(self) -> Key:

@@ -3,8 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar, cast
 
 from ..model.backends import RESERVED
 from ..model.errors import UsageError
@@ -13,6 +16,10 @@ from ..model.selection import EntryPoint
 _FORMS = "FILE.py:FUNCTION or package.module:name"
 _SOLUTIONS = "a .py file with ModelNew, a .json file or a folder"
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)")
+
+T = TypeVar("T")
+
+_remembered: ContextVar[dict[object, object]] = ContextVar("remembered")
 
 
 def parse_impls(texts: Iterable[str], folder: Path | None = None, op: str = "") -> list[EntryPoint]:
@@ -55,6 +62,31 @@ def _as_solutions(text: str, folder: Path | None, op: str) -> EntryPoint | None:
         if not path.endswith(".py") or mentions(Path(path), "ModelNew"):
             return EntryPoint(name, path, "", op)
     return None
+
+
+@contextmanager
+def searching() -> Iterator[None]:
+    """Marks one pass over a set of problems, in which `once_per_search` functions remember their results."""
+    token = _remembered.set(_remembered.get({}))
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def once_per_search(function: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Caches a look at a folder within `searching`, so that each of its N files does not cost a listing of N.
+
+    It is not cached for longer, since a session's files may change between its runs.
+    """
+
+    def remembering(path: Path) -> T:
+        known = _remembered.get({})
+        if (function, path) not in known:
+            known[function, path] = function(path)
+        return cast(T, known[function, path])
+
+    return remembering
 
 
 def content_of(file: Path) -> bytes:

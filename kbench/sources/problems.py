@@ -6,7 +6,7 @@ import random
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,17 @@ from ..model.caches import unpacked_dir
 from ..model.call import Call
 from ..model.implementation import Rules
 from ..model.op import Table
-from ..model.outcome import Cause
+from ..model.outcome import Cause, Outcome
 from ..model.stops import Skipped
 from ..model.sweeps import Sweep
 from ..model.values import Drawn
 from .implementations import UserKernel
+
+# The modules of languages and libraries that kernels are written in.
+_LANGUAGES = (
+    *("triton", "tilelang", "helion", "cutlass", "cudnn", "cuda", "cuda.tile", "cuda.bindings", "cuda.core"),
+    *("cupy", "numba", "pycuda", "warp", "taichi", "tvm", "flashinfer"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,14 @@ class Problem(Table):
         return self.path
 
     def files(self) -> list[Path]:
-        """That state it."""
+        """Returns the files that define this problem."""
         return [self.path]
 
     def data_files(self) -> list[Path]:
         return []
 
     @abstractmethod
-    def solved_by(self, name: str, file: Path) -> "Solution": ...
+    def solved_by(self, name: str, file: Path, unsolved: int) -> "Solution": ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class Solution(UserKernel):
 
     table: Problem
     path: Path
+    unsolved: int = field(default=0, compare=False)  # the selected problems for which its folder has no solution
 
     rules = Rules(repeats=16, any_stream=False, is_searched=True)
     first_rules = Rules(repeats=128, repeats_s=1.0, any_stream=False, is_searched=True)
@@ -65,6 +72,17 @@ class Solution(UserKernel):
     @property
     def worker_key(self) -> Hashable:
         return self
+
+    @property
+    def unsolved_problems(self) -> int | None:
+        return self.unsolved
+
+    def excuse(self, error: BaseException) -> Outcome | None:
+        """A solution in a language that is not installed is neither right nor wrong. Any other bad import is wrong."""
+        missing = next((x for x in (error, error.__cause__) if isinstance(x, ModuleNotFoundError)), None)
+        if missing and missing.name in _LANGUAGES:
+            return Outcome(Cause.UNSUPPORTED, f"it imports {missing.name}, which is not installed")
+        return None
 
     def declares_kernel(self) -> bool:
         return bool(re.search(rb"triton\.jit|@jit\b|load_inline\(|__global__", self.path.read_bytes()))
@@ -87,9 +105,14 @@ def as_name(text: str) -> str:
     return re.sub(r"^\W|[^\w.-]", "_", text)
 
 
-def require_gpu(device: str, why: str) -> None:
+def require_nvcc(device: str) -> None:
+    """Raises Skipped unless a solution in CUDA C++ can be built and run here."""
     if not device.startswith("cuda"):
-        raise Skipped(Cause.NEEDS_GPU, f"it needs a GPU: {why}")
+        raise Skipped(Cause.NEEDS_GPU, "it needs a GPU: it is in CUDA C++")
+    from torch.utils.cpp_extension import CUDA_HOME, ROCM_HOME
+
+    if not (ROCM_HOME or (CUDA_HOME and Path(CUDA_HOME, "bin/nvcc").exists())):
+        raise Skipped(Cause.UNSUPPORTED, "it is in CUDA C++, and nvcc is not installed; CUDA_HOME names its toolkit")
 
 
 def problem_sweep(name: str, call: Callable[..., Call], axes: Mapping[str, Any], suite: str, **others: Any) -> Sweep:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..model.errors import UsageError
 from ..model.selection import Selection
 from .importing import import_name
-from .paths import files_below, files_in_folder
+from .paths import files_below, files_in_folder, once_per_search, searching
 from .problem_sets import problems_at
 from .tracebacks import is_library
 
@@ -30,6 +30,7 @@ class UserFiles(NamedTuple):
     roots: set[Path]  # where its modules are imported from
 
 
+@searching()
 def user_files(selection: Selection) -> UserFiles:
     """Follows imports, those inside functions too, paths in strings, and #include. Installed libraries are left out."""
     found = UserFiles(set(), set(), set())
@@ -63,7 +64,7 @@ def _needs_of(file: Path, found: UserFiles) -> list[Path]:
     needs = [
         *_files_of(name, [root], found.roots),  # the packages around it
         *(each for each in named if each.suffix in _CODE),
-        *(each for each in file.parent.iterdir() if each.suffix in NATIVE),
+        *_native_sources_in(file.parent),
         *(each for folder in folders if folder not in around for each in _native_sources(folder)),
     ]
     for node in nodes:
@@ -110,6 +111,11 @@ def _installed_at(module: str) -> list[Path]:
 
 def _included_by(file: Path) -> list[Path]:
     return [file.parent / name for name in re.findall(r'#\s*include\s*"([^"/][^"\n]*)"', file.read_text("latin-1"))]
+
+
+@once_per_search
+def _native_sources_in(folder: Path) -> list[Path]:
+    return [each for each in folder.iterdir() if each.suffix in NATIVE]
 
 
 def _native_sources(folder: Path) -> Iterator[Path]:

@@ -10,6 +10,7 @@ import torch
 
 from ..model import nested
 from ..model.call import Parts
+from ..model.op import Prepared
 from ..model.timer import Thunk, TimedCall
 from . import modules
 from .dispatch import holds_floats
@@ -117,6 +118,8 @@ class Invocation:
             restore()
             pending[:] = [self.bound()]
 
+        if isinstance(self._function, Prepared):
+            return TimedCall(self.bound(), restore, self._function.prepare)
         if incoming:
             return TimedCall(lambda: pending.pop()(), restore, forward)
         return (

@@ -120,7 +120,7 @@ class _Worker:
         except Skipped as skip:
             return skip.outcome
         except UsageError as error:
-            return Outcome(Cause.LOAD_FAILED, str(error))
+            return implementation.excuse(error) or Outcome(Cause.LOAD_FAILED, str(error))
         except Exception as error:
             return Outcome(Cause.BUILD_FAILED, compiler_errors(error) or str(error), subject=implementation.name)
         return None

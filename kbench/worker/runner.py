@@ -170,6 +170,8 @@ class Runner:
         is_the_kernels = may_decline and self._stage not in TABLE_STAGES
         if is_the_kernels and (skip := signature.declined(root, self.kernel, case.call)):
             return skip
+        if is_the_kernels and (skip := self.implementation.excuse(root)):
+            return skip
         if is_the_kernels and log.has_user_kernels and (skip := lacks_a_gpu(error)):
             return skip
         if is_out_of_memory(error) or not self._device_answers():

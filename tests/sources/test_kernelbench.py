@@ -5,6 +5,7 @@ import torch
 
 from kbench.model.errors import UsageError
 from kbench.model.outcome import Remark
+from kbench.sources.problem_sets import problems_at
 from kbench.sources.tables import cases_of
 from kbench.worker.inputs import make_inputs
 from tests.support.checks import CPU, DEVICES
@@ -251,3 +252,20 @@ def test_what_a_compiled_solution_runs_eagerly_stays_eager(judge):
     kernel = "return torch.compile(lambda x: self.layer(x), backend=refuse)(x)[0]"
     outcomes = judge("return self.layer(x)[0]", kernel, "self.layer = nn.LSTM(dim, 8)", head=head)
     assert outcomes["own/fp32"].cause is None
+
+
+@pytest.mark.parametrize(
+    ("forward", "second", "dtype"),
+    [
+        ("x * y", "torch.rand(4, 8) > 0.5", "bf16"),
+        ("x * y", "torch.rand(4, 8).double()", "bf16"),
+        ("x[y]", "torch.randint(4, (3,))", "int64"),
+        ("nn.functional.cross_entropy(x, y)", "torch.randint(8, (4,))", "int64"),
+        ("x.masked_fill(y, 0)", "torch.rand(4, 8) > 0.5", "bool"),
+    ],
+)
+def test_every_input_is_cast_to_the_precision_unless_the_problem_needs_it_as_it_is(tmp_path, forward, second, dtype):
+    stated = problem(tmp_path / "a.py", f"return {forward}", inputs=f"torch.rand(4, 8), {second}")
+    stated.write_text(stated.read_text().replace("self, x", "self, x, y"))
+    call = problems_at(stated)[0].cases()["own/bf16"].call
+    assert [each.dtype for each in call.tensors] == ["bf16", dtype]

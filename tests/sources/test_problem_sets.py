@@ -1,6 +1,8 @@
 """Folders of problems and of solutions."""
 
+import cProfile
 import json
+import pstats
 import shlex
 
 import pytest
@@ -12,7 +14,7 @@ from kbench.render.solutions import scores
 from kbench.results.schema import Row
 from kbench.sources.user_files import user_files
 from tests.support.commands import git
-from tests.support.problems import plan_of, problem, problem_folder, solution, submission, write
+from tests.support.problems import definition, plan_of, problem, problem_folder, solution, submission, write
 
 
 @pytest.fixture(autouse=True)
@@ -39,9 +41,56 @@ def test_solutions_are_paired_by_name_and_none_is_run_for_that(tmp_path):
         ("3_div", "tries", "3_div"),
     ]
     assert plan.notes == [
-        "tries has no solution for 1 problem, which no share counts: 4_or",
+        "tries has no solution for 1 problem: 4_or",
         "no problem has the name of tries/7_and.py",
     ]
+
+
+def test_a_file_that_is_empty_prose_or_cut_short_is_a_solution_and_a_helper_is_not(tmp_path):
+    stated = problem(tmp_path / "problems/1_add.py", "return x")
+    problem(tmp_path / "problems/2_mul.py", "return x"), problem_folder(tmp_path / "problems/scale")
+    counted = {
+        **{"1_add/empty.py": "", "1_add/refusal.py": "I can't.", "1_add_b.py": "class Model: pass"},
+        **{"cut.json": json.dumps(submission())[:60], "scale/empty.json": "", "scale_2.json": "Sorry."},
+        "spelt.json": submission() | {"definition": "Scale "},
+        "1_add/right.py": "from helper import add\nModelNew = add",
+    }
+    others = {"1_add/helper.py": "add = 1", "1_add/problem.py": stated.read_text(), "scale/config.json": {"a": 1}}
+    for name, text in (counted | others).items():
+        write(tmp_path / "tries" / name, text)
+    found = {job.implementation for job in plan_of("problems", "tries").jobs}
+    assert {str(each.solution.relative_to("tries")) for each in found} == counted.keys()
+    assert {each.unsolved_problems for each in found} == {1}
+
+    write(tmp_path / "tries/solution.json", "{")
+    with pytest.raises(UsageError, match=r"solution\.json: it is not JSON"):
+        plan_of("problems", "tries")
+
+
+def test_the_work_of_selecting_one_problem_grows_with_the_set_and_not_its_square(tmp_path):
+    def calls_for(size):
+        for each in range(size):
+            problem(tmp_path / f"{size}/{each}_a.py", "return x"), solution(tmp_path / f"{size}/{each}_a_x.py", "pass")
+            write(tmp_path / f"{size}/definitions/d{each}.json", definition(name=f"d{each}"))
+            write(tmp_path / f"{size}/workloads/d{each}.jsonl", "")
+        with cProfile.Profile() as profile:
+            user_files(plan_of(str(size), str(size), ops="0_a").selection)
+        return pstats.Stats(profile).total_calls
+
+    calls_for(1)  # imports
+    assert calls_for(120) < 4.4 * calls_for(30)
+
+
+@pytest.mark.slow
+def test_a_language_that_is_not_installed_gives_no_verdict_and_a_made_up_module_is_wrong(kbench, tmp_path):
+    problem(tmp_path / "neg.py", "return -x"), solution(tmp_path / "tries/neg_right.py", "return -x")
+    solution(tmp_path / "tries/neg_early.py", "return -x", head="import tilelang.language")
+    solution(tmp_path / "tries/neg_late.py", "import tilelang")
+    run = ["run", "--cases", "neg.py", "--impl", "tries", "--no-time"]
+    status, out, _ = kbench(*run)
+    assert (status, "1 of 3 solutions correct (33%), 2 not judged" in out) == (2, True)
+    solution(tmp_path / "tries/neg_made_up.py", "return -x", head="import fast_kernels")
+    assert kbench(*run)[0] == 1
 
 
 def test_naming_one_problem_does_not_give_it_the_solutions_of_others(tmp_path):
@@ -85,9 +134,17 @@ def test_a_cluster_is_sent_every_file_of_a_set(tmp_path):
     assert (found.code, found.data) == (set(files), {data})
 
 
-def test_the_score_counts_solutions_and_not_rows():
+def test_fast_p_is_a_share_of_all_the_problems():
     def row(op, status="pass", speedup=None, backend="tries", **others):
-        return Row(op=op, backend=backend, status=status, speedup=speedup, solution="a.py", **others)
+        return Row(
+            op=op,
+            backend=backend,
+            status=status,
+            speedup=speedup,
+            solution="a.py",
+            unsolved=3 * (backend != "alone"),
+            **others,
+        )
 
     rows = [row("a", speedup=3), row("a"), row("b", speedup=9), row("b", "fail"), row("c", "error"), row("d", "skip")]
     rows += [row("e", speedup=1.2, backend="tries/x", remarks="torch-only"), row("e", speedup=0.5, backend="tries/y")]
@@ -95,7 +152,11 @@ def test_the_score_counts_solutions_and_not_rows():
     assert dict(scores(rows)) == {
         "tries": [
             "5 of 8 solutions correct (62%), 1 wrong, 1 ended in an error, 1 not judged",
-            "fast_1 25%, fast_1.5 12%, fast_2 12%: correct, and more than that many times as fast as torch",
+            "fast_0 40%, fast_1 15%, fast_1.5 10%, fast_2 10%: "
+            "the share of 10 problems that is correct, and more than p times as fast as torch",
+            "3 problems with no solution, counted as incorrect",
+            "1 problem with several solutions, counted as the share of them that qualifies",
+            "1 solution neither right nor wrong, since every case was skipped",
             "1 correct with torch's operators doing all the work",
             "1 correct with some cases skipped",
             "1 correct with no time",

@@ -7,8 +7,12 @@ import torch
 
 from kbench.model.errors import UsageError
 from kbench.model.outcome import Remark
-from kbench.sources.traces.expressions import evaluate
-from tests.support.checks import DEVICES
+from kbench.sources.problem_sets import problems_at
+from kbench.sources.traces.architectures import can_run, targets_in
+from kbench.sources.traces.expressions import Expression
+from kbench.sources.traces.solutions import read_solution
+from kbench.worker.inputs import make_inputs
+from tests.support.checks import CPU, DEVICES
 from tests.support.problems import causes, definition, judged, plan_of, problem_folder, submission, workload, write
 
 RETURNS = {"destination_passing_style": False}
@@ -33,6 +37,15 @@ void run(torch::Tensor x, double by, torch::Tensor y) {
   scale<<<1, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), by, y.numel());
 }
 """
+
+
+ADDS = "def run(x, by, y):\n    y += x[:, :8].exp() * by\n"
+
+
+def flashinfers(source, file="main.py", language="python"):
+    solved = submission(source, file, language=language)
+    del solved["spec"]["languages"]
+    return solved
 
 
 @pytest.fixture
@@ -61,8 +74,12 @@ def test_workloads_are_named_by_their_axes_and_set_replaces_those(judge):
         (submission("def run(x, by):\n    return [x[:, :8].exp() * by]\n", **RETURNS), None),
         (submission("from .a import run", others={"a.py": submission()["sources"][0]["content"]}), None),
         (submission("from lib.b import run", "src/k.py", {"lib/b.py": submission()["sources"][0]["content"]}), None),
-        (submission("def run(x, by, y):\n    y[1:] = x[1:, :8].exp() * by\n"), "unwritten-output"),
-        (submission("def run(x, by, y):\n    return x[:, :8].exp() * by\n"), "unwritten-output"),
+        (submission("def run(x, by, y):\n    y[1:] = x[1:, :8].exp() * by\n"), "wrong-values"),
+        (flashinfers("def run(x, by, y):\n    y[1:] = x[1:, :8].exp() * by\n"), "unwritten-output"),
+        (submission(ADDS), None),
+        (flashinfers(ADDS), "unwritten-output"),
+        (submission("def run(x, by):\n    return {'y': x[:, :8].exp() * by, 'note': 1}\n", **RETURNS), None),
+        (submission("def run(x, by, y):\n    return x[:, :8].exp() * by\n"), "wrong-values"),
         (submission("def run(x, by):\n    return x[:, :8].exp() * by\n"), "exception"),
         (submission("def run(x, by):\n    return (x[:, :8].exp() * by).double()\n", **RETURNS), "wrong-form"),
     ],
@@ -73,22 +90,69 @@ def test_a_solution_in_python(judge, solved, cause, device):
 
 @pytest.mark.slow
 def test_a_solution_in_cpp_is_bound_through_tvm_ffi_as_flashinfer_does(judge):
-    solved = submission(THROUGH_TVM_FFI, "k.cpp", language="cpp")
-    del solved["spec"]["languages"]
-    (outcome,) = judge(solved).values()
-    assert (outcome.status, outcome.remarks) == ("pass", ())
+    (outcome,) = judge(flashinfers(THROUGH_TVM_FFI, "k.cpp", "cpp")).values()
+    assert (outcome.status, outcome.remarks) == ("pass", (Remark.WITHIN_TOLERANCE,))
 
 
 @pytest.mark.gpu
 def test_a_solution_in_cuda_need_not_bind_itself(judge):
     (outcome,) = judge(submission(THROUGH_TORCH, "k.cu", languages=["cuda_cpp"]), device="cuda:0").values()
-    assert (outcome.status, outcome.remarks) == ("pass", ())
+    assert (outcome.status, outcome.remarks) == ("pass", (Remark.WITHIN_TOLERANCE,))
+    assert outcome.timing.trace.launches == 1  # and no memset of its output
+
+
+def with_instruction(ptx, **spec):
+    source = THROUGH_TORCH.replace("  if (long i", f'  asm volatile("{ptx}");\n  if (long i')
+    return submission(source, "k.cu", languages=["cuda_cpp"], **spec)
+
+
+@pytest.mark.gpu
+def test_a_solution_in_cuda_is_built_for_the_gpus_own_architecture_or_skipped(judge):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    assert causes(judge(with_instruction("wgmma.fence.sync.aligned;"), device="cuda:0")) == [None]
+    for spec in ({"target_hardware": ["B200"]}, {"compile_options": {"cuda_cflags": ["-arch=sm_100a"]}}):
+        solved = with_instruction("tcgen05.fence::before_thread_sync;", **spec)
+        assert causes(judge(solved, device="cuda:0")) == ["needs-gpu"]
+
+
+@pytest.mark.gpu
+def test_a_solution_of_flashinfers_is_linked_with_the_driver_and_cublas(judge):
+    source = f"""
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
+{THROUGH_TORCH[THROUGH_TORCH.index("__global__") : THROUGH_TORCH.index("void run")]}
+void run(tvm::ffi::TensorView x, double by, tvm::ffi::TensorView y) {{
+  int version;
+  cuDriverGetVersion(&version), cublasGetProperty(MAJOR_VERSION, &version);
+  scale<<<1, 256>>>(static_cast<float*>(x.data_ptr()), static_cast<float*>(y.data_ptr()), by, y.size(0) * 8);
+}}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);
+"""
+    assert causes(judge(flashinfers(source, "k.cu", "cuda"), device="cuda:0")) == [None]
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [(None, []), ({}, ["-O3", "--use_fast_math"]), ({"cuda_cflags": ["-O1"]}, ["-O1"])],
+)
+def test_default_flags_come_only_with_compile_options(tmp_path, options, flags):
+    assert read_solution(write(tmp_path / "a.json", submission(compile_options=options))).flags["cuda_cflags"] == flags
+
+
+def test_which_gpus_run_a_target():
+    assert targets_in(["-O3", "-gencode=arch=compute_100a,code=sm_100a", "-arch=sm_80"]) == ["100a", "100a", "80"]
+    runs = {each: [gpu for gpu in (80, 90, 100, 103, 120) if can_run(each, gpu)] for each in ("90", "90a", "100f")}
+    assert runs == {"90": [90, 100, 103, 120], "90a": [90], "100f": [100, 103]}
 
 
 @pytest.mark.parametrize(
     ("spec", "cause", "named"),
     [
-        ({"languages": ["cute_dsl"]}, "unsupported", "cute_dsl"),
+        ({"languages": ["pyhton"]}, "unsupported", "did you mean python?"),
+        ({"languages": ["cute_dsl"], "source": "import cutlass.cute"}, "unsupported", "cutlass"),
         ({"languages": ["cpp"], "binding": "swig"}, "unsupported", "swig"),
         ({"languages": ["cuda_cpp"]}, "needs-gpu", "CUDA"),
     ],
@@ -108,7 +172,9 @@ def test_what_cannot_be_built_is_a_skip_that_names_it(judge, spec, cause, named)
         ("y[0, 0] = 99", {"required_matched_ratio": 1}, "fail", Remark.OUTSIDE_TOLERANCE),
         ("y[0, 0] = 99", {"max_error_cap": 1.0}, "fail", Remark.OUTSIDE_TOLERANCE),
         ("y[0, 0] = float('nan')", {}, "fail", Remark.OUTSIDE_TOLERANCE),
-        ("y *= 1.001", None, "fail", None),
+        ("y *= 1.001", None, "fail", Remark.WITHIN_TOLERANCE),
+        ("y *= 0", {"max_atol": 1000}, "fail", Remark.OUTSIDE_TOLERANCE),
+        ("", {"max_error_cap": 0}, "pass", Remark.WITHIN_TOLERANCE),
     ],
 )
 def test_the_verdict_is_ours_and_the_row_says_whether_the_stated_tolerance_was_met(
@@ -117,7 +183,7 @@ def test_the_verdict_is_ours_and_the_row_says_whether_the_stated_tolerance_was_m
     solved = submission(f"def run(x, by, y):\n    y[:] = x[:, :8].exp() * by\n    {error}\n")
     (outcome,) = judge(solved, [workload(20, tolerance=tolerance)]).values()
     assert outcome.status == status
-    assert set(outcome.remarks) - {Remark.TORCH_ONLY} == set(filter(None, [remark]))
+    assert set(outcome.remarks) - {Remark.TORCH_ONLY} == {remark}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -179,6 +245,8 @@ def test_a_dtype_that_torch_cannot_compute_in_is_a_skip(judge):
         ({"outputs": {"y": {"shape": [], "dtype": "float33"}}}, "outputs.y.dtype names 'float33'"),
         ({"reference": "def run(:"}, "reference is not Python"),
         ({"reference": "x = 1"}, "reference defines no function run"),
+        ({"axes": definition()["axes"] | {"e": {"type": "expr", "expression": "-" * 10**5}}}, "1,000 characters"),
+        ({"axes": {f"a{each}": {"type": "var"} for each in range(1001)}}, "past the limit of 1,000 axes"),
         ({"name": 3}, "name must be a string"),
     ],
 )
@@ -191,6 +259,7 @@ def test_a_malformed_definition_names_the_file_and_the_field(judge, changes, sai
     ("broken", "said"),
     [
         (workload(-1), "axes.rows must be a size"),
+        (workload(definition="other"), "definition names 'other', but the file holds the workloads of scale"),
         (workload(axes={}), "axes.rows is missing"),
         (workload(x={"type": "custom"}), "inputs.x is custom"),
         (workload(x={"type": "safetensors"}), "inputs.x.path is missing"),
@@ -227,7 +296,70 @@ def test_a_malformed_solution_names_the_file_and_the_field(judge, solved, said):
 
 
 def test_an_expression_is_arithmetic_and_nothing_else():
-    assert evaluate("-(a - 2 ** 3) * 5 // 2 % 7 + a / 2", {"a": 4}.get) == 5
+    assert Expression("-(a - 2 ** 3) * 5 // 2 % 7 + a / 2").evaluate({"a": 4}) == 5
+    assert Expression("-" * 998 + "a").evaluate({"a": 4}) == 4
     for text in ("__import__('os')", "a.real", "9 ** 9 ** 9", "1 // 0", "a - 5", "a +", "'a' * 2"):
         with pytest.raises(ValueError):
-            evaluate(text, {"a": 4}.get)
+            Expression(text).evaluate({"a": 4})
+
+
+def test_a_long_chain_of_axes_is_evaluated_once(judge):
+    chain = {f"a{each}": {"type": "expr", "expression": f"(a{each + 1} + a{each + 1}) // 2"} for each in range(990)}
+    ends = {"half": {"type": "expr", "expression": "a0"}, "a990": {"type": "const", "value": 8}}
+    assert causes(judge(axes=definition()["axes"] | chain | ends)) == [None]
+
+
+def test_a_workload_may_spell_its_definition_in_another_case_or_with_spaces(judge):
+    assert len(judge(None, [workload(3), workload(4, definition="Scale"), workload(5, definition=" scale ")])) == 3
+
+
+def test_definitions_may_share_a_file_of_workloads(tmp_path):
+    for name in ("scale", "Scale", "other"):
+        write(tmp_path / f"set/{len(list(tmp_path.glob('set/*')))}.json", definition(name=name))
+    lines = [workload(rows, definition=name) for rows, name in enumerate(["scale", "Scale", "OTHER"], 1)]
+    write(tmp_path / "set/workloads.jsonl", "\n".join(map(json.dumps, lines)))
+    found = {each.op: list(each.cases()) for each in problems_at(tmp_path / "set")}
+    assert found == {"scale": ["workload/rows=1"], "Scale": ["workload/rows=2"], "other": ["workload/rows=3"]}
+
+
+def test_a_blob_is_found_under_flashinfer_trace_dir(judge, tmp_path, monkeypatch):
+    from safetensors.torch import save_file
+
+    (tmp_path / "elsewhere/blob").mkdir(parents=True)
+    save_file({"x": torch.ones(3, 16)}, tmp_path / "elsewhere/blob/x.safetensors")
+    monkeypatch.setenv("FLASHINFER_TRACE_DIR", str(tmp_path / "elsewhere"))
+    assert causes(judge(None, [workload(x=BLOB | {"path": "data/trace/blob/x.safetensors"})])) == [None]
+
+
+@pytest.mark.parametrize(("reference", "solved"), [("", ".item()"), (".item()", ""), (".item()", ".item()")])
+def test_a_python_number_will_do_for_an_output_with_no_dimensions(judge, reference, solved):
+    source = "def run(x, by):\n    return x.max(){}\n".format
+    changes = {"reference": source(reference), "outputs": {"y": {"shape": [], "dtype": "float32"}}}
+    assert causes(judge(submission(source(solved), **RETURNS), **changes)) == [None]
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "holds"),
+    [
+        ("attention_mask", "", lambda x: torch.equal(x < -1e38, torch.ones(64, 64).triu(1).bool()) and x.max() == 0),
+        ("m", "A causal attention mask", lambda x: x[0, 1] < -1e38),
+        ("pad_mask", "Binary", lambda x: x.unique().tolist() == [0, 1]),
+        ("running_var2", "", lambda x: x.min() >= 0.1),
+        ("rope_cos", "", lambda x: x.abs().max() <= 1 and x.mean() > 0.5),
+        ("sin", "", lambda x: x.abs().max() <= 1 and x.mean().abs() < 0.1),
+        ("input_layernorm_weight", "", lambda x: 0.5 <= x.min() < x.max() <= 1.5),
+        ("norm2_bias", "", lambda x: -0.5 <= x.min() < x.max() <= 0.5),
+        ("A_log", "", lambda x: -5 <= x.min() < x.max() <= -1),
+        ("A_cumsum", "", lambda x: (x.diff() <= 0).all()),
+        ("routing_weights", "", lambda x: torch.allclose(x.sum(-1), torch.ones(64))),
+        ("up_proj", "", lambda x: abs(x.std() - 1 / 8) < 0.01),
+        ("hidden", "", lambda x: abs(x.std() - 1) < 0.1),
+    ],
+)
+def test_sol_execbench_draws_an_input_by_its_name_and_flashinfer_does_not(tmp_path, name, description, holds):
+    inputs = {name: {"shape": ["rows", "rows"], "dtype": "float32", "description": description}}
+    bare = {"axes": {"rows": 64}, "inputs": {}}
+    (stated,) = problems_at(problem_folder(tmp_path / "p", [bare, {"workload": bare}], inputs=inputs))
+    by_name, plain = (make_inputs(case, CPU, 0).args[0] for case in stated.cases().values())
+    assert holds(by_name)
+    assert abs(plain.std() - 1) < 0.1

@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import dedent, indent
 from unittest import mock
 
+from kbench.model.errors import UsageError
 from kbench.model.job import Settings
 from kbench.model.stops import Skipped
 from kbench.plan.options import Options, parse_selection
@@ -87,6 +88,10 @@ def judged(cases, impl, device="cpu", **options):
             runner = Runner(jobs[0])
         except Skipped as skip:
             return {job.case.id: skip.outcome for job in jobs}
+        except UsageError as error:
+            if not (excuse := implementation.excuse(error)):
+                raise
+            return {job.case.id: excuse for job in jobs}
         runner.has_passed = True  # which spares the first case its 128 calls
         return {job.case.id: runner.run(cases_of(implementation.table, job.variation)[job.case.id]) for job in jobs}
 

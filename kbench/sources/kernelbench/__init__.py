@@ -8,7 +8,7 @@ from typing import Any
 from ...model.errors import UsageError
 from ...model.op import Op
 from ..paths import content_of, may_be_table
-from ..problems import Problem, Solution, require_gpu
+from ..problems import Problem, Solution, require_nvcc
 
 
 def is_problem(file: Path, or_solution: bool = True) -> bool:
@@ -26,16 +26,16 @@ class KernelBenchProblem(Problem):
 
         return make_op(self.path)
 
-    def solved_by(self, name: str, file: Path) -> Solution:
+    def solved_by(self, name: str, file: Path, unsolved: int) -> Solution:
         if file.suffix != ".py":
             raise UsageError(f"{self.path} is a KernelBench problem, so its solution is a .py file, unlike {file}")
-        return KernelBenchSolution(self, name, file)
+        return KernelBenchSolution(self, name, file, unsolved)
 
 
 class KernelBenchSolution(Solution):
     def require_runnable(self, device: str) -> None:
         if re.search(rb"cuda_sources *= *(?!None)", self.path.read_bytes()):
-            require_gpu(device, "it is in CUDA C++")
+            require_nvcc(device)
 
     def load(self) -> Callable[..., Any]:
         from .models import solution_of

@@ -22,7 +22,7 @@ class _Setting(NamedTuple):
     """All that a model depends on."""
 
     sizes: Sizes
-    dtype: torch.dtype | None  # to cast to
+    dtype: torch.dtype  # the run's precision
     is_signed: bool
     device: torch.device
     seed: int
@@ -30,9 +30,7 @@ class _Setting(NamedTuple):
     @classmethod
     def of(cls, case: Case, device: torch.device, seed: int) -> "_Setting":
         sizes = tuple((name, each) for name, each in case.point.items() if name != "dtype")
-        return cls(
-            sizes, dtypes.to_torch(case.dtype) if case.sweep.casts else None, bool(case.sweep.stress), device, seed
-        )
+        return cls(sizes, dtypes.to_torch(case.dtype or "fp32"), bool(case.sweep.stress), device, seed)
 
 
 def reference_of(problem: Path, case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
@@ -71,12 +69,16 @@ def _build(kind: Callable[..., Any], problem: Path, setting: _Setting) -> Module
     with torch.no_grad(), nullcontext() if setting.device.type == "cuda" else OnDevice("cpu"):
         seed_everything(setting.seed)
         given = run_problem(problem, setting.sizes).get_init_inputs()
-        arguments = [each.to(setting.device) if torch.is_tensor(each) else each for each in given]
+        arguments = [_placed(each, setting) if torch.is_tensor(each) else each for each in given]
         seed_everything(setting.seed)
         model = kind(*arguments)
     if not isinstance(model, Module):
         raise TypeError(f"{kind.__name__} must be a torch.nn.Module")
-    return model.to(setting.device, setting.dtype) if setting.dtype else model.to(setting.device)
+    return model.to(setting.device, setting.dtype)
+
+
+def _placed(tensor: torch.Tensor, setting: _Setting) -> torch.Tensor:
+    return tensor.to(setting.device, setting.dtype if tensor.is_floating_point() else None)
 
 
 def _as_function(model: Module, kept: set[str]) -> Callable[..., Any]:
@@ -108,7 +110,7 @@ def _place(model: Module, name: str) -> tuple[Module, str]:
 def _move_loose_tensors(model: Module, names: set[str], setting: _Setting) -> None:
     for name, each in _loose_tensors(model).items():
         if name in names:
-            setattr(*_place(model, name), each.to(setting.device, setting.dtype if each.is_floating_point() else None))
+            setattr(*_place(model, name), _placed(each, setting))
 
 
 def _vary_ones_and_zeros(reference: Module, solution: Module, seed: int) -> None:

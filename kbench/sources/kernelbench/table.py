@@ -45,13 +45,40 @@ def make_op(path: Path) -> Op:
 def _call(path: Path, is_signed: bool, /, dtype: str, **replaced: Any) -> Call:
     sizes = tuple(replaced.items())
     outline, get_inputs = _outline(path, sizes), run_problem(path, sizes).get_inputs
-    is_cast = dtype != _own_dtype(outline)
+    uncast = _needed_as_drawn(path, sizes)
     drawn = DrawnTogether(lambda device: dict(enumerate(_tensors(_inputs(get_inputs, device, is_signed)))))
     specs = {}
     for place, each in enumerate(_tensors(outline)):
-        shape, kind = tuple(each.shape), dtype if is_cast and each.is_floating_point() else str(each.dtype)
+        shape, kind = tuple(each.shape), str(each.dtype) if place in uncast else dtype
         specs[id(each)] = Tensor(shape, kind, layout_with(shape, each.stride()) or "contiguous", drawn.values(place))
     return Call(*nested.replace_leaves(outline, lambda each: specs.get(id(each), each)))
+
+
+@cache
+def _needed_as_drawn(path: Path, sizes: Sizes) -> list[int]:
+    """Returns the places of the inputs that keep their dtype.
+
+    KernelBench casts every input tensor to the run's precision, masks too, and solutions count on that. An index or a
+    class label is spared here if the problem's own model would fail on it, as it does in KernelBench.
+    """
+    outline = _outline(path, sizes)
+    tensors, own = _tensors(outline), dtypes.to_torch(_own_dtype(outline))
+
+    def runs_with(cast: torch.Tensor) -> bool:
+        problem = run_problem(path, sizes)
+        inputs = nested.replace_leaves(outline, lambda each: each.to(own) if each is cast else each)
+        try:
+            with torch.no_grad(), torch.device("meta"), OnDevice("meta"):
+                problem.Model(*problem.get_init_inputs())(*inputs)
+        except Exception:
+            return False
+        return True
+
+    def is_cast(tensor: torch.Tensor) -> bool:
+        is_argument = any(each is tensor for each in outline)  # one inside a list is passed as it is
+        return tensor.is_floating_point() or (is_argument and not tensor.is_complex() and runs_with(tensor))
+
+    return [place for place, each in enumerate(tensors) if not is_cast(each)]
 
 
 @cache

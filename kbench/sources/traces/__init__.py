@@ -4,11 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...model.errors import UsageError
+from ...model.errors import UsageError, unknown
 from ...model.op import Op
 from ...model.outcome import Cause
 from ...model.stops import Skipped
-from ..problems import Problem, Solution, require_gpu
+from ..problems import Problem, Solution, require_nvcc
+from .building import build, cutlass_folder
 from .definitions import read_definition
 from .solutions import NATIVE, PYTHON, TORCH, TVM_FFI, read_solution
 from .workloads import Blob, read_workloads, workload_files
@@ -32,27 +33,27 @@ class TraceProblem(Problem):
         blobs = {x for each in workloads for x in each.inputs.values() if isinstance(x, Blob) and x.path[:1] != "/"}
         return list(filter(None, map(Blob.find, blobs)))
 
-    def solved_by(self, name: str, file: Path) -> Solution:
+    def solved_by(self, name: str, file: Path, unsolved: int) -> Solution:
         if file.suffix != ".json":
             raise UsageError(f"{self.path} is a definition, so its solution is a .json file or FILE.py:FUNCTION")
-        read_solution(file)  # a malformed one is bad usage, and no row
-        return TraceSolution(self, name, file)
+        return TraceSolution(self, name, file, unsolved)
 
 
 class TraceSolution(Solution):
     def require_runnable(self, device: str) -> None:
         solution = read_solution(self.path)
         for language in (each for each in solution.languages if each not in (*PYTHON, *NATIVE)):
-            raise Skipped(Cause.UNSUPPORTED, f"kbench builds no solution in {language[:40]}")
+            raise Skipped(Cause.UNSUPPORTED, str(unknown("language", language, (*PYTHON, *NATIVE))))
         if solution.is_native and solution.binding not in (TORCH, TVM_FFI):
             raise Skipped(Cause.UNSUPPORTED, f"kbench builds no solution with the binding {solution.binding[:40]}")
         if solution.uses_cuda:
-            require_gpu(device, "it is in CUDA C++")
+            require_nvcc(device)
+        if "cutlass" in solution.languages and not (cutlass_folder() / "include").is_dir():
+            raise Skipped(Cause.UNSUPPORTED, f"it needs CUTLASS, which is not in {cutlass_folder()}; set CUTLASS_DIR")
 
     def load(self) -> Callable[..., Any]:
-        from .building import build
         from .table import as_kernel
 
         solution = read_solution(self.path)
         function = build(solution, self.use_own_build_folder())
-        return as_kernel(read_definition(self.table.path), function, solution.passes_outputs)
+        return as_kernel(read_definition(self.table.path), function, solution)

@@ -2,8 +2,10 @@
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+MOST_CHARACTERS = 1000
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -19,32 +21,52 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _LARGEST = 2**64
 
 
-def evaluate(expression: str, look_up: Callable[[str], int]) -> int:
-    """Raises ValueError."""
+class Expression:
+    """A parsed expression over the axes in `names`. Parsing and evaluating take linear time, and raise ValueError."""
 
-    def value_of(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value=int() | float() as value):
-                return value
-            case ast.Name(id=name):
-                return look_up(name)
-            case ast.UnaryOp(op=step, operand=operand) if type(step) in _OPERATORS:
-                return _OPERATORS[type(step)](value_of(operand))
-            case ast.BinOp(op=step, left=left, right=right) if type(step) in _OPERATORS:
-                one, other = value_of(left), value_of(right)
-                if max(abs(one), abs(other)) > _LARGEST or (isinstance(step, ast.Pow) and abs(other) > 64):
-                    raise ValueError("is too large")
-                return _OPERATORS[type(step)](one, other)
-        raise ValueError(f"may have only axes, numbers and + - * / // % **, unlike {ast.unparse(node)[:40]}")
+    def __init__(self, text: str) -> None:
+        if len(text := text.strip()) > MOST_CHARACTERS:
+            raise ValueError(f"is past the limit of {MOST_CHARACTERS:,} characters")
+        try:
+            tree = ast.parse(text, mode="eval")
+        except (SyntaxError, RecursionError, MemoryError):
+            raise ValueError("is no expression") from None
+        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.expr)]
+        for node in (node for node in nodes if not _is_arithmetic(node)):
+            found = ast.get_source_segment(text, node)
+            raise ValueError(f"may have only axes, numbers and + - * / // % **, unlike {found!s:.40}")
+        self._nodes = nodes[::-1]  # each comes after its operands
+        self.names = [node.id for node in nodes if isinstance(node, ast.Name)]
 
-    try:
-        size = int(value_of(ast.parse(expression.strip(), mode="eval").body))
-    except SyntaxError:
-        raise ValueError("is no expression") from None
-    except RecursionError:
-        raise ValueError("depends on itself") from None
-    except (ArithmeticError, TypeError) as error:
-        raise ValueError(f"has no value: {error}") from None
-    if not 0 <= size < 2**56:
-        raise ValueError(f"gives {size}, which is no size")
-    return size
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        values: dict[ast.expr, Any] = {}
+        try:
+            for node in self._nodes:
+                values[node] = _value_of(node, values, sizes)
+            size = int(values[self._nodes[-1]])
+        except (ArithmeticError, TypeError) as error:
+            raise ValueError(f"has no value: {error}") from None
+        if not 0 <= size < 2**56:
+            raise ValueError(f"gives {size}, which is no size")
+        return size
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    if isinstance(node, ast.UnaryOp | ast.BinOp):
+        return type(node.op) in _OPERATORS
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Constant) and isinstance(node.value, int | float))
+
+
+def _value_of(node: ast.expr, values: Mapping[ast.expr, Any], sizes: Mapping[str, int]) -> Any:
+    match node:
+        case ast.Constant(value=value):
+            return value
+        case ast.Name(id=name):
+            return sizes[name]
+        case ast.UnaryOp(op=step, operand=operand):
+            return _OPERATORS[type(step)](values[operand])
+        case ast.BinOp(op=step, left=left, right=right):
+            one, other = values[left], values[right]
+            if max(abs(one), abs(other)) > _LARGEST or (isinstance(step, ast.Pow) and abs(other) > 64):
+                raise ValueError("is too large")
+            return _OPERATORS[type(step)](one, other)

@@ -11,13 +11,12 @@ from ...model.call import Call, Tensor
 from ...model.layouts import Shape, format_shape
 from ...model.outcome import Cause
 from ...model.stops import Skipped
-from ...model.values import Between, Drawn, Random
+from ...model.values import Drawn
 from ..problems import DrawnTogether, seed_everything
 from .building import import_reference
 from .definitions import Definition, Operand
+from .distributions import random_input
 from .workloads import CUSTOM, Blob, Scalar, Workload
-
-_WIDEST_INTEGERS = 1024  # either side of zero, as FlashInfer draws them
 
 
 def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Call:
@@ -31,17 +30,15 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
     for name, operand in definition.inputs.items():
         source, shape = workload.inputs[name], operand.sized(sizes)
         if isinstance(source, Scalar):
-            arguments.append(
-                scalars[name] if operand.shape is None else Tensor((), operand.dtype, values=[scalars[name]])
-            )
+            arguments.append(scalars[name])
         elif isinstance(source, Blob):
             arguments.append(Tensor(shape, operand.dtype, values=Drawn(partial(_take_blob, source))))
         elif operand.shape is None:
             arguments.append(_custom_scalar(make_custom, name) if source == CUSTOM else _some_scalar(operand))
+        elif source == CUSTOM:
+            arguments.append(Tensor(shape, operand.dtype, values=custom.values(name)))
         else:
-            arguments.append(
-                Tensor(shape, operand.dtype, values=custom.values(name) if source == CUSTOM else _random(operand))
-            )
+            arguments.append(random_input(name, operand, shape, definition.op_type, workload.is_sol_execbench))
     return Call(*arguments)
 
 
@@ -105,10 +102,3 @@ def _custom_scalar(make_custom: Any, name: str) -> Any:
 def _some_scalar(operand: Operand) -> float:
     """For a workload that leaves one to chance."""
     return 0.5 if dtypes.has_fractions(operand.dtype) else True if operand.dtype == "bool" else 1
-
-
-def _random(operand: Operand) -> Random:
-    if dtypes.has_fractions(operand.dtype) or operand.dtype == "bool":
-        return "normal"
-    held = dtypes.integers(operand.dtype)
-    return Between(max(held.start, -_WIDEST_INTEGERS), min(held.stop, _WIDEST_INTEGERS))

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..paths import mentions
 from .documents import Field, read_json
 
-PYTHON = ("python", "pytorch", "triton")
-NATIVE = ("cpp", "cuda", "cuda_cpp", "cublas")
+PYTHON = ("python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile", "cudnn_frontend")
+NATIVE = ("cpp", "cuda", "cuda_cpp", "cublas", "cudnn", "cutlass")
 TORCH, TVM_FFI = "torch", "tvm-ffi"
 
 _LONGEST_NAME = 255  # bytes
+# SOL-ExecBench's, for a field that `compile_options` leaves out. Without that object, it adds no flag at all.
 _DEFAULT_FLAGS = {"cflags": [], "cuda_cflags": ["-O3", "--use_fast_math"], "ld_flags": ["-lcuda"]}
 
 
@@ -25,6 +25,8 @@ class Submission:
     passes_outputs: bool  # destination-passing style
     binding: str
     flags: Mapping[str, list[str]]
+    hardware: list[str]  # that it is written for, in upper case
+    is_sol_execbench: bool  # or else FlashInfer's
 
     @property
     def is_native(self) -> bool:
@@ -34,11 +36,6 @@ class Submission:
     def uses_cuda(self) -> bool:
         has_cuda_file = any(each.suffix == ".cu" for each in self.sources)
         return self.is_native and (self.languages != ["cpp"] or has_cuda_file)
-
-
-def is_solution(file: Path) -> bool:
-    """In a folder. One that was cut short still counts, so that it is reported."""
-    return file.name.startswith("solution") or mentions(file, '"sources"') or mentions(file, '"entry_point"')
 
 
 def read_solution(file: Path) -> Submission:
@@ -55,7 +52,7 @@ def read_solution(file: Path) -> Submission:
         entry.fail(f"must be FILE::FUNCTION, not {entry.value[:80]!r}")
     if PurePosixPath(entry_file) not in sources:
         entry.fail(f"names {entry_file[:80]!r}, which is not among the sources")
-    options = spec.get("compile_options", {})
+    options, has_options = spec.get("compile_options", {}), spec.get("compile_options").value is not None
     return Submission(
         whole.required("definition").of(str),
         [each.lower() for each in languages],
@@ -64,7 +61,9 @@ def read_solution(file: Path) -> Submission:
         function,
         spec.get("destination_passing_style", True).of(bool),
         spec.get("binding", TVM_FFI if is_flashinfers else TORCH).of(str),
-        {name: options.get(name, [] if is_flashinfers else each).texts() for name, each in _DEFAULT_FLAGS.items()},
+        {name: options.get(name, each if has_options else []).texts() for name, each in _DEFAULT_FLAGS.items()},
+        [each.upper() for each in spec.get("target_hardware", []).texts()],
+        not is_flashinfers,
     )
 
 

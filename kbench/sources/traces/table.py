@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ...model import dtypes
-from ...model.op import Op, PerCase
+from ...model.op import Op, PerCase, Prepared
 from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ...model.sweeps import Case, Sweep
@@ -17,6 +18,7 @@ from ..problems import problem_sweep
 from .building import import_reference
 from .definitions import Definition, read_definition
 from .inputs import make_call, require_blobs
+from .solutions import Submission
 from .workloads import Scalar, Workload, read_workloads
 
 
@@ -34,7 +36,7 @@ def make_op(path: Path) -> Op:
         if dtype := definition.unsupported_dtype:
             raise Skipped(Cause.UNSUPPORTED, f"kbench has no dtype {dtype}")
         require_blobs(definition, by_call[case.sweep.call], case.point)
-        return partial(_as_declared, definition, import_reference(definition.reference).run)
+        return partial(_as_declared, definition, device, import_reference(definition.reference).run)
 
     return Op(PerCase(make_reference), sweeps=sweeps)
 
@@ -52,35 +54,60 @@ def _sweep(name: str, definition: Definition, workload: Workload) -> Sweep:
     )
 
 
-def as_kernel(definition: Definition, function: Callable[..., Any], passes_outputs: bool) -> Callable[..., Any]:
-    """It returns its outputs, whichever way `function` gives them."""
+def as_kernel(definition: Definition, function: Callable[..., Any], solution: Submission) -> PerCase:
+    """Wraps a solution's function so that it returns its outputs, whichever way it gives them."""
 
-    def with_outputs(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
-        sizes = definition.sizes(case.point)
+    def make(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
+        if not solution.passes_outputs:
+            return lambda *args: _as_tensors(definition, device, function(*args))
+        sizes, allocate = definition.sizes(case.point), torch.zeros if solution.is_sol_execbench else torch.empty
         forms = [(each.sized(sizes), dtypes.to_torch(each.dtype)) for each in definition.outputs.values()]
 
-        def call(*args: Any) -> Any:
-            outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in forms]
-            function(*args, *outputs)
-            return _in_order(definition, outputs)
+        def outputs() -> list[torch.Tensor]:
+            return [allocate(shape, dtype=dtype, device=device) for shape, dtype in forms]
 
-        return call
+        call = _PassingOutputs(function, outputs)
+        return call if solution.is_sol_execbench else call.__call__  # only zeroing takes time worth leaving out
 
-    return PerCase(with_outputs) if passes_outputs else lambda *args: _in_order(definition, function(*args))
+    return PerCase(make)
 
 
-def _in_order(definition: Definition, result: Any) -> Any:
-    """One output by itself, and several in a tuple."""
-    if isinstance(result, Mapping) and result.keys() == definition.outputs.keys():
+class _PassingOutputs(Prepared):
+    """A solution in destination-passing style, which gets new outputs after its inputs in each call."""
+
+    def __init__(self, function: Callable[..., Any], allocate: Callable[[], list[torch.Tensor]]) -> None:
+        self._function, self._allocate = function, allocate
+        self._ready: list[torch.Tensor] = []
+
+    def prepare(self) -> None:
+        self._ready = self._allocate()
+
+    def __call__(self, *args: Any) -> Any:
+        outputs, self._ready = self._ready or self._allocate(), []
+        self._function(*args, *outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _listed(definition: Definition, result: Any) -> list[Any]:
+    if isinstance(result, Mapping) and result.keys() >= definition.outputs.keys():
         result = [result[name] for name in definition.outputs]
-    return (result[0] if len(result) == 1 else tuple(result)) if isinstance(result, list | tuple) else result
+    return list(result) if isinstance(result, list | tuple) else [result]
 
 
-def _as_declared(definition: Definition, run: Callable[..., Any], *args: Any) -> Any:
-    """A solution is held to the dtypes that are declared, even if the reference returns wider ones."""
-    result = _in_order(definition, run(*args))
-    outputs = result if isinstance(result, tuple) else (result,)
+def _as_tensors(definition: Definition, device: torch.device, result: Any) -> Any:
+    """Returns one output by itself, or several in a tuple. As in both harnesses, a Python number becomes a tensor."""
+    outputs = _listed(definition, result)
+    for place, (each, declared) in enumerate(zip(outputs, definition.outputs.values(), strict=False)):
+        if isinstance(each, Number):
+            outputs[place] = torch.tensor(each, dtype=dtypes.to_torch(declared.dtype), device=device)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _as_declared(definition: Definition, device: torch.device, run: Callable[..., Any], *args: Any) -> Any:
+    """Calls the reference, and casts its outputs to the declared dtypes, to which a solution is held."""
+    outputs = _listed(definition, run(*args))
     if len(outputs) != len(definition.outputs):
         raise ValueError(f"it returns {len(outputs)} outputs, and the definition has {len(definition.outputs)}")
     pairs = zip(outputs, definition.outputs.values(), strict=True)
-    return _in_order(definition, [x.to(dtypes.to_torch(each.dtype)) if torch.is_tensor(x) else x for x, each in pairs])
+    cast = [x.to(dtypes.to_torch(each.dtype)) if torch.is_tensor(x) else x for x, each in pairs]
+    return _as_tensors(definition, device, cast)

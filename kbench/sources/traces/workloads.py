@@ -2,13 +2,14 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ...model.sweeps import Tolerance
-from ..paths import files_below
-from .definitions import Definition
+from ..paths import files_below, once_per_search
+from .definitions import Definition, is_definition, loosely, read_definition
 from .documents import Field, read_json_lines
 
 RANDOM, CUSTOM = "random", "custom"
@@ -24,9 +25,15 @@ class Blob(NamedTuple):
     near: Path  # the folder of the workloads
 
     def find(self) -> Path | None:
-        """The path starts at the top of a data set, wherever above its workloads that is."""
-        starts = (self.near, *self.near.absolute().parents, Path())
-        return next(filter(os.path.isfile, (start / self.path for start in starts)), None)
+        """Looks for the path from each folder above the workloads, and then as SOL-ExecBench does.
+
+        That tries FLASHINFER_TRACE_DIR, dropping the path's leading folders one at a time.
+        """
+        places = [start / self.path for start in (self.near, *self.near.absolute().parents, Path())]
+        if (top := os.environ.get("FLASHINFER_TRACE_DIR")) and not self.path.startswith("/"):
+            parts = Path(self.path).parts
+            places += [Path(top, *parts[first:]) for first in range(len(parts))]
+        return next(filter(os.path.isfile, places), None)
 
 
 Source = str | Scalar | Blob
@@ -36,6 +43,7 @@ class Workload(NamedTuple):
     axes: Mapping[str, int]
     inputs: Mapping[str, Source]
     tolerance: Tolerance | None
+    is_sol_execbench: bool  # or else FlashInfer's
 
 
 def workload_files(file: Path, name: str) -> list[Path]:
@@ -45,30 +53,55 @@ def workload_files(file: Path, name: str) -> list[Path]:
     if found := [each for each in beside if each.is_file()]:
         return found
     above = (os.path.relpath(each.parent) for each in file.absolute().parents if each.name == "definitions")
-    top = next(above, None)
-    return [each for each in (_in_trace_folder(Path(top)) if top else ()) if each.stem in (name, file.stem)]
+    listings = _in_trace_folder(Path(top)) if (top := next(above, None)) else {}
+    return [each for stem in dict.fromkeys(map(loosely, (name, file.stem))) for each in listings.get(stem, ())]
 
 
 def _is_alone(file: Path) -> bool:
     return file.name == "definition.json" or not file.with_name("definition.json").exists()
 
 
-def _in_trace_folder(top: Path) -> list[Path]:
-    return [each for folder in ("workloads", "traces/workloads") for each in files_below(top / folder, ".jsonl")]
-
-
-def read_workloads(file: Path, definition: Definition) -> list[Workload]:
-    """FlashInfer wraps each in a trace, which names its definition."""
-    found = []
-    for listing in workload_files(file, definition.name):
-        for line in read_json_lines(listing):
-            if line.get("definition", definition.name).of(str) == definition.name:
-                whole = line.get("workload") if "workload" in line.of(dict) else line
-                found.append(_workload(whole, definition, listing.parent))
+@once_per_search
+def _in_trace_folder(top: Path) -> dict[str, list[Path]]:
+    """Returns the files of workloads by their stems."""
+    found = defaultdict(list)
+    for folder in ("workloads", "traces/workloads"):
+        for each in files_below(top / folder, ".jsonl"):
+            found[loosely(each.stem)].append(each)
     return found
 
 
-def _workload(whole: Field, definition: Definition, folder: Path) -> Workload:
+def read_workloads(file: Path, definition: Definition) -> list[Workload]:
+    """Reads bare workloads, as SOL-ExecBench has them, and FlashInfer's, which are each wrapped in a trace."""
+    found = []
+    for listing in workload_files(file, definition.name):
+        for line in read_json_lines(listing):
+            if _belongs_to(definition.name, line.get("definition", definition.name), listing):
+                is_bare = "workload" not in line.of(dict)
+                found.append(_workload(line if is_bare else line.get("workload"), definition, listing.parent, is_bare))
+    return found
+
+
+def _belongs_to(name: str, named: Field, listing: Path) -> bool:
+    """Whether a line that names a definition is a workload of `name`. A line that no definition takes is an error."""
+    if named.of(str) == name:
+        return True
+    sharing = _definitions_sharing(listing)
+    if loosely(named.value) == loosely(name):
+        return named.value not in sharing
+    if loosely(named.value) not in map(loosely, sharing):
+        named.fail(f"names {named.value[:80]!r}, but the file holds the workloads of {name}")
+    return False
+
+
+@once_per_search
+def _definitions_sharing(listing: Path) -> set[str]:
+    """Returns the names of the definitions beside a file of workloads that read it."""
+    beside = {each: read_definition(each).name for each in listing.parent.glob("*.json") if is_definition(each)}
+    return {name for each, name in beside.items() if listing in workload_files(each, name)}
+
+
+def _workload(whole: Field, definition: Definition, folder: Path, is_sol_execbench: bool) -> Workload:
     axes = {name: whole.required("axes").required(name).size() for name in definition.variables}
     definition.sizes(axes)  # so that a fault in an expression shows now
     inputs = {}
@@ -79,8 +112,8 @@ def _workload(whole: Field, definition: Definition, folder: Path) -> Workload:
             given.fail("is custom, and the definition has no custom_inputs_entrypoint")
         if operand.shape and isinstance(source, Scalar):
             given.fail("is a scalar, and the definition gives it a shape")
-    stated = whole.get("tolerance")
-    return Workload(axes, inputs, None if stated.value is None else _tolerance(stated))
+    stated = whole.get("tolerance", {} if is_sol_execbench else None)
+    return Workload(axes, inputs, None if stated.value is None else _tolerance(stated), is_sol_execbench)
 
 
 def _source(given: Field, folder: Path) -> Source:

@@ -7,14 +7,18 @@ from . import elements
 
 
 def meets(tolerance: Tolerance, got: torch.Tensor, expected: torch.Tensor) -> bool:
-    outside = 0
+    """Compares in fp32. A NaN, an infinity or an output of nothing but zeros fails, whatever the tolerance."""
+    outside = compared = 0
+    is_zero = should_be_zero = True
     for window in elements.windows(expected.shape):
-        ours, theirs = got[window].double(), expected[window].double()
+        ours, theirs = got[window].float(), expected[window].float()
+        is_zero, should_be_zero = is_zero and not ours.any(), should_be_zero and not theirs.any()
         if tolerance.allows_negative_infinity:
-            both = ours.isneginf() & theirs.isneginf()
-            ours, theirs = ours.masked_fill(both, 0), theirs.masked_fill(both, 0)
+            kept = ~(ours.isneginf() & theirs.isneginf())
+            ours, theirs = ours[kept], theirs[kept]
         error = (ours - theirs).abs()
-        if not (error < tolerance.largest_error).all():  # nor is a NaN or an infinity
+        if not (error.isfinite() & (error <= tolerance.largest_error)).all():
             return False
         outside += elements.how_many(error > tolerance.atol + tolerance.rtol * theirs.abs())
-    return expected.numel() - outside >= tolerance.share * expected.numel()
+        compared += error.numel()
+    return (should_be_zero or not is_zero) and 1 - outside / max(compared, 1) >= tolerance.share
