@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 
+from torch.nn import Module
+
 from ..model.implementation import Rules
 from ..model.job import Settings
 from ..model.op import Table
@@ -32,6 +34,8 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
     stated_bytes, stated_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
     with ExitStack() as stack:
         timed = _calls(checker, stack)
+        # A module's own buffers are copies while it is timed, and its graph reads them again in the replay.
+        buffers = list(fixture.kernel.buffers()) if isinstance(fixture.kernel, Module) else []
         arguments = fixture.guarded.inputs.changed(lambda tensor: tensor)  # a refill makes its views anew
         fixture.enter(Stage.COUNTING)
         if stated_bytes:
@@ -58,7 +62,7 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
         fixture.guarded.require_intact_bands()
         if replay:
             checker.check_replay(replay, arguments)
-        del replay
+        del replay, buffers
         checker.check_after_timing()
     with _exclusively(fixture, Stage.CEILING, no_turns):
         fastest = min(calls.kernel), min(calls.control)
