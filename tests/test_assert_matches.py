@@ -244,3 +244,26 @@ def test_both_sides_run_under_the_callers_autocast(randn):
         with pytest.raises(AssertionError, match="wrong values"):  # autocast leaves this in fp32
             assert_matches(lambda x: x.bfloat16().sin().float(), torch.sin, x)
         assert torch.is_autocast_enabled(x.device.type)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("style", ["closure", "module", "method"])
+def test_gradients_of_weights_that_both_sides_reach_by_themselves_are_judged(randn, style, dtype):
+    x = randn(33, 65).to(dtype)
+    norm = torch.nn.RMSNorm(65, 1e-6).to(x)
+    norm.weight.data, norm.weight.grad = randn(65).to(dtype), torch.ones(65).to(x)
+    reference = {"closure": lambda x: weighted_rms_norm(x, norm.weight), "module": norm, "method": norm.forward}[style]
+    assert_matches(lambda x: rms_norm_with(None)(x, norm.weight), reference, x)
+    with pytest.raises(AssertionError, match="in the backward, wrong values: in the gradient of"):
+        assert_matches(lambda x: rms_norm_with("zero dweight")(x, norm.weight), reference, x)
+    frozen = norm.weight.detach()
+    assert_matches(lambda x: rms_norm_with(None)(x, frozen), reference, x.requires_grad_())
+    assert (norm.weight.grad == 1).all()
+
+
+def test_the_callers_own_graph_is_left_whole(randn):
+    leaf = randn(9).requires_grad_()
+    weight = leaf.exp()
+    assert_matches(lambda x: x * weight, lambda x: weight * x, randn(9).requires_grad_())
+    weight.sum().backward()
+    assert torch.equal(leaf.grad, weight)

@@ -73,7 +73,8 @@ class Invocation:
         """Of the forward, with no graph behind it. An input that was returned is the argument itself again."""
         result, self._result = self._result, None
         originals = {id(self._passed[id(each.tensor)]): each.tensor for each in self._leaves}
-        return nested.replace_leaves(result, partial(_untracked, originals)) if originals else result
+        is_tracked = originals or self._arguments.call.captured
+        return nested.replace_leaves(result, partial(_untracked, originals)) if is_tracked else result
 
     def differentiable_outputs(self) -> dict[str, torch.Tensor]:
         return {name: x for name, x in returned(self._result).items() if torch.is_tensor(x) and x.requires_grad}
@@ -131,9 +132,12 @@ class Invocation:
 def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterator[list[Invocation]]:
     """Meanwhile, a module among `functions` holds the state of `arguments`."""
     named = ((title, arguments.tensors()[name]) for name, title in gradient_names(arguments).items())
-    leaves = {id(tensor): _Leaf(title, tensor, torch.nn.Parameter(tensor)) for title, tensor in named}
+    owners = {id(arguments.parts.state[name]): own for name, own in arguments.call.captured.items()}
+    leaves = {id(x): _Leaf(title, x, owners[id(x)] if id(x) in owners else torch.nn.Parameter(x)) for title, x in named}
     state = {name: leaves[id(x)].parameter if id(x) in leaves else x for name, x in arguments.parts.state.items()}
     with ExitStack() as stack:
+        for name, own in arguments.call.captured.items():
+            stack.enter_context(_holding(own, arguments.parts.state[name]))
         ready = [stack.enter_context(modules.sharing(each, arguments.call, state)) for each in functions]
         if adapter := arguments.call.adapter:
             ready = [partial(adapter, *both) for both in zip(functions, ready, strict=True)]
@@ -142,6 +146,18 @@ def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterato
             # On the calling thread, which the guards watch.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         yield [Invocation(each, arguments, list(leaves.values())) for each in ready]
+
+
+@contextmanager
+def _holding(own: torch.Tensor, values: torch.Tensor) -> Iterator[None]:
+    """Points a tensor that a closure holds at other memory, since the tensor itself cannot be replaced there."""
+    data, grad = own.data, own.grad
+    try:
+        own.grad, own.data = None, values
+        yield
+    finally:
+        own.grad, own.data = None, data
+        own.grad = grad
 
 
 def invoke(function: Callable[..., Any], arguments: Arguments, accumulates: bool = False, in_place: bool = True) -> Any:

@@ -23,18 +23,18 @@ _STATISTICS = ("running_mean", "running_var")
 def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., Any], trains: bool = False) -> Call:
     """Returns the case's call, with the state of the reference, or else that of the kernel.
 
-    Parameters that both share have gradients if an argument has, or if the caller `trains` them.
+    Parameters have gradients if the caller `trains` them, or if both functions share them and an argument has one.
     """
     call, modules = case.call, [each for each in (reference, kernel) if _state_of(each)]
     if not modules or call.module is not None:
         return call
-    owner, other = modules[0], kernel if modules[0] is reference else reference
+    owner = modules[0]
     assert isinstance(owner, Module)
     parameters = dict(owner.named_parameters())
-    is_shared = len(modules) == 2 or bool(_keywords_for(other, call, tuple(parameters)))
+    is_shared = shares_state(reference, kernel, call)
     if len(modules) == 2:
         _counterparts(kernel, owner)  # raises, before anything runs
-    has_gradients = is_shared and (trains or any(each.requires_grad for each in call.tensors))
+    has_gradients = trains or (is_shared and any(each.requires_grad for each in call.tensors))
     state = {}
     for position, (name, own) in enumerate(_state_of(owner).items()):
         follows = own.is_floating_point() and own.itemsize > 1 and case.dtype in dtypes.FLOATS
@@ -48,6 +48,12 @@ def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., 
     call = with_parts(call, state=state)
     call.module = owner
     return call
+
+
+def shares_state(reference: Callable[..., Any], kernel: Callable[..., Any], call: Call) -> bool:
+    """Whether both are modules with state, or one is and the other takes its parameters as arguments."""
+    are_modules = bool(_state_of(reference) and _state_of(kernel))
+    return are_modules or takes_state(kernel, reference, call) or takes_state(reference, kernel, call)
 
 
 def takes_state(kernel: Callable[..., Any], reference: Callable[..., Any], call: Call) -> bool:

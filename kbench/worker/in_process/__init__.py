@@ -24,6 +24,7 @@ from ..check.fixture import Fixture
 from ..check.gradients import NoGradient, describe_incoming
 from ..check.reference import NEEDS_JUDGE
 from ..dispatch import is_plain, tensors_in
+from ..inputs import make_inputs
 from ..interpreter.log import within_a_program
 from ..invocation import invoke
 from ..modules import with_state
@@ -31,6 +32,7 @@ from ..outputs import Incomparable
 from ..sanitize.rotation import Rotation
 from .adapter import Adapter
 from .autocast import autocasting, precision_of
+from .captured import with_captured
 from .views import describe_call
 
 _RULES = Rules(repeats=16)
@@ -46,6 +48,7 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     device = next((each.device for each in tensors if not each.is_cpu), torch.device("cpu"))
     op = replace(op, judge=op.judge and partial(adapter.judge, op.judge))
     case, gpus = _case_of(op, kernel, adapter, device), [device] * (device.type == "cuda")
+    has_gradients = torch.is_grad_enabled()
     with (
         _one_at_a_time,
         autocasting(adapter.autocast, enabled=False),
@@ -55,15 +58,18 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     ):
         if os.environ.get("TRITON_INTERPRET") == "1":
             sanitize.install()
+        if has_gradients:
+            with within_a_program():
+                case = replace(case, call=with_captured(make_inputs(case, device, 0), op.reference, kernel, device))
         if adapter.autocast and not op.precision:
-            inputs = Fixture(op, case, kernel, device, 0, _RULES).values(0)
+            inputs = make_inputs(case, device, 0)
             op = replace(op, precision=precision_of(partial(invoke, op.reference, inputs), adapter.autocast))
         faults = (_fault_in(op, each, kernel, device) for each in case.directions())
         return next(filter(None, faults), None)
 
 
 def _case_of(op: Op, kernel: Callable[..., Any], adapter: Adapter, device: torch.device) -> Case:
-    """A module's parameters require gradients by default, so they alone do not oblige a kernel to have a backward."""
+    """Builds the case of one call. A module's parameters alone do not oblige the kernel to have a backward."""
     call = describe_call(adapter.parts, device)
     call.adapter = adapter
     asked = [x for x in tensors_in(tuple(adapter.parts)) if x.requires_grad and id(x) not in adapter.packing.of_modules]

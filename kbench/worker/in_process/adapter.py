@@ -24,7 +24,8 @@ class Adapter:
     def __call__(self, function: Callable[..., Any], ready: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Returns the result, or `Effects` if the reference assigns to its arguments, as in `cache.length += 1`.
 
-        A kernel may add attributes of its own. A tensor that it replaces is reported too, so that the results differ.
+        A kernel may add attributes of its own. If it rebinds a tensor that the reference leaves alone, that is
+        included too, so the comparison fails.
         """
         arguments = self.packing.unpack(self._by_name(args, kwargs))
         before, (args, keywords, *_) = self.packing.state(arguments), self._as_parts(arguments)
