@@ -56,6 +56,7 @@ def _wait(process: "subprocess.Popen[bytes]", earlier_children: set[int]) -> str
         status, deadline = process.wait(), time.monotonic() + _BACKGROUND_S
         while not status and any(map(_runs_python, children() - earlier_children)):
             if time.monotonic() > deadline:
+                kill_children(but=earlier_children)
                 return f"a Python that it started was still running {_BACKGROUND_S} s after it had ended"
             time.sleep(0.05)
     except KeyboardInterrupt:

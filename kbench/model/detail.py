@@ -149,7 +149,7 @@ def _headline(outcome: Outcome) -> str:
     else:
         what = _HEADLINES.get(outcome.cause, "").format_map(vars(outcome))
     what = f"a mistake in the table: {what}" if outcome.in_table else what
-    return f"{what} while {_STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage else what
+    return f"{what} while {_STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage and what else what
 
 
 def _death(outcome: Outcome) -> str:

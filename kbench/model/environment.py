@@ -2,8 +2,8 @@
 
 import os
 
-# git exports some of these to hooks. They are those of `git rev-parse --local-env-vars` and two of a server's, less
-# the two that carry `git -c` settings such as credentials, which git also keeps when it enters a submodule.
+# git exports some of these to hooks. The list is that of `git rev-parse --local-env-vars`, with the last two added.
+# GIT_CONFIG_PARAMETERS and GIT_CONFIG_COUNT are left out, and so are passed on, since they may carry credentials.
 GIT_REPOSITORY_VARIABLES = frozenset(
     (
         *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG"),

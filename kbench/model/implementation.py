@@ -53,8 +53,8 @@ class Implementation(ABC):
         return None
 
     @property
-    def unsolved_problems(self) -> int | None:
-        """For a solution, how many of the selected problems have none in its set."""
+    def problems_in_set(self) -> int | None:
+        """For a solution, the number of problems that its set is scored on."""
         return None
 
     @property
@@ -76,7 +76,7 @@ class Implementation(ABC):
         """Raises Skipped, before it is loaded, if each of its cases is to be a row that says why it did not run."""
 
     def excuse(self, error: BaseException) -> Outcome | None:
-        """Returns a skip if an exception from loading or calling it says only that this machine lacks something."""
+        """Returns a skip if an exception from loading or calling it means only that a dependency is missing here."""
         return None
 
     def declares_kernel(self) -> bool:

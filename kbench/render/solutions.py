@@ -28,14 +28,14 @@ class _Verdict(NamedTuple):
 def scores(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
     """Yields the name and the lines of each set that has several solutions or problems."""
     sets: dict[str, dict[str, list[_Verdict]]] = defaultdict(lambda: defaultdict(list))
-    unsolved: Counter[str] = Counter()
+    selected: Counter[str] = Counter()
     for (op, backend), own in by_kernel([row for row in rows if row.solution and not row.target]).items():
         name = backend.partition(AMONG)[0]
         sets[name][op].append(_verdict(own))
-        unsolved[name] = own[0].unsolved or 0
+        selected[name] = max(selected[name], own[0].problems or 0, len(sets[name]))
     for name, problems in sets.items():
-        if sum(map(len, problems.values())) + unsolved[name] > 1:
-            yield name, list(_lines(list(problems.values()), unsolved[name]))
+        if max(sum(map(len, problems.values())), selected[name]) > 1:
+            yield name, list(_lines(list(problems.values()), selected[name] - len(problems)))
 
 
 def _verdict(rows: Sequence[Row]) -> _Verdict:
@@ -51,7 +51,7 @@ def _verdict(rows: Sequence[Row]) -> _Verdict:
 
 
 def _lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[str]:
-    """`problems` has the verdicts on each problem's solutions."""
+    """Yields the score of one set, from the verdicts on each problem's solutions and the number that have none."""
     verdicts = [each for own in problems for each in own]
     total, words = len(verdicts), Counter(each.word for each in verdicts)
     correct = words.pop("correct", 0)
@@ -66,7 +66,7 @@ def _lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[st
     meaning = "correct, and more than p times as fast as torch" if speedups else "correct"
     yield f"{', '.join(shares)}: the share of {count(in_all, 'problem')} that is {meaning}"
     if unsolved:
-        yield f"{count(unsolved, 'problem')} with no solution, counted as incorrect"
+        yield f"{count(unsolved, 'problem')} with no solution that ran, counted as incorrect"
     if several := sum(len(own) > 1 for own in problems):
         yield f"{count(several, 'problem')} with several solutions, counted as the share of them that qualifies"
     if words["not judged"]:

@@ -43,7 +43,7 @@ def make_row(result: Result, **run_columns: Any) -> Row:
         kernels=outcome.kernels,
         after=outcome.after,
         solution=str(job.implementation.solution or ""),
-        unsolved=job.implementation.unsolved_problems,
+        problems=job.implementation.problems_in_set,
         **machine._asdict(),
         **(_timing_columns(outcome.timing) if outcome.timing else {}),
         **run_columns,

@@ -92,7 +92,7 @@ class Row:
     peak_bytes: int | None = None
     ref_peak_bytes: int | None = None
     solution: str = ""  # the file of a problem's solution
-    unsolved: int | None = None  # the selected problems for which that solution's set has none
+    problems: int | None = None  # that were selected for that solution's set, solved or not
 
     @property
     def key(self) -> Key:

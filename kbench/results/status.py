@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..model.outcome import Cause, Remark
+from ..model.outcome import Cause, Remark, Stage
 from ..model.selection import TORCH_PREFIX
 from ..model.sweeps import is_backward
 from .schema import Row, by_kernel
@@ -50,13 +50,18 @@ def nothing_checked(rows: Sequence[Row], user_kernels: Container[str]) -> str:
 
 
 def _unchecked_part(rows: Sequence[Row]) -> tuple[str, str] | None:
-    """Takes the rows of one kernel. Returns words such as "the backward of ", and the reason."""
-    if all(row.solution and row.cause in _NO_FAULT_OF_A_SOLUTION for row in rows):
+    """Returns which part of one kernel has no verdict, such as "the backward of ", and why."""
+    if all(map(_is_the_problems_fault, rows)):
         return None
     parts = {"": rows, "the forward of ": [row for row in rows if not is_backward(row.case)]}
-    if not rows[0].op.startswith(TORCH_PREFIX):  # where no table asked for a backward
+    if not rows[0].op.startswith(TORCH_PREFIX):  # torch:NAME gets backward rows unasked, so all may be skipped
         parts["the backward of "] = [row for row in rows if is_backward(row.case)]
     return next(((words, reason) for words, part in parts.items() if (reason := _why_unchecked(part))), None)
+
+
+def _is_the_problems_fault(row: Row) -> bool:
+    needs_more = row.cause == Cause.UNSUPPORTED and row.stage == Stage.INPUTS  # such as a dtype or a package
+    return bool(row.solution) and (needs_more or row.cause in _NO_FAULT_OF_A_SOLUTION)
 
 
 def _why_unchecked(rows: Sequence[Row]) -> str:

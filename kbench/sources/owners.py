@@ -46,10 +46,11 @@ class Owners:
         problem = self._numbered(file) or self._named(file, file.stem)
         if mentions(file, "ModelNew"):
             return Owner(True, problem or self._named_loosely(file) or self._beside(file))
-        if problem or file.stem in _imported_in(file.parent) or may_be_table(file):
-            return Owner(False, problem)
-        problem = self._named_loosely(file) or (None if _has_code(file) else self._beside(file))
-        is_a_copy = problem and content_of(file) == content_of(problem.path)  # kept beside its attempts
+        if not problem and (file.stem in _imported_in(file.parent) or may_be_table(file)):
+            return Owner(False, None)
+        problem = problem or self._named_loosely(file) or (None if _has_code(file) else self._beside(file))
+        is_in_its_folder = problem and problem is self._named(file, file.parent.name)
+        is_a_copy = problem and is_in_its_folder and content_of(file) == content_of(problem.path)
         return Owner(False, None if is_a_copy else problem)
 
     def _of_json(self, file: Path) -> Owner:
@@ -63,6 +64,8 @@ class Owners:
                 return Owner(False, None)
             if isinstance(stated := content.get("definition"), str):
                 return Owner(True, self._named(file, stated) or self._beside(file))
+        elif isinstance(content, list) and content and not file.name.startswith("solution"):
+            return Owner(False, None)
         else:
             is_solution = file.name.startswith("solution") or mentions(file, '"sources"') or mentions(file, '"spec"')
         stated = re.search(rb'"definition"\s*:\s*"([^"]+)"', content_of(file))

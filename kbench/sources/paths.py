@@ -75,7 +75,7 @@ def searching() -> Iterator[None]:
 
 
 def once_per_search(function: Callable[[Path], T]) -> Callable[[Path], T]:
-    """Caches a look at a folder within `searching`, so that each of its N files does not cost a listing of N.
+    """Caches `function(path)` during `searching()`, so that a folder is listed once, and not once for each file.
 
     It is not cached for longer, since a session's files may change between its runs.
     """

@@ -44,7 +44,7 @@ def pair_solutions(selection: Selection, tables: Sequence[Table]) -> tuple[dict[
         unsolved = [each.op for each in problems if each not in files]
         for problem, own in files.items():
             names = [f"{given.name}{AMONG}{each}" for each in _told_apart(own)] if len(own) > 1 else [given.name]
-            paired[problem] += (problem.solved_by(*each, len(unsolved)) for each in zip(names, own, strict=True))
+            paired[problem] += (problem.solved_by(*each, len(problems)) for each in zip(names, own, strict=True))
         if unsolved:
             notes.append(f"{given.source} has no solution for {count(len(unsolved), 'problem')}: {some_of(unsolved)}")
         if strays and not selection.ops:

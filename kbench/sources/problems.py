@@ -46,7 +46,7 @@ class Problem(Table):
         return []
 
     @abstractmethod
-    def solved_by(self, name: str, file: Path, unsolved: int) -> "Solution": ...
+    def solved_by(self, name: str, file: Path, problems: int) -> "Solution": ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Solution(UserKernel):
 
     table: Problem
     path: Path
-    unsolved: int = field(default=0, compare=False)  # the selected problems for which its folder has no solution
+    problems: int = field(default=0, compare=False)  # that were selected with its own, solved or not
 
     rules = Rules(repeats=16, any_stream=False, is_searched=True)
     first_rules = Rules(repeats=128, repeats_s=1.0, any_stream=False, is_searched=True)
@@ -74,11 +74,11 @@ class Solution(UserKernel):
         return self
 
     @property
-    def unsolved_problems(self) -> int | None:
-        return self.unsolved
+    def problems_in_set(self) -> int | None:
+        return self.problems
 
     def excuse(self, error: BaseException) -> Outcome | None:
-        """A solution in a language that is not installed is neither right nor wrong. Any other bad import is wrong."""
+        """Returns the skip `unsupported` if a kernel language is not installed. Any other bad import is an error."""
         missing = next((x for x in (error, error.__cause__) if isinstance(x, ModuleNotFoundError)), None)
         if missing and missing.name in _LANGUAGES:
             return Outcome(Cause.UNSUPPORTED, f"it imports {missing.name}, which is not installed")

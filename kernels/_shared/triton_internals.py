@@ -34,7 +34,8 @@ def entry_of(compiled: Any, words: Sequence[Word], threads: int) -> Entry | None
 def typed_comparisons() -> Iterator[None]:
     """Makes the interpreter give a comparison the type int1, as the compiler does.
 
-    It leaves the operands' type, so `vector_mask & (scalar != 0)` holds integers, which Triton 3.9 refuses as a mask.
+    Unpatched, a comparison keeps its operands' type. `vector_mask & (scalar != 0)` then holds integers, which
+    Triton 3.9 refuses as a mask.
     """
     from triton.runtime.interpreter import interpreter_builder as builder
 

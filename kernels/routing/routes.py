@@ -52,7 +52,7 @@ def _gains_of_sub_(input: Tensor, other: Any, **_: Any) -> bool:
 
 
 def _searchsorted(sequence: Tensor, values: Any, **options: Any) -> Tensor:
-    """A parallel `cumsum` of floats dips here and there, and a program's results must not change on such a sequence."""
+    """Runs our search only where it matches torch on unsorted keys too, as a parallel `cumsum` makes them."""
     if not search.probes_as_torch(sequence, values):
         raise NotImplementedError("on an unsorted sequence, our index could find another crossing than torch does")
     return search.run(sequence, values, **options)

@@ -23,8 +23,8 @@ struct Level {
   __device__ int samples() const { return divide_up(windows, fan_out); }
   __device__ int sampled(int index) const { return min((index + 1) * fan_out, windows) * Window - 1; }
 
-  // The number of a window's keys before the first that `value` does not go past. Unlike a count of all that it goes
-  // past, that is a crossing even where the keys dip. An odd thread has the window's halves in reverse.
+  // Counts the leading keys of a window that `value` goes past, stopping at the first that it does not. That is a
+  // crossing even where the keys dip. An odd thread has the window's halves in reverse.
   template <bool Right>
   __device__ static int passed_in(const Load (&parts)[kLoads], Key<T> value) {
     float counts[kLoads] = {};  // which take a third fewer instructions than ints

@@ -55,12 +55,17 @@ def test_a_file_that_is_empty_prose_or_cut_short_is_a_solution_and_a_helper_is_n
         "spelt.json": submission() | {"definition": "Scale "},
         "1_add/right.py": "from helper import add\nModelNew = add",
     }
-    others = {"1_add/helper.py": "add = 1", "1_add/problem.py": stated.read_text(), "scale/config.json": {"a": 1}}
+    others = {
+        "1_add/helper.py": "add = 1",
+        "1_add/problem.py": stated.read_text(),
+        "1_add/1_add.py": stated.read_text(),
+    }
+    others |= {"scale/config.json": {"a": 1}, "scale/times.json": [1, 2]}
     for name, text in (counted | others).items():
         write(tmp_path / "tries" / name, text)
     found = {job.implementation for job in plan_of("problems", "tries").jobs}
     assert {str(each.solution.relative_to("tries")) for each in found} == counted.keys()
-    assert {each.unsolved_problems for each in found} == {1}
+    assert {each.problems_in_set for each in found} == {3}
 
     write(tmp_path / "tries/solution.json", "{")
     with pytest.raises(UsageError, match=r"solution\.json: it is not JSON"):
@@ -142,7 +147,7 @@ def test_fast_p_is_a_share_of_all_the_problems():
             status=status,
             speedup=speedup,
             solution="a.py",
-            unsolved=3 * (backend != "alone"),
+            problems=1 if backend == "alone" else 10,
             **others,
         )
 
@@ -154,7 +159,7 @@ def test_fast_p_is_a_share_of_all_the_problems():
             "5 of 8 solutions correct (62%), 1 wrong, 1 ended in an error, 1 not judged",
             "fast_0 40%, fast_1 15%, fast_1.5 10%, fast_2 10%: "
             "the share of 10 problems that is correct, and more than p times as fast as torch",
-            "3 problems with no solution, counted as incorrect",
+            "3 problems with no solution that ran, counted as incorrect",
             "1 problem with several solutions, counted as the share of them that qualifies",
             "1 solution neither right nor wrong, since every case was skipped",
             "1 correct with torch's operators doing all the work",
@@ -199,11 +204,13 @@ def test_a_solution_that_breaks_costs_only_its_own_rows(kbench, tmp_path):
 def test_a_problem_that_cannot_be_judged_does_not_spoil_its_set(kbench, tmp_path):
     for name, forward in (("a", "return -x"), ("b", "return nn.functional.dropout(x)")):
         problem(tmp_path / f"problems/{name}.py", forward), solution(tmp_path / f"tries/{name}.py", forward)
+    problem(tmp_path / "problems/c.py", "return x", sizes="import no_such_package")
+    solution(tmp_path / "tries/c.py", "return x")
     run = ["run", "--cases", "problems", "--impl", "tries", "--no-time"]
     assert [kbench(*run, *only)[0] for only in ([], ["b"])] == [0, 2]
     assert [kbench(*run, "--shard", f"{each}/2", "--out", f"{each}.csv")[0] for each in (1, 2)] == [0, 0]
     assert kbench("merge", "1.csv", "2.csv", "--out", "all.csv")[0] == 0
-    assert len(api.read_results("all.csv")) == 4
+    assert len(api.read_results("all.csv")) == 5
 
 
 @pytest.mark.slow

@@ -143,9 +143,10 @@ def test_default_flags_come_only_with_compile_options(tmp_path, options, flags):
 
 
 def test_which_gpus_run_a_target():
-    assert targets_in(["-O3", "-gencode=arch=compute_100a,code=sm_100a", "-arch=sm_80"]) == ["100a", "100a", "80"]
-    runs = {each: [gpu for gpu in (80, 90, 100, 103, 120) if can_run(each, gpu)] for each in ("90", "90a", "100f")}
-    assert runs == {"90": [90, 100, 103, 120], "90a": [90], "100f": [100, 103]}
+    flags = ["-O3", "-gencode=arch=compute_100a,code=sm_100a", "-arch", "sm_80"]
+    assert targets_in(flags) == ["sm_100a", "sm_80", "compute_80"]
+    runs = {"compute_90": [90, 100, 103, 120], "sm_80": [80], "sm_90a": [90], "compute_100f": [100, 103]}
+    assert {each: [gpu for gpu in (80, 90, 100, 103, 120) if can_run(each, gpu)] for each in runs} == runs
 
 
 @pytest.mark.parametrize(

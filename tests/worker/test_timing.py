@@ -61,7 +61,10 @@ def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
 )
 def test_each_distinct_element_counts_once(case, elements):
     checker = check(SUB, SUB.cases()[case], torch.sub, strict=True)
-    assert ceiling.bytes_read(checker.fixture.guarded.inputs) + checker.output_bytes == 4 * elements
+    assert (
+        ceiling.bytes_read(checker.fixture.guarded.inputs, checker.fixture.destinations) + checker.output_bytes
+        == 4 * elements
+    )
 
 
 def test_an_update_of_one_row_is_not_held_to_the_time_of_all():

@@ -118,7 +118,7 @@ def sensitivity(comparison: Comparison) -> str:
         problem = f"A slowdown of {100 * limit:g}% could not be ruled out in {count(undecided, 'case')}"
         return f"{problem}. Run the gate on a quieter machine, with a revision as its base."
     if limit and worst > limit:
-        return f"A slowdown of {100 * limit:g}% is ruled out in every case, but a smaller one may not have shown."
+        return f"A slowdown of {100 * limit:g}% is ruled out, but a smaller one may not have shown."
     one, noisiest = _rounded_up(typical), _rounded_up(worst)
     where = "any case" if one == noisiest else f"a typical case ({noisiest} in the noisiest)"
     if together is not None and together < typical and _rounded_up(together) != one:

@@ -26,10 +26,10 @@ class KernelBenchProblem(Problem):
 
         return make_op(self.path)
 
-    def solved_by(self, name: str, file: Path, unsolved: int) -> Solution:
+    def solved_by(self, name: str, file: Path, problems: int) -> Solution:
         if file.suffix != ".py":
             raise UsageError(f"{self.path} is a KernelBench problem, so its solution is a .py file, unlike {file}")
-        return KernelBenchSolution(self, name, file, unsolved)
+        return KernelBenchSolution(self, name, file, problems)
 
 
 class KernelBenchSolution(Solution):

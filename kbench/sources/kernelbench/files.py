@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ...model.errors import UsageError
-from ...model.outcome import Cause
+from ...model.outcome import Cause, Stage
 from ...model.stops import Skipped
 from ..importing import importing_from
 from .devices import OnDevice
@@ -31,7 +31,8 @@ def run_problem(path: Path, sizes: Sizes) -> ModuleType:
         problem = run_file(path, sizes, {})
     except UsageError as error:
         if isinstance(missing := error.__cause__, ModuleNotFoundError):
-            raise Skipped(Cause.UNSUPPORTED, f"the problem imports {missing.name}, which is not installed") from None
+            lack = f"the problem imports {missing.name}, which is not installed"
+            raise Skipped(Cause.UNSUPPORTED, lack, stage=Stage.INPUTS) from None
         raise
     if not hasattr(problem, "get_init_inputs"):
         raise UsageError(f"{path} has Model and get_inputs, and lacks get_init_inputs")

@@ -58,8 +58,9 @@ def _call(path: Path, is_signed: bool, /, dtype: str, **replaced: Any) -> Call:
 def _needed_as_drawn(path: Path, sizes: Sizes) -> list[int]:
     """Returns the places of the inputs that keep their dtype.
 
-    KernelBench casts every input tensor to the run's precision, masks too, and solutions count on that. An index or a
-    class label is spared here if the problem's own model would fail on it, as it does in KernelBench.
+    KernelBench casts every input tensor to the run's precision, masks too, and solutions count on that. It also
+    casts indices and class labels, and then fails. So an input is cast only if the model runs with it, which is
+    tried on meta tensors.
     """
     outline = _outline(path, sizes)
     tensors, own = _tensors(outline), dtypes.to_torch(_own_dtype(outline))

@@ -33,10 +33,10 @@ class TraceProblem(Problem):
         blobs = {x for each in workloads for x in each.inputs.values() if isinstance(x, Blob) and x.path[:1] != "/"}
         return list(filter(None, map(Blob.find, blobs)))
 
-    def solved_by(self, name: str, file: Path, unsolved: int) -> Solution:
+    def solved_by(self, name: str, file: Path, problems: int) -> Solution:
         if file.suffix != ".json":
             raise UsageError(f"{self.path} is a definition, so its solution is a .json file or FILE.py:FUNCTION")
-        return TraceSolution(self, name, file, unsolved)
+        return TraceSolution(self, name, file, problems)
 
 
 class TraceSolution(Solution):

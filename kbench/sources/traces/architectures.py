@@ -7,16 +7,22 @@ B200 = 100
 
 
 def targets_in(flags: Sequence[str]) -> list[str]:
-    """Returns the architectures that nvcc's flags name, such as `100a`."""
-    return re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(flags))
+    """Returns the code that nvcc's flags ask for: machine code such as `sm_100a`, and PTX such as `compute_80`."""
+    found = []
+    for flag in " ".join(flags).split():
+        is_gencode = "code=" in flag
+        names = re.findall(r"(?:sm|compute)_\d+[af]?", flag.rpartition("code=")[2])
+        found += names if is_gencode else [*names, *(each.replace("sm", "compute") for each in names)]  # -arch has both
+    return list(dict.fromkeys(found))
 
 
 def can_run(target: str, gpu: int) -> bool:
-    """Whether code for `target` may run on a GPU. With `a` it needs that very one, and with `f` one of its family."""
-    number = int(target.rstrip("af"))
-    if target.endswith("a"):
+    """Whether a GPU runs such code: plain PTX on any later one, `a` on just that one, the rest in its family."""
+    kind, _, version = target.partition("_")
+    number = int(version.rstrip("af"))
+    if version.endswith("a"):
         return gpu == number
-    return gpu >= number and (not target.endswith("f") or gpu // 10 == number // 10)
+    return gpu >= number and ((kind == "compute" and version.isdecimal()) or gpu // 10 == number // 10)
 
 
 def target_for(gpu: int) -> str:

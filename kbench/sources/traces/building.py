@@ -51,7 +51,7 @@ def _compile(solution: Submission, folder: Path) -> Any:
     major, minor = torch.cuda.get_device_capability()
     gpu, named = 10 * major + minor, targets_in(solution.flags["cuda_cflags"])
     if named and not any(can_run(each, gpu) for each in named):
-        raise Skipped(Cause.NEEDS_GPU, f"it is compiled for sm_{named[0]}, and this GPU is sm_{gpu}")
+        raise Skipped(Cause.NEEDS_GPU, f"it is compiled for {named[0]}, and this GPU is sm_{gpu}")
     try:
         return load(solution, folder, "" if named else target_for(gpu))
     except RuntimeError as failure:

@@ -9,7 +9,7 @@ import torch
 from ...model import dtypes
 from ...model.call import Call, Tensor
 from ...model.layouts import Shape, format_shape
-from ...model.outcome import Cause
+from ...model.outcome import Cause, Stage
 from ...model.stops import Skipped
 from ...model.values import Drawn
 from ..problems import DrawnTogether, seed_everything
@@ -59,7 +59,7 @@ def _shape_of(blob: Blob) -> Shape:
         from safetensors import SafetensorError, safe_open
     except ImportError:
         needs = "needs safetensors, which is kbench's extra `traces`: pip install safetensors"
-        raise Skipped(Cause.UNSUPPORTED, f"{blob.path} {needs}") from None
+        raise Skipped(Cause.UNSUPPORTED, f"{blob.path} {needs}", stage=Stage.INPUTS) from None
     try:
         with safe_open(file, "pt") as opened:
             return tuple(opened.get_slice(blob.key).get_shape())

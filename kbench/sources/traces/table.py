@@ -11,7 +11,7 @@ import torch
 
 from ...model import dtypes
 from ...model.op import Op, PerCase, Prepared
-from ...model.outcome import Cause
+from ...model.outcome import Cause, Stage
 from ...model.stops import Skipped
 from ...model.sweeps import Case, Sweep
 from ..problems import problem_sweep
@@ -34,7 +34,7 @@ def make_op(path: Path) -> Op:
 
     def make_reference(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
         if dtype := definition.unsupported_dtype:
-            raise Skipped(Cause.UNSUPPORTED, f"kbench has no dtype {dtype}")
+            raise Skipped(Cause.UNSUPPORTED, f"kbench has no dtype {dtype}", stage=Stage.INPUTS)
         require_blobs(definition, by_call[case.sweep.call], case.point)
         return partial(_as_declared, definition, device, import_reference(definition.reference).run)
 

@@ -13,20 +13,22 @@ _OVERWRITE_SELF = ("copy", "fill", "zero")
 
 
 def destinations(reference: Callable[..., Any], arguments: Arguments, written: Collection[str]) -> list[str]:
-    """Returns the names among `written` whose first use is as the destination of an operator.
+    """Returns the names among `written` that no operator reads before one has overwritten all of their elements.
 
     If no operator of torch's uses one, as when NumPy writes it, the name `out` decides.
     """
     with _FirstUses({name: arguments.tensors()[name] for name in written}) as uses:
         invoke(reference, arguments)
-    return [name for name in written if uses.is_write.get(name, arguments.slots[name].parameter == "out")]
+    unread = (name for name in written if name not in uses.read)
+    return [name for name in unread if name in uses.written or arguments.slots[name].parameter == "out"]
 
 
 class _FirstUses(OperatorHook):
     def __init__(self, watched: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
-        self._watched = watched
-        self.is_write: dict[str, bool] = {}
+        self._watched = dict(watched)  # those that still hold some of their first values
+        self.read: set[str] = set()
+        self.written: set[str] = set()
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(operator)
@@ -39,7 +41,9 @@ class _FirstUses(OperatorHook):
 
     def _note(self, operands: object, is_write: bool) -> None:
         for tensor in filter(is_plain, tensors_in(operands)):
-            for name, argument in self._watched.items():
+            for name, argument in list(self._watched.items()):
                 apart = argument.data_ptr() - tensor.data_ptr()
                 if -span(argument) * argument.itemsize < apart < span(tensor) * tensor.itemsize:
-                    self.is_write.setdefault(name, is_write)
+                    (self.written if is_write else self.read).add(name)
+                    if is_write and tensor.nbytes >= argument.nbytes:
+                        del self._watched[name]

@@ -77,7 +77,7 @@ class Expected:
             return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
 
     def may_vary(self, name: str, changed: Collection[str]) -> bool:
-        """Whether an output may differ between two calls, in which the outputs `changed` did."""
+        """Whether an output may differ between two calls. `changed` names all the outputs that differed."""
         if name not in self.standard.outputs:
             return True
         # A tie that is broken in another way changes an index, and with it whatever follows from that.

@@ -79,8 +79,8 @@ class Fixture:
     @cached_property
     def destinations(self) -> list[str]:
         """The names of the arguments that the operator writes without reading them, such as an `out` tensor."""
-        if self.written in ([], ["out"]):
-            return self.written
+        if not self.written:
+            return []
         with skip_if_out_of_memory(self.device), full_precision(self.device):
             return destinations(self.op.reference, self.values(0), self.written)
 

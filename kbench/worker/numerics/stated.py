@@ -7,7 +7,7 @@ from . import elements
 
 
 def meets(tolerance: Tolerance, got: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Compares in fp32. A NaN, an infinity or an output of nothing but zeros fails, whatever the tolerance."""
+    """Whether `got` passes, in fp32. NaNs and infinities fail, and so do all zeros where `expected` is not that."""
     outside = compared = 0
     is_zero = should_be_zero = True
     for window in elements.windows(expected.shape):

@@ -83,7 +83,7 @@ if __name__ == "__main__":
         ("start(multiprocessing.get_context('fork').Process, target=lambda: 1 / 0)", 2, "in a child process, Zero"),
         ("start(multiprocessing.get_context('spawn').Process, target=launch, args=[True])", 1, "in 2 launches"),
         ("subprocess.Popen([sys.executable, *CHILD], env={})", 1, "1 finding in 2 launches"),
-        ("subprocess.run([sys.executable, '-I', '-c', 'pass'])", 2, "started with -I was not checked"),
+        ("subprocess.run([sys.executable, '-W', 'ignore', '-I', '-c', 'pass'])", 2, "started with -I was not checked"),
     ],
 )
 def test_launches_in_other_threads_and_processes_count(tmp_path, statement, status, said):

@@ -13,13 +13,14 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 _FOLDER = str(Path(__file__).parent)
 _REPORTS = "KBENCH_SANITIZE_REPORTS"  # as in model/sanitized.py
 _PASSED_ON = (_REPORTS, "TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "TORCHDYNAMO_DISABLE")
+_SWITCHES = "[bBdiOPqsuvx]"  # Python's other options that take no value
+_ISOLATED = re.compile(rf"\bpython[\d.]*(?: +-[WX] *\S+| +-{_SWITCHES}+)* +(-{_SWITCHES}*[IES])")
 _settings = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
@@ -77,9 +78,9 @@ def _pass_on_to_subprocesses() -> None:
 
 def _isolating_flag(command: object) -> str | None:
     """Returns the flag with which a Python's command line turns off PYTHONPATH or `sitecustomize`, if it has one."""
-    program, *words = map(str, command) if isinstance(command, (list, tuple)) and command else [""]
-    flags = takewhile(lambda word: word.startswith("-"), words) if Path(program).name.startswith("python") else ()
-    return next((each for each in flags if re.match(r"-[a-zA-Z]*[IES]", each) and each[1] not in "cmWX"), None)
+    words = map(str, command) if isinstance(command, (list, tuple)) else [str(command)]
+    found = _ISOLATED.search(" ".join(words))
+    return found[1] if found else None
 
 
 def _run_the_hidden_sitecustomize() -> None:
