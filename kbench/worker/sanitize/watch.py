@@ -6,6 +6,7 @@ Each process keeps a report of its own up to date in the folder that REPORTS_VAR
 import atexit
 import os
 import pickle
+import signal
 import threading
 import uuid
 import warnings
@@ -13,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
-from ...model.detail import located
+from ...model.detail import located, signal_name
 from ...model.sanitized import REPORTS_VARIABLE, Sanitized
 from ...model.stops import Skipped
 from ...model.text import one_line
@@ -25,6 +27,8 @@ from ..fake_gpu.limits import lacks_a_gpu
 from ..fake_gpu.tensors import HostAndGpuTensors
 from ..interpreter.log import Log, begin, log
 from . import install_with_card
+
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)  # a pool ends by others
 
 
 class Reporter:
@@ -37,9 +41,12 @@ class Reporter:
         begin(stops_at_fault=False)
         self._file, self._seen, self._lock = self._folder / uuid.uuid4().hex, Log(), threading.Lock()
         self.failure = ""
+        self.children: list[Any] = []  # multiprocessing's handles on those that this process started
 
     def save(self) -> None:
         with self._lock, suppress(FileNotFoundError):  # kbench has stopped waiting for this process
+            for code in (each.returncode for each in self.children if -(each.returncode or 0) in _CRASHES):
+                self.failure = self.failure or f"a child process was killed by {signal_name(code)}"
             seen = self._seen  # `assert_matches` has a log of its own for a while
             seen.found, seen.refusals = log.found | seen.found, seen.refusals | log.refusals
             found = seen.faults, seen.harmless, log.launches, log.partly_checked, list(seen.refusals.values())
@@ -75,6 +82,7 @@ def watch() -> Reporter:
     whole_program.install()
     _wrap_run(threading.Thread, "start", partial(_run_thread, reporter))
     _wrap_run(BaseProcess, "_bootstrap", partial(_run_process, reporter))
+    _note_children(reporter)
     warnings.filterwarnings("ignore", ".*CUDA is not available")
     return reporter
 
@@ -88,6 +96,17 @@ def _wrap_run(kind: type, starter: str, wrapper: Callable[[Callable[[], None]], 
         return original(self, *args, **kwargs)
 
     setattr(kind, starter, start)
+
+
+def _note_children(reporter: Reporter) -> None:
+    original = BaseProcess.start
+
+    def start(self: Any) -> None:
+        original(self)
+        reporter.children.append(self._popen)
+
+    BaseProcess.start = start  # type: ignore[method-assign]
+    Finalize(None, reporter.save, exitpriority=-1)  # which runs once the last of them has been joined
 
 
 def _run_thread(reporter: Reporter, run: Callable[[], None]) -> None:

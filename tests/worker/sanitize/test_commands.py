@@ -44,7 +44,7 @@ def test_under_pytest_a_fault_of_another_configuration_is_found(folder):
 
 
 ELSEWHERE = """\
-import multiprocessing, os, subprocess, sys, threading, time
+import multiprocessing, os, shlex, subprocess, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch, triton, triton.language as tl
@@ -83,12 +83,14 @@ if __name__ == "__main__":
         ("start(multiprocessing.get_context('fork').Process, target=lambda: 1 / 0)", 2, "in a child process, Zero"),
         ("start(multiprocessing.get_context('spawn').Process, target=launch, args=[True])", 1, "in 2 launches"),
         ("subprocess.Popen([sys.executable, *CHILD], env={})", 1, "1 finding in 2 launches"),
-        ("subprocess.run([sys.executable, '-W', 'ignore', '-I', '-c', 'pass'])", 2, "started with -I was not checked"),
+        ("os.system(f'PYTHONPATH= {shlex.join([sys.executable, *CHILD])}')", 2, "loaded Triton without the sanitizer"),
+        ("start(multiprocessing.Process, target=os.abort)", 2, "a child process was killed by SIGABRT"),
+        ("subprocess.run([sys.executable, '-W', 'ignore', '-I', '-c', 'pass'])", 0, "No findings in 1 launch"),
     ],
 )
 def test_launches_in_other_threads_and_processes_count(tmp_path, statement, status, said):
     (tmp_path / "elsewhere.py").write_text(ELSEWHERE)
-    run = run_apart("sanitize", "elsewhere.py", statement, cwd=tmp_path, COLUMNS="200")
+    run = run_apart("sanitize", "elsewhere.py", statement, cwd=tmp_path, COLUMNS="400")
     assert (run.returncode, said in run.stdout) == (status, True), run.stdout + run.stderr
 
 

@@ -5,10 +5,11 @@ It imports only the standard library until then, so that other programs start as
 
 from __future__ import annotations
 
+import ctypes
 import importlib.machinery
 import importlib.util
+import mmap
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -19,8 +20,6 @@ from typing import Any
 _FOLDER = str(Path(__file__).parent)
 _REPORTS = "KBENCH_SANITIZE_REPORTS"  # as in model/sanitized.py
 _PASSED_ON = (_REPORTS, "TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "TORCHDYNAMO_DISABLE")
-_SWITCHES = "[bBdiOPqsuvx]"  # Python's other options that take no value
-_ISOLATED = re.compile(rf"\bpython[\d.]*(?: +-[WX] *\S+| +-{_SWITCHES}+)* +(-{_SWITCHES}*[IES])")
 _settings = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
@@ -69,18 +68,9 @@ def _pass_on_to_subprocesses() -> None:
         if env.get(_REPORTS) != "":  # as kbench's own workers have it
             paths = dict.fromkeys(filter(None, [_FOLDER, *env.get("PYTHONPATH", "").split(os.pathsep)]))
             env = {**env, **_settings, "PYTHONPATH": os.pathsep.join(paths)}
-            if flag := _isolating_flag(args):
-                _report_unchecked(f"a Python started with {flag} was not checked, since it ignores the sanitizer")
         original(self, args, *rest, env=env, **options)
 
     subprocess.Popen.__init__ = start  # type: ignore[method-assign, assignment]
-
-
-def _isolating_flag(command: object) -> str | None:
-    """Returns the flag with which a Python's command line turns off PYTHONPATH or `sitecustomize`, if it has one."""
-    words = map(str, command) if isinstance(command, (list, tuple)) else [str(command)]
-    found = _ISOLATED.search(" ".join(words))
-    return found[1] if found else None
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -90,6 +80,10 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
+    # The mapping shows in /proc, where `kbench sanitize` looks for it. A fork keeps it, and an exec does not.
+    with Path(__file__).open("rb") as _file:
+        _marker = mmap.mmap(_file.fileno(), 1, access=mmap.ACCESS_READ)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_marker))  # or it would go as Python shuts down, before Triton does
     _run_the_hidden_sitecustomize()
     if _settings.get(_REPORTS):
         sys.meta_path.insert(0, _AfterImport())
