@@ -267,3 +267,49 @@ def test_the_callers_own_graph_is_left_whole(randn):
     assert_matches(lambda x: x * weight, lambda x: weight * x, randn(9).requires_grad_())
     weight.sum().backward()
     assert torch.equal(leaf.grad, weight)
+
+
+def test_equal_weights_of_two_closures_are_paired(randn):
+    x, weight = randn(33, 65), randn(65)
+    ours, theirs = weight.clone().requires_grad_(), weight.clone().requires_grad_()
+    assert_matches(lambda x: rms_norm_with(None)(x, ours), lambda x: weighted_rms_norm(x, theirs), x)
+    with pytest.raises(AssertionError, match="in the gradient of captured tensor 1"):
+        assert_matches(lambda x: rms_norm_with("zero dweight")(x, ours), lambda x: weighted_rms_norm(x, theirs), x)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_kernel_runs_in_the_callers_grad_mode(mode):
+    with mode(), pytest.raises(AssertionError, match="wrong values"):
+        assert_matches(lambda x: x * torch.is_grad_enabled(), torch.clone, torch.ones(3))
+
+
+def test_a_cache_that_starts_empty_is_copied_and_a_constant_object_is_not():
+    class Holder:
+        def __init__(self, **attributes):
+            vars(self).update(attributes)
+
+    fast = Holder(name="fast")
+    cache, x = Holder(keys=[], mode=fast), torch.randn(4)
+
+    def appending(factor):
+        return lambda cache, mode, x: (cache.keys.append(factor * x), cache.mode is mode is fast or 1 / 0, -x)[2]
+
+    assert_matches(appending(2), appending(2), (cache, fast, x))
+    with pytest.raises(AssertionError, match=r"argument 1\.keys\[0\]"):
+        assert_matches(appending(3), appending(2), (cache, fast, x))
+    assert cache.keys == []
+
+
+def test_a_tensors_grad_and_attributes_reach_the_copies(randn):
+    weight = torch.nn.Parameter(randn(9))
+    weight.grad, weight.rate = randn(9), 0.5
+    before = weight.detach().clone(), weight.grad.clone()
+
+    def step(factor):
+        return torch.no_grad()(lambda parameters: parameters[0].sub_(parameters[0].grad * factor * parameters[0].rate))
+
+    assert_matches(step(1), step(1), [[weight]])
+    with pytest.raises(AssertionError, match="wrong values"):
+        assert_matches(step(9), step(1), [[weight]])
+    assert_matches(lambda w: w * w.rate, lambda w: w / 2, weight)
+    assert all(map(torch.equal, (weight, weight.grad), before))

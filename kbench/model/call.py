@@ -132,7 +132,8 @@ class Call:
     module: Any = None  # whose parameters and buffers the state is
     # Makes each call, as `adapter(function, function_with_state, *args, **kwargs)`. Only `assert_matches` has one.
     adapter: Callable[..., Any] | None = None
-    captured: Mapping[str, Any] = {}  # the caller's own tensors that hold some of the state during a call, by name
+    # By the id of a function: the tensors in its closure that hold some of the state while it is called, by name.
+    captured: Mapping[int, Mapping[str, Any]] = {}
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self._hold(Parts(args, kwargs))

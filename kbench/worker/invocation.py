@@ -132,11 +132,12 @@ class Invocation:
 def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterator[list[Invocation]]:
     """Meanwhile, a module among `functions` holds the state of `arguments`."""
     named = ((title, arguments.tensors()[name]) for name, title in gradient_names(arguments).items())
-    owners = {id(arguments.parts.state[name]): own for name, own in arguments.call.captured.items()}
+    captured = arguments.call.captured.get(id(functions[0]), {})
+    owners = {id(arguments.parts.state[name]): own for name, own in captured.items()}
     leaves = {id(x): _Leaf(title, x, owners[id(x)] if id(x) in owners else torch.nn.Parameter(x)) for title, x in named}
     state = {name: leaves[id(x)].parameter if id(x) in leaves else x for name, x in arguments.parts.state.items()}
     with ExitStack() as stack:
-        for name, own in arguments.call.captured.items():
+        for name, own in captured.items():
             stack.enter_context(_holding(own, arguments.parts.state[name]))
         ready = [stack.enter_context(modules.sharing(each, arguments.call, state)) for each in functions]
         if adapter := arguments.call.adapter:

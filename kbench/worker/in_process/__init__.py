@@ -53,6 +53,7 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         _one_at_a_time,
         autocasting(adapter.autocast, enabled=False),
         torch.inference_mode(False),
+        torch.set_grad_enabled(has_gradients),
         torch.random.fork_rng(gpus),
         torch.cuda.device(gpus[0] if gpus else -1),
     ):

@@ -27,10 +27,9 @@ class Adapter:
         A kernel may add attributes of its own. If it rebinds a tensor that the reference leaves alone, that is
         included too, so the comparison fails.
         """
-        arguments = self.packing.unpack(self._by_name(args, kwargs))
-        before, (args, keywords, *_) = self.packing.state(arguments), self._as_parts(arguments)
-        with autocasting(self.autocast):
-            result = ready(*args, **keywords)
+        with self.packing.unpacked(self._by_name(args, kwargs)) as arguments, autocasting(self.autocast):
+            before, parts = self.packing.state(arguments), self._as_parts(arguments)
+            result = ready(*parts.args, **parts.kwargs)
         after = self.packing.state(arguments)
         changed = [name for name in before | after if before.get(name) is not after.get(name)]
         if function is self._reference:
@@ -41,8 +40,9 @@ class Adapter:
     def judge(self, judge: Callable[..., object], got: Any, expected: Any, /, *args: Any, **kwargs: Any) -> object:
         if self._assigned:
             raise UsageError(f"the reference assigns {next(iter(self._assigned))}, which a judge would not see")
-        parts = self._as_parts(self.packing.unpack(self._by_name(args, kwargs)))
-        return judge(got, expected, *parts.args, **parts.kwargs)
+        with self.packing.unpacked(self._by_name(args, kwargs)) as arguments:
+            parts = self._as_parts(arguments)
+            return judge(got, expected, *parts.args, **parts.kwargs)
 
     def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {**dict(zip(self._positional, args, strict=True)), **kwargs}

@@ -10,20 +10,23 @@ import logging
 import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from functools import partial
+from numbers import Number
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import Module
 
 from ...model.errors import UsageError
 from ...model.nested import Route
 
 _ARRAYS = (torch.Tensor, np.ndarray)
 _CONTAINERS = (dict, list, tuple, deque)
+_CONSTANTS = (Number, str, bytes, Enum, torch.dtype, torch.device)
 _NOT_DATA = (type, ModuleType, FunctionType, Enum, logging.Logger)
 
 
@@ -31,29 +34,50 @@ class Packing:
     """The arguments of one call, by their names in messages. `flat` has them as the checks take them."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self.flat = dict(arguments)
+        self.flat: dict[str, Any] = {}
         self.of_modules: set[int] = set()  # the ids of the parameters of the modules among the arguments
         self._objects: dict[str, tuple[Any, dict[str, Any]]] = {}  # each argument that is copied, with its leaves
-        as_tensors: dict[int, torch.Tensor] = {}
+        self._as_tensors: dict[int, torch.Tensor] = {}
+        # A tensor's `.grad` and other attributes are further arguments. Each has its owner's name, route and attribute.
+        self._attributes: dict[str, tuple[str, str, str]] = {}
         for name, value in arguments.items():
-            inside = list(_walk(value))
-            leaves = {route: each for route, each, is_leaf in inside if is_leaf}
-            arrays = {route: each for route, each in leaves.items() if isinstance(each, _ARRAYS)}
-            if isinstance(value, torch.Tensor) or not (arrays or _is_record(value)):
-                continue
-            for route, each, is_leaf in inside:
-                if not is_leaf and hasattr(each, "__del__"):  # a copy would release what the original holds
-                    raise UsageError(f"{name}{route} has a __del__, so it cannot be copied; pass its tensors instead")
-                if isinstance(each, torch.nn.Module):
-                    self.of_modules.update(map(id, each.parameters()))
-            self._objects[name] = value, leaves
-            self.flat[name] = {
-                Route(route): as_tensors.setdefault(id(each), _as_tensor(each, name + route))
-                for route, each in arrays.items()
-            }
+            for route, tensor in self._add(name, value).items():
+                for attribute, held in _attributes_of(tensor).items():
+                    self._add(f"{name}{route}.{attribute}", held)
+                    self._attributes[f"{name}{route}.{attribute}"] = name, route, attribute
 
-    def unpack(self, flat: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns fresh copies of the arguments, which hold the tensors of `flat` in the place of the caller's."""
+    def _add(self, name: str, value: Any) -> dict[str, Any]:
+        """Takes one argument apart, and returns its tensors and arrays by their routes."""
+        inside, self.flat[name] = list(_walk(value)), value
+        leaves = {route: each for route, each, is_leaf in inside if is_leaf}
+        arrays = {route: each for route, each in leaves.items() if isinstance(each, _ARRAYS)}
+        mutable = [(route, each) for route, each, is_leaf in inside if not (is_leaf or isinstance(each, tuple))]
+        with_del = [route for route, each in mutable if hasattr(each, "__del__")]  # a copy would release their handles
+        if isinstance(value, torch.Tensor) or not (arrays or (mutable and not with_del)):
+            return arrays
+        if with_del:
+            raise UsageError(f"{name}{with_del[0]} has a __del__, so it cannot be copied; pass its tensors instead")
+        self.of_modules.update(id(x) for _, each in mutable if isinstance(each, Module) for x in each.parameters())
+        self._objects[name] = value, leaves
+        self.flat[name] = {
+            Route(route): self._as_tensors.setdefault(id(each), _as_tensor(each, name + route))
+            for route, each in arrays.items()
+        }
+        return arrays
+
+    @contextmanager
+    def unpacked(self, flat: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yields fresh copies of the arguments, which hold the tensors of `flat` in the place of the caller's."""
+        arguments = self._copies(flat)
+        with ExitStack() as undo:
+            for key, (name, route, attribute) in self._attributes.items():
+                owner = flat[name][route] if name in self._objects else flat[name]
+                setattr(owner, attribute, arguments.pop(key))
+                if attribute == "grad":  # or the check of a backward would take it for the kernel's
+                    undo.callback(setattr, owner, "grad", None)
+            yield arguments
+
+    def _copies(self, flat: Mapping[str, Any]) -> dict[str, Any]:
         arguments, memo = dict(flat), dict[int, Any]()  # deepcopy takes what is in its memo as copied already
         for name, (value, leaves) in self._objects.items():
             for route, each in leaves.items():
@@ -61,6 +85,9 @@ class Packing:
             try:
                 arguments[name] = copy.deepcopy(value, memo)
             except Exception as error:
+                if not flat[name]:  # it holds no tensor
+                    arguments[name] = value
+                    continue
                 raise UsageError(f"{name} cannot be copied ({error}); pass its tensors instead") from None
             found = _leaves(arguments[name])
             for route in (route for route in flat[name] if found.get(route) is not memo[id(leaves[route])]):
@@ -69,13 +96,20 @@ class Packing:
 
     def state(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Returns every leaf of the copied arguments by name, except for private attributes, which may be caches."""
-        named = ((name + route, each) for name in self._objects for route, each in _leaves(arguments[name]).items())
+        copied = [name for name in self._objects if name in arguments]
+        named = ((name + route, each) for name in copied for route, each in _leaves(arguments[name]).items())
         return {name: each for name, each in named if "._" not in name}
 
 
 def _is_record(value: Any) -> bool:
-    """Whether it is copied even if it holds no tensor, since a function may put its results there."""
-    return isinstance(value, dict | list | SimpleNamespace) or dataclasses.is_dataclass(type(value))
+    return isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))
+
+
+def _attributes_of(tensor: Any) -> dict[str, Any]:
+    if not isinstance(tensor, torch.Tensor):
+        return {}
+    public = {name: each for name, each in vars(tensor).items() if not name.startswith("_")}
+    return public | ({"grad": tensor.grad} if tensor.is_leaf and tensor.grad is not None else {})
 
 
 def _leaves(value: Any) -> dict[str, Any]:
@@ -97,13 +131,14 @@ def _walk(value: Any) -> Iterator[tuple[str, Any, bool]]:
 
 def _members(value: Any) -> dict[str, Any] | None:
     """Returns the items and attributes of an object by the step that leads to each, or None for a leaf."""
-    is_jit_function = callable(value) and type(value).__module__.startswith("triton.")  # it holds its file's globals
-    if isinstance(value, _ARRAYS + _NOT_DATA) or is_jit_function:
+    # A Triton kernel holds its file's globals, and an operator of torch's is known by its identity.
+    is_function = callable(value) and type(value).__module__.startswith(("triton.", "torch._ops", "torch._library"))
+    if isinstance(value, _ARRAYS + _NOT_DATA) or is_function:
         return None
     if isinstance(value, MethodType):
         return {".__self__": value.__self__}
     attributes = dict(getattr(value, "__dict__", {}))
-    if isinstance(value, torch.nn.Module):
+    if isinstance(value, Module):
         for kind in ("_parameters", "_buffers", "_modules"):
             attributes |= attributes.pop(kind)
     slots = (x for kind in type(value).__mro__ for x in vars(kind).values() if isinstance(x, MemberDescriptorType))
@@ -112,7 +147,9 @@ def _members(value: Any) -> dict[str, Any] | None:
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, _CONTAINERS) else ()
     members = {f"[{key!r}]": each for key, each in items}
     members |= {f".{name}": each for name, each in attributes.items() if not name.startswith("__")}
-    return members if members or isinstance(value, _CONTAINERS) or _is_record(value) else None
+    # An object of nothing but constants may be compared by identity, as a hand-made enum is, so it is not copied.
+    is_constant = all(isinstance(each, _CONSTANTS) for each in members.values())
+    return None if is_constant and not (isinstance(value, _CONTAINERS) or _is_record(value)) else members
 
 
 def _as_tensor(value: torch.Tensor | np.ndarray, name: str) -> torch.Tensor:
