@@ -54,7 +54,7 @@ def disagreements(rows: Sequence[Row]) -> list[str]:
     ops = {name: BuiltInTable(name).load() for name in builtin_tables()}
     cases = {name: op.cases() for name, op in ops.items()}
     found = []
-    for row in rows:
+    for row in (row for row in rows if not cases[row.op][row.case].backward):  # `loaded_by` runs only the forward
         kernels = loaded_by(ops[row.op], cases[row.op][row.case])
         loaded = [(x.name, x.n_regs, 4 * x.n_spills, x.metadata.shared) for x in kernels]
         said = [(x.name.partition("#")[0], x.registers, x.spills, x.shared) for x in parse_kernels(row.kernels)]

@@ -11,7 +11,7 @@ from ..executors.descendants import adopt_orphans, children, kill_children
 from ..model.caches import cache_dir, cache_environment
 from ..model.environment import inherited_environment
 
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 @contextmanager

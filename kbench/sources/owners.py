@@ -20,14 +20,15 @@ _OF_A_KERNELBENCH_RUN = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+_kernel
 
 
 class Owner(NamedTuple):
-    is_solution: bool  # by its content. A file that is not may still have a problem, as a failed attempt does.
+    is_solution: bool  # by its content, so that it is worth a note if it has no problem
     problem: Problem | None
 
 
 class Owners:
     """An index of a set's problems, in which each look-up takes constant time."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[Problem], source: Path) -> None:
+        self._source = source  # the folder of the solutions, or the one file
         self._stating = {each.path.resolve() for each in problems}
         self._by_name = {(each.path.suffix, loosely(each.op)): each for each in problems}
         self._by_name |= {(each.path.suffix, each.op): each for each in problems}
@@ -45,13 +46,14 @@ class Owners:
     def _of_python(self, file: Path) -> Owner:
         problem = self._numbered(file) or self._named(file, file.stem)
         if mentions(file, "ModelNew"):
-            return Owner(True, problem or self._named_loosely(file) or self._beside(file))
-        if not problem and (file.stem in _imported_in(file.parent) or may_be_table(file)):
+            return Owner(True, problem or self._named_loosely(file) or self._by_place(file))
+        has_code = _has_code(file)
+        if has_code and not problem and (file.stem in _imported_in(file.parent) or may_be_table(file)):
             return Owner(False, None)
-        problem = problem or self._named_loosely(file) or (None if _has_code(file) else self._beside(file))
+        problem = problem or self._named_loosely(file) or (None if has_code else self._by_place(file))
         is_in_its_folder = problem and problem is self._named(file, file.parent.name)
         is_a_copy = problem and is_in_its_folder and content_of(file) == content_of(problem.path)
-        return Owner(False, None if is_a_copy else problem)
+        return Owner(not has_code, None if is_a_copy else problem)
 
     def _of_json(self, file: Path) -> Owner:
         try:
@@ -63,14 +65,14 @@ class Owners:
             if not is_solution:
                 return Owner(False, None)
             if isinstance(stated := content.get("definition"), str):
-                return Owner(True, self._named(file, stated) or self._beside(file))
+                return Owner(True, self._named(file, stated) or self._by_place(file))
         elif isinstance(content, list) and content and not file.name.startswith("solution"):
             return Owner(False, None)
         else:
             is_solution = file.name.startswith("solution") or mentions(file, '"sources"') or mentions(file, '"spec"')
         stated = re.search(rb'"definition"\s*:\s*"([^"]+)"', content_of(file))
         problem = self._named(file, stated[1].decode(errors="replace") if stated else file.stem)
-        problem = problem or self._named_loosely(file) or self._beside(file)
+        problem = problem or self._named_loosely(file) or self._by_place(file)
         if is_solution and not (problem or stated):
             read_solution(file)  # raises, since it cannot be counted against any problem
         return Owner(is_solution, problem)
@@ -92,8 +94,11 @@ class Owners:
         prefixes = [stem[: each.start()] for each in re.finditer(r"[_.-]", stem)]
         return next(filter(None, (self._named(file, each) for each in [*prefixes[::-1], file.parent.name])), None)
 
-    def _beside(self, file: Path) -> Problem | None:
-        """Returns the problem in the file's folder, if that has only one."""
+    def _by_place(self, file: Path) -> Problem | None:
+        """Returns the problem that a folder above the file is named after, or else the only one beside it."""
+        above = (self._named(file, each.name) for each in file.parents if each.is_relative_to(self._source))
+        if named := next(filter(None, above), None):
+            return named
         beside = self._by_folder[file.suffix, file.resolve().parent]
         return beside[0] if len(beside) == 1 and _stated_in(file.parent).count(file.suffix) == 1 else None
 

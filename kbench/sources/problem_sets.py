@@ -62,7 +62,7 @@ def _files_by_problem(
         if len(selected) == 1:
             return {selected[0]: [source]}, []
     # Among all the problems, or a file might go to a selected one with a shorter name.
-    owners = Owners([each for path in cases for each in problems_at(Path(path))])
+    owners = Owners([each for path in cases for each in problems_at(Path(path))], source)
     found, strays, wanted = defaultdict(list), [], set(selected)
     for file in files_below(source, ".py", ".json") if source.is_dir() else [source]:
         is_solution, problem = owners.of(file)

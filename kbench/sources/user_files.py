@@ -50,7 +50,7 @@ def user_files(selection: Selection) -> UserFiles:
         file = Path(os.path.abspath(waiting.pop()))  # noqa: PTH100 - a link keeps its neighbours
         if file not in found.code and os.path.isfile(file):  # noqa: PTH113 - never raises
             found.code.add(file)
-            with suppress(OSError, SyntaxError, ValueError, RecursionError):  # running it will say so
+            with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):  # running it will say so
                 waiting += _needs_of(file, found) if file.suffix == ".py" else _included_by(file)
     return found
 

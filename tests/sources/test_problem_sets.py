@@ -30,7 +30,7 @@ def test_solutions_are_paired_by_name_and_none_is_run_for_that(tmp_path):
     for name in names:
         solution(tmp_path / f"tries/{name}.py", "return x", head="raise SystemExit")
     write(tmp_path / "tries/3_div.py", "no Python at all")
-    write(tmp_path / "tries/helpers.py", "")
+    write(tmp_path / "tries/helpers.py", "BLOCK = 1")
     plan = plan_of(tmp_path / "problems", "tries", k="own")
     assert [(job.key[0], job.key[2], job.implementation.solution.stem) for job in plan.jobs] == [
         ("1_add", "tries", "1_add"),
@@ -53,7 +53,8 @@ def test_a_file_that_is_empty_prose_or_cut_short_is_a_solution_and_a_helper_is_n
         **{"1_add/empty.py": "", "1_add/refusal.py": "I can't.", "1_add_b.py": "class Model: pass"},
         **{"cut.json": json.dumps(submission())[:60], "scale/empty.json": "", "scale_2.json": "Sorry."},
         "spelt.json": submission() | {"definition": "Scale "},
-        "1_add/right.py": "from helper import add\nModelNew = add",
+        **{"1_add/s1/kernel.py": "", "1_add/torch.py": "Sorry.", "1_add_c.py": "x = " + "-" * 9000 + "1"},
+        "1_add/right.py": "import torch\nfrom helper import add\nModelNew = add",
     }
     others = {
         "1_add/helper.py": "add = 1",
@@ -63,7 +64,9 @@ def test_a_file_that_is_empty_prose_or_cut_short_is_a_solution_and_a_helper_is_n
     others |= {"scale/config.json": {"a": 1}, "scale/times.json": [1, 2]}
     for name, text in (counted | others).items():
         write(tmp_path / "tries" / name, text)
-    found = {job.implementation for job in plan_of("problems", "tries").jobs}
+    plan = plan_of("problems", "tries")
+    found = {job.implementation for job in plan.jobs}
+    assert len(user_files(plan.selection).code) > len(counted)
     assert {str(each.solution.relative_to("tries")) for each in found} == counted.keys()
     assert {each.problems_in_set for each in found} == {3}
 
