@@ -54,8 +54,7 @@ def plant_slowdown(project: Path, share_on_cpu: float = 0.3) -> Path:
 
 def plant_mask(project: Path) -> Path:
     """Masks every block of a flat launch at the very length, where an odd one ends inside a vector."""
-    whole = "whole = reveal(length)"
-    return _plant(project, [("kernels/sub/triton_device.py", f"{whole} // VECTOR * VECTOR", whole)])
+    return _plant(project, [("kernels/sub/triton_device.py", "at < whole", "at < reveal(length)")])
 
 
 def _plant(project: Path, edits: list[tuple[str, str, str]]) -> Path:

@@ -104,13 +104,16 @@ def statuses(op):
 X = torch.randn(4, 8)
 
 
+SEES_INSIDE = pytest.mark.skipif(not hasattr(torch.overrides, "redispatch_function"), reason="torch is too old")
+
+
 @pytest.mark.parametrize(
     ("function", "run", "total"),
     [
         (F.linear, lambda: nn.Linear(8, 3)(X), 1),
         (F.silu, lambda: nn.SiLU()(X), 1),
         (torch.matmul, lambda: (X @ X.T, torch.matmul(X, X.T), X.matmul(X.T)), 3),
-        (torch.softmax, lambda: F.softmax(X, -1), 1),
+        pytest.param(torch.softmax, lambda: F.softmax(X, -1), 1, marks=SEES_INSIDE),
         (torch.where, lambda: (torch.where(X > 0, X, 0), X.where(X > 0, 0)), 1),
         (torch.Tensor.__matmul__, lambda: X @ X.T, 1),
         (torch.Tensor.mean, lambda: X.mean(-1), 1),
@@ -137,7 +140,7 @@ def test_each_kind_of_function_gives_a_table_that_passes(function, run, total, t
     assert set(statuses(runpy.run_path(str(tmp_path / "recorded.py"))["OP"]).values()) == {"pass"}
 
 
-@pytest.mark.skipif(not hasattr(torch.overrides, "redispatch_function"), reason="torch is too old")
+@SEES_INSIDE
 def test_calls_inside_torchs_own_functions_and_the_backward_are_seen():
     attention = nn.MultiheadAttention(8, 2)
     with kbench.record(F.linear) as linear, kbench.record(torch.softmax) as softmax:

@@ -13,7 +13,7 @@ from kbench.results.kernels import UNTRACED, parse_kernels
 from kbench.results.reader import load_results
 from tests.support import commands
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +119,14 @@ def test_the_planted_mask_fails_the_comparison_and_names_the_kernel(tmp_path, kb
     assert "flat: loads of a and b narrowed from 16 to 2 bytes" in " ".join(stdout.split())
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_100", "gfx942"])
+MERGED_LATE = pytest.mark.xfail(
+    triton.__version__.startswith("3.6."),
+    reason="Triton 3.6 leaves four 4-byte loads in the LLVM IR that kbench reads; the AMD backend merges them later",
+    strict=True,
+)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_100", pytest.param("gfx942", marks=MERGED_LATE)])
 def test_each_target_traces_every_access_to_a_pointer(tmp_path, target):
     cases = "contiguous/8191x8193/bf16,misaligned/8192x8192/bf16,transposed/8192x8192/int8,contiguous/2147483656/int8"
     run = commands.run_here("inspect", "sub", "-k", cases, "--target", target, "--out", "out.csv", cwd=tmp_path)
