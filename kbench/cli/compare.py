@@ -34,4 +34,4 @@ def compare(
         comparison = compare(load_to_compare(baseline), load_to_compare(new), criteria)
         publish_comparison(comparison, format_, all_rows)
         gc.freeze()
-    raise typer.Exit(int(comparison.fails))
+    raise typer.Exit(comparison.exit_status)

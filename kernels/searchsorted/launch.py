@@ -52,9 +52,8 @@ def search(
     read = _lay_out(sequence, values, order) if 0 not in shape else ()
     is_direct = out is not None and out.shape == shape and _takes_result_directly(out, read)
     result = out if out is not None and is_direct else form.empty()
-    if read and (length := sequence.shape[-1]):
-        rows, count = sequence.numel() // length, result.numel()
-        sizes = (not is_direct, to_the_right, length, count // rows, count, rows, sequence.numel())
+    if read and sequence.shape[-1]:
+        sizes = _sizes(sequence, result.numel(), is_new=not is_direct, right=to_the_right)
         plans.run(planner, (result, *read), torch.result_type(sequence, values), sizes)
     else:
         result.zero_()
@@ -69,12 +68,17 @@ def probes_as_torch(sequence: torch.Tensor, values: Operand) -> bool:
     """Whether the default backend gives torch's results, and not just crossings, for an unsorted sequence."""
     if not (isinstance(values, torch.Tensor) and values.numel() and sequence.numel()):
         return True
-    length, count = sequence.shape[-1], values.numel()
-    rows = sequence.numel() // length
-    sizes = (True, False, length, count // rows, count, rows, sequence.numel())
+    sizes = _sizes(sequence, values.numel(), is_new=True, right=False)
     signature = plans.Signature((None,) * 4, torch.result_type(sequence, values), sequence.device)
     # An index in scratch memory is built from a sample of the keys, so it cannot see whether they are all in order.
     return not plans.plan_for(FAST_PATH.planner(None, sequence.device), signature, sizes)[0].scratch
+
+
+def _sizes(sequence: torch.Tensor, count: int, is_new: bool, right: bool) -> tuple[int, ...]:
+    """Returns the sizes of `arguments.Search`, in order, for `count` values in a sequence that is not empty."""
+    length = sequence.shape[-1]
+    rows = sequence.numel() // length
+    return is_new, right, length, count // rows, count, rows, sequence.numel()
 
 
 def _lay_out(sequence: torch.Tensor, values: Operand, sorter: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:

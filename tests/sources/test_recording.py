@@ -357,7 +357,6 @@ def test_saving_refuses_bad_input(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("function", [Double.apply, Triple.apply])
 def test_an_autograd_function_asks_for_gradients_only_in_grad_mode(saved, function):
     x = torch.ones(3, requires_grad=True)
@@ -381,6 +380,7 @@ def test_saving_replaces_only_an_unedited_recording(tmp_path):
         assert file.read_text() == text
 
 
+@pytest.mark.slow
 def test_a_saved_table_judges_a_users_kernel(saved, tmp_path):
     saved(F.silu, lambda: F.silu(X.T))
     (tmp_path / "mine.py").write_text("right = lambda x: x * x.sigmoid()\nwrong = lambda x: x.relu()\n")

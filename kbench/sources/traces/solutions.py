@@ -17,7 +17,6 @@ _DEFAULT_FLAGS = {"cflags": [], "cuda_cflags": ["-O3", "--use_fast_math"], "ld_f
 
 @dataclass(frozen=True)
 class Submission:
-    definition: str
     languages: list[str]
     sources: Mapping[PurePosixPath, str]
     entry_file: PurePosixPath
@@ -53,8 +52,8 @@ def read_solution(file: Path) -> Submission:
     if PurePosixPath(entry_file) not in sources:
         entry.fail(f"names {entry_file[:80]!r}, which is not among the sources")
     options, has_options = spec.get("compile_options", {}), spec.get("compile_options").value is not None
+    whole.required("definition").of(str)  # `Owners` reads it by itself, since it must also place broken files
     return Submission(
-        whole.required("definition").of(str),
         [each.lower() for each in languages],
         sources,
         PurePosixPath(entry_file),
