@@ -60,7 +60,10 @@ def not_ruled_out(metrics: Sequence[Estimates], slowdown: float) -> set[Key]:
 def _detectable(
     least: Floats | float, variance: Floats, cancelled: Floats, freedom: Floats | int, tests: int, repeats: Floats | int
 ) -> Floats:
-    """It must look large enough at first, and be significant in the end. With no rounds, the first is enough."""
+    """Returns the least slowdown that looks large enough in the first pass and is significant after the repeats.
+
+    A row with no rounds needs only the first of these.
+    """
     error = np.nan_to_num(np.sqrt(variance))
     errors_needed = _POWER - stdtrit(np.nan_to_num(freedom, nan=1), FALSE_ALARM_RATE / tests)
     size = np.maximum(least + _POWER * error, errors_needed * error / np.sqrt(repeats)) + OVERSHOOT * np.abs(cancelled)

@@ -42,7 +42,7 @@ class Basis(Enum):
 
 
 class Change(NamedTuple):
-    """Of one metric. Changes are shares of the baseline: 0.1 is 10% slower."""
+    """The change in one metric of a row, as a share of the baseline: 0.1 is 10% slower."""
 
     metric: str
     verdict: Verdict

@@ -69,7 +69,10 @@ def packages_in(site: Path) -> set[str]:
 
 
 def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) -> Path:
-    """By the content of the files, so that a commit finds what was built when it was the working tree."""
+    """Returns the cache folder of a tree's build, and runs `build` if it is not there yet.
+
+    The key is the content of the files, so a commit finds what was built when it was the working tree.
+    """
     variables = sorted(
         each for each in os.environ.items() if each[0].startswith(_VARIABLES) and "VISIBLE" not in each[0]
     )
@@ -110,7 +113,10 @@ def _run(command: Sequence[str], start: Path, folder: Path, label: str, variable
 
 
 def _build_wheel(project: Path, wheels: Path, folder: Path, label: str) -> None:
-    """In this environment, since an extension must be built against this torch. What it lacks is put beside it."""
+    """Builds a project's wheel in this environment, since an extension must be built against this torch.
+
+    Build requirements that the environment lacks are installed beside it.
+    """
     from build.env import DefaultIsolatedEnv
 
     options = ["--wheel", "--no-isolation", "--skip-dependency-check", "--outdir", str(wheels)]
@@ -141,7 +147,10 @@ def _build_wheel(project: Path, wheels: Path, folder: Path, label: str) -> None:
 
 
 def _lacking_requirements(project: Path, variables: Mapping[str, str], added: set[str]) -> set[str]:
-    """Those that the project states, or else those that its backend asks for. torch stays the one that is here."""
+    """Returns the missing build requirements that the project states, or else those that its backend asks for.
+
+    torch is never among them, so that the installed one is used.
+    """
     import build
 
     def lacking(requirements: Iterable[str]) -> set[str]:

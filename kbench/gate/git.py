@@ -32,7 +32,7 @@ def git(folder: Path, *arguments: str, stdin: str = "", **environment: str) -> s
 
 
 def listed(folder: Path, command: str, *arguments: str) -> list[str]:
-    """For a command that prints one name after another."""
+    """Runs a git command that prints a list of names, and returns them."""
     return git(folder, command, "-z", *arguments).split("\0")[:-1]
 
 

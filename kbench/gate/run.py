@@ -31,7 +31,10 @@ from .suspects import confirm
 
 
 def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress) -> Comparison:
-    """With no seed among the options, that of a saved baseline is taken."""
+    """Measures the working tree and compares it with `base`, which is a revision or a result file.
+
+    With no seed among the options, that of a saved baseline is taken.
+    """
     settings = parse_settings(replace(options, seed=options.seed or 0))
     out = None if options.out is None else check_destination(options.out)
     with scratch_folder() as scratch, Session() as session:

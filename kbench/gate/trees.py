@@ -32,11 +32,11 @@ class Tree(ABC):
     @property
     @abstractmethod
     def files(self) -> set[Path]:
-        """From the top."""
+        """Returns the paths of the tree's files, relative to its top folder."""
 
     @abstractmethod
     def copy_to(self, destination: Path) -> None:
-        """As a checkout, since a build may ask git for a version or a list of files."""
+        """Copies the tree as a git checkout, since a build may ask git for a version or a list of files."""
 
     def _content(self, file: Path) -> bytes | None:
         """A digest, or None if there is no such file."""
@@ -132,7 +132,7 @@ class RevisionTree(Tree):
                 self._export(self._with_commit(source, pinned, place / path), pinned, place / path, destination)
 
     def _find_submodule(self, git_dir: Path, place: Path, path: Path, destination: Path) -> Path | None:
-        """None if it was never initialised, so that the working tree does without it too."""
+        """Returns a submodule's repository, or None if it was never initialised, so the working tree lacks it too."""
         if (self._top / place / path / ".git").exists():
             return self._top / place / path
         with suppress(GitFailed):  # it has moved or gone since, and git keeps it under its name

@@ -108,7 +108,7 @@ def title_of(fault: Fault) -> str:
 
 
 def describe_fault(fault: Fault) -> str:
-    """Without the kernel and the lines."""
+    """Describes a sanitizer finding, without the kernel's name and the source lines."""
     tensor = fault.argument or "a tensor that is no argument"
     if not fault.access:
         return (

@@ -39,7 +39,7 @@ class Implementation(ABC):
 
     @property
     def device_type(self) -> str | None:
-        """None if it runs wherever the run does."""
+        """The only type of device that it runs on, or None if it runs on any."""
         return None
 
     @property
@@ -49,12 +49,12 @@ class Implementation(ABC):
 
     @property
     def solution(self) -> Path | None:
-        """Its file, if it is the solution of a problem."""
+        """The file of a problem's solution, or None for any other implementation."""
         return None
 
     @property
     def problems_in_set(self) -> int | None:
-        """For a solution, the number of problems that its set is scored on."""
+        """The number of problems that a solution's set is scored on, or None for any other implementation."""
         return None
 
     @property

@@ -119,7 +119,10 @@ class Op:
         return {each.id: each for case in self.listed(extra_shapes, axes) for each in case.directions()}
 
     def listed(self, extra_shapes: Sequence[Shape] = (), axes: Axes = ()) -> list[Case]:
-        """Before each is taken forward and backward. `axes` replace those of every sweep that has them."""
+        """Returns the table's cases, not yet split into forward and backward.
+
+        `axes` replace those of every sweep that has them.
+        """
         sweeps = [_with_axes(each, axes) for each in self.sweeps]
         _require_few_enough(sweeps)
         found: dict[str, Case] = {}

@@ -97,7 +97,10 @@ class Case:
 
     @property
     def elements(self) -> int:
-        """Of the largest tensor. The shape is the result's if the inputs tile it, unlike the (m, k, n) of a matmul."""
+        """The number of elements in the case's largest tensor.
+
+        The case's shape counts as the result's if the inputs tile it, unlike the (m, k, n) of a matmul.
+        """
         shapes = [tensor.shape for tensor in self.call.tensors]
         is_tiled = all(size and not whole % size for x in shapes for size, whole in zip(x[::-1], self.shape[::-1]))  # noqa: B905
         is_the_results = not shapes or (is_tiled and len(self.shape) <= max(map(len, shapes)))

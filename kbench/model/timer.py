@@ -21,7 +21,7 @@ class Rounds(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """From the device's own records."""
+    """Kernel times and launch counts from the device's own activity trace."""
 
     rounds: Rounds
     launches: int  # kernels, copies and memsets in one call
@@ -68,7 +68,7 @@ class Timer(Protocol):
 
     @property
     def replay(self) -> Replay | None:
-        """It must be shown to be right too."""
+        """Returns the replay of what was timed, if there is one, so that its result can be checked too."""
 
     def time_calls(self, turns: Turns) -> Rounds: ...
 

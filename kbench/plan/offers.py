@@ -39,7 +39,7 @@ def require_known_backends(selection: Selection, tables: Sequence[Table]) -> Non
 
 
 def offers_to_run(selection: Selection, tables: Sequence[Table], device: str) -> tuple[list[Offer], list[str]]:
-    """Also returns what was left out, and why."""
+    """Returns the implementations to run with their devices, and notes on those that were left out."""
     wanted, notes = _all_wanted(selection, tables, device)
     offers = []
     for each in wanted:
@@ -54,7 +54,10 @@ def offers_to_run(selection: Selection, tables: Sequence[Table], device: str) ->
 
 
 def offers_to_compile(selection: Selection, tables: Sequence[Table], device: str) -> tuple[list[Offer], list[str]]:
-    """Only Triton's launches can be found, and a kernel of the user's may have some."""
+    """Returns the implementations to inspect, and notes on those that were left out.
+
+    Only Triton's launches can be inspected, and any kernel of the user's may have some.
+    """
     wanted, notes = _all_wanted(selection, tables, device)
     offers = []
     for each in wanted:

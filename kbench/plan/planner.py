@@ -57,7 +57,7 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
 
 
 def _make_jobs(plan: Plan, offers: Sequence[Offer], cases: Cases) -> tuple[list[Job], list[str]]:
-    """Also returns why an implementation takes none of the cases that were selected."""
+    """Returns the jobs, and a note for each implementation that takes none of the selected cases."""
     jobs, notes = [], []
     for implementation, device in offers:
         device_type = device.partition(":")[0]

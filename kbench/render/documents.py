@@ -62,7 +62,7 @@ def markdown_table(left: Sequence[str], right: Sequence[str], rows: Iterable[Seq
 
 
 def markdown_code(text: str) -> str:
-    """For a cell of a table."""
+    """Formats text as a code span that is safe in a cell of a Markdown table."""
     if not text:
         return ""
     text = one_line(text, 2 * DETAIL_LIMIT).replace("|", "\\|")

@@ -108,7 +108,7 @@ class Row:
 
     @property
     def could_not_run(self) -> bool:
-        """For want of a file or a build, which says nothing of the kernel."""
+        """Whether the row failed for want of a file or a build, which says nothing of the kernel."""
         return self.cause in (Cause.LOAD_FAILED, Cause.BUILD_FAILED) or self.error in _MISSING_FILES
 
     @property
@@ -155,7 +155,7 @@ def _roofline(row: Row, time_us: float) -> dict[str, Any]:
 
 
 def by_kernel_time(row: Row) -> Row:
-    """As it is shown to people: with its kernel time in the place of its time, if it has one."""
+    """Returns the row as it is displayed: with its kernel time in the place of its time, if it has one."""
     if not (row.time_us and row.kernel_us):
         return row
     times = {"time_us": row.kernel_us, "ref_us": row.ref_kernel_us, "rounds_us": row.kernel_rounds_us}

@@ -52,7 +52,10 @@ def _is_replaceable(backup: Path) -> bool:
 
 
 class ResultWriter:
-    """Without a path, makes a new file in results/runs. An earlier result at the path is kept as `backup`."""
+    """Writes rows to a result file, which is a new one in results/runs if no path is given.
+
+    An earlier result at the path is kept as `backup`.
+    """
 
     def __init__(self, path: Path | None, label: str, rows: Iterable[Row] = ()) -> None:
         self.backup: Path | None = None

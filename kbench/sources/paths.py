@@ -102,12 +102,12 @@ def mentions(file: Path, *words: str) -> bool:
 
 
 def may_be_table(file: Path) -> bool:
-    """For a folder that has problems and solutions too, which must not be run to find out."""
+    """Whether a file's text suggests that it declares an `Op`. Problems and solutions must not be run to find out."""
     return bool(re.search(rb"(?s)(from|import) kbench.*\bOp\b", content_of(file)))
 
 
 def files_below(folder: Path, *suffixes: str) -> list[Path]:
-    """In the order in which people count, so that 2 comes before 10. What is hidden or installed is left out."""
+    """Lists files recursively in natural order, with 2 before 10, leaving out hidden and installed ones."""
     found = []
     for parent, below, names in os.walk(folder):
         below[:] = [] if "pyvenv.cfg" in names else [each for each in below if not each.startswith((".", "__"))]
@@ -124,12 +124,15 @@ def parse_tables(texts: Iterable[str], folder: Path | None = None) -> tuple[str,
 
 
 def files_in_folder(folder: Path) -> list[Path]:
-    """Those that `--cases` imports. Only running a file shows whether it declares an operator."""
+    """Lists the files of a folder that `--cases` imports. Only running one shows whether it declares an operator."""
     return sorted(x for x in folder.glob("[!_.]*.py") if x.is_file() and x.name not in ("setup.py", "conftest.py"))
 
 
 def _existing(option: str, text: str, folder: Path | None, or_folder: bool = False) -> str:
-    """From the current directory if it lies below that, so that a result file names no home directory."""
+    """Returns the path that an option names, or raises UsageError if nothing is there.
+
+    A path below the current directory is made relative, so that a result file names no home directory.
+    """
     if not text.strip():
         raise UsageError(f"{option} is empty")
     path = os.path.abspath(_joined(text, folder))  # noqa: PTH100 - keeps links; these never raise

@@ -101,7 +101,7 @@ def digest_of(content: bytes) -> str:
 
 
 def as_name(text: str) -> str:
-    """Of an operator or a backend."""
+    """Replaces the characters that the name of an operator or a backend may not have with underscores."""
     return re.sub(r"^\W|[^\w.-]", "_", text)
 
 

@@ -70,7 +70,7 @@ class Invocation:
         self._result = self.bound()()
 
     def result(self) -> Any:
-        """Of the forward, with no graph behind it. An input that was returned is the argument itself again."""
+        """Returns the forward's result, detached from its graph. An input that was returned is the argument itself."""
         result, self._result = self._result, None
         originals = {id(self._passed[id(each.tensor)]): each.tensor for each in self._leaves}
         is_tracked = originals or self._arguments.call.captured
@@ -80,7 +80,7 @@ class Invocation:
         return {name: x for name, x in returned(self._result).items() if torch.is_tensor(x) and x.requires_grad}
 
     def backward(self, incoming: Mapping[str, torch.Tensor]) -> Callable[[], Gradients]:
-        """To be called once, for the latest forward."""
+        """Returns a function that runs the backward of the latest forward. It may be called once."""
         outputs, parts = self.differentiable_outputs(), returned(self._result)
         # A graph that lived on would tie the leaves to this stream, and no later backward could be captured.
         self._result, self._passed = None, {}
@@ -171,7 +171,7 @@ def invoke(function: Callable[..., Any], arguments: Arguments, accumulates: bool
 
 
 def gradient_names(arguments: Arguments) -> dict[str, str]:
-    """By the name of each tensor that has one. A tensor that is passed twice has one gradient."""
+    """Maps each differentiable tensor's name to that of its gradient. A tensor that is passed twice has only one."""
     first: dict[int, str] = {}
     for name in arguments.differentiable:
         first.setdefault(id(arguments.tensors()[name]), name)

@@ -129,7 +129,7 @@ def _translated(module: Any, names: Mapping[str, str], state: State) -> State:
 
 
 def _counterparts(module: Any, owner: Module) -> dict[str, str]:
-    """For the names of `module`, those of `owner`: the same where it has them, and else in order."""
+    """Maps the names of `module`'s parameters and buffers to `owner`'s: by name where they match, else in order."""
     found: dict[str, str] = {}
     for kind in (Module.named_parameters, Module.named_buffers):
         own, theirs = ({name: list(x.shape) for name, x in kind(each)} for each in (module, owner))

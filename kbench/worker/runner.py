@@ -37,7 +37,7 @@ _MAY_OVERFLOW = 2**31
 
 
 class Runner:
-    """It is made from one job, and serves all the others of that implementation."""
+    """Runs the cases of one implementation. It is made from one job, and serves all the others too."""
 
     def __init__(self, job: Job, announce: Callable[[Stage], None] = lambda stage: None) -> None:
         self.implementation, self.settings, self.device = job.implementation, job.settings, torch.device(job.device)

@@ -39,7 +39,7 @@ class CpuKernel(NamedTuple):
 
 
 def dtype_word(dtype: torch.dtype) -> int:
-    """As include/elements.h reads it."""
+    """Encodes a dtype's kind and size as include/elements.h reads them."""
     kind = 3 if dtype is torch.bfloat16 else 2 if dtype.is_floating_point else 0 if dtype.is_signed else 1
     return kind << 8 | dtype.itemsize
 
@@ -54,7 +54,7 @@ def load(source: Path, flags: Sequence[str], libraries: Sequence[str] = ()) -> c
 
 
 def load_against_torch(source: Path, *flags: str) -> ctypes.CDLL | None:
-    """None if it cannot be built here. Such a library only ever saves time."""
+    """Builds and loads a library that links against torch, or returns None if it cannot. It only ever saves time."""
     build = f"-DKBENCH_TORCH_BUILD={torch.__version__}:{torch.version.git_version}:{sysconfig.get_config_var('SOABI')}"
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"
     folders = f"-I{_TORCH / 'include'}", f"-I{sysconfig.get_path('include')}", f"-L{_TORCH / 'lib'}"

@@ -70,7 +70,7 @@ class Entry(NamedTuple):
 
 class Kernel(Protocol):
     def launch(self, programs: int, arguments: Sequence[Any], call: Call) -> Entry | None:
-        """None if only Python can launch it again."""
+        """Launches the kernel, and returns the entry for launching it again from C++, or None if only Python can."""
 
 
 class Launch(NamedTuple):
@@ -118,7 +118,7 @@ def forget() -> None:
 
 
 def flat_words(arguments: Sequence[int | Given | Divisor | Size], call: Call) -> Iterator[Word]:
-    """For a kernel in C++, where an absent operand is a null pointer."""
+    """Yields the argument words of a kernel in C++, where an absent operand is a null pointer."""
     for each in arguments:
         yield from call.words(Size(each) if isinstance(each, int) else each) or call.words(Size(0))
 

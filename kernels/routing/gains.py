@@ -52,7 +52,7 @@ def of_sub(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None)
 
 @lru_cache(maxsize=1024)
 def _path_of(input: _Layout, other: _Layout, out: _Layout | None) -> tuple[Path, int]:
-    """With the length of a row."""
+    """Returns the traversal that sub would take for these layouts, and the length of a row."""
     inputs, shape = [Geometry(*input), Geometry(*other)], broadcast_shape(input[0], other[0])
     strides = out[1] if out and out[0] == shape else result_strides(shape, inputs)
     loop = collapse(shape, [strides, *(broadcast_strides(each, shape) for each in inputs)])

@@ -41,7 +41,7 @@ def run_problem(path: Path, sizes: Sizes) -> ModuleType:
 
 @cache
 def run_solution(problem: Path, path: Path, sizes: Sizes) -> ModuleType:
-    """It starts with the names of its problem, as in KernelBench."""
+    """Runs a solution's file with its problem's global names predefined, as KernelBench's `cuda` backend does."""
     inherited = {name: each for name, each in vars(run_problem(problem, sizes)).items() if not name.startswith("__")}
     inherited.pop("ModelNew", None)
     solution = run_file(path, sizes, inherited)

@@ -39,7 +39,7 @@ def reference_of(problem: Path, case: Case, device: torch.device, seed: int) -> 
 
 
 def solution_of(problem: Path, solution: Path) -> PerCase:
-    """Its file is run at once, so that a build counts against no case."""
+    """Returns a solution's kernel. Its file is run at once, so that a build counts against no case."""
     run_solution(problem, solution, ())
     return PerCase(lambda *for_what: _solution(problem, solution, _Setting.of(*for_what)))
 
@@ -65,7 +65,10 @@ def _solution(problem: Path, solution: Path, setting: _Setting) -> Callable[...,
 
 
 def _build(kind: Callable[..., Any], problem: Path, setting: _Setting) -> Module:
-    """On the CPU, as KernelBench does: a GPU draws other numbers from the same seed."""
+    """Builds a seeded model on the CPU, as KernelBench does, and moves it to the run's device and dtype.
+
+    A GPU would draw other weights from the same seed.
+    """
     with torch.no_grad(), nullcontext() if setting.device.type == "cuda" else OnDevice("cpu"):
         seed_everything(setting.seed)
         given = run_problem(problem, setting.sizes).get_init_inputs()

@@ -95,7 +95,7 @@ class Recording:
         return result
 
     def _describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[CallForm, list[Contents]] | str:
-        """Or says why not: nothing that goes wrong here may stop the model."""
+        """Describes a call, or returns the reason why it cannot be recorded. No error here may stop the model."""
         try:
             return describe(self._target, args, kwargs)
         except NotRecordable as reason:

@@ -92,7 +92,10 @@ def _telling(original: FunctionType, listeners: list[Listener]) -> Callable[...,
 
 
 def _forwarding_code(like: CodeType) -> CodeType:
-    """It must have as many free variables as the code that it replaces, and finds where to go among its defaults."""
+    """Returns a code object that passes its arguments to the function in its keyword default `_FORWARD`.
+
+    It has as many free variables as `like`, the code that it replaces, since Python requires that.
+    """
     free = "".join(f"free{index}, " for index in range(len(like.co_freevars)))
     source = f"lambda {free}: lambda *args, {_FORWARD}, **kwargs: {_FORWARD}(args, kwargs) if True else ({free})"
     code = compile(source, "<kbench.record>", "eval")

@@ -61,7 +61,7 @@ def loosely(name: str) -> str:
 
 
 def is_definition(file: Path) -> bool:
-    """In a folder. One that lies where definitions do is taken for one, however broken it is."""
+    """Whether a file in a folder is a definition. One that lies where definitions do counts, however broken."""
     is_in_place = file.name == "definition.json" or "definitions" in file.absolute().parts[-3:]
     return is_in_place or (mentions(file, '"axes"', '"reference"') and not mentions(file, '"sources"'))
 

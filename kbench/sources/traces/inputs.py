@@ -20,7 +20,7 @@ from .workloads import CUSTOM, Blob, Scalar, Workload
 
 
 def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Call:
-    """Empty for a definition that kbench cannot hold the tensors of, whose reference says so."""
+    """Describes a workload's arguments. The call is empty if a dtype is unsupported, and the reference then skips."""
     if definition.unsupported_dtype:
         return Call()
     scalars = {name: axes.get(name, each.value) for name, each in workload.inputs.items() if isinstance(each, Scalar)}
@@ -100,5 +100,5 @@ def _custom_scalar(make_custom: Any, name: str) -> Any:
 
 
 def _some_scalar(operand: Operand) -> float:
-    """For a workload that leaves one to chance."""
+    """Returns a fixed value for a scalar input that its workload marks as random."""
     return 0.5 if dtypes.has_fractions(operand.dtype) else True if operand.dtype == "bool" else 1

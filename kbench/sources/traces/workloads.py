@@ -47,7 +47,7 @@ class Workload(NamedTuple):
 
 
 def workload_files(file: Path, name: str) -> list[Path]:
-    """Those beside a definition, or else under `workloads` in its trace folder."""
+    """Returns the files of workloads beside a definition, or else those under `workloads` in its trace folder."""
     beside = [file.with_suffix(".jsonl")]
     beside += [file.with_name(each) for each in ("workload.jsonl", "workloads.jsonl") if _is_alone(file)]
     if found := [each for each in beside if each.is_file()]:

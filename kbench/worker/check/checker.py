@@ -36,7 +36,7 @@ _COPIES_TO_DIAGNOSE = 5  # of the outputs
 
 
 class Checker:
-    """Its methods raise WrongResult, Skipped, or whatever the kernel or the reference raised."""
+    """Checks a kernel on one case. Its methods raise WrongResult, Skipped, or what the kernel or reference raised."""
 
     def __init__(self, fixture: Fixture) -> None:
         self.fixture = fixture

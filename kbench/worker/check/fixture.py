@@ -89,7 +89,7 @@ class Fixture:
 
     @contextmanager
     def making_room(self) -> Iterator[None]:
-        """For another fixture. Large inputs are let go, and made again if all goes well."""
+        """Frees large inputs while another fixture needs the memory, and makes them again if nothing raises."""
         if is_large := self.case.elements > elements.LARGE:
             del self.guarded
         yield
@@ -150,7 +150,7 @@ class Fixture:
         return observed
 
     def _is_refusal(self, error: Exception) -> bool:
-        """From a user's kernel, NotImplementedError asks for a skip."""
+        """Whether an exception is the refusal that the case expects. A user's NotImplementedError asks for a skip."""
         asks_to_skip = isinstance(error, NotImplementedError) and not self.rules.strict
         return bool(self.case.raises) and not is_out_of_memory(error) and not asks_to_skip
 
@@ -172,7 +172,7 @@ class Fixture:
 
 
 def _as_before(case: Case, device: torch.device, seed: int, draw: int, after: Inputs, written: list[str]) -> Inputs:
-    """Only what was written is made again."""
+    """Returns the inputs as they were before a call, making again only the buffers that it wrote."""
     touched = {after.tensors()[name].untyped_storage().data_ptr() for name in written}
     intact = {spec: x for spec, x in after.buffers.items() if x.numel() and x.data_ptr() not in touched}
     with skip_if_out_of_memory(device), full_precision(device):

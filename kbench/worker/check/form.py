@@ -118,7 +118,7 @@ def new_tensors(result: Any, arguments: Arguments) -> list[torch.Tensor]:
 
 
 class EarlierResults:
-    """Those of the call before, whose memory the next must not be."""
+    """Remembers the memory of the previous call's results, which the next call must not return again."""
 
     def __init__(self) -> None:
         self._small: list[torch.Tensor] = []
@@ -135,7 +135,7 @@ class EarlierResults:
 
 
 def share_memory(left: torch.Tensor, right: torch.Tensor) -> bool:
-    """By address, since NumPy and DLPack make a new storage of old memory."""
+    """Whether two tensors' storages overlap. It compares addresses, since NumPy and DLPack wrap old memory anew."""
     one, other = left.untyped_storage(), right.untyped_storage()
     overlap = -other.nbytes() < other.data_ptr() - one.data_ptr() < one.nbytes()
     return overlap and left.numel() > 0 and other.nbytes() > 0 and left.device == right.device

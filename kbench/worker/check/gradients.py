@@ -58,7 +58,7 @@ def describe_incoming(case: Case) -> tuple[str, ...]:
 
 
 def require_gradients(got: Gradients, expected: Gradients, is_optional: bool) -> None:
-    """To autograd None means zero, so it will do where the reference's gradient is that."""
+    """Raises if a gradient is missing or doubled. None will do where the reference's gradient is zero."""
     if got.detached and is_optional:
         raise Skipped(Cause.NO_BACKWARD, "its result has no gradient")
     if got.detached:

@@ -48,7 +48,10 @@ class GuardedInputs:
     """The kernel's own copy of a case's inputs."""
 
     def __init__(self, source: Inputs, device: torch.device, banded: bool, elements: int) -> None:
-        """Without bands each buffer is allocated to the byte, so that a memory checker sees any overrun."""
+        """Copies the inputs, between guard bands if `banded`.
+
+        Without bands each buffer is allocated to the byte, so that a memory checker sees any overrun.
+        """
         self._device = device
         self.met_other_streams = False
         self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
@@ -75,7 +78,10 @@ class GuardedInputs:
         in_place: bool,
         is_refusal: Callable[[Exception], bool],
     ) -> Observed:
-        """Without `values`, the inputs stay as they are. `in_place` says that the kernel may write to some."""
+        """Calls the kernel once under `conditions`, and returns what was observed.
+
+        Without `values`, the inputs stay as they are. `in_place` says that the kernel may write to some.
+        """
         self._surround(conditions.surroundings)
 
         def synchronize() -> None:

@@ -74,7 +74,7 @@ class OutputsInPieces(ReferenceOutputs):
 
     @cached_property
     def _rests(self) -> list[ReferenceOutputs]:
-        """For the outputs that are sums over the pieces, and for those that need the whole call."""
+        """The comparisons of the outputs that are sums over the pieces, and of those that need the whole call."""
         assert self._split
         summed = {name: role for name, role in self._split.roles.items() if role.dim is None}
         terms = [(x.arguments, {name: role.factor(x) for name, role in summed.items()}) for x in self._split.pieces]

@@ -41,7 +41,7 @@ class Effort(NamedTuple):
     wants_every_fault: bool = True  # or else the first wrong part of an output ends the search
 
     def after(self, so_far: Iterable[Tally]) -> "Effort":
-        """For a further part of a large output. Once it is wrong, all that is left to learn is where else."""
+        """Returns the effort for the next part of a large output. Once it is wrong, only the further places matter."""
         return self._replace(wants_margin=False, estimates=2 if any(x.is_wrong for x in so_far) else self.estimates)
 
     def is_done(self, so_far: Iterable[Tally]) -> bool:
@@ -61,7 +61,10 @@ class ReferenceOutputs:
     follows_ties: bool = True
 
     def compare(self, got: Outputs, effort: Effort) -> Iterator[tuple[str, Difference]]:
-        """For each output that is not the reference's to the bit. Choosing a comparator runs the reference again."""
+        """Yields the difference of each output that is not bitwise equal to the reference's.
+
+        Choosing a comparator runs the reference again.
+        """
         if names := [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]:
             yield from self._compare_differing(got, names, effort)
 
@@ -93,7 +96,7 @@ class ReferenceOutputs:
 
     @cached_property
     def unique(self) -> Unique | None:
-        """Of floats, wherever the table declares no intermediates."""
+        """The sense in which the floating outputs have one right answer, or None if they may round differently."""
         if self.leniency.is_exact or self.leniency.precision:
             return Unique.IN_BITS if self.leniency.is_exact else None
         return uniqueness(self.run, (self.terms[0][0] if self.terms else self.inputs()).with_copies_of(self.written))
@@ -152,7 +155,7 @@ class ReferenceOutputs:
 
     @cached_property
     def _working_dtype(self) -> torch.dtype | None:
-        """That the table's declared intermediates may be rounded to in this call."""
+        """Returns the dtype that the table's declared intermediates may be rounded to in this call, if any."""
         return self.inputs().apply(self.leniency.inexact.working_dtype) if self.leniency.inexact else None
 
     @cached_property

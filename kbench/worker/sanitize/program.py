@@ -33,7 +33,7 @@ def run(command: Command) -> None:
 
 
 def _print_traceback(error: Exception) -> None:
-    """Only the program's own part."""
+    """Prints an exception with only the frames of the user's program."""
     frames = traceback.extract_tb(error.__traceback__)
     if own := [each for each in frames if not (tracebacks.is_kbench(each.filename) or "runpy" in each.filename)]:
         print("Traceback (most recent call last):\n", *traceback.format_list(own), sep="", end="", file=sys.stderr)

@@ -156,7 +156,7 @@ def _blocks_behind(inputs: Inputs, names: list[str]) -> list[int]:
 
 
 class _Arguments(NamedTuple):
-    """As source."""
+    """A call's arguments as Python source, for a reproducing script."""
 
     statements: list[str]  # that make each tensor from `memory`
     parts: list[str]

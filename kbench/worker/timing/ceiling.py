@@ -54,7 +54,7 @@ def require_possible(device: torch.device, least_bytes: int, time_us: float, con
 
 
 def cpu_margin() -> float:
-    """By how much a kernel may beat what torch's threads reached, as it may use every core."""
+    """Returns the factor by which a kernel may beat the bandwidth of torch's threads, as it may use every core."""
     return _CPU_MARGIN * max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
 
 

@@ -18,7 +18,7 @@ _REASONS = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat"
 
 @cache
 def sampler(device: torch.device) -> Callable[[], Sample] | None:
-    """None where NVML does not know the device."""
+    """Returns a function that samples a GPU's state through NVML, or None if NVML does not know the device."""
     if device.type != "cuda" or torch.version.hip:
         return None
     try:
@@ -48,7 +48,7 @@ def sampler(device: torch.device) -> Callable[[], Sample] | None:
 
 
 def _handles(pynvml: Any, uuid: str) -> tuple[Any, Any]:
-    """Of the device and of its card. A MIG instance has processes of its own, and the card's clock."""
+    """Returns the NVML handles of a device and its card. A MIG instance has its own processes, but the card's clock."""
     try:
         return (pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"),) * 2
     except pynvml.NVMLError:  # torch leaves out the prefix that would tell them apart
