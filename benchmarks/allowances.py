@@ -7,12 +7,12 @@ from typing import Annotated
 import torch
 import typer
 
+from kbench.check.checker import Checker
+from kbench.check.fixture import Fixture
 from kbench.model.implementation import Rules
 from kbench.model.outcome import Outcome
 from kbench.model.stops import WrongResult
 from kbench.spec import Op, sweep
-from kbench.worker.check.checker import Checker
-from kbench.worker.check.fixture import Fixture
 
 from .narrow_kernels import FAMILIES, Family, Kernel, Shape
 

@@ -9,7 +9,7 @@ from statistics import median
 
 from kbench import Session
 from kbench.model.progress import Progress
-from kbench.plan.options import Options, parse_request
+from kbench.runs.options import Options, parse_request
 
 TARGET_S = 0.15  # on a GPU
 

@@ -9,15 +9,16 @@ from typing import Annotated
 
 import typer
 
+from kbench.formats.peers import TorchCompile
+from kbench.formats.tables import OpInfoTable
 from kbench.model.detail import describe
 from kbench.model.job import CaseInfo, Job, Settings
 from kbench.model.op import Variation
 from kbench.model.outcome import Outcome
 from kbench.model.sweeps import Case
-from kbench.sources.peers import TorchCompile
-from kbench.sources.tables import OpInfoTable, cases_of
-from kbench.worker import limits, threads
-from kbench.worker.runner import Runner
+from kbench.runs.worker.runner import Runner
+from kbench.stress import cases_of
+from kbench.system import limits, threads
 
 DTYPES = ("fp16", "bf16", "fp32")
 OPERATORS = """

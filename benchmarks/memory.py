@@ -11,15 +11,15 @@ import torch.nn.functional as F
 import typer
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kbench.check.checker import Checker
+from kbench.check.fixture import Fixture
+from kbench.formats.tables import UserTable
 from kbench.model.implementation import Rules
 from kbench.model.job import Settings
-from kbench.sources.tables import UserTable
 from kbench.spec import Call, Op, Tensor, sweep
-from kbench.worker.check.checker import Checker
-from kbench.worker.check.fixture import Fixture
-from kbench.worker.measure import measure
-from kbench.worker.timing.ceiling import bytes_read
-from kbench.worker.timing.rounds import no_turns
+from kbench.timing.ceiling import bytes_read
+from kbench.timing.measure import measure
+from kbench.timing.rounds import no_turns
 
 TARGET = 2.5
 COLUMNS = 4096

@@ -21,10 +21,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import kbench
-from kbench.sources.kernelbench.files import run_problem, sizes_in
-from kbench.sources.problem_sets import problems_at
-from kbench.sources.problems import Problem
-from kbench.sources.traces.definitions import read_definition
+from kbench.formats.kernelbench.files import run_problem, sizes_in
+from kbench.formats.problem_sets import problems_at
+from kbench.formats.problems import Problem
+from kbench.formats.traces.definitions import read_definition
 
 ITSELF = "class ModelNew(Model):\n    pass\n"
 COMPILED = "import torch\n\n\nclass ModelNew(Model):\n    forward = torch.compile(Model.forward)\n"

@@ -14,8 +14,8 @@ from .model.version import __version__ as __version__
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .session import Session
-    from .sources.recording import Recording
+    from .formats.recording import Recording
+    from .runs.session import Session
 
 __all__ = ["Session", "UsageError", "read_results", "record", "run"]
 
@@ -25,7 +25,7 @@ def run(*ops: str, **options: Any) -> "pd.DataFrame":
 
     Each call imports torch anew for its workers. To run more than once, use a `Session`.
     """
-    from .session import Session
+    from .runs.session import Session
 
     with Session() as session:
         return session.run(*ops, **options)
@@ -46,14 +46,14 @@ def record(function: object) -> "Recording":
 
     `function` is one of torch's, a Python function, a method, or an `nn.Module` or its class.
     """
-    from .sources.recording import Recording
+    from .formats.recording import Recording
 
     return Recording(function)
 
 
 def __getattr__(name: str) -> Any:
     if name == "Session":
-        return importlib.import_module(".session", __name__).Session
+        return importlib.import_module(".runs.session", __name__).Session
     if name in ("kernels", "spec", "testing"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module 'kbench' has no attribute {name!r}")

@@ -7,17 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from .loading import importing
 from .model.errors import UsageError
 from .model.job import Key
 from .model.op import Op
 from .model.progress import Progress
 from .model.sweeps import is_backward
-from .plan.options import Options, parse_selection, parse_settings
 from .render.repeat import repeat_command
 from .results.schema import Row
 from .results.status import exit_status
-from .session import OpenPlan, Session
-from .sources import importing
+from .runs.options import Options, parse_selection, parse_settings
+from .runs.session import OpenPlan, Session
 
 __all__ = ["assert_matches", "make_test"]
 
@@ -41,7 +41,7 @@ def assert_matches(
     Raises `kbench.UsageError` if the call cannot be judged.
     """
     __tracebackhide__ = True
-    from .worker.in_process import fault_of
+    from .check.in_process import fault_of
 
     op = Op(reference, impls={"kernel": kernel}, precision=precision, may_overwrite=may_overwrite, judge=judge)
     if fault := fault_of(op, kernel, tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {})):

@@ -7,11 +7,11 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from kbench.cli import main
-from kbench.executors.fork_server import ForkServers
+from kbench.emulate import sanitize
+from kbench.emulate.interpreter.log import begin
 from kbench.model.caches import cache_dir
 from kbench.model.environment import GIT_REPOSITORY_VARIABLES
-from kbench.worker import sanitize
-from kbench.worker.interpreter.log import begin
+from kbench.runs.executors.fork_server import ForkServers
 
 from .support.commands import run_here
 from .support.project import RUN, copy_project, verdicts
@@ -52,7 +52,7 @@ def servers():
     """Every session in this process forks its workers from these, so that torch is imported once."""
     shared = SharedServers()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kbench.session.ForkServers", lambda: shared)
+        patch.setattr("kbench.runs.session.ForkServers", lambda: shared)
         yield shared
     ForkServers.close(shared)
 

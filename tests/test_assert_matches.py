@@ -13,9 +13,9 @@ import torch.nn.functional as F
 
 import kbench
 from kbench.testing import assert_matches
+from tests.check.guards.tables import is_dropout, weighted_rms_norm
+from tests.check.guards.training import FrozenBias, LayerNorm, rms_norm_with
 from tests.support.checks import DEVICES
-from tests.worker.guards.tables import is_dropout, weighted_rms_norm
-from tests.worker.guards.training import FrozenBias, LayerNorm, rms_norm_with
 
 
 @pytest.fixture(params=DEVICES)

@@ -34,6 +34,6 @@ def inspect(
     """
     given = options.collect(locals())
 
-    from ..plan.options import parse_request
+    from ..runs.options import parse_request
 
     execute(parse_request(given, target), "table", all_rows)

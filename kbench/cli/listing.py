@@ -20,11 +20,11 @@ def list_(
     """List operators and backends, or an operator's cases."""
     given = options.collect(locals())
 
-    from ..plan.listing import list_backends, list_cases, list_operators
-    from ..plan.options import parse_selection
     from ..render.console import make_console
     from ..render.inventory import print_backends, print_cases, print_operators
-    from ..session import Session
+    from ..runs.options import parse_selection
+    from ..runs.plan.listing import list_backends, list_cases, list_operators
+    from ..runs.session import Session
 
     selection, console = parse_selection(given), make_console()
     with Session() as session:

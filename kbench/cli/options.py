@@ -9,7 +9,7 @@ import typer
 from ..model.job import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
 
 if TYPE_CHECKING:
-    from ..plan.options import Options
+    from ..runs.options import Options
 
 Ops = Annotated[list[str] | None, typer.Argument(metavar="OP", help="Operators, or torch:NAME; all by default.")]
 Dtype = Annotated[list[str] | None, typer.Option("--dtype", metavar="D", help="Such as bf16, fp32 or int8.")]
@@ -79,6 +79,6 @@ AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Do not fail
 
 def collect(parameters: Mapping[str, Any]) -> "Options":
     """Those of a command's parameters that say what is run, which have the same names in Python."""
-    from ..plan.options import Options
+    from ..runs.options import Options
 
     return Options(**{field.name: parameters[field.name] for field in fields(Options) if field.name in parameters})

@@ -10,7 +10,7 @@ from . import options
 from .process import termination_interrupts
 
 if TYPE_CHECKING:
-    from ..plan.options import Request
+    from ..runs.options import Request
 
 
 def run(
@@ -52,7 +52,7 @@ def run(
     """
     given = options.collect(locals())
 
-    from ..plan.options import parse_request
+    from ..runs.options import parse_request
 
     execute(parse_request(given), format_, all_rows)
 
@@ -61,7 +61,7 @@ def execute(request: "Request", format_: str, all_rows: bool) -> None:
     from ..render.formats import parse_format, print_out, publish_run
     from ..render.progress import show_progress
     from ..render.run.wording import closing_lines
-    from ..session import Session
+    from ..runs.session import Session
 
     began, format_ = time.monotonic(), parse_format(format_)
     with termination_interrupts(), Session() as session, show_progress() as progress:

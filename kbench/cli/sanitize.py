@@ -28,7 +28,7 @@ def sanitize(
     if not words:
         raise UsageError("name a program, as in: kbench sanitize train.py, or: kbench sanitize -m pytest")
 
-    from ..executors import sanitizer
+    from ..emulate.sanitize import run_program as sanitizer
     from ..render.sanitized import print_json, print_table
 
     as_json = format_.lower() == "json"

@@ -4,17 +4,17 @@ from collections.abc import Generator
 
 from ..compare.criteria import Criteria
 from ..compare.matching import require_common_rows, require_same_hardware
-from ..executors.turns import take_turns
 from ..model.errors import UsageError
 from ..model.job import Key
 from ..model.machine import Machine
 from ..model.outcome import NO_ROOM, Outcome
 from ..model.progress import Progress
-from ..plan.plan import Plan
 from ..results.reader import Results
 from ..results.rows import Result, make_row
 from ..results.schema import Row, by_kernel
-from ..session import OpenPlan, Session
+from ..runs.executors.turns import take_turns
+from ..runs.plan.plan import Plan
+from ..runs.session import OpenPlan, Session
 from .revisions import Revisions, require_up_to_date
 
 Measured = tuple[Row | None, Row]  # the baseline's row if it has one, and the new row

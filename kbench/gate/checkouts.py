@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+from ..loading.commit import commit_of
 from ..model.checkout import Checkout
 from ..model.errors import UsageError
-from ..sources.commit import commit_of
 from .git import git, resolve, top_of
 
 WORKING_TREE = "the working tree"

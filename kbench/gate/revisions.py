@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..loading.config import Build
 from ..model.checkout import Checkout, Mirror
 from ..model.errors import UsageError
 from ..model.loaded import is_shared_library
 from ..model.progress import Progress
-from ..sources.config import Build
 from .builds import build_with_backend, build_with_command, packages_in
 from .git import top_of
 from .shared_code import SharedCode, SharedCodeFinder

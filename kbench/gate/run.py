@@ -8,21 +8,21 @@ from pathlib import Path
 
 from ..compare.criteria import Criteria
 from ..compare.verdicts import Comparison
+from ..formats.implementations import NamedKernel, UserKernel
+from ..loading.config import read_config
 from ..model.checkout import Checkout
 from ..model.errors import NothingToRun, UsageError
 from ..model.job import Key, Settings
 from ..model.progress import Progress
 from ..model.selection import Selection
 from ..model.text import count
-from ..plan.options import Options, names_user_code, parse_selection, parse_settings
-from ..plan.plan import Plan
 from ..results.reader import Results
 from ..results.schema import Row
 from ..results.status import exit_status
 from ..results.writer import ResultWriter, check_destination
-from ..session import Session
-from ..sources.config import read_config
-from ..sources.implementations import NamedKernel, UserKernel
+from ..runs.options import Options, names_user_code, parse_selection, parse_settings
+from ..runs.plan.plan import Plan
+from ..runs.session import Session
 from .baselines import Baseline, Measured, RevisionBaseline, SavedBaseline, require_a_baseline
 from .revisions import Revisions, SidesChanged
 from .scratch import scratch_folder

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..executors.descendants import adopt_orphans, children, kill_children
 from ..model.caches import cache_dir, cache_environment
 from ..model.environment import inherited_environment
+from ..system.descendants import adopt_orphans, children, kill_children
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ..formats.user_files import NATIVE
 from ..model.loaded import is_shared_library
-from ..sources.user_files import NATIVE
 from .installed import Origins
 from .trees import Tree, WorkingTree
 

@@ -11,9 +11,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..loading.loaded import read_in_chunks
 from ..model.errors import UsageError
 from ..model.loaded import is_shared_library
-from ..sources.loaded import read_in_chunks
 from .git import GitFailed, git, listed
 
 _SUBMODULE = "160000"  # the mode of such an entry

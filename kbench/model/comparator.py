@@ -1,4 +1,4 @@
-"""How one output of a kernel is held against the reference's. `kbench.worker.numerics` has the comparators."""
+"""How one output of a kernel is held against the reference's. `kbench.numerics` has the comparators."""
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 

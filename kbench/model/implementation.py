@@ -1,4 +1,4 @@
-"""Something to call. `kbench.sources` has a small class for each kind."""
+"""Something to call. `kbench.formats` has a small class for each kind."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable

@@ -152,3 +152,7 @@ def parse_layout(text: str) -> str:
     if name not in LAYOUTS:
         raise unknown("layout", text, LAYOUTS)
     return name
+
+
+# The non-contiguous layouts that `--stress`, hints and OpInfo tables try.
+STRIDED_LAYOUTS = ("transposed", "stepped", "padded", "misaligned")

@@ -7,6 +7,8 @@ so a subclass is walked as the plain container that it extends.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._compat import pytree
+
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -15,31 +17,25 @@ class Route(str):
 
 
 def leaves(value: Any) -> list[Any]:
-    from torch.utils._pytree import tree_leaves
-
-    found = tree_leaves(value, _is_leaf)
+    found = pytree.leaves(value, _is_leaf)
     return [x for leaf in found for x in (leaves(_plain(leaf)) if isinstance(leaf, _CONTAINERS) else [leaf])]
 
 
 def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf, and where it lies, as in `name[1]['mean']`."""
-    from torch.utils._pytree import tree_leaves_with_path
-
-    for path, leaf in tree_leaves_with_path(value, _is_leaf):
+    for path, leaf in pytree.leaves_with_paths(value, _is_leaf):
         place = name + "".join(key if isinstance(key := getattr(x, "key", None), Route) else str(x) for x in path)
         yield from named_leaves(_plain(leaf), place) if isinstance(leaf, _CONTAINERS) else [(place, leaf)]
 
 
 def replace_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    from torch.utils._pytree import tree_map
-
     def replace(leaf: Any) -> Any:
         if not isinstance(leaf, _CONTAINERS):
             return change(leaf)
         items = replace_leaves(_plain(leaf), change)
         return items if isinstance(leaf, dict) else getattr(type(leaf), "_make", type(leaf))(items)
 
-    return tree_map(replace, value, is_leaf=_is_leaf)
+    return pytree.map_leaves(replace, value, _is_leaf)
 
 
 def _is_leaf(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""How a call is timed, and what comes of it. `kbench.worker.timing` has the timers."""
+"""How a call is timed, and what comes of it. `kbench.timing` has the timers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ EVENT_TIMER = "do_bench"  # the one timer whose times may include launch cost
 CPU_TIMER = "cpu"
 TRACE_TIMER = "trace"  # of a kernel time, which has columns of its own
 
+Ceilings = dict[str, dict[int, float]]  # by size: GB/s for a device, and TFLOP/s for a device and a dtype
 Thunk = Callable[[], object]
 
 

@@ -1,4 +1,4 @@
-"""What a tensor of a case holds. `kbench.worker.inputs.values` draws it."""
+"""What a tensor of a case holds. `kbench.calls.values` draws it."""
 
 import math
 from collections.abc import Callable

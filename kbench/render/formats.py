@@ -11,7 +11,7 @@ from ..model.text import one_line
 
 if TYPE_CHECKING:
     from ..compare.verdicts import Comparison
-    from ..session import Run
+    from ..runs.session import Run
 
 FORMATS = ("table", "markdown", "json", "junit")
 _ALIASES = {"md": "markdown", "xml": "junit"}

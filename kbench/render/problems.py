@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..executors.reproducers import Script
 from ..model.job import Key
 from ..model.outcome import Cause, Stage
 from ..model.text import count, one_line
 from ..results.groups import BROKEN, MOST_SHOWN, group_problems
 from ..results.schema import Row
+from ..runs.executors.reproducers import Script
 from .console import STATUS_STYLES, print_indented
 from .repeat import repeat_command
 

@@ -3,14 +3,14 @@
 import pytest
 
 from kbench import Session
+from kbench.formats.tables import BuiltInTable
 from kbench.model.backends import NATIVE_BACKENDS
 from kbench.model.builtin import builtin_tables
 from kbench.model.job import Settings
 from kbench.model.progress import Progress
 from kbench.model.selection import Selection
-from kbench.plan.planner import make_plan
-from kbench.sources.tables import BuiltInTable
-from kbench.worker.machine import gpu_count
+from kbench.runs.plan.planner import make_plan
+from kbench.system.machine import gpu_count
 
 
 def pytest_generate_tests(metafunc):

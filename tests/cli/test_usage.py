@@ -75,7 +75,7 @@ def test_help_and_bad_arguments_import_nothing_heavy(arguments):
 def test_only_workers_import_torch():
     modules = ", ".join(
         ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for package in ("model", "results", "compare", "render", "plan", "executors", "gate")
+        for package in ("model", "results", "compare", "render", "runs/plan", "runs/executors", "gate")
         for path in (ROOT / "kbench" / package).rglob("[!_]*.py")
         if "ray" not in path.parts
     )

@@ -13,13 +13,13 @@ import pytest
 import torch
 
 from kbench import kernels
+from kbench.formats.tables import BuiltInTable
 from kbench.kernels._shared import fast_path, native, toolchain
 from kbench.kernels._shared.plans import flat_words
 from kbench.kernels._shared.strides import reach
 from kbench.kernels._shared.words import Source
 from kbench.model.builtin import builtin_tables
 from kbench.model.stops import WrongResult
-from kbench.sources.tables import BuiltInTable
 from tests.support.checks import check
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"

@@ -10,7 +10,7 @@ from benchmarks.planted import copy_project, plant_slowdown
 from kbench.gate.checkouts import copy_revision
 from kbench.kernels._shared import toolchain
 from kbench.results.reader import load_results
-from kbench.worker.timing.rounds import CPU_PACE
+from kbench.timing.rounds import CPU_PACE
 from tests.support import commands
 from tests.support.commands import git, snapshot
 from tests.support.runs import changed, save

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from kbench.calls.inputs import make_inputs
 from kbench.model import dtypes
 from kbench.model.layouts import LAYOUTS, parse_shape
-from kbench.plan.options import Options, parse_selection
+from kbench.runs.options import Options, parse_selection
 from kbench.spec import Call, Op, Tensor, sweep
-from kbench.worker.inputs import make_inputs
 from tests.support.checks import CPU, SUB
 
 

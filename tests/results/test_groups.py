@@ -4,9 +4,9 @@ import math
 
 import pytest
 
+from kbench.explain.conditions import guess
 from kbench.model.layouts import format_shape
 from kbench.results.groups import group_problems
-from kbench.results.hints import guess
 from kbench.results.schema import Row
 from tests.support.checks import SUB
 

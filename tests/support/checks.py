@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 import torch
 
+from kbench.check.checker import Checker
+from kbench.check.fixture import Fixture
+from kbench.formats.implementations import TableKernel
+from kbench.formats.tables import BuiltInTable, UserTable
 from kbench.model.implementation import Rules
 from kbench.model.job import CaseInfo, Job, Settings
 from kbench.model.op import Variation
-from kbench.sources.implementations import TableKernel
-from kbench.sources.tables import BuiltInTable, UserTable
-from kbench.sources.variations import varied_cases
+from kbench.runs.worker.runner import Runner
 from kbench.spec import Call, Op, sweep
-from kbench.worker.check.checker import Checker
-from kbench.worker.check.fixture import Fixture
-from kbench.worker.runner import Runner
+from kbench.stress import varied_cases
 
 CPU = torch.device("cpu")
 SUB = BuiltInTable("sub").load()

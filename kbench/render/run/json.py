@@ -9,7 +9,7 @@ from ...model.outcome import Status
 from ...results.records import as_record
 from ...results.schema import Row
 from ...results.status import ExitStatus
-from ...session import Run
+from ...runs.session import Run
 from ..documents import json_document
 
 

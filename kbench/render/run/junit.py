@@ -1,7 +1,7 @@
 """A run as JUnit XML: a suite for each operator and backend, and a test for each row."""
 
 from ...results.schema import Row
-from ...session import Run
+from ...runs.session import Run
 from ..documents import JUnitTest, junit_document
 from ..repeat import repeat_command
 from .wording import shortfall

@@ -6,7 +6,7 @@ from ...model.text import count
 from ...results.groups import BROKEN, MOST_SHOWN, group_problems
 from ...results.schema import Row, by_kernel
 from ...results.status import ExitStatus
-from ...session import Run
+from ...runs.session import Run
 from .. import timings
 from ..documents import markdown_code as code
 from ..documents import markdown_table, markdown_text

@@ -1,6 +1,6 @@
 """A run in the terminal."""
 
-from ...session import Run
+from ...runs.session import Run
 from ..console import make_console
 from ..kernels import print_kernels
 from ..problems import print_problems

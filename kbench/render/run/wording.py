@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...model.text import count, one_line
 from ...results.status import nothing_checked
-from ...session import Run
+from ...runs.session import Run
 
 
 def shortfall(run: Run) -> str:

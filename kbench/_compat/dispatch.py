@@ -1,0 +1,52 @@
+"""torch's dispatcher: operator objects, their schemas, and the modes that intercept them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class DispatchMode(TorchDispatchMode):
+    """A `TorchDispatchMode` that does not import Dynamo, and under which compiled code stays compiled."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import Dynamo, which takes seconds
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or a compiled function would run eagerly, and the wrong code would be checked
+
+
+def is_overload(function: object) -> bool:
+    """Whether this is one overload of an operator, such as `torch.ops.aten.add.Tensor`."""
+    return isinstance(function, torch._ops.OpOverload)
+
+
+def is_operator(function: object) -> bool:
+    """Whether this is an operator of `torch.ops`: one overload, or a packet of them such as `aten.add`."""
+    return isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+
+
+def out_arguments(overload: Any) -> set[str]:
+    """Returns the names of the arguments that an overload's schema marks as `out`."""
+    return {each.name for each in overload._schema.arguments if each.is_out}
+
+
+def call_backend(overload: Any, on_gpu: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls an overload's CPU or CUDA implementation directly, so that the active mode sees the operators inside."""
+    key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+    return overload.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Keeps Dynamo from compiling a function and all that it calls, without importing Dynamo."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

@@ -1,0 +1,52 @@
+"""Process-wide state of torch that has no public interface: streams, precision flags, Dynamo and build locks."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils.file_baton import FileBaton
+
+
+def stall_current_stream(cycles: int) -> None:
+    """Queues a kernel that spins for so many GPU clock cycles."""
+    torch.cuda._sleep(cycles)
+
+
+@contextmanager
+def on_stream_switch(listener: Callable[[int], None]) -> Iterator[None]:
+    """Calls `listener(stream_id)` whenever Python code has made a CUDA stream current."""
+    switch = torch._C._cuda_setStream
+
+    def switch_and_tell(**stream: Any) -> None:
+        switch(**stream)
+        listener(stream["stream_id"])
+
+    torch._C._cuda_setStream = switch_and_tell  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch._C._cuda_setStream = switch
+
+
+def set_cudnn_allow_tf32(allowed: bool) -> None:
+    """Sets `torch.backends.cudnn.allow_tf32`, even after a test suite has frozen the flags."""
+    torch._C._set_cudnn_allow_tf32(allowed)
+
+
+def loaded_dynamo() -> Any:
+    """Returns the module `torch._dynamo`, or None if nothing has imported it. The import takes seconds."""
+    return sys.modules.get("torch._dynamo")
+
+
+def on_build_lock_wait(listener: Callable[[str], None]) -> None:
+    """Calls `listener(path)` when `cpp_extension` starts to wait for a lock file, and `listener("")` afterwards."""
+    wait = FileBaton.wait
+
+    def tell_and_wait(baton: FileBaton) -> None:
+        listener(str(baton.lock_file_path))
+        wait(baton)
+        listener("")
+
+    FileBaton.wait = tell_and_wait  # type: ignore[method-assign, assignment]

@@ -1,0 +1,1 @@
+"""A case as real tensors, and one call of a function on them."""

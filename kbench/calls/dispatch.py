@@ -1,0 +1,74 @@
+"""Seeing each torch operator that a function calls."""
+
+from typing import Any
+
+import torch
+
+from .._compat.dispatch import DispatchMode, call_backend, hide_from_dynamo, is_overload
+from .._compat.tensors import is_zero_tensor
+from ..model import nested
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+class OperatorHook(DispatchMode):
+    """Calls `handle` for each of torch's own operators, those inside a custom operator included."""
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not is_overload(func) or any(each is not torch.Tensor for each in types):
+            return func(*args, **kwargs)
+        if func.namespace == "aten":
+            return self.handle(func, args, kwargs)
+        tensors = tensors_in((args, kwargs))
+        if not tensors or not all(map(is_plain, tensors)):
+            return func(*args, **kwargs)
+        with self:
+            return call_backend(func, any(each.is_cuda for each in tensors), args, kwargs)
+
+
+# Dynamo would otherwise compile the hook, and each operator with it, wherever compiled code runs a part eagerly.
+hide_from_dynamo(OperatorHook.__torch_dispatch__)
+
+
+def name_of(operator: Any) -> str:
+    """The same for an operator and for its form that works in place."""
+    name: str = operator.overloadpacket.__name__.removesuffix("_")
+    return name
+
+
+def holds_floats(tensor: torch.Tensor) -> bool:
+    """Real or complex, of any width."""
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [each for each in nested.leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def span(tensor: torch.Tensor) -> int:
+    """In elements, from its first to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return last + 1 if tensor.numel() else 0
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) in PLAIN_TYPES
+        and tensor.layout is torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not (tensor.is_nested or tensor.is_quantized or is_zero_tensor(tensor))
+    )
+
+
+def is_new(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether an operator returned one tensor, in memory that it allocated."""
+    if not (isinstance(result, torch.Tensor) and is_plain(result) and result.numel()):
+        return False
+    address = result.untyped_storage().data_ptr()
+    return all(is_plain(each) and each.untyped_storage().data_ptr() != address for each in tensors_in((args, kwargs)))

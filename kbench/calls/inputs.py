@@ -1,0 +1,181 @@
+"""Turns a case into real arguments. They depend on the seed, the case's id and the draw, and on nothing else."""
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..model import dtypes, nested
+from ..model.call import Call, Parts, Tensor, View, slots
+from ..model.sweeps import Case
+from ..model.values import Drawn, Given, Random
+from .values import arrange_rows, draw_values
+
+# A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
+_PERIOD = 131_071
+_MOST_AT_ONCE = 2**26  # elements; they are drawn in a wider dtype
+
+
+class Arguments:
+    """The real tensors and values of a call. None requires a gradient: `kbench.calls.invocation` sees to that."""
+
+    def __init__(self, call: Call, parts: Parts, differentiable: Collection[str]) -> None:
+        """`differentiable` names the tensors that have a gradient."""
+        self.call, self.parts, self.args, self.kwargs = call, parts, parts.args, parts.kwargs
+        self.differentiable = differentiable
+        found = [(slot, each) for slot, each in slots(parts, call.positional) if isinstance(each, torch.Tensor)]
+        self.slots = {slot.name: slot for slot, _ in found}
+        self._tensors = {slot.name: each for slot, each in found}
+
+    def apply(self, function: Callable[..., Any]) -> Any:
+        """For a table's own functions, such as `flops`."""
+        return function(*self.args, **self.kwargs)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """By the names that a message would call them."""
+        return self._tensors
+
+    def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Arguments":
+        """A tensor that is passed twice is changed once."""
+        return Arguments(self.call, change_tensors(self.parts, change), self.differentiable)
+
+    def with_copies_of(self, names: Collection[str]) -> "Arguments":
+        chosen = {id(self._tensors[name]) for name in names}
+        return self.changed(lambda x: x.clone() if id(x) in chosen else x)
+
+
+def change_tensors(parts: Parts, change: Callable[[torch.Tensor], torch.Tensor]) -> Parts:
+    changed: dict[int, torch.Tensor] = {}
+
+    def once(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor) and id(leaf) not in changed:
+            changed[id(leaf)] = change(leaf)
+        return changed.get(id(leaf), leaf)
+
+    return parts.replace_leaves(once)
+
+
+class Inputs(Arguments):
+    """A call's arguments, and the flat buffers, padding included, that its tensors are views of."""
+
+    def __init__(self, call: Call, buffers: Mapping[Tensor, torch.Tensor]) -> None:
+        self.call, self.buffers = call, buffers
+        self._placed = {spec: place(spec, each) for spec, each in buffers.items()}
+        self._realise()
+
+    def _realise(self) -> None:
+        views = dict.fromkeys(each for each in nested.leaves(tuple(self.call.parts)) if isinstance(each, View))
+        self._views = {view: view.take(self._placed[view.base]) for view in views}
+        made: dict[Tensor | View, Any] = {**self._placed, **self._views}  # type: ignore[dict-item]
+        asking = [each for spec, each in made.items() if (spec.base if isinstance(spec, View) else spec).requires_grad]
+        super().__init__(self.call, self.call.parts.replace_leaves(partial(_look_up, made)), ())
+        tracked = {id(each) for each in nested.leaves(asking) if isinstance(each, torch.Tensor) and is_inexact(each)}
+        self.differentiable = [name for name, each in self._tensors.items() if id(each) in tracked]
+
+    def refill(self, source: "Inputs") -> None:
+        """New values in the same memory and the same tensor objects, with no trace in their version counters."""
+        for (spec, buffer), values in zip(self.buffers.items(), source.buffers.values(), strict=True):
+            buffer.data.copy_(values)
+            tensor = self._placed[spec]
+            if (tensor.shape, tensor.stride()) != (spec.shape, spec.placement.strides):  # `out` was resized
+                self._placed[spec] = place(spec, buffer)
+        self._realise()
+
+    @property
+    def all_on_device(self) -> bool:
+        """Whether a captured graph would see a refill: nothing was computed from a buffer, or passed by value."""
+        return not any(spec.on_cpu for spec in self.buffers) and all(
+            isinstance(made, torch.Tensor) and _address(made) == _address(self.buffers[view.base])
+            for view, made in self._views.items()
+        )
+
+    def memory(self) -> dict[str, torch.Tensor]:
+        """All the memory behind the arguments, each part under the name of the first that lies in it."""
+        whole = {_address(buffer): buffer for buffer in self.buffers.values()}
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for name, tensor in self.tensors().items():
+            found.setdefault(_address(tensor), (name, whole.get(_address(tensor), tensor)))
+        return dict(found.values())
+
+
+def make_inputs(
+    case: Case, device: torch.device, seed: int, draw: int = 0, known: Mapping[Tensor, torch.Tensor] | None = None
+) -> Inputs:
+    """Each `draw` has other values. Where a case fixes all of its values, odd draws borrow those of its twin.
+
+    `known` has buffers of this draw that need not be made again.
+    """
+    call, known = case.call, known or {}
+    if draw % 2 and not any(map(_varies, call.tensors)) and (twin := case.twin()):
+        return Inputs(call, dict(zip(call.tensors, make_inputs(twin, device, seed).buffers.values(), strict=True)))
+    buffers = {}
+    for position, spec in enumerate(call.tensors):
+        digest = hashlib.sha256(f"{seed}/{case.id}/{position}{f'/{draw}' if draw else ''}".encode()).digest()
+        generator = torch.Generator("cpu" if spec.on_cpu else device)
+        generator.manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+        buffers[spec] = known[spec] if spec in known else _make_buffer(spec, generator, seed, draw)
+    return Inputs(call, buffers)
+
+
+def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int) -> torch.Tensor:
+    dtype, count, values = dtypes.to_torch(spec.dtype), spec.placement.buffer_elements, spec.values
+    random = partial(draw_values, values if isinstance(values, Random) else "normal", spec.scale, dtype, generator)
+    if isinstance(values, Drawn) and spec.layout == "contiguous":  # it has no padding to draw
+        buffer = torch.empty(count, dtype=dtype, device=generator.device)
+    elif draw and count > _PERIOD and generator.device.type == "cpu":
+        period, whole = random(_PERIOD), count - count % _PERIOD
+        buffer = period.new_empty(count)
+        buffer[:whole].view(-1, _PERIOD).copy_(period)
+        buffer[whole:] = period[: count - whole]
+    elif count > _MOST_AT_ONCE:
+        buffer = torch.empty(count, dtype=dtype, device=generator.device)
+        for part in buffer.split(_MOST_AT_ONCE // 8):
+            part.copy_(random(len(part)))
+    else:
+        buffer = random(count)
+    if isinstance(values, Given):
+        fill(spec, buffer, values.take(seed, draw))
+    elif isinstance(values, Drawn):
+        fill(spec, buffer, values.take(seed, draw, generator.device))
+    elif not isinstance(values, Random):
+        fill(spec, buffer, torch.as_tensor(values, dtype=dtype).reshape(spec.shape))
+    elif (rows := arrange_rows(values, place(spec, buffer), generator)) is not None:
+        fill(spec, buffer, rows)
+    if spec.arrange:
+        fill(spec, buffer, spec.arrange(place(spec, buffer)))
+    return buffer
+
+
+def place(spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
+    return buffer.as_strided(spec.shape, spec.placement.strides, spec.placement.offset)
+
+
+def fill(spec: Tensor, buffer: torch.Tensor, values: torch.Tensor) -> None:
+    """Sets a tensor's elements, and not its padding. Along a stride of zero the first value counts."""
+    overwrite(place(spec, buffer), values)
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """With no trace in its version counter."""
+    distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    tensor.data[distinct].copy_(values.expand(tensor.shape)[distinct])
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    """Whether it holds real or complex floats that torch can compute in, which fp8 is not."""
+    return tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize > 1)
+
+
+def _look_up(made: Mapping[Tensor | View, Any], argument: Any) -> Any:
+    return made[argument] if isinstance(argument, Tensor | View) else argument
+
+
+def _varies(spec: Tensor) -> bool:
+    """A mask that was arranged is as good as fixed."""
+    return isinstance(spec.values, Random | Given | Drawn) and not (spec.arrange and spec.dtype == "bool")
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

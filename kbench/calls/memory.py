@@ -1,0 +1,51 @@
+"""Telling a case that does not fit the device from a kernel that wastes memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ..model.outcome import Cause
+from ..model.stops import Skipped
+from ..system.limits import free_host_memory
+
+_ALWAYS_FITS = 2**26
+
+
+class TooLarge(Skipped):
+    """The harness itself has no room for a case."""
+
+    def __init__(self, device: torch.device, evidence: str) -> None:
+        super().__init__(Cause.TOO_LARGE, f"too large for {device}: {evidence}", wants_second_look=True)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return free_host_memory()
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def require_room(needed: int, device: torch.device) -> None:
+    """Ask first: on the CPU an allocation that is too large succeeds, and the process is killed later."""
+    if needed > _ALWAYS_FITS and needed > (free := free_memory(device)):
+        raise TooLarge(device, f"needs about {_gigabytes(needed)}, and {_gigabytes(free)} is free")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+@contextmanager
+def skip_if_out_of_memory(device: torch.device) -> Iterator[None]:
+    """Running out of memory in here is not the kernel's fault."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise TooLarge(device, "out of memory outside the kernel") from None
+        raise
+
+
+def _gigabytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB"

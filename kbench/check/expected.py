@@ -1,0 +1,99 @@
+"""What the reference did with one draw of a case's inputs, and whether a kernel did the same."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from ..calls.inputs import Arguments, Inputs, is_inexact
+from ..calls.invocation import invoke
+from ..calls.outputs import Outputs, as_number, collect, returned
+from ..calls.torch_state import full_precision
+from ..model.call import RESULT
+from ..model.comparator import Difference
+from ..model.outcome import Cause
+from ..model.stops import WrongResult
+from ..numerics.large import OutputsInPieces
+from ..numerics.reference_outputs import Effort, Leniency
+from ..numerics.whereabouts import summarise
+
+
+class Mismatch(WrongResult):
+    """Values that are not right. Why not is for a diagnosis to say."""
+
+    def __init__(
+        self, name: str, got: torch.Tensor, expected: torch.Tensor, difference: Difference, is_complex: bool
+    ) -> None:
+        assert difference.wrong is not None
+        mask = as_compared = difference.wrong
+        if is_complex:  # it was compared as pairs of floats
+            got, expected, mask = torch.view_as_complex(got), torch.view_as_complex(expected), mask.any(-1)
+        wrong = summarise(mask, got, expected, "" if name == RESULT else name)
+        cause, bias = Cause.BIASED if difference.bias else Cause.WRONG_VALUES, difference.bias
+        super().__init__(cause, elements=wrong, bias=bias, max_error=difference.max_error, margin=difference.margin)
+        self.name, self.mask = name, as_compared
+
+
+class Expected:
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        result: Any,
+        inputs: Inputs,
+        written: Collection[str],
+        remake: Callable[[], Inputs],
+        leniency: Leniency,
+        device: torch.device,
+    ) -> None:
+        """`inputs` are as the reference left them, and `remake` makes them as they were."""
+        self.result, self.inputs, self.written, self._device = result, inputs, written, device
+        self.outputs = collect(result, inputs, written)
+        # No method, since a cycle would hold on to gigabytes.
+        self._original: Callable[[], Inputs] = cache(remake) if written else lambda: inputs
+        numbers = [name for name, each in returned(result).items() if isinstance(as_number(each), float | complex)]
+        run = partial(_outputs_of, reference, written)
+        self.standard = OutputsInPieces(run, self._original, self.outputs, leniency, written, numbers)
+
+    @property
+    def original_inputs(self) -> Inputs:
+        return self._original()
+
+    def compare(self, got: Outputs, wants_margin: bool = False) -> Difference:
+        """Returns the largest error and margin of all the outputs. Raises Mismatch."""
+        max_error = margin = 0.0
+        with full_precision(self._device):
+            for name, difference in self.standard.compare(got, Effort(wants_margin)):
+                if difference.wrong is not None:
+                    given = (returned(self.result) | self.inputs.tensors())[name]
+                    is_complex = torch.is_tensor(given) and given.is_complex() and got[name].stride(-1) == 1
+                    raise Mismatch(name, got[name], self.outputs[name], difference, is_complex)
+                max_error, margin = max(max_error, difference.max_error), max(margin, difference.margin)
+        return Difference(max_error, margin)
+
+    def accepts(self, got: Outputs) -> bool:
+        with full_precision(self._device):
+            return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
+
+    def may_vary(self, name: str, changed: Collection[str]) -> bool:
+        """Whether an output may differ between two calls. `changed` names all the outputs that differed."""
+        if name not in self.standard.outputs:
+            return True
+        # A tie that is broken in another way changes an index, and with it whatever follows from that.
+        follows_ties = not all(is_inexact(self.outputs[each]) for each in changed)
+        with full_precision(self._device):
+            return self.standard.may_vary(name) or (follows_ties and self.standard.has_ties)
+
+    def allow(self, precision: str | None) -> None:
+        self.standard = replace(self.standard, leniency=self.standard.leniency._replace(precision=precision))
+
+    def leave_result_to_judge(self) -> None:
+        """All that is left to compare are the arguments that were written and not returned."""
+        given = {id(each) for each in returned(self.result).values()}
+        rest = [] if self.result is None else [x for x in self.written if id(self.inputs.tensors()[x]) not in given]
+        self.standard = replace(self.standard, outputs={x: self.outputs[x] for x in rest if x in self.outputs})
+
+
+def _outputs_of(reference: Callable[..., Any], written: Collection[str], arguments: Arguments) -> Outputs:
+    return collect(invoke(reference, arguments), arguments, written)

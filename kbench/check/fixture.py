@@ -1,0 +1,179 @@
+"""One case and one kernel, set up so that the kernel and the reference can each be called on any draw of values."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from ..calls.inputs import Inputs, make_inputs
+from ..calls.invocation import invoke
+from ..calls.memory import is_out_of_memory, require_room, skip_if_out_of_memory
+from ..calls.modules import with_state
+from ..calls.outputs import Incomparable, collect, require_comparable
+from ..calls.torch_state import full_precision
+from ..model.call import with_parts
+from ..model.implementation import Rules
+from ..model.op import Op, PerCase, made_for
+from ..model.outcome import Stage
+from ..model.parameters import positional_names
+from ..model.sweeps import Case
+from ..numerics import elements
+from ..numerics.reference_outputs import Leniency
+from .arguments import overwritable, written_by_reference
+from .destinations import destinations
+from .expected import Expected
+from .footprint import bytes_to_check
+from .gradients import with_incoming
+from .guarded_call import Conditions, GuardedInputs, Observed
+from .meaning import require_meaningful
+from .reference import run_reference
+
+
+class Fixture:
+    def __init__(
+        self,
+        op: Op,
+        case: Case,
+        kernel: Callable[..., Any],
+        device: torch.device,
+        seed: int,
+        rules: Rules,
+        enter: Callable[[Stage], None] = lambda stage: None,
+    ) -> None:
+        self.op, self.case, self.kernel, self.device = op, case, kernel, device
+        self.seed, self.rules, self.enter = seed, rules, enter
+        self.written: list[str] = []  # the arguments that the operator writes
+        self.overwritable: list[str] = []  # the others that a kernel may destroy
+        self.judge = None if case.backward else op.judge
+        self.precision = op.precision  # which is TF32 too once the kernel is seen to leave that to cuDNN
+        self._guards_allocations = rules.guards
+
+    @property
+    def is_rounded_by_cudnn(self) -> bool:
+        return self.precision != self.op.precision
+
+    def set_up(self) -> Expected:
+        """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
+        self._make_functions()
+        self._complete_case()
+        values = self.values(0)
+        self._guard(values)
+        versions = {name: each._version for name, each in values.tensors().items()}
+        result = self._run_reference(values)
+        self.written = written_by_reference(self.guarded.inputs, values, versions)
+        self.overwritable = [name for name in overwritable(self.op, values) if name not in self.written]
+        if not self.case.raises:
+            require_comparable(result)
+        if not (self.case.raises or collect(result, values, self.written)):
+            kind = type(result).__name__
+            raise Incomparable(f"it wrote no argument and returned {kind}, so nothing can be compared")
+        expected = self._expected(result, values, 0)
+        if self.case.stress:
+            with skip_if_out_of_memory(self.device), full_precision(self.device):
+                require_meaningful(expected.standard, self.case)
+        return expected
+
+    @cached_property
+    def destinations(self) -> list[str]:
+        """The names of the arguments that the operator writes without reading them, such as an `out` tensor."""
+        if not self.written:
+            return []
+        with skip_if_out_of_memory(self.device), full_precision(self.device):
+            return destinations(self.op.reference, self.values(0), self.written)
+
+    def for_case(self, case: Case) -> "Fixture":
+        return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
+
+    @contextmanager
+    def making_room(self) -> Iterator[None]:
+        """Frees large inputs while another fixture needs the memory, and makes them again if nothing raises."""
+        if is_large := self.case.elements > elements.LARGE:
+            del self.guarded
+        yield
+        if is_large:
+            self._guard(self.values(0))
+
+    def _guard(self, values: Inputs) -> None:
+        with skip_if_out_of_memory(self.device):
+            self.guarded = GuardedInputs(values, self.device, self.rules.guards, self.case.elements)
+
+    def _make_functions(self) -> None:
+        if isinstance(reference := self.op.reference, PerCase):
+            self.enter(Stage.REFERENCE)
+            with skip_if_out_of_memory(self.device):
+                self.op = replace(self.op, reference=reference.make(self.case, self.device, self.seed))
+            self.enter(Stage.KERNEL)
+            self.kernel = made_for(self.kernel, self.case, self.device, self.seed)
+
+    def _complete_case(self) -> None:
+        """Adds the tensors that the table does not list: a module's own, and the gradients that come in."""
+        self.enter(Stage.INPUTS)
+        call = with_parts(with_state(self.case, self.op.reference, self.kernel))
+        call.positional = positional_names(self.op.reference)
+        self.case = replace(self.case, call=call)
+        require_room(bytes_to_check(self.case, self.op.reference), self.device)
+        if self.case.backward and not call.parts.incoming:
+            self.case = replace(self.case, call=self._run_reference(self.values(0), with_incoming))
+            self.enter(Stage.INPUTS)
+
+    def values(self, draw: int) -> Inputs:
+        with skip_if_out_of_memory(self.device), full_precision(self.device):
+            return make_inputs(self.case, self.device, self.seed, draw)
+
+    def expect(self, draw: int, values: Inputs | None = None) -> Expected:
+        """Runs the reference. It may write to `values`, which are those of `draw`."""
+        values = values or self.values(draw)
+        return self._expected(self._run_reference(values), values, draw)
+
+    def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
+        """Runs the kernel. Without `values`, its inputs stay as they are."""
+        self.enter(Stage.KERNEL)
+        conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
+        call = partial(
+            (guarded or self.guarded).call,
+            self.kernel,
+            written=self.written,
+            in_place=bool(self.written or self.overwritable),
+            is_refusal=self._is_refusal,
+        )
+        try:
+            observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
+        except RuntimeError as error:
+            if not self._guards_allocations or "not resizable" not in str(error):
+                raise
+            self._guards_allocations = False  # it grows a tensor of its own, which one between bands cannot do
+            observed = call(values or self.values(0), conditions._replace(poison=None))
+        self.enter(Stage.COMPARING)
+        return observed
+
+    def _is_refusal(self, error: Exception) -> bool:
+        """Whether an exception is the refusal that the case expects. A user's NotImplementedError asks for a skip."""
+        asks_to_skip = isinstance(error, NotImplementedError) and not self.rules.strict
+        return bool(self.case.raises) and not is_out_of_memory(error) and not asks_to_skip
+
+    def _run_reference(self, values: Inputs, call: Callable[..., Any] = invoke) -> Any:
+        self.enter(Stage.REFERENCE)
+        return run_reference(self.op, self.case, values, self.device, call)
+
+    def _expected(self, result: Any, values: Inputs, draw: int) -> Expected:
+        op, remake = self.op, partial(_as_before, self.case, self.device, self.seed, draw, values, self.written)
+        inexact = None if self.case.backward else op.inexact if self.rules.strict else op.impl_inexact or op.inexact
+        is_exact = op.precision == "exact" if self.case.backward else op.is_exact
+        leniency = Leniency(
+            is_exact, self.precision, inexact, bool(self.case.stress and not self.case.stress.changes_form)
+        )
+        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device)
+        if self.judge:
+            expected.leave_result_to_judge()
+        return expected
+
+
+def _as_before(case: Case, device: torch.device, seed: int, draw: int, after: Inputs, written: list[str]) -> Inputs:
+    """Returns the inputs as they were before a call, making again only the buffers that it wrote."""
+    touched = {after.tensors()[name].untyped_storage().data_ptr() for name in written}
+    intact = {spec: x for spec, x in after.buffers.items() if x.numel() and x.data_ptr() not in touched}
+    with skip_if_out_of_memory(device), full_precision(device):
+        return make_inputs(case, device, seed, draw, known=intact)

@@ -1,0 +1,111 @@
+"""Checks one call on the caller's own tensors, with no worker: the work behind `assert_matches`."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...calls import signature
+from ...calls.dispatch import is_plain, tensors_in
+from ...calls.inputs import make_inputs
+from ...calls.invocation import invoke
+from ...calls.modules import with_state
+from ...calls.outputs import Incomparable
+from ...emulate import recording, sanitize
+from ...emulate.sanitize.rotation import Rotation
+from ...model import dtypes
+from ...model.detail import describe
+from ...model.errors import UsageError
+from ...model.implementation import Rules
+from ...model.op import Op
+from ...model.outcome import Cause, Stage
+from ...model.stops import Skipped, WrongResult
+from ...model.sweeps import Case, sweep
+from ..checker import Checker
+from ..configurations import Configurations
+from ..fixture import Fixture
+from ..gradients import NoGradient, describe_incoming
+from ..reference import NEEDS_JUDGE
+from .adapter import Adapter
+from .autocast import autocasting, precision_of
+from .captured import with_captured
+from .views import describe_call
+
+_RULES = Rules(repeats=16)
+_one_at_a_time = threading.RLock()  # a check changes settings of the whole process
+
+
+def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """Returns the diagnosis of a wrong kernel, or None. What the kernel or the reference raises is passed on."""
+    adapter = Adapter(op.reference, args, kwargs)
+    tensors = tensors_in(tuple(adapter.parts))
+    if not all(map(is_plain, tensors)):
+        raise UsageError("assert_matches takes dense tensors on a CPU or a GPU, of no subclass")
+    device = next((each.device for each in tensors if not each.is_cpu), torch.device("cpu"))
+    op = replace(op, judge=op.judge and partial(adapter.judge, op.judge))
+    case, gpus = _case_of(op, kernel, adapter, device), [device] * (device.type == "cuda")
+    has_gradients = torch.is_grad_enabled()
+    with (
+        _one_at_a_time,
+        autocasting(adapter.autocast, enabled=False),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(has_gradients),
+        torch.random.fork_rng(gpus),
+        torch.cuda.device(gpus[0] if gpus else -1),
+    ):
+        if os.environ.get("TRITON_INTERPRET") == "1":
+            sanitize.install()
+        if has_gradients:
+            with recording():
+                case = replace(case, call=with_captured(make_inputs(case, device, 0), op.reference, kernel, device))
+        if adapter.autocast and not op.precision:
+            inputs = make_inputs(case, device, 0)
+            op = replace(op, precision=precision_of(partial(invoke, op.reference, inputs), adapter.autocast))
+        faults = (_fault_in(op, each, kernel, device) for each in case.directions())
+        return next(filter(None, faults), None)
+
+
+def _case_of(op: Op, kernel: Callable[..., Any], adapter: Adapter, device: torch.device) -> Case:
+    """Builds the case of one call. A module's parameters alone do not oblige the kernel to have a backward."""
+    call = describe_call(adapter.parts, device)
+    call.adapter = adapter
+    asked = [x for x in tensors_in(tuple(adapter.parts)) if x.requires_grad and id(x) not in adapter.packing.of_modules]
+    # A module's state takes this dtype. Under autocast it keeps its own.
+    dtype = "" if adapter.autocast else next((x.dtype for x in call.tensors if x.dtype in dtypes.FLOATS), "")
+    case = replace(replace(sweep("call", call=lambda: call), optional_backward=not asked).case({}), dtype=dtype)
+    return replace(case, call=with_state(case, op.reference, kernel, torch.is_grad_enabled()))
+
+
+def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.device) -> str | None:
+    stages: list[Stage] = []
+    checker = Checker(Fixture(op, case, kernel, device, 0, _RULES, stages.append))
+    configurations = Configurations(checker, Rotation())
+    is_optional = case.backward and case.sweep.optional_backward
+    try:
+        with recording():
+            configurations.check()
+    except WrongResult as wrong:
+        findings = (*wrong.outcome.findings, *describe_incoming(checker.latest_case))
+        outcome = replace(wrong.outcome, findings=findings, configuration=configurations.forced)
+        return "in the backward, " * case.backward + describe(outcome)
+    except NoGradient:  # as of an argmax
+        return None
+    except Incomparable as error:
+        raise UsageError(f"the reference cannot be judged against: {error}") from None
+    except Skipped as skip:
+        if is_optional and skip.outcome.cause in (Cause.NO_BACKWARD, Cause.RANDOM_REFERENCE):
+            return None
+        is_random = skip.outcome.cause is Cause.RANDOM_REFERENCE and not op.judge
+        raise UsageError(NEEDS_JUDGE if is_random else f"the call cannot be judged: {skip}") from None
+    except Exception as error:
+        has_no_backward = isinstance(error, NotImplementedError) or signature.not_meant_for(error, case)
+        if is_optional and (has_no_backward or stages[-1] is Stage.REFERENCE):
+            return None
+        raise
+    if not (checker.output_bytes or case.backward):
+        raise UsageError("the call cannot be judged: every output is empty, so no element was compared")
+    return None

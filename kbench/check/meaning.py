@@ -1,0 +1,102 @@
+"""Whether the reference gives a meaningful answer on these inputs. Nobody vouched for those of `--stress`."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ..calls.inputs import Arguments, is_inexact
+from ..calls.outputs import Outputs
+from ..model.outcome import Cause
+from ..model.stops import Skipped
+from ..model.sweeps import Case, Stress
+from ..numerics import elements
+from ..numerics.allowance import ROUNDING
+from ..numerics.decisions import AtDecisions, cast_limits, cast_target
+from ..numerics.reference_outputs import ReferenceOutputs
+from ..numerics.runs import SimulatedRuns, finite
+
+_MOST_ERROR = 1 / 8  # of an output's largest value
+_PLAINLY_DIFFERENT = 1 / 32  # likewise
+_ZERO_IN_THEORY = 2.0**-20  # of what the reference gives in its own dtype
+_ROUNDED_RUNS = 2
+
+
+def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
+    """Raises Skipped."""
+    assert case.stress
+    inputs, floats = reference.inputs(), _floats(reference.outputs)
+    _require_finite(floats, case.stress, lambda: bool(reference.unique))
+    if case.backward:
+        forward = Arguments(inputs.call, inputs.parts._replace(incoming={}), inputs.differentiable)
+        _require_finite(_floats(reference.run(forward.with_copies_of(reference.written))), case.stress, lambda: False)
+    if case.stress.changes_form or case.elements > elements.LARGE or not reference.outputs:
+        return
+    with _DefinedDecisions():
+        reference.run(inputs.with_copies_of(reference.written))
+    if not floats:
+        return
+    runs = SimulatedRuns(reference.run, inputs, floats, is_stressed=True)
+    if _are_far_apart(floats, runs.exact):
+        _skip("loses most of its own precision")
+    if case.backward and _are_far_apart(runs.jittered(), runs.exact):
+        _skip("has no one gradient, as at a tie or a kink,")
+    for seed in range(_ROUNDED_RUNS if case.backward else 0):
+        moved = runs.deviations(ROUNDING["fp32"], seed, is_free=True)
+        if _are_far_apart({name: runs.exact[name] + each for name, each in moved.items()}, runs.exact):
+            _skip("has a gradient that rounding swamps")
+
+
+def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
+    """For a result that has passed. Raises Skipped if that is only because the reference is mostly rounding error."""
+    apart = {
+        name: each
+        for name, each in _floats(reference.outputs).items()
+        if is_inexact(each) and elements.largest_difference(got[name], each) > _PLAINLY_DIFFERENT * _largest(each)
+    }
+    exact = SimulatedRuns(reference.run, reference.inputs(), apart).exact if apart else {}
+    not_zero = {name: each for name, each in exact.items() if _largest(each) > _ZERO_IN_THEORY * _largest(apart[name])}
+    if _are_far_apart(apart, not_zero):
+        _skip("loses most of its own precision")
+
+
+def _largest(output: torch.Tensor) -> float:
+    return max(float(finite(output[window]).abs().max()) for window in elements.windows(output.shape))
+
+
+def _floats(outputs: Outputs) -> Outputs:
+    return {name: each for name, each in outputs.items() if each.is_floating_point() and each.numel()}
+
+
+def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[], bool]) -> None:
+    for output in floats.values():
+        for window in elements.windows(output.shape):
+            part = output[window].float() if output.itemsize == 1 else output[window]
+            if part.isnan().any():
+                _skip("gives NaN")
+            # An infinity that is only passed on has a meaning, as in a sort or behind a mask.
+            if (part.isposinf() if stress.masks else part.isinf()).any() and not only_selects():
+                _skip("gives an infinity")
+
+
+def _are_far_apart(outputs: Outputs, exact: Outputs) -> bool:
+    pairs = ((finite(outputs[name].double()), finite(each)) for name, each in exact.items() if name in outputs)
+    return any((got - wanted).abs().max() > _MOST_ERROR * wanted.abs().max() for got, wanted in pairs)
+
+
+class _DefinedDecisions(AtDecisions):
+    """An integer result hides a NaN or an overflow behind it."""
+
+    def decide(
+        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        operand, limits = args[operands[0]], cast_limits(operator, args, kwargs)
+        if operand.isnan().any():
+            _skip("decides by a NaN")
+        if limits and (operand.min() <= limits[0] - 1 or operand.max() >= limits[1] + 1):
+            _skip(f"casts a value that {cast_target(operator, args, kwargs)} cannot hold")
+        return operator(*args, **kwargs)
+
+
+def _skip(what: str) -> NoReturn:
+    raise Skipped(Cause.MEANINGLESS, f"the reference {what} on these values")

@@ -1,0 +1,70 @@
+"""Whether anything but torch's operators has a part in a result.
+
+A launch may come from Triton, an extension or any library, and may be a decoy. So it is not launches that are looked
+for, but their effect: memory that holds something else, when it is read, than torch left there.
+"""
+
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..calls.dispatch import OperatorHook, is_plain, tensors_in
+from ..calls.invocation import invoke
+from ..calls.outputs import returned
+from ..model.outcome import Stage
+from .allocations import POISONS, UNINITIALISED
+from .fixture import Fixture
+
+_SAMPLE_BYTES = 2**16
+
+
+def has_own_kernel(fixture: Fixture) -> bool:
+    inputs = fixture.guarded.inputs
+    watch = _Watch()
+    watch.note(list(inputs.tensors().values()))
+    fixture.enter(Stage.KERNEL)
+    with watch:
+        result = invoke(fixture.kernel, inputs)
+    fixture.enter(Stage.COMPARING)
+    results = tensors_in(list(returned(result).values()))
+    return watch.has_found or not all(watch.knows(each) and not watch.has_changed(each) for each in results)
+
+
+class _Watch(OperatorHook):
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_found = False
+        self._samples = WeakIdKeyDictionary()  # by storage
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.has_found or (operator.is_view and operator.overloadpacket.__name__ != "lift_fresh"):
+            return operator(*args, **kwargs)
+        known = list(filter(self.knows, tensors_in((args, kwargs))))
+        is_uninitialised = operator.overloadpacket.__name__ in UNINITIALISED
+        self.has_found = not is_uninitialised and any(map(self.has_changed, known))
+        made = operator(*args, **kwargs)
+        if is_uninitialised and is_plain(made):  # or it might hold the answer already
+            _memory(made).fill_(POISONS[0])
+        self.note([*tensors_in(made), *known * (not is_uninitialised)])
+        return made
+
+    def note(self, tensors: list[torch.Tensor]) -> None:
+        for each in filter(is_plain, tensors):
+            self._samples[each.untyped_storage()] = _sample(each).clone()
+
+    def knows(self, tensor: torch.Tensor) -> bool:
+        return is_plain(tensor) and tensor.untyped_storage() in self._samples
+
+    def has_changed(self, tensor: torch.Tensor) -> bool:
+        return not torch.equal(self._samples[tensor.untyped_storage()], _sample(tensor))
+
+
+def _memory(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """In odd steps, which meet every byte of an element."""
+    memory = _memory(tensor)
+    return memory[:: len(memory) // _SAMPLE_BYTES | 1]

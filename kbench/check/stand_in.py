@@ -1,0 +1,80 @@
+"""Reaches the Triton kernel behind a wrapper that wants a GPU, with CPU tensors that say they are on one."""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from .. import emulate
+from ..calls.blank_call import blank_call, untouched_zeros
+from ..calls.inputs import Inputs
+from ..calls.memory import require_room
+from ..emulate.fake_gpu.tensors import CpuTensors
+from ..model.outcome import Cause, Outcome, Remark, Stage
+from .checker import Checker
+from .fixture import Fixture
+from .footprint import bytes_to_check
+from .guarded_call import Conditions, GuardedInputs, Observed
+
+_REFUSALS = (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU)
+
+
+class StandInFixture(Fixture):
+    def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
+        with CpuTensors():
+            return super().observe(values, conditions, guarded)
+
+
+class Attempt(NamedTuple):
+    """One check of a case."""
+
+    checker: Checker
+    outcome: Outcome
+    launched: bool  # a Triton kernel, under the interpreter
+    was_refused: bool  # the interpreter did not run a launch
+
+
+class StandIn:
+    """Of one implementation. It is told the truth first, since it may be meant for the CPU."""
+
+    def __init__(self) -> None:
+        self.is_needed = False  # for every further case
+        self._may_fall_back = True
+
+    def reconsider(self, plain: Attempt, with_stand_in: Callable[[], Attempt]) -> Attempt:
+        checker, outcome, launched, _ = plain
+        if self.is_needed or not emulate.has_user_kernels():
+            return plain
+        if outcome.cause in _REFUSALS and not (checker.was_right or outcome.in_table or plain.was_refused):
+            return self._after_refusal(plain, with_stand_in())
+        if self._may_fall_back and outcome.cause is None and not (launched or checker.is_empty):
+            return self._after_fallback(plain, with_stand_in())
+        return plain
+
+    def _after_refusal(self, plain: Attempt, other: Attempt) -> Attempt:
+        if (other.outcome.cause, other.outcome.location) == (plain.outcome.cause, plain.outcome.location):
+            return plain
+        self.is_needed = other.launched
+        # A pass with no launch would only show that the exception does not always come.
+        return other if other.launched or other.outcome.cause or other.checker.is_empty else plain
+
+    def _after_fallback(self, plain: Attempt, other: Attempt) -> Attempt:
+        """The path for the CPU was right, and has been timed. The one for a GPU must be right too."""
+        self._may_fall_back = other.launched or bool(plain.checker.fixture.case.raises)
+        if not other.launched:
+            return plain
+        if other.outcome.status in ("fail", "error"):
+            return other
+        remarks = tuple(each for each in plain.outcome.remarks if each is not Remark.UNUSED_KERNEL)
+        return plain._replace(outcome=replace(plain.outcome, remarks=remarks))
+
+
+def launches_triton(fixture: Fixture, report: emulate.Report) -> bool:
+    """Asked before a large case is made, which would take minutes and end in a skip."""
+    require_room(bytes_to_check(fixture.case, fixture.op.reference), fixture.device)
+    fixture.enter(Stage.KERNEL)
+    for tensors in (nullcontext(), CpuTensors()):
+        with suppress(Exception), tensors:
+            blank_call(fixture.kernel, fixture.op.reference, fixture.case, untouched_zeros)
+            break
+    return report.launched

@@ -1,0 +1,33 @@
+"""Checks the addresses of a case that cannot be run: on tensors with no storage, at the corners of each grid."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...calls.blank_call import blank_call
+from ...model.outcome import Cause, Outcome
+from ...model.stops import Skipped
+from ...model.sweeps import Case
+from ...model.text import count
+from ..autotuners import TunedCall, steering
+from ..fake_gpu.tensors import MetaTensors
+from ..interpreter.log import begin
+
+
+def check_addresses(kernel: Callable[..., Any], reference: Callable[..., Any], case: Case) -> Outcome:
+    """A failure, or a skip whose findings say what was checked."""
+    tensors = MetaTensors()
+    # Once the wrapper has read a value that does not exist, any argument of a launch may come from that.
+    log = begin(lambda: Skipped(Cause.NEEDS_DATA) if tensors.reads else None)
+    try:
+        with tensors, steering(TunedCall.launch_each):
+            blank_call(kernel, reference, case)
+        is_complete = not log.partly_checked
+    except Exception:  # it needs real tensors, unless there is a fault
+        is_complete = False
+    if log.faults:
+        return log.faults[0].outcome
+    checked = f"no stray access or int32 overflow at the grid's corners, in {count(log.launches, 'launch', 'launches')}"
+    unjudged = f"{'some' if log.launches else 'its'} addresses depend on data, and are not judged"
+    return Outcome(
+        Cause.NEEDS_GPU, findings=(checked,) * bool(log.launches) + (unjudged,) * (log.launched and not is_complete)
+    )

@@ -1,0 +1,1 @@
+"""Everything that reruns a failure."""

@@ -1,0 +1,124 @@
+"""The files that a user's kernels and tables are made of, found without running any of them."""
+
+import ast
+import importlib.util
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..loading.importing import import_name
+from ..loading.paths import files_below, files_in_folder, once_per_search, searching
+from ..loading.tracebacks import is_library
+from ..model.errors import UsageError
+from ..model.selection import Selection
+from .problem_sets import problems_at
+
+NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp")
+
+_CODE = (".py", ".ptx", *NATIVE)
+_NOT_SOURCE = re.compile(r"^\.|^build$|cache|^node_modules$|^site-packages$")
+_LONGEST_PATH = 200
+_VERSIONED = ("kbench", "torch", "triton")  # every row records these, and they are far too large to follow
+
+
+class UserFiles(NamedTuple):
+    code: set[Path]
+    data: set[Path]  # other files that the code names by a relative path
+    roots: set[Path]  # where its modules are imported from
+
+
+@searching()
+def user_files(selection: Selection) -> UserFiles:
+    """Follows imports, those inside functions too, paths in strings, and #include. Installed libraries are left out."""
+    found = UserFiles(set(), set(), set())
+    waiting = [Path(each.source) for each in selection.impls if each.is_file]
+    for each in selection.impls:
+        if not each.function:
+            waiting += files_below(Path(each.source), ".py", ".json")
+        elif not each.is_file and each.source.partition(".")[0] not in _VERSIONED:
+            waiting += _files_of(each.source, [Path.cwd(), *_installed_at(each.source)], found.roots)
+    for path in map(Path, selection.cases):
+        waiting += files_in_folder(path) if path.is_dir() else [path]
+        with suppress(UsageError):  # planning will say so
+            for problem in problems_at(path):
+                waiting += problem.files()
+                found.data.update(Path(os.path.abspath(each)) for each in problem.data_files())  # noqa: PTH100
+    while waiting:
+        file = Path(os.path.abspath(waiting.pop()))  # noqa: PTH100 - a link keeps its neighbours
+        if file not in found.code and os.path.isfile(file):  # noqa: PTH113 - never raises
+            found.code.add(file)
+            with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):  # running it will say so
+                waiting += _needs_of(file, found) if file.suffix == ".py" else _included_by(file)
+    return found
+
+
+def _needs_of(file: Path, found: UserFiles) -> list[Path]:
+    nodes, (root, name) = list(ast.walk(ast.parse(file.read_bytes()))), import_name(file)
+    named = set(_paths_in(nodes, [file.parent, Path.cwd(), root.parent]))
+    folders = sorted(filter(os.path.isdir, named))
+    around = {*file.parents, Path.cwd(), *Path.cwd().parents, *root.parent.parents}  # all that ".." may name
+    found.data.update(filter(os.path.isfile, named))
+    needs = [
+        *_files_of(name, [root], found.roots),  # the packages around it
+        *(each for each in named if each.suffix in _CODE),
+        *_native_sources_in(file.parent),
+        *(each for folder in folders if folder not in around for each in _native_sources(folder)),
+    ]
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+            for module in (f"{start}.{each.name}".strip(".") for each in node.names):
+                if level:
+                    needs += _files_of(module, file.parents[level - 1 : level], set())
+                elif module.partition(".")[0] not in _VERSIONED:
+                    # One that is not installed must come from a folder that the file puts on sys.path.
+                    further = _installed_at(module) or [*folders, root.parent]
+                    users = [each for each in further if not is_library(f"{each}{os.sep}")]
+                    needs += _files_of(module, [root, file.parent, Path.cwd(), *users], found.roots)
+    return needs
+
+
+def _paths_in(nodes: Sequence[ast.AST], starts: Sequence[Path]) -> Iterator[Path]:
+    """Whatever each string may name. Of a pattern such as `csrc/*.cu`, that is its folder."""
+    for text in {each.value for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str)}:
+        if 0 < len(text) < _LONGEST_PATH and not text.startswith("/"):
+            yield from (Path(os.path.normpath(start / text.partition("/*")[0])) for start in starts)
+
+
+def _files_of(module: str, folders: Sequence[Path], roots: set[Path]) -> list[Path]:
+    """The module's file and those of its packages. The name may go on past the module, to something in it."""
+    parts = module.split(".")
+    for folder in folders:
+        stems = [folder.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
+        candidates = (each for stem in stems for each in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")))
+        if files := list(filter(os.path.isfile, candidates)):
+            roots.add(folder)
+            return files
+    return []
+
+
+def _installed_at(module: str) -> list[Path]:
+    """The folder that Python would import it from, as an editable install or PYTHONPATH has it too."""
+    with suppress(ImportError, ValueError, AttributeError):
+        spec = importlib.util.find_spec(module.partition(".")[0])  # imports nothing
+        places = spec and (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
+        return [Path(each).parent for each in places or ()]
+    return []
+
+
+def _included_by(file: Path) -> list[Path]:
+    return [file.parent / name for name in re.findall(r'#\s*include\s*"([^"/][^"\n]*)"', file.read_text("latin-1"))]
+
+
+@once_per_search
+def _native_sources_in(folder: Path) -> list[Path]:
+    return [each for each in folder.iterdir() if each.suffix in NATIVE]
+
+
+def _native_sources(folder: Path) -> Iterator[Path]:
+    for parent, below, names in os.walk(folder) if not _NOT_SOURCE.search(folder.name) else ():
+        below[:] = [each for each in below if not (_NOT_SOURCE.search(each) or "pyvenv.cfg" in names)]
+        yield from (Path(parent, name) for name in names if name.endswith(NATIVE))

@@ -1,0 +1,100 @@
+"""Errors that lean one way. Each may be as small as a rounding, but those of rounding to nearest cancel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from ..model.outcome import Bias
+from . import elements
+
+FEWEST_ROWS = 3.5  # to tell what they share from what each has alone; four rows never weigh quite the same
+
+_SPREADS = 5.0  # a mean error of so many standard errors is no chance
+_MOST_INFLATION = 2.0  # of the mean's variance over what its rows explain, for those to count as independent
+
+
+class MeanError(NamedTuple):
+    value: float  # as a share of the exact values
+    standard_error: float  # as the differences between the rows suggest it
+
+
+class Averager:
+    """Fits errors to the exact values, which finds a wrong scale, or to their sizes, which finds an offset."""
+
+    def __init__(self, exact: torch.Tensor, dtype: torch.dtype, usual: float, in_size: bool) -> None:
+        """An element counts for less as it falls below the `usual` one, since it may be the rest of a cancellation."""
+        self.exact, self.dtype, self.in_size = exact, dtype, in_size
+        self.rounded = exact.to(dtype).double().nan_to_num_(0, 0, 0)
+        damped = (self.rounded.square() + usual**2).clamp_(min=torch.finfo(torch.float64).tiny)
+        shares = self.rounded.square() / damped
+        total = float(shares.sum()) or 1.0
+        self.weights = (self.rounded if in_size else self.rounded.abs()) / damped / total
+        self._row_shares = _by_row(shares) / total
+        self.rows = 1 / (float(self._row_shares.square().sum()) or 1.0)  # as many equal ones would weigh the same
+
+    def mean(self, errors: torch.Tensor) -> MeanError:
+        rows = _by_row(errors * self.weights)
+        value = float(rows.sum())
+        squares = float((rows - value * self._row_shares).square().sum())
+        return MeanError(value, math.sqrt(squares * self.rows / max(self.rows - 1, 1)))
+
+    def mean_error_of(self, result: torch.Tensor) -> MeanError:
+        """Against the exact answer rounded to nearest, whose own errors need not cancel."""
+        return self.mean((result.double() - self.rounded).nan_to_num_(0, 0, 0))
+
+    @cached_property
+    def variety(self) -> float:
+        """How many different values there are, in effect."""
+        sample = elements.sample(self.rounded)
+        counts = sample[sample != 0].unique(return_counts=True)[1].double()
+        return float(counts.sum() ** 2 / counts.square().sum()) if len(counts) else 1.0
+
+
+@dataclass
+class BiasLimit:
+    """How far the mean error of one output may be from zero, in one direction."""
+
+    averager: Averager
+    expected: torch.Tensor  # whose own bias is allowed
+    spread: torch.Tensor  # the standard error of each element
+    systematic: float  # what is allowed in every row alike, as for a rounded constant
+    simulated: Sequence[MeanError]  # shows the roundings that many elements share, such as that of a row's norm
+
+    def measure(self, got: torch.Tensor) -> Bias:
+        averager = self.averager
+        mean, by_chance = averager.mean_error_of(got), _SPREADS * float((averager.weights * self.spread).norm())
+        side = math.copysign(1, mean.value)
+        # A shared rounding can mimic that in one row, but not in several.
+        if averager.rows < FEWEST_ROWS or not self._is_rounded_one_way(got, side):
+            by_chance = max(by_chance, self._by_shared_roundings(mean))
+        like_torch = max(side * averager.mean_error_of(self.expected).value, 0)
+        return Bias(mean.value, self.systematic + by_chance + like_torch, averager.in_size)
+
+    def _by_shared_roundings(self, mean: MeanError) -> float:
+        """A kernel that rounds what a row shares has rows that differ. If they agree, it gets no room for that."""
+        variance = sum(each.value**2 for each in self.simulated)
+        between_rows, rows = sum(each.standard_error**2 for each in self.simulated), self.averager.rows
+        room = _SPREADS * max(math.sqrt(variance / (len(self.simulated) or 1)), mean.standard_error)
+        if rows < FEWEST_ROWS or not variance < _MOST_INFLATION * between_rows:
+            return room
+        students_t = math.sqrt((rows - 1) * math.expm1(_SPREADS**2 / (rows - 1)))
+        return min(room, students_t * mean.standard_error * math.sqrt(max(variance / between_rows, 1)))
+
+    def _is_rounded_one_way(self, got: torch.Tensor, side: float) -> bool:
+        """Whether the errors fill one last bit evenly, on that side of the exact answer, and none lies elsewhere."""
+        exact, info = elements.sample(self.averager.exact), torch.finfo(self.averager.dtype)
+        last_bit = torch.exp2(exact.abs().log2().floor()) * info.eps
+        errors = (
+            side * (elements.sample(got).double() - exact) / last_bit * (exact.sign() if self.averager.in_size else 1)
+        )
+        errors = errors[(exact.abs() > info.tiny) & errors.isfinite()]
+        shares = errors.cpu().histc(3, -0.01, 1.01) / max(len(errors), 1)
+        return self.averager.variety >= 128 and bool(shares.sum() > 0.99 and shares.min() > 0.15)
+
+
+def _by_row(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.sum(-1).reshape(-1) if tensor.dim() > 1 else tensor.sum().reshape(1)

@@ -1,0 +1,159 @@
+"""The ways to hold one output against the reference's."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+
+from ..calls.memory import TooLarge, skip_if_out_of_memory
+from ..model.comparator import Comparator, Difference
+from . import elements
+from .allowance import Allowance
+
+_CLEAR_MARGIN = 0.8  # a pass that is closer is worth a better estimate, since its margin is reported
+_HOPELESS_MARGIN = 1e3  # no better estimate of the allowance would save such a result
+
+
+@dataclass(frozen=True)
+class ExactComparator:
+    """For an answer that is unique."""
+
+    expected: torch.Tensor
+    either_zero: bool = False  # -0 will do for 0
+
+    def compare(self, got: torch.Tensor) -> Difference:
+        wrong = elements.differing(got, self.expected)
+        if wrong is not None and self.either_zero:
+            wrong &= got.double() != self.expected.double()
+        if wrong is None or not wrong.any():
+            return Difference()
+        return Difference(elements.largest_difference(got, self.expected), math.inf, wrong)
+
+    def may_vary(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class StepComparator:
+    """For integers and fp8. An element may lie between what the reference gives when it is nudged either way."""
+
+    expected: torch.Tensor
+    nudged: Sequence[torch.Tensor]
+
+    def compare(self, got: torch.Tensor) -> Difference:
+        found = ExactComparator(self.expected, either_zero=got.is_floating_point() and bool(self.nudged)).compare(got)
+        if found.wrong is None or not self.nudged:
+            return found
+        low, high = self._bounds()
+        wrong = found.wrong & ~((low <= got.double()) & (got.double() <= high) & (low < high))
+        return found._replace(wrong=wrong) if wrong.any() else Difference(found.max_error, 1.0)
+
+    def may_vary(self) -> bool:
+        return bool(self.nudged)
+
+    def as_allowance(self) -> Iterator[Allowance]:
+        if self.nudged:
+            low, high = self._bounds()
+            unit = ((high - low) / 2).clamp(min=torch.finfo(torch.float64).tiny)
+            yield Allowance((low + high) / 2, unit, 1, math.inf, math.inf, torch.zeros_like(low, dtype=torch.bool))
+
+    def widen(self, allowance: Allowance) -> Allowance | None:
+        """For floats that are computed from steps, as dequantised ones are. None if no step can move."""
+        low, high = self._bounds()
+        moved = (high - low).nan_to_num_(0, 0)
+        if not moved.any():
+            return None
+        return allowance._replace(unit=allowance.unit + moved / min(allowance.typical, 1), bias_limits=())
+
+    def _bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
+        every = [each.double() for each in (self.expected, *self.nudged)]
+        return reduce(torch.fmin, every), reduce(torch.fmax, every)
+
+
+@dataclass(frozen=True)
+class AllowanceComparator:
+    """Against the answer in float64, with room for what rounding explains."""
+
+    expected: torch.Tensor
+    allowances: Callable[[], Iterable[Allowance]]  # ever better estimates; a result is right if it meets one
+    is_sum: Callable[[], bool]
+    widen: Callable[[Allowance], Allowance | None] = lambda allowance: None  # a last resort
+
+    def compare(self, got: torch.Tensor) -> Difference:
+        if (differs := elements.differing(got, self.expected)) is None:
+            return Difference()
+        best = None
+        for allowance in self.allowances():
+            found = _judge(got, differs, allowance)
+            best = best if best and best.margin <= min(found.margin, 1) else found
+            if best.margin <= _CLEAR_MARGIN or _HOPELESS_MARGIN < best.margin < math.inf:
+                break
+        assert best
+        if best.wrong is not None and (wider := self.widen(allowance)):
+            best = _judge(got, differs, wider)
+        return best._replace(max_error=elements.largest_difference(got, self.expected))
+
+    def may_vary(self) -> bool:
+        return self.is_sum()
+
+
+@dataclass(frozen=True)
+class LastBitComparator:
+    """Passes a result that is within a last bit or so of the reference's, to either side. `inner` gets others."""
+
+    expected: torch.Tensor
+    inner: Comparator
+    wants_margin: bool  # of such a result too, which takes as long as to judge any other
+
+    def compare(self, got: torch.Tensor) -> Difference:
+        if not elements.are_neighbours(got, self.expected) or elements.may_lean(got, self.expected):
+            return self.inner.compare(got)
+        margin = self._margin(got) if self.wants_margin else 0.0
+        return Difference(elements.largest_difference(got, self.expected), margin)
+
+    def may_vary(self) -> bool:
+        return self.inner.may_vary()
+
+    def _margin(self, got: torch.Tensor) -> float:
+        """At most 1, since the last bit is an allowance too."""
+        try:
+            with skip_if_out_of_memory(got.device):
+                return min(self.inner.compare(got).margin, 1.0)
+        except TooLarge:
+            return 1.0
+
+
+class Tally:
+    """Joins what was found in the parts of one output."""
+
+    def __init__(self, output: torch.Tensor) -> None:
+        self._output, self.difference = output, Difference()
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.difference.wrong is not None
+
+    def add(self, window: elements.Window, part: Difference) -> None:
+        max_error, margin, wrong, bias = self.difference
+        if part.wrong is not None:
+            if wrong is None:
+                wrong, bias = self._output.new_zeros(self._output.shape, dtype=torch.bool), part.bias
+            wrong[window], bias = part.wrong, part.bias and bias
+        self.difference = Difference(max(max_error, part.max_error), max(margin, part.margin), wrong, bias)
+
+
+def _judge(got: torch.Tensor, differs: torch.Tensor, allowance: Allowance) -> Difference:
+    errors = allowance.errors(got).masked_fill_(~differs, 0)
+    worst, typical = float(errors.max()), float(errors.square().mean().sqrt())
+    margin = max(worst / allowance.worst, typical / allowance.typical) if math.isfinite(worst) else math.inf
+    if margin > 1:
+        return Difference(
+            margin=margin, wrong=errors > (allowance.worst if worst > allowance.worst else allowance.typical)
+        )
+    for bias in (each.measure(got) for each in allowance.bias_limits):
+        if bias.margin > 1:
+            return Difference(margin=bias.margin, wrong=differs, bias=bias)
+        margin = max(margin, bias.margin)
+    return Difference(margin=margin)

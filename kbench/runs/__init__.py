@@ -1,0 +1,1 @@
+"""Plans a run, and executes its jobs in worker processes."""

@@ -1,0 +1,176 @@
+"""The parent's handle on one worker process."""
+
+import math
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from threading import Event
+from typing import IO, Any, TypeVar
+
+from ...model.detail import describe
+from ...model.errors import UsageError, WorkerKilled
+from ...model.job import DEFAULT_TIMEOUT_S
+from ...model.outcome import Cause, Location, Outcome, Stage
+from ...model.text import one_line
+from ..worker.messages import ASK_LOCATION, AwaitsLock, Call, Done, Importing, Ready, Returned, Start, StuckAt, Turn
+from . import builds
+from .fork_server import ForkServers, import_path, worker_environment
+from .fork_server_main import STOP, Surroundings
+from .protocol import Cancelled
+
+T = TypeVar("T")
+
+START_TIMEOUT_S = 900  # kbench's own imports and builds
+_LEAST_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
+_EXIT_TIMEOUT_S = 5
+_POLL_S = 0.5
+# kbench's own work does not count against a case. Judging gigabytes in float64 takes a CPU minutes.
+_OWN_LIMITS_S = {Stage.WAITING: math.inf, Stage.CEILING: START_TIMEOUT_S, Stage.COMPARING: START_TIMEOUT_S}
+
+
+class WorkerLost(Exception):
+    """The process died or hung."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class WorkerProcess:
+    def __init__(self, servers: ForkServers, start: Start) -> None:
+        self.start, self.server = start, servers.get(start)
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
+        (self._connection, its_connection), (self._control, its_control) = Pipe(), Pipe()
+        with its_connection, its_control:
+            self.server.fork(its_connection.fileno(), its_control.fileno(), self._output.fileno())
+        self._has_spoken, self._pid = False, 0
+        self.send(Surroundings(str(Path.cwd()), import_path(), worker_environment(start)))
+        self.send(start)
+
+    def send(self, message: object) -> None:
+        self._is_idle = False
+        if not isinstance(message, Turn):
+            self._stage, self._subject, self._lock = Stage.STARTING, "", ""
+            self._output.truncate(0)
+        with suppress(OSError):  # a dead worker is found out when its answer is due
+            self._connection.send(message)
+
+    def receive(self, timeout_s: float, cancel: Event | None = None, import_timeout_s: float | None = None) -> Any:
+        """The next message that is no news of its progress. Raises WorkerLost."""
+        limit_s, deadline, paused_with = timeout_s, time.monotonic() + timeout_s, 0.0
+        while True:
+            if (left := deadline - time.monotonic()) <= 0:
+                if not (self._lock and builds.is_held(self._lock)):
+                    raise WorkerLost(self._cause_of_delay(limit_s))
+                left, deadline = limit_s, time.monotonic() + limit_s
+            if cancel and cancel.is_set():
+                raise Cancelled
+            if not self._connection.poll(min(left, _POLL_S)):
+                if self._has_spoken and self._signal(0) is not None:  # a child of its own holds the connection open
+                    raise WorkerLost(self._cause_of_death())
+                if self._stage is Stage.IMPORTING and builds.is_compiling(self._pid):
+                    deadline = time.monotonic() + left
+                continue
+            try:
+                message, self._has_spoken = self._connection.recv(), True
+            except (EOFError, OSError):
+                raise WorkerLost(self._cause_of_death()) from None
+            if isinstance(message, AwaitsLock):
+                self._lock = message.path
+                continue
+            if not isinstance(message, Stage | Importing):
+                self._is_idle = isinstance(message, Returned | UsageError | Ready | Done)
+                return message
+            if isinstance(message, Importing):
+                self._stage, self._subject, self._pid = Stage.IMPORTING, message.what, message.pid
+            else:
+                self._stage, self._subject = message, ""
+            if import_timeout_s:  # it is starting, and each file has a limit of its own
+                limit_s = max(import_timeout_s, _LEAST_IMPORT_TIMEOUT_S) if self._subject else timeout_s
+                deadline = time.monotonic() + limit_s
+            elif message in _OWN_LIMITS_S:
+                paused_with = paused_with or max(deadline - time.monotonic(), _POLL_S)
+                deadline = time.monotonic() + max(_OWN_LIMITS_S[message], paused_with)
+            elif paused_with:
+                deadline, paused_with = time.monotonic() + paused_with, 0.0
+
+    def call(self, function: Callable[[], T], import_timeout_s: float = DEFAULT_TIMEOUT_S) -> T:
+        """Raises UsageError, for a worker that dies or hangs too."""
+        self.send(Call(function))
+        try:
+            answer: Returned | UsageError = self.receive(math.inf, None, import_timeout_s)
+        except WorkerLost as loss:
+            if loss.outcome.cause is Cause.TIMEOUT:
+                raise UsageError(describe(loss.outcome)) from None
+            code, last_words = loss.outcome.exit_code or 0, loss.outcome.message
+            ending = f"was killed by signal {-code}" if code < 0 else "exited"
+            problem = f"the process {ending} while importing the kernels and tables"
+            error = WorkerKilled if loss.outcome.cause is Cause.KILLED else UsageError
+            raise error(f"{problem}: {last_words}" if last_words else problem) from None
+        if isinstance(answer, UsageError):
+            raise answer
+        value: T = answer.value
+        return value
+
+    def set_frozen(self, frozen: bool) -> None:
+        self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def close(self) -> None:
+        """An idle worker leaves by itself, which lets a profiler or a sanitizer finish its report."""
+        self._connection.close()
+        if self._is_idle:
+            self._wait(_EXIT_TIMEOUT_S)
+        with suppress(EOFError, OSError), self._control, self._output:
+            self._control.send(STOP)
+            while self._has_spoken:  # until it is gone, and its memory with it; the server may be starting otherwise
+                self._control.recv()
+
+    def _signal(self, number: int) -> int | None:
+        """Returns the exit code, or None while it lives."""
+        try:
+            self._control.send(number)
+            code: int | None = self._control.recv()
+        except (EOFError, OSError):  # the server is gone, and has taken its workers along
+            return self.server.process.wait()
+        return code
+
+    def _wait(self, timeout_s: float) -> int | None:
+        deadline = time.monotonic() + timeout_s
+        while (code := self._signal(0)) is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return code
+
+    def _cause_of_delay(self, timeout_s: float) -> Outcome:
+        stale = f"it waits for {self._lock}, the lock of a build that was killed; delete that file" * bool(self._lock)
+        location = self._location() if self.start.has_user_code else None
+        return Outcome(
+            Cause.TIMEOUT, stale, stage=self._stage, subject=self._subject, location=location, timeout_s=timeout_s
+        )
+
+    def _location(self) -> Location | None:
+        """Of a worker that is about to be stopped. One that hangs in compiled code cannot say."""
+        with suppress(EOFError, OSError):
+            if self._has_spoken and self._signal(ASK_LOCATION) is None and self._connection.poll(_POLL_S):
+                return answer.location if isinstance(answer := self._connection.recv(), StuckAt) else None
+        return None
+
+    def _cause_of_death(self) -> Outcome:
+        code = self._wait(10)
+        last_words = _last_line(self.server.output if self.server.process.poll() else self._output)
+        cause = Cause.KILLED if code == -signal.SIGKILL else Cause.CRASHED
+        return Outcome(cause, last_words, stage=self._stage, subject=self._subject, exit_code=code)
+
+
+def call_in_worker(servers: ForkServers, start: Start, function: Callable[[], T]) -> T:
+    """Keeps torch, and anything that a user's file may do, out of this process."""
+    with closing(WorkerProcess(servers, start)) as worker:
+        return worker.call(function)
+
+
+def _last_line(output: IO[bytes]) -> str:
+    output.seek(max(output.seek(0, os.SEEK_END) - 4096, 0))
+    return one_line(output.read().decode(errors="replace").strip().rpartition("\n")[2], 300)

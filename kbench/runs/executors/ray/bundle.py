@@ -1,0 +1,65 @@
+"""What a cluster's machines are sent: kbench itself and the user's files, laid out as they are here."""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ....formats.user_files import user_files
+from ....loading.tracebacks import is_library
+from ....model.errors import UsageError
+from ....model.selection import Selection
+from ...plan.fingerprint import package_files
+
+MOST_BYTES = 100 * 2**20
+_USER = "user"  # holds each of the user's files under its absolute path
+
+
+class Bundle(NamedTuple):
+    """How to use the folder that `pack` filled, wherever it is unpacked."""
+
+    start: Path  # the current directory
+    roots: tuple[Path, ...]  # that modules are imported from
+
+    def enter(self) -> None:
+        """On the other machine: afterwards a relative path or an import finds the copy of what it found here."""
+        folder = Path(__file__).parents[4]
+        start = _place(folder, self.start)
+        start.mkdir(parents=True, exist_ok=True)
+        sys.path[:] = [*map(os.path.abspath, sys.path), *(str(_place(folder, each)) for each in self.roots)]
+        os.chdir(start)
+
+
+def pack(selection: Selection, folder: Path) -> Bundle:
+    code, data, roots = user_files(selection)
+    files = sorted(file for file in code | data if not is_library(str(file)))
+    if sum(file.stat().st_size for file in files) > MOST_BYTES:
+        largest = max(files, key=lambda file: file.stat().st_size)
+        raise UsageError(
+            f"--ray ships up to {MOST_BYTES // 2**20} MiB, and your code names more, such as {largest}; "
+            f"put that where every node can read it, and name it by an absolute path"
+        )
+    copies = {folder / "kbench" / place: file for place, file in package_files().items()}
+    for copy, file in (copies | {_place(folder, file): file for file in files}).items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copy(file, copy)
+        except PermissionError:
+            raise UsageError(f"--ray cannot ship {file}: permission denied") from None
+    return Bundle(Path.cwd(), tuple(sorted(each for each in roots if not is_library(f"{each}{os.sep}"))))
+
+
+def with_relative_paths(selection: Selection) -> Selection:
+    """Those mean the same on every machine."""
+
+    def relative(path: str) -> str:
+        return path if is_library(path) else os.path.relpath(path)
+
+    impls = tuple(each._replace(source=relative(each.source)) if each.is_file else each for each in selection.impls)
+    return replace(selection, impls=impls, cases=tuple(map(relative, selection.cases)))
+
+
+def _place(folder: Path, path: Path) -> Path:
+    return folder / _USER / path.relative_to(path.anchor)

@@ -1,0 +1,52 @@
+"""A Ray cluster as the place of a run."""
+
+import uuid
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ....model.job import Settings
+from ....model.progress import Progress
+from ....model.selection import Selection
+from ...plan.plan import Plan
+from .bundle import pack, with_relative_paths
+from .connection import Slot, connect, slots
+from .executor import Actor, RayExecutor, SharedState, with_retries
+from .node import Node
+
+
+class RayCluster:
+    """An executor for each Ray worker. The first of them makes the plan, so this machine needs no GPU."""
+
+    def __init__(self, address: str, selection: Selection, settings: Settings) -> None:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="kbench-")))
+            self._bundle, self._run_id = pack(selection, folder), uuid.uuid4().hex
+            connect(address, folder)
+            stack.callback(ray.shutdown)  # which ends the workers
+            self._slots = slots(selection.device, settings.timed)
+            self._first = self._actor(self._slots[0])
+            plan = with_retries(partial(self._first.ask, "plan", with_relative_paths(selection), settings))
+            self.plan: Plan = replace(plan, selection=selection)
+            self.close = stack.pop_all().close
+
+    def start(self, plan: Plan, progress: Progress) -> list[RayExecutor]:
+        self._shared = SharedState(plan, plan.only(()), progress)
+        actors = [self._first, *map(self._actor, self._slots[1 : len(plan.jobs)])]
+        return [RayExecutor(each, self._shared) for each in actors]
+
+    def compile_ahead(self, plan: Plan, progress: Progress) -> None:
+        """Each machine does that before its first job."""
+        self._shared.to_compile = plan
+
+    def _actor(self, slot: Slot) -> Actor:
+        options: dict[str, Any] = {"num_gpus": slot.gpus, "num_cpus": slot.cpus}
+        if slot.node:
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(slot.node, soft=True)
+        return Actor(partial(ray.remote(Node).options(**options).remote, self._bundle, self._run_id, slot))

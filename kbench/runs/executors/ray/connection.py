@@ -1,0 +1,62 @@
+"""Joins a Ray cluster that is already running, and says what it has to work with."""
+
+import logging
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+from ....model.errors import UsageError
+from ....model.text import one_line
+
+_CONNECT_TIMEOUT_S = 10
+
+
+class Slot(NamedTuple):
+    """The room for one worker."""
+
+    gpus: int
+    cpus: int
+    node: str = ""  # if it is to have a whole one
+
+
+def connect(address: str, bundle: Path) -> None:
+    _require_a_listener(address)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ["RAY_RUNTIME_ENV_IGNORE_GITIGNORE"] = "1"
+    os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # under `ray job submit`, the job has a working_dir too
+    try:
+        ray.init(address, runtime_env={"working_dir": str(bundle)}, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise UsageError(f"cannot join the Ray cluster at {address}: {one_line(str(error), 300)}") from None
+
+
+def _require_a_listener(address: str) -> None:
+    """Ray itself would try for many minutes."""
+    if address == "auto":
+        return
+    match = re.fullmatch(r"(?:ray://)?\[?([\w.:-]+?)\]?:([0-9]{1,5})", address)
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise UsageError(f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not {address[:60]!r}")
+    try:
+        socket.create_connection((match[1], int(match[2])), _CONNECT_TIMEOUT_S).close()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"no Ray cluster answers at {address}: {cause}; `ray start --head` starts one") from None
+
+
+def slots(device: str | None, timed: bool) -> list[Slot]:
+    """One for each GPU. On CPUs, a whole machine if it is to time, as any neighbour would disturb it; else a core."""
+    nodes: dict[str, Any] = {each["NodeID"]: each["Resources"] for each in ray.nodes() if each["Alive"]}
+    gpus = [Slot(1, 0) for has in nodes.values() for _ in range(int(has.get("GPU", 0)))]
+    if device != "cpu" and (gpus or device):
+        found = gpus
+    else:
+        cores = {node: int(has.get("CPU", 0)) for node, has in nodes.items() if has.get("CPU", 0) >= 1}
+        found = [Slot(0, n, node) for node, n in cores.items()] if timed else [Slot(0, 1)] * sum(cores.values())
+    if not found:
+        raise UsageError(f"the Ray cluster has no {'GPU' if device and device != 'cpu' else 'CPU or GPU'}")
+    return found

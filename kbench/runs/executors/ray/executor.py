@@ -1,0 +1,108 @@
+"""The driver's handle on one Ray worker, which it replaces when it is lost."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from ....model.errors import RunAborted, UsageError, WorkerKilled
+from ....model.job import Job, Key
+from ....model.machine import Machine
+from ....model.outcome import Cause, Outcome
+from ....model.progress import Progress
+from ....model.text import one_line
+from ....results.rows import Result
+from ...plan.plan import Plan
+from ..protocol import Cancelled, TryAgain
+
+ATTEMPTS = 3
+_POLL_S = 0.5
+
+
+@dataclass
+class SharedState:
+    """What the executors of one run have in common."""
+
+    plan: Plan
+    to_compile: Plan
+    progress: Progress
+    losses: Counter[Key] = field(default_factory=Counter)
+
+
+class _ActorLost(Exception):
+    pass
+
+
+class Actor:
+    """A `Node`, somewhere in the cluster."""
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start, self._handle = start, start()
+        self.prepared: Plan | None = None  # what it was told to compile, since it last started
+        self.cancelled = Event()
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        try:
+            answer = getattr(self._handle, method).remote(*arguments)
+            while not self.cancelled.is_set():
+                with suppress(GetTimeoutError):
+                    return ray.get(answer, timeout=_POLL_S)
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else None
+            if isinstance(cause, UsageError) and not isinstance(cause, WorkerKilled):
+                raise cause from None
+            self._handle, self.prepared = self._start(), None
+            raise _ActorLost(one_line(str(error).strip().rpartition("\n")[2], 300)) from None
+        raise Cancelled
+
+
+def with_retries(ask: Callable[[], Any]) -> Any:
+    for _ in range(ATTEMPTS):
+        try:
+            return ask()
+        except _ActorLost as loss:
+            cause = str(loss)
+    raise RunAborted(f"a worker of the cluster failed {ATTEMPTS} times in a row: {cause}")
+
+
+class RayExecutor:
+    def __init__(self, actor: Actor, shared: SharedState) -> None:
+        self._actor, self._shared = actor, shared
+
+    def wait_until_free(self) -> None:
+        """This lasts for as long as the cluster has no room for the worker, and the others do its share."""
+        with_retries(self._prepare)
+
+    def machine_for(self, job: Job) -> Machine:
+        def ask() -> Any:
+            self._prepare()
+            return self._actor.ask("machine_for", job)
+
+        machine: Machine = with_retries(ask)
+        return machine
+
+    def run(self, job: Job) -> Result:
+        """A kernel that gets its process killed every time ends as an error, as it would on one machine."""
+        losses = self._shared.losses
+        self._shared.progress.doing(str(job))
+        if losses[job.key] >= ATTEMPTS:
+            return Result(job, Outcome(Cause.KILLED, attempts=ATTEMPTS), self.machine_for(job))
+        with suppress(_ActorLost):
+            result: Result = self._actor.ask("run", job)
+            if result.outcome.cause is not Cause.KILLED or losses[job.key] + 1 >= ATTEMPTS:
+                return result
+        losses[job.key] += 1
+        raise TryAgain
+
+    def cancel(self) -> None:
+        self._actor.cancelled.set()
+
+    def _prepare(self) -> None:
+        if self._actor.prepared is not self._shared.to_compile:
+            self._actor.ask("prepare", self._shared.plan, self._shared.to_compile)
+            self._actor.prepared = self._shared.to_compile

@@ -1,0 +1,98 @@
+"""Expands a selection to jobs. That imports the user's code, so it is done in a worker."""
+
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...formats.implementations import InterpretedKernel
+from ...formats.tables import UserTable, select_tables
+from ...loading.loaded import newly_loaded
+from ...loading.paths import searching
+from ...model.checkout import Checkout
+from ...model.errors import NothingToRun, UsageError
+from ...model.job import CaseInfo, Job, Settings
+from ...model.op import Table
+from ...model.selection import Selection
+from ...model.sweeps import TableError
+from ...model.text import one_line
+from ...stress import cases_of
+from .mismatches import Cases, no_match, require_known_axes
+from .offers import Offer, offers_to_compile, offers_to_run, require_known_backends
+from .plan import Plan
+from .revision import what_exists
+
+_MOST_NOTES = 5  # of one kind
+
+
+@searching()
+def make_plan(selection: Selection, settings: Settings, device: str, checkout: Checkout | None = None) -> Plan:
+    """Raises NothingToRun with the cause, or another UsageError for code that does not load."""
+    try:
+        present = what_exists(selection, checkout) if checkout else selection
+        tables = select_tables(present)
+        if not (checkout and checkout.is_base):
+            require_known_backends(present, tables)
+        require_known_axes(present, tables, may_lack=bool(checkout and checkout.is_base))
+        offers, notes = (offers_to_compile if settings.target else offers_to_run)(present, tables, device)
+        offered = dict.fromkeys(each.implementation.table for each in offers)
+        cases = {table: cases_of(table, selection.variation) for table in offered}
+    except UsageError:
+        raise
+    except Exception as error:
+        raise _broken_table(error, checkout) from None
+
+    notes += [reason for table, own in cases.items() if not own and (reason := table.why_empty)][:_MOST_NOTES]
+    jobs, declined = _make_jobs(Plan(selection, settings, (), checkout=checkout), offers, cases)
+    notes = list(dict.fromkeys([*notes, *declined]))
+    if jobs:
+        notes += [] if settings.target else _blind_spots({job.implementation.table for job in jobs}, cases)
+        # What is never timed goes first, while the others build.
+        jobs.sort(key=lambda job: not isinstance(job.implementation, InterpretedKernel))
+        loaded = {each.path for each in newly_loaded()} if checkout else ()
+        return Plan(selection, settings, jobs, notes, checkout, loaded=loaded)
+    if not offers or declined or (notes and not any(cases.values())):
+        raise NothingToRun(f"nothing to run: {'; '.join(notes)}")
+    in_full_suite, _ = _make_jobs(Plan(replace(selection, suite="full"), settings, ()), offers, cases)
+    raise no_match(selection, cases, len({job.key[:2] for job in in_full_suite}))
+
+
+def _make_jobs(plan: Plan, offers: Sequence[Offer], cases: Cases) -> tuple[list[Job], list[str]]:
+    """Returns the jobs, and a note for each implementation that takes none of the selected cases."""
+    jobs, notes = [], []
+    for implementation, device in offers:
+        device_type = device.partition(":")[0]
+        picked = plan.selection.pick(cases[implementation.table].values(), device_type)
+        picked = [case for case in picked if not (plan.settings.target and case.raises)]  # those launch nothing
+        taken = [case for case in picked if not implementation.declines(case)]
+        if picked and not taken:
+            notes.append(str(implementation.declines(picked[0])))
+        for case in taken:
+            info, variation = CaseInfo.of(case, device), plan.selection.variation
+            jobs.append(Job(implementation, info, device, plan.settings, variation, plan.checkout))
+    return jobs, notes
+
+
+def _blind_spots(running: Iterable[Table], cases: Cases) -> list[str]:
+    def is_bland(table: Table) -> bool:
+        tensors = [each for case in cases[table].values() for each in case.call.tensors]
+        return bool(tensors) and all(
+            x.layout == "contiguous" and x.values == "normal" and not x.arrange for x in tensors
+        )
+
+    if not (bland := [x.op for x in cases if x in running and isinstance(x, UserTable) and is_bland(x)]):
+        return []
+    return [
+        f"every input of {', '.join(bland)} is contiguous and standard normal, which many wrong kernels get right; "
+        f"give {'its table' if len(bland) == 1 else 'their tables'} other layouts and values, or add --stress"
+    ]
+
+
+def _broken_table(error: Exception, checkout: Checkout | None) -> UsageError:
+    """One of kbench's own, which is being worked on. A user's says where it is broken as it is imported."""
+    cause = (error.__cause__ if isinstance(error, TableError) else None) or error
+    folder = (checkout and checkout.folder) or Path(__file__).parents[2]
+    shipped = (f"{folder}/cases/", f"{folder}/kernels/")
+    frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if frame.filename.startswith(shipped)]
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
+    return UsageError(f"{where}{type(cause).__name__}: {one_line(str(cause), 300)}")

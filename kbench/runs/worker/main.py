@@ -1,0 +1,163 @@
+"""A worker process: answers its parent's requests until the connection closes."""
+
+import atexit
+import gc
+import os
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+import torch
+
+from ...emulate import sanitize
+from ...formats.implementations import InterpretedKernel, UserKernel
+from ...loading import loaded
+from ...loading.bytecode import distrust_bytecode
+from ...loading.importing import unfreeze_backend_flags
+from ...loading.mirror import enter_checkout
+from ...loading.tracebacks import compiler_errors
+from ...model.errors import UsageError
+from ...model.implementation import Implementation
+from ...model.job import Job
+from ...model.outcome import Cause, Outcome
+from ...model.stops import Skipped
+from ...model.sweeps import Case
+from ...stress import cases_of
+from ...system import machine, threads
+from ...timing import ceiling
+from ...timing.rounds import CaptureFailed, no_turns
+from . import hangs, inspector, recompiles
+from .inspector import Inspector
+from .messages import Call, Done, Prepare, Ready, Returned, Run, Shrink, Start, Turn
+from .runner import Runner
+from .second_look import SecondLook
+
+_WORTH_COLLECTING = 2**22  # elements
+
+
+def serve(parent: Connection) -> None:
+    worker = _Worker(parent, parent.recv())
+    with suppress(EOFError, ConnectionError):
+        while True:
+            parent.send(worker.answer(parent.recv()))
+    # Tearing torch down takes longer than a small run, and only a memory checker or a profiler needs it.
+    if not worker.is_being_watched:
+        atexit._run_exitfuncs()
+        os._exit(0)
+
+
+class _Worker:
+    def __init__(self, parent: Connection, start: Start) -> None:
+        self._parent, self._start = parent, start
+        self._runners: dict[Implementation, Runner | Inspector | SecondLook] = {}
+        self.is_being_watched = False
+        warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
+        distrust_bytecode()
+        unfreeze_backend_flags()
+        hangs.report_to(parent.send)
+        recompiles.lift_limit_on_first_use()
+        if start.checkout:
+            enter_checkout(start.checkout)
+        if start.has_user_code and not start.target:
+            loaded.start_recording(with_data=bool(start.checkout))
+        if start.target:
+            inspector.install(start.target)
+
+    def answer(self, request: Call | Prepare | Run | Shrink) -> Returned | UsageError | Ready | Done:
+        match request:
+            case Call():
+                return self._call(request)
+            case Prepare():
+                return self._prepare(request)
+            case Run():
+                return self._run(request)
+            case Shrink():
+                return self._shrink(request)
+
+    def _call(self, request: Call) -> Returned | UsageError:
+        if self._start.has_user_code and not self._start.target:  # a file may launch its kernel as it is imported
+            if (device := torch.device(self._start.device)).type == "cuda":
+                torch.cuda.set_device(device)
+            else:
+                threads.use(machine.cpu_threads())
+                threads.start_helpers()
+                sanitize.install_with_card()
+        try:
+            return Returned(request.function())
+        except UsageError as error:
+            return error
+
+    def _prepare(self, request: Prepare) -> Ready:
+        first = request.jobs[0]
+        self.is_being_watched = not first.settings.guards
+        ceiling.CEILINGS.update(request.ceilings)
+        if first.settings.target:
+            threads.use(1)
+        elif torch.device(first.device).type == "cuda":
+            torch.cuda.set_device(first.device)
+        elif isinstance(first.implementation, InterpretedKernel):
+            threads.use(1)
+            sanitize.install()
+        else:
+            threads.use(machine.cpu_threads())
+            if first.settings.timed:
+                threads.bind()
+            if isinstance(first.implementation, UserKernel):
+                sanitize.install_with_card()
+        broken = {job.implementation: problem for job in request.jobs if (problem := self._load(job))}
+        return Ready(
+            machine.describe_software() if first.settings.target else machine.describe_machine(first.device), broken
+        )
+
+    def _load(self, job: Job) -> Outcome | None:
+        implementation = job.implementation
+        try:
+            implementation.require_runnable(job.device)
+            kind = Inspector if job.settings.target else SecondLook if job.settings.second_look else Runner
+            self._runners[implementation] = kind(job, self._parent.send)
+            cases_of(implementation.table, job.variation)
+            implementation.build()
+        except Skipped as skip:
+            return skip.outcome
+        except UsageError as error:
+            return implementation.excuse(error) or Outcome(Cause.LOAD_FAILED, str(error))
+        except Exception as error:
+            return Outcome(Cause.BUILD_FAILED, compiler_errors(error) or str(error), subject=implementation.name)
+        return None
+
+    def _run(self, request: Run) -> Done:
+        job = request.job
+        runner, case = self._runners[job.implementation], _case_of(job)
+        if not isinstance(runner, Runner):
+            return Done(runner.run(case), True, {})
+        try:
+            outcome = runner.run(case, job.settings, self._take_turn if request.takes_turns else no_turns)
+        except CaptureFailed:
+            return Done(None, False, {})
+        return self._done(runner, case, replace(outcome, loaded=loaded.newly_loaded()))
+
+    def _shrink(self, request: Shrink) -> Done:
+        from ...explain.shrink.search import shrink  # most workers never do
+
+        job = request.job
+        runner, case = self._runners[job.implementation], _case_of(job)
+        assert isinstance(runner, Runner)
+        with suppress(CaptureFailed):
+            shrink(runner, case, Cause(request.cause), request.detail, request.budget_s, self._parent.send)
+        return self._done(runner, case, Outcome(Cause(request.cause)))
+
+    def _done(self, runner: Runner, case: Case, outcome: Outcome) -> Done:
+        if outcome.status in ("fail", "error") and case.elements > _WORTH_COLLECTING:
+            gc.collect()  # a traceback holds the case's tensors in a cycle
+        if runner.device.type == "cuda" and runner.is_process_sound:
+            torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
+        return Done(outcome, runner.is_process_sound, ceiling.CEILINGS)
+
+    def _take_turn(self) -> None:
+        self._parent.send(Turn())
+        self._parent.recv()
+
+
+def _case_of(job: Job) -> Case:
+    return cases_of(job.implementation.table, job.variation)[job.case.id]

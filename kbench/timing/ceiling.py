@@ -1,0 +1,95 @@
+"""The bytes that a call must move, and the speed at which this machine was seen to move bytes."""
+
+import os
+import statistics
+from collections.abc import Collection
+from functools import partial
+
+import torch
+
+from ..calls.inputs import Arguments
+from ..calls.memory import free_memory
+from ..model.outcome import Cause
+from ..model.stops import WrongResult
+from ..model.timer import Ceilings, TimedCall
+from ..numerics.elements import distinct_bytes
+from .rounds import wall_clock_us
+
+_GPU_COPY_BYTES = 2**30
+_CPU_WORKING_SETS = [2**power for power in range(17, 29)]
+_GPU_MARGIN = 1.5  # reading alone is a little faster than copying
+_CPU_MARGIN = 4
+_CPU_LEAST_BYTES = 2**20
+
+CEILINGS: Ceilings = {}  # measured once in a session
+
+
+def bytes_read(inputs: Arguments, destinations: Collection[str]) -> int:
+    """Counts each distinct element of the arguments once, except for the `destinations`, which are only written."""
+    read = {id(tensor): tensor for name, tensor in inputs.tensors().items() if name not in destinations}
+    return sum(map(distinct_bytes, read.values()))
+
+
+def require_possible(device: torch.device, least_bytes: int, time_us: float, control_us: float) -> None:
+    """Fails a time in which this machine could not move `least_bytes`, by a margin that no noise explains."""
+
+    def allowed_gbps() -> float:
+        # torch's own rate counts too, lest a wrong byte count or a disturbed ceiling accuse the kernel.
+        best = max(*_bandwidths(device).values(), least_bytes / control_us / 1e3)
+        if device.type == "cuda":
+            return _GPU_MARGIN * best
+        return cpu_margin() * best
+
+    # What is written may still be in a GPU's cache when the kernel ends.
+    cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_LEAST_BYTES
+    rate = (least_bytes - cached) / time_us / 1e3
+    if rate > allowed_gbps():
+        del CEILINGS[str(device)]
+        if rate > allowed_gbps():
+            taken = f"{least_bytes / 1e6:,.1f} MB in {time_us:,.1f} \N{MICRO SIGN}s"
+            reached, ceiling = least_bytes / time_us / 1e3, ceiling_gbps(device, least_bytes)
+            rates = f"{reached:,.0f} GB/s, on a machine that moves {ceiling:,.0f}"
+            raise WrongResult(Cause.IMPOSSIBLY_FAST, f"{taken} is {rates}; the timed calls skipped the work")
+
+
+def cpu_margin() -> float:
+    """Returns the factor by which a kernel may beat the bandwidth of torch's threads, as it may use every core."""
+    return _CPU_MARGIN * max((os.cpu_count() or 1) / torch.get_num_threads(), 1)
+
+
+def ceiling_gbps(device: torch.device, moved: int) -> float:
+    # CPU caches stay warm while timing, so the ceiling is the best for about that much data or more.
+    rates = _bandwidths(device)
+    smallest = min(moved // 3, max(rates))
+    return max(rate for working_set, rate in rates.items() if working_set >= smallest)
+
+
+def _bandwidths(device: torch.device) -> dict[int, float]:
+    if str(device) not in CEILINGS:
+        CEILINGS[str(device)] = _gpu_copy_gbps(device) if device.type == "cuda" else _cpu_stream_gbps()
+    return CEILINGS[str(device)]
+
+
+def _gpu_copy_gbps(device: torch.device) -> dict[int, float]:
+    from .gpu import device_us
+
+    size = min(_GPU_COPY_BYTES, free_memory(device) // 4)
+    source = torch.empty(size // 8, dtype=torch.int64, device=device).random_()
+    copy = TimedCall(partial(torch.empty_like(source).copy_, source))
+    # Outside a graph: captured, a copy goes to a slower engine.
+    return {size: 2 * source.nbytes / statistics.median(device_us(copy, 20) for _ in range(5)) / 1e3}
+
+
+def _cpu_stream_gbps() -> dict[int, float]:
+    """The better of a copy and an update in place, which saves the CPU a read of what it overwrites."""
+    largest = min(max(_CPU_WORKING_SETS), free_memory(torch.device("cpu")) // 2)
+    memory = torch.arange(largest // 4, dtype=torch.int32)
+    rates = {}
+    for working_set in filter(largest.__ge__, _CPU_WORKING_SETS):
+        source, target = memory[: working_set // 4].chunk(2)
+        rates[working_set] = max(
+            passes * source.nbytes / wall_clock_us(TimedCall(partial(stream, source)), budget_ms=2) / 1e3
+            for stream, passes in ((target.copy_, 2), (target.add_, 3))
+            for _ in range(3)
+        )
+    return rates

@@ -1,0 +1,94 @@
+"""The start and the end of everything that a GPU does, from NVIDIA's CUPTI, which torch has loaded already.
+
+torch's profiler reads the same records, but stays attached, and every later launch then costs the host a third more.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from ..model.outcome import Remark
+
+COPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind
+_KINDS = (COPY, _MEMSET, _KERNEL)
+_HEAD = struct.Struct("I4xQQQ")  # how every version of those three records begins
+_BUFFER_BYTES = 2**18
+_FORCED = 1
+
+
+class Unavailable(Exception):
+    def __init__(self, remark: Remark) -> None:
+        super().__init__(remark.value)
+        self.remark = remark
+
+
+class Activity(NamedTuple):
+    kind: int
+    bytes: int  # of a copy
+    start_ns: int
+    end_ns: int
+
+
+_pointer, _size = ctypes.c_void_p, ctypes.c_size_t
+_buffers: dict[int, Any] = {}
+_activities: list[Activity] = []
+
+
+def _give_buffer(address: Any, size: Any, most_records: Any) -> None:
+    buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
+    _buffers[ctypes.addressof(buffer)] = buffer
+    address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+
+
+def _take_buffer(context: int, stream: int, address: int, size: int, filled: int) -> None:
+    record, next_record = _pointer(), _library().cuptiActivityGetNextRecord
+    while filled and not next_record(_pointer(address), _size(filled), ctypes.byref(record)):
+        if (activity := Activity(*_HEAD.unpack(ctypes.string_at(record, _HEAD.size)))).kind in _KINDS:
+            _activities.append(activity)
+    _buffers.pop(address, None)
+
+
+_GIVE = ctypes.CFUNCTYPE(None, ctypes.POINTER(_pointer), ctypes.POINTER(_size), ctypes.POINTER(_size))(_give_buffer)
+_TAKE = ctypes.CFUNCTYPE(None, _pointer, ctypes.c_uint32, _pointer, _size, _size)(_take_buffer)
+_NEVER_CALLED = ctypes.CFUNCTYPE(None)(lambda: None)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).partition('.')[0]}")
+
+
+@contextmanager
+def tracing() -> Iterator[Callable[[], list[Activity]]]:
+    """Yields what waits for the GPU, and gives its activities since the last time in the order of their starts."""
+    try:
+        library = _library()
+    except OSError as error:  # as on ROCm
+        raise Unavailable(Remark.NO_TRACER) from error
+    # Only one profiler can subscribe. If that is another, nothing of its own may be touched.
+    subscriber = _pointer()
+    if library.cuptiSubscribe(ctypes.byref(subscriber), _NEVER_CALLED, None):
+        raise Unavailable(Remark.OTHER_PROFILER)
+
+    def collect() -> list[Activity]:
+        torch.cuda.synchronize()
+        library.cuptiActivityFlushAll(_FORCED)
+        found, _activities[:] = sorted(_activities, key=lambda each: each.start_ns), []
+        return found
+
+    try:
+        library.cuptiActivityRegisterCallbacks(_GIVE, _TAKE)
+        if any(library.cuptiActivityEnable(kind) for kind in _KINDS):
+            raise Unavailable(Remark.NO_TRACER)
+        yield collect
+    finally:
+        for kind in _KINDS:
+            library.cuptiActivityDisable(kind)
+        collect()
+        library.cuptiUnsubscribe(subscriber)
+        library.cuptiFinalize()
