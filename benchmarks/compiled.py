@@ -16,7 +16,7 @@ from kbench.model.job import CaseInfo, Job, Settings
 from kbench.model.op import Variation
 from kbench.model.outcome import Outcome
 from kbench.model.sweeps import Case
-from kbench.runs.worker.runner import Runner
+from kbench.runner import Runner
 from kbench.stress import cases_of
 from kbench.system import limits, threads
 

@@ -34,6 +34,11 @@ def is_operator(function: object) -> bool:
     return isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
 
 
+def is_from_torch_library(function: object) -> bool:
+    """Whether this is any object of torch's operator machinery, such as an operator or a `custom_op`."""
+    return type(function).__module__.startswith(("torch._ops", "torch._library"))
+
+
 def out_arguments(overload: Any) -> set[str]:
     """Returns the names of the arguments that an overload's schema marks as `out`."""
     return {each.name for each in overload._schema.arguments if each.is_out}

@@ -8,12 +8,12 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 def version(tensor: torch.Tensor) -> int:
     """Returns the tensor's version counter, which every in-place operator raises. Views share one."""
-    return tensor._version
+    return int(tensor._version)
 
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Returns a number that identifies the tensor's storage. Unlike its address, that works for an empty one."""
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
@@ -24,6 +24,11 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a view of the same memory with the negative bit set."""
     return torch._neg_view(tensor)
+
+
+def inner_tensor_names(wrapper: Any) -> list[str]:
+    """Returns the names of the attributes in which a wrapper subclass holds its tensors."""
+    return list(wrapper.__tensor_flatten__()[0])
 
 
 def is_wrapper_subclass(value: object) -> bool:

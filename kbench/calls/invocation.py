@@ -170,6 +170,11 @@ def invoke(function: Callable[..., Any], arguments: Arguments, accumulates: bool
         return call.gradients(arguments.parts.incoming) if arguments.parts.incoming else call.result()
 
 
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 def gradient_names(arguments: Arguments) -> dict[str, str]:
     """Maps each differentiable tensor's name to that of its gradient. A tensor that is passed twice has only one."""
     first: dict[int, str] = {}

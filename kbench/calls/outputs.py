@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._compat.tensors import as_plain_tensor, is_wrapper_subclass
+from .._compat.tensors import as_plain_tensor, inner_tensor_names, is_wrapper_subclass
 from ..model import nested
 from ..model.call import RESULT
-from .dispatch import PLAIN_TYPES
+from .dispatch import PLAIN_TYPES, is_plain
 from .inputs import Arguments
 
 Outputs = dict[str, torch.Tensor]
@@ -84,6 +84,29 @@ def snapshot(outputs: Outputs) -> Outputs:
     return {name: each.clone() for name, each in outputs.items()}
 
 
+def plain_results(result: Any) -> Outputs:
+    """Returns the parts of a result that are dense tensors of no subclass, by name."""
+    return {name: each for name, each in returned(result).items() if isinstance(each, torch.Tensor) and is_plain(each)}
+
+
+def new_tensors(result: Any, arguments: Arguments) -> list[torch.Tensor]:
+    """Returns the tensors of a result that share no memory with an argument."""
+    given = arguments.tensors().values()
+    return [each for each in plain_results(result).values() if not any(share_memory(each, x) for x in given)]
+
+
+def share_memory(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Whether two tensors' storages overlap. It compares addresses, since NumPy and DLPack wrap old memory anew."""
+    one, other = left.untyped_storage(), right.untyped_storage()
+    overlap = -other.nbytes() < other.data_ptr() - one.data_ptr() < one.nbytes()
+    return overlap and left.numel() > 0 and other.nbytes() > 0 and left.device == right.device
+
+
+def repeats_elements(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has a stride of zero, as an expanded one does."""
+    return tensor.numel() > 0 and any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     for place, each in nested.named_leaves(value, name):
         if isinstance(each, Mapping):
@@ -101,7 +124,7 @@ def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 def _fields(value: Any) -> list[str]:
     """The attributes that hold a record's content, or what a tensor subclass has besides its own elements."""
     if isinstance(value, torch.Tensor):
-        inner: list[str] = value.__tensor_flatten__()[0] if is_wrapper_subclass(value) else []
+        inner = inner_tensor_names(value) if is_wrapper_subclass(value) else []
         extra = {} if type(value) in PLAIN_TYPES else vars(value)
         return list(dict.fromkeys([*inner, *(name for name, x in extra.items() if has_elements(x) and x is not value)]))
     if dataclasses.is_dataclass(type(value)):

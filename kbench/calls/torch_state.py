@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 
-from .._compat.runtime import set_cudnn_allow_tf32
+from .._compat.runtime import loaded_dynamo, set_cudnn_allow_tf32
 
 _BACKENDS: Any = torch.backends
 
@@ -46,6 +46,25 @@ def without_cudnn_tf32() -> Iterator[None]:
 
     with _ieee([cudnn.conv, cudnn.rnn], by_the_older_flag):
         yield
+
+
+def lift_recompile_limit() -> None:
+    """Keeps torch.compile compiling. After eight shapes it would run eagerly in silence, and that would be checked."""
+    if dynamo := loaded_dynamo():
+        dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = sys.maxsize
+
+
+def lift_recompile_limit_on_first_use() -> None:
+    """Makes `torch.compile` lift the limit, since a kernel may first import Dynamo during a call."""
+    original = torch.compile
+
+    @wraps(original)
+    def compile_(*args: Any, **kwargs: Any) -> Any:
+        compiled = original(*args, **kwargs)
+        lift_recompile_limit()
+        return compiled
+
+    torch.compile = compile_
 
 
 def _highest_matmul_precision(undo: ExitStack) -> None:

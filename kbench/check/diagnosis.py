@@ -9,10 +9,10 @@ from ..calls.inputs import Inputs, fill, place
 from ..calls.outputs import Gradients, Outputs, collect, snapshot
 from ..model.outcome import Cause
 from ..numerics import elements
-from .allocations import POISONS
 from .expected import Expected, Mismatch
 from .fixture import Fixture
 from .guarded_call import Conditions, GuardedInputs
+from .memory import POISONS
 
 _UNUSED_DRAW = 8  # no call has seen its values
 _REPEATS = 2

@@ -15,6 +15,7 @@ from ..model.call import RESULT
 from ..model.comparator import Difference
 from ..model.outcome import Cause
 from ..model.stops import WrongResult
+from ..numerics.elements import distinct_bytes
 from ..numerics.large import OutputsInPieces
 from ..numerics.reference_outputs import Effort, Leniency
 from ..numerics.whereabouts import summarise
@@ -59,6 +60,12 @@ class Expected:
     @property
     def original_inputs(self) -> Inputs:
         return self._original()
+
+    @property
+    def output_bytes(self) -> int:
+        """The size of the outputs. An argument that is both written and returned counts once."""
+        blocks = {(each.data_ptr(), distinct_bytes(each)) for each in self.outputs.values()}
+        return sum(size for _, size in blocks)
 
     def compare(self, got: Outputs, wants_margin: bool = False) -> Difference:
         """Returns the largest error and margin of all the outputs. Raises Mismatch."""

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 
-from ..calls.inputs import Inputs, make_inputs
+from .._compat.tensors import version
+from ..calls.inputs import Arguments, Inputs, make_inputs
 from ..calls.invocation import invoke
 from ..calls.memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..calls.modules import with_state
-from ..calls.outputs import Incomparable, collect, require_comparable
+from ..calls.outputs import Incomparable, collect, require_comparable, returned
 from ..calls.torch_state import full_precision
+from ..model import dtypes
 from ..model.call import with_parts
 from ..model.implementation import Rules
 from ..model.op import Op, PerCase, made_for
@@ -22,17 +24,18 @@ from ..model.parameters import positional_names
 from ..model.sweeps import Case
 from ..numerics import elements
 from ..numerics.reference_outputs import Leniency
-from .arguments import overwritable, written_by_reference
-from .destinations import destinations
 from .expected import Expected
-from .footprint import bytes_to_check
-from .gradients import with_incoming
 from .guarded_call import Conditions, GuardedInputs, Observed
 from .meaning import require_meaningful
-from .reference import run_reference
+from .reference import destinations, run_reference, with_incoming, written_by_reference
+
+_COPIES = 2.25  # of a call's tensors: the kernel's, the reference's, and the piece that is being compared
+_WORTH_ASKING = 2**28  # bytes; the first call on meta tensors takes a second
 
 
 class Fixture:
+    """A kernel, its reference and one case on one device. Call `set_up` before any other method."""
+
     def __init__(
         self,
         op: Op,
@@ -45,6 +48,7 @@ class Fixture:
     ) -> None:
         self.op, self.case, self.kernel, self.device = op, case, kernel, device
         self.seed, self.rules, self.enter = seed, rules, enter
+        self._as_given = op, case, kernel  # `set_up` replaces all three
         self.written: list[str] = []  # the arguments that the operator writes
         self.overwritable: list[str] = []  # the others that a kernel may destroy
         self.judge = None if case.backward else op.judge
@@ -55,16 +59,21 @@ class Fixture:
     def is_rounded_by_cudnn(self) -> bool:
         return self.precision != self.op.precision
 
+    @property
+    def writable(self) -> list[str]:
+        """The names of all the arguments whose values a right kernel may change."""
+        return [*self.written, *self.overwritable]
+
     def set_up(self) -> Expected:
         """Makes the kernel's inputs and runs the reference, which shows the arguments that the operator writes."""
         self._make_functions()
         self._complete_case()
         values = self.values(0)
         self._guard(values)
-        versions = {name: each._version for name, each in values.tensors().items()}
+        versions = {name: version(each) for name, each in values.tensors().items()}
         result = self._run_reference(values)
         self.written = written_by_reference(self.guarded.inputs, values, versions)
-        self.overwritable = [name for name in overwritable(self.op, values) if name not in self.written]
+        self.overwritable = [name for name in _overwritable(self.op, values) if name not in self.written]
         if not self.case.raises:
             require_comparable(result)
         if not (self.case.raises or collect(result, values, self.written)):
@@ -85,7 +94,12 @@ class Fixture:
             return destinations(self.op.reference, self.values(0), self.written)
 
     def for_case(self, case: Case) -> "Fixture":
+        """Returns a new fixture with the same functions for a variant of this case."""
         return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
+
+    def unused_copy(self) -> "Fixture":
+        """Returns this fixture as it was before `set_up`, so holding no tensors."""
+        return type(self)(*self._as_given, self.device, self.seed, self.rules, self.enter)
 
     @contextmanager
     def making_room(self) -> Iterator[None]:
@@ -136,7 +150,7 @@ class Fixture:
             (guarded or self.guarded).call,
             self.kernel,
             written=self.written,
-            in_place=bool(self.written or self.overwritable),
+            in_place=bool(self.writable),
             is_refusal=self._is_refusal,
         )
         try:
@@ -177,3 +191,38 @@ def _as_before(case: Case, device: torch.device, seed: int, draw: int, after: In
     intact = {spec: x for spec, x in after.buffers.items() if x.numel() and x.data_ptr() not in touched}
     with skip_if_out_of_memory(device), full_precision(device):
         return make_inputs(case, device, seed, draw, known=intact)
+
+
+def _overwritable(op: Op, inputs: Arguments) -> list[str]:
+    """Returns the names of the arguments that a kernel may destroy. A module's state is never among them."""
+    if isinstance(op.may_overwrite, bool):
+        return [name for name, slot in inputs.slots.items() if op.may_overwrite and not slot.is_state]
+    chosen = {id(inputs.tensors()[name]) for name, slot in inputs.slots.items() if slot.parameter in op.may_overwrite}
+    return [name for name, each in inputs.tensors().items() if id(each) in chosen]
+
+
+def bytes_to_check(case: Case, reference: Callable[..., Any]) -> int:
+    """Estimates the memory that a check needs, apart from the temporaries of the reference and the kernel."""
+    tensors = case.call.tensors
+    inputs = sum(each.buffer_bytes for each in tensors)
+    results = case.elements * max((dtypes.itemsize(each.dtype) for each in tensors), default=0)
+    if results > _WORTH_ASKING:
+        results = _result_bytes(case, reference) or results
+    is_incomplete = case.backward and not case.call.parts.incoming
+    gradients = sum(each.buffer_bytes for each in tensors if each.requires_grad) * is_incomplete
+    return int(_COPIES * (inputs + results + gradients))
+
+
+def _result_bytes(case: Case, reference: Callable[..., Any]) -> int | None:
+    """Returns the size of the reference's results, from a run on meta tensors, or None if that fails."""
+    buffers = {
+        spec: torch.empty(spec.placement.buffer_elements, dtype=dtypes.to_torch(spec.dtype), device="meta")
+        for spec in case.call.tensors
+    }
+    try:
+        inputs = Inputs(case.call, buffers)
+        results = [each for each in returned(invoke(reference, inputs)).values() if torch.is_tensor(each)]
+    except Exception:
+        return None
+    given = {id(each) for each in inputs.tensors().values()}
+    return 1 + sum(elements.distinct_bytes(each) for each in results if id(each) not in given)

@@ -2,25 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 
-from ..calls.dispatch import is_plain
+from .._compat.runtime import on_stream_switch, stall_current_stream
 from ..calls.inputs import Inputs
-from ..calls.invocation import invoke
-from ..calls.outputs import collect, returned
-from ..model.outcome import Cause
-from ..model.stops import WrongResult
+from ..calls.invocation import invoke, synchronize
+from ..calls.outputs import collect
 from ..numerics.elements import digests, identical
-from . import bands, streams
-from .allocations import POISONS, Allocations
-from .bands import BandedBuffer
+from .memory import POISONS, Allocations, BandedBuffer, noisy_bands, uniform_bands
 
 _LEAST_BANDED_BYTES = 2**28
 _STRAGGLERS_S = 0.1  # for threads that a call leaves running to show whether they were done
+_INPUT_DELAY_CYCLES = 5_000_000  # about 3 ms: a call is queued long before its inputs are there
+_SIDE_DELAY_CYCLES = 3 * _INPUT_DELAY_CYCLES
 
 
 class Conditions(NamedTuple):
@@ -32,16 +31,13 @@ class Conditions(NamedTuple):
     accumulates: bool = False  # each input that has a gradient has a `.grad` already, as in gradient accumulation
 
 
+PLAIN = Conditions(poison=None, surroundings=1)  # as in the timing: nothing intercepts the kernel's operators
+
+
 class Observed(NamedTuple):
     result: Any  # or the exception, for a call that should be refused
     changed_later: bool  # its outputs, once it had returned
     allocated: list[BandedBuffer]
-
-
-class Overrun(WrongResult):
-    def __init__(self, damage: bands.Damage, what: str) -> None:
-        super().__init__(Cause.STRAY_WRITE, f"{damage.words} {what}")
-        self.may_go_further = damage.may_go_further
 
 
 class GuardedInputs:
@@ -55,14 +51,14 @@ class GuardedInputs:
         self._device = device
         self.met_other_streams = False
         self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
-        self._bands = {
+        self.banded = {
             spec: BandedBuffer(each.nbytes, each.device)
             for spec, each in source.buffers.items()
             if banded and each.numel()
         }
         buffers = {
-            spec: self._bands[spec].tensor(each.dtype, each.shape, (1,)).copy_(each)
-            if spec in self._bands
+            spec: self.banded[spec].tensor(each.dtype, each.shape, (1,)).copy_(each)
+            if spec in self.banded
             else each.clone()
             for spec, each in source.buffers.items()
         }
@@ -84,17 +80,17 @@ class GuardedInputs:
         """
         self._surround(conditions.surroundings)
 
-        def synchronize() -> None:
+        def wait_if_idle() -> None:
             if not conditions.busy_stream:
-                streams.synchronize(self._device)
+                synchronize(self._device)
 
-        allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, synchronize)
+        allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, wait_if_idle)
         at_return, threads = None, set(threading.enumerate())
-        busy = streams.busy_stream(self._device, conditions.delays_other_streams, conditions.on_default_stream)
+        busy = _busy_stream(self._device, conditions.delays_other_streams, conditions.on_default_stream)
         with busy if conditions.busy_stream else nullcontext(set[int]()) as other_streams:
             if values:
                 self.inputs.refill(values)
-            synchronize()
+            wait_if_idle()
             try:
                 with nullcontext() if conditions.poison is None else allocations:
                     result = invoke(kernel, self.inputs, conditions.accumulates, in_place)
@@ -109,20 +105,44 @@ class GuardedInputs:
         for thread in started:
             with suppress(RuntimeError):  # one that Python did not start
                 thread.join(max(deadline - time.monotonic(), 0))
-        streams.synchronize(self._device)  # a fault on the device is no refusal, and belongs to this call
+        synchronize(self._device)  # a fault on the device is no refusal, and belongs to this call
         self.met_other_streams |= bool(other_streams)
         changed_later = bool(at_return and not identical(at_return, digests(collect(result, self.inputs, written))))
         return Observed(result, changed_later, allocations.banded)
 
-    def require_intact_bands(self, observed: Observed | None = None) -> None:
-        results = returned(observed.result) if observed else {}
-        for each in [*(observed.allocated if observed else ()), *self._bands.values()]:
-            if damage := each.damage():
-                named = {**results, **self.inputs.tensors()}.items()
-                owners = (name for name, x in named if isinstance(x, torch.Tensor) and is_plain(x) and each.holds(x))
-                raise Overrun(damage, next(owners, "a tensor that it allocated"))
-
     def _surround(self, surroundings: int) -> None:
-        for index, each in enumerate(self._bands.values()):
+        for index, each in enumerate(self.banded.values()):
             device, byte = each.inside.device, (0xFF, None, 0)[surroundings % 3]
-            each.fill_bands(bands.noise(index, device) if byte is None else bands.uniform(byte, device))
+            each.fill_bands(noisy_bands(index, device) if byte is None else uniform_bands(byte, device))
+
+
+@contextmanager
+def _busy_stream(device: torch.device, delays_others: bool, is_default: bool = False) -> Iterator[set[int]]:
+    """Makes a stream current that is still at work, and yields the set of other streams that get switched to.
+
+    A kernel that does not wait for the current stream then reads its inputs too early. With `delays_others`,
+    one that the current stream does not wait for writes too late. A right kernel cannot tell.
+    """
+    others: set[int] = set()
+    if device.type != "cuda":
+        yield others
+        return
+    busy = torch.cuda.default_stream(device) if is_default else _stream(device)
+
+    def note(stream_id: int) -> None:
+        if stream_id not in (*others, busy.stream_id):
+            others.add(stream_id)
+            if delays_others and not torch.cuda.is_current_stream_capturing():
+                stall_current_stream(_SIDE_DELAY_CYCLES)
+
+    synchronize(device)
+    with torch.cuda.stream(busy):
+        stall_current_stream(_INPUT_DELAY_CYCLES)
+        with on_stream_switch(note):
+            yield others
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    # torch hands out its streams in rotation; few kernels ask for this priority.
+    return torch.cuda.Stream(device, priority=-2)

@@ -8,19 +8,30 @@ import torch
 
 from ..calls.inputs import Arguments, is_inexact
 from ..calls.outputs import collect
+from ..calls.torch_state import full_precision
 from ..loading import tracebacks
 from ..model.call import RESULT
-from ..model.outcome import Cause
+from ..model.outcome import Cause, Stage
 from ..model.stops import WrongResult
 from ..model.text import one_line
 from ..numerics import elements
 from ..numerics.whereabouts import summarise
-from .allocations import POISONS
 from .expected import Expected
+from .fixture import Fixture
+from .memory import POISONS
 
 
-def ask_judge(judge: Callable[..., object], result: Any, inputs: Arguments, expected: Expected) -> None:
-    """Raises WrongResult. Of an operator that returns nothing, it is shown what was written."""
+def ask_judge(fixture: Fixture, result: Any, inputs: Arguments, expected: Expected) -> None:
+    """Raises WrongResult if the operator has a judge, and that rejects the result."""
+    if fixture.judge:
+        fixture.enter(Stage.JUDGING)
+        with full_precision(fixture.device):
+            _ask(fixture.judge, result, inputs, expected)
+        fixture.enter(Stage.COMPARING)
+
+
+def _ask(judge: Callable[..., object], result: Any, inputs: Arguments, expected: Expected) -> None:
+    """Calls the judge. If the operator returns nothing, the judge gets the arguments that were written."""
     _require_written(collect(result, inputs, expected.written), expected)
     got, wanted, original = result, expected.result, expected.original_inputs
     if wanted is None:

@@ -13,8 +13,8 @@ from ..calls.dispatch import OperatorHook, is_plain, tensors_in
 from ..calls.invocation import invoke
 from ..calls.outputs import returned
 from ..model.outcome import Stage
-from .allocations import POISONS, UNINITIALISED
 from .fixture import Fixture
+from .memory import POISONS, UNINITIALISED
 
 _SAMPLE_BYTES = 2**16
 

@@ -12,8 +12,7 @@ from ..calls.memory import require_room
 from ..emulate.fake_gpu.tensors import CpuTensors
 from ..model.outcome import Cause, Outcome, Remark, Stage
 from .checker import Checker
-from .fixture import Fixture
-from .footprint import bytes_to_check
+from .fixture import Fixture, bytes_to_check
 from .guarded_call import Conditions, GuardedInputs, Observed
 
 _REFUSALS = (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU)

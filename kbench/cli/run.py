@@ -65,9 +65,7 @@ def execute(request: "Request", format_: str, all_rows: bool) -> None:
 
     began, format_ = time.monotonic(), parse_format(format_)
     with termination_interrupts(), Session() as session, show_progress() as progress:
-        done = session.execute(request, progress)
-        if format_ in ("table", "markdown") and not request.ray:
-            session.add_hints(done, progress)
+        done = session.execute(request, progress, hints=format_ in ("table", "markdown"))
     publish_run(done, format_, all_rows)
     closing = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))
     print_out(closing) if format_ == "table" else typer.echo(closing, nl=False, err=True)  # a document has stdout alone

@@ -1,4 +1,4 @@
-"""Guesses what sets the rows that went wrong apart from those that passed. `executors/hints.py` tests the guess."""
+"""Guesses what sets the rows that went wrong apart from those that passed. `hints.py` tests the guess."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

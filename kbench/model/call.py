@@ -97,7 +97,6 @@ class Slot(NamedTuple):
     name: str  # in a message, such as "argument 1[0]"
     title: str  # in the reference's words, such as "weights[0]"
     parameter: str  # of the reference, such as "weights"; empty where that is not known
-    expression: str  # of the parts, such as "args[0][0]"
     is_state: bool = False
 
 
@@ -106,22 +105,15 @@ def slots(parts: Parts, positional: Sequence[str]) -> Iterator[tuple[Slot, Any]]
     roots = []
     for index, each in enumerate(parts.args):
         name, known = f"argument {index + 1}", "".join(positional[index : index + 1])
-        roots.append((Slot(name, known or name, known, f"args[{index}]"), each))
-    roots += [(Slot(name, name, name, f"kwargs[{name!r}]"), each) for name, each in parts.kwargs.items()]
-    roots += [
-        (Slot(f"the module's {name}", name, "", f"state[{name!r}]", True), each) for name, each in parts.state.items()
-    ]
+        roots.append((Slot(name, known or name, known), each))
+    roots += [(Slot(name, name, name), each) for name, each in parts.kwargs.items()]
+    roots += [(Slot(f"the module's {name}", name, "", True), each) for name, each in parts.state.items()]
     for output, each in parts.incoming.items():
         name = "the incoming gradient" + f" of {output}" * (output != RESULT)
-        roots.append((Slot(name, name, INCOMING, f"incoming[{output!r}]"), each))
+        roots.append((Slot(name, name, INCOMING), each))
     for root, value in roots:
         for path, leaf in nested.named_leaves(value):
-            yield (
-                root._replace(name=root.name + path, title=root.title + path, expression=root.expression + path)
-                if path
-                else root,
-                leaf,
-            )
+            yield root._replace(name=root.name + path, title=root.title + path) if path else root, leaf
 
 
 class Call:

@@ -1,6 +1,6 @@
 """What came of a job, as data. `detail.py` puts it in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal, NamedTuple
 
@@ -227,3 +227,14 @@ class Outcome:
     @property
     def status(self) -> Status:
         return self.cause.status if self.cause else "pass"
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the kernel failed or raised, as opposed to passing or being skipped."""
+        return self.status in ("fail", "error")
+
+    def with_remarks(self, *remarks: Remark) -> "Outcome":
+        return replace(self, remarks=(*self.remarks, *remarks))
+
+    def with_findings(self, *findings: str) -> "Outcome":
+        return replace(self, findings=(*self.findings, *findings))

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ..explain.explanation import Script
 from ..model.job import Key
 from ..model.outcome import Cause, Stage
 from ..model.text import count, one_line
 from ..results.groups import BROKEN, MOST_SHOWN, group_problems
 from ..results.schema import Row
-from ..runs.executors.reproducers import Script
 from .console import STATUS_STYLES, print_indented
 from .repeat import repeat_command
 
@@ -39,8 +39,7 @@ def print_problems(
                 console.print(f"  {command}", style="cyan", soft_wrap=True)  # one line, to be pasted
             if script := (scripts or {}).get(first.key):
                 print_indented(console, f"{one_line(script.summary, 300)}:")
-                runner = "kbench sanitize" if script.needs_kbench else "python"
-                console.print(f"  {runner} {shlex.quote(str(script.path))}", style="cyan", soft_wrap=True)
+                console.print(f"  python {shlex.quote(str(script.path))}", style="cyan", soft_wrap=True)
             console.print()
         if any(_raised_in_the_users_kernel(group.rows[0]) for group in shown):
             console.print("To have calls skipped that your kernel is not meant for, raise NotImplementedError.\n")

@@ -20,11 +20,6 @@ class Group(NamedTuple):
     passed: list[Row]  # of the same kernel
 
 
-def first_of_each_cause(rows: Sequence[Row]) -> list[Row]:
-    """The row that stands for each group of errors and failures that is shown."""
-    return [group.rows[0] for group in group_problems(rows, BROKEN)[:MOST_SHOWN]]
-
-
 def group_problems(rows: Sequence[Row], statuses: Sequence[str], every_row: bool = False) -> list[Group]:
     groups = []
     for of_kernel in by_kernel(rows).values():
@@ -34,8 +29,7 @@ def group_problems(rows: Sequence[Row], statuses: Sequence[str], every_row: bool
                 alike[row.status, _kind(row), row.case if every_row else ""].append(row)
         passed = [row for row in of_kernel if row.status == "pass" and not row.has(Remark.REFUSED)]
         for members in alike.values():
-            # The interpreter that runs a script has bf16 faults of its own.
-            members.sort(key=lambda row: (row.after == ALL_EARLIER, _elements(row) > _LARGE, row.dtype == "bf16"))
+            members.sort(key=lambda row: (row.after == ALL_EARLIER, _elements(row) > _LARGE))
             groups.append(Group(members, passed))
     return groups
 

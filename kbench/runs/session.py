@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..explain import Explainer
+from ..explain.explanation import Budget, Script, Wanted
 from ..loading import importing
 from ..model.checkout import Checkout
 from ..model.errors import RunAborted, UsageError
@@ -13,7 +15,6 @@ from ..model.job import Key, Settings
 from ..model.progress import Progress
 from ..model.selection import Selection
 from ..model.text import count, one_line
-from ..results.groups import first_of_each_cause
 from ..results.records import as_frame
 from ..results.rows import Result
 from ..results.schema import Row
@@ -22,12 +23,11 @@ from ..results.writer import ResultWriter
 from .executors.compilers import compile_ahead
 from .executors.distribute import distribute, in_order
 from .executors.fork_server import ForkServers
-from .executors.hints import tested_hints
 from .executors.local import LocalExecutor
 from .executors.planning import choose_device, plan_in_worker, start_for
 from .executors.process import call_in_worker
 from .executors.protocol import Cluster
-from .executors.reproducers import Script, save_reproducers
+from .executors.reruns import LocalReruns
 from .executors.revisits import revisited
 from .executors.this_machine import ThisMachine
 from .options import Request, options_from_keywords, parse_request
@@ -123,10 +123,11 @@ class Session:
             raise KeyboardInterrupt
         return as_frame(run.rows)
 
-    def execute(self, request: Request, progress: Progress, saves: bool = True) -> Run:
-        """Ctrl-C ends the run early, with the rows so far."""
+    def execute(self, request: Request, progress: Progress, saves: bool = True, hints: bool = False) -> Run:
+        """Runs a request, and then explains its failures. Ctrl-C ends the run early, with the rows so far."""
+        budget = Budget(request.shrink_s)
         with ExitStack() as stack:
-            cluster = stack.enter_context(closing(self._cluster(request, progress)))
+            cluster = stack.enter_context(closing(self._cluster(request, progress, budget)))
             run, writer = Run(cluster.plan.sharded()), None
             if saves:
                 writer = stack.enter_context(closing(open_writer(run.plan, request.out, request.resume)))
@@ -140,17 +141,12 @@ class Session:
                 pass
         if writer:
             run.file, run.backup = writer.path, writer.backup
-        is_shrinkable = request.shrink_s and not (run.is_interrupted or request.ray)
-        if run.file and is_shrinkable and (failures := first_of_each_cause(run.rows)):
-            progress.doing(f"shrinking {count(len(failures), 'failure')}")
-            run.scripts = save_reproducers(self._servers, run.plan, failures, request.shrink_s, run.file)
+        if any(row.is_broken for row in run.rows) and not (run.is_interrupted or request.ray):
+            progress.doing("looking into the failures")
+            wanted = Wanted(hints, request.shrink_s if run.file else 0, run.file)
+            with closing(LocalReruns(self._servers)) as reruns:
+                run.hints, run.scripts = Explainer(reruns, budget).notes(run.plan.by_key, run.rows, wanted)
         return run
-
-    def add_hints(self, run: Run, progress: Progress) -> None:
-        """For a run of this machine's that is to be shown."""
-        if not run.is_interrupted:
-            progress.doing("testing what the failures have in common")
-            run.hints = tested_hints(self._servers, run.plan, run.rows)
 
     def plan(self, selection: Selection, settings: Settings, checkout: Checkout | None = None) -> Plan:
         plan, worker = plan_in_worker(self._servers, selection, settings, checkout)
@@ -173,10 +169,10 @@ class Session:
         selection = selection or Selection()
         return call_in_worker(self._servers, start_for(selection, self.default_device()), question)
 
-    def _cluster(self, request: Request, progress: Progress) -> Cluster:
+    def _cluster(self, request: Request, progress: Progress, budget: Budget) -> Cluster:
         if request.ray is None:
             progress.doing("importing torch and the tables")
-            return ThisMachine(self._servers, request.selection, request.settings, request.devices)
+            return ThisMachine(self._servers, request.selection, request.settings, request.devices, budget)
         from .executors.ray.cluster import RayCluster
 
         progress.doing(f"waiting for a worker of the Ray cluster at {one_line(request.ray)}")

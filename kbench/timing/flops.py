@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from ..calls.dispatch import OperatorHook, name_of
+from ..calls.invocation import synchronize
 from ..calls.torch_state import full_precision
-from ..check.streams import synchronize
 from ..model import dtypes
 from ..model.timer import TimedCall
 from .ceiling import CEILINGS, cpu_margin

@@ -9,6 +9,7 @@ from torch.nn import Module
 from ..calls.invocation import invocations
 from ..check.checker import Checker
 from ..check.fixture import Fixture
+from ..check.guards.guard import Timed
 from ..formats.tables import BuiltInTable
 from ..model.implementation import Rules
 from ..model.job import Settings
@@ -55,15 +56,12 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
             pace = REVISIT_PACE if settings.is_revisit else CPU_PACE
             timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack), pace)
         name, calls, host = timer.name, timer.time_calls(turns), timer.time_host(turns)
-        replay = timer.replay
+        leftovers = Timed(arguments, timer.replay)
         del timer, timed  # they hold graphs, results and the values to restore
 
     if fixture.rules.guards:
-        fixture.guarded.require_intact_bands()
-        if replay:
-            checker.check_replay(replay, arguments)
-        del replay, buffers
-        checker.check_after_timing()
+        checker.check_after_timing(leftovers)
+        del buffers
     with _exclusively(fixture, Stage.CEILING, no_turns):
         fastest = min(calls.kernel), min(calls.control)
         if fixture.rules.guards:

@@ -65,9 +65,8 @@ def test_a_triton_kernel_that_skips_its_tail_is_one_group_with_a_script(tmp_path
     assert re.search(r"\d+ skipped \(\d+%\)", shown)
 
     (script,) = re.findall(r"Shrunk to the call \(int16\[1x1\], int16\[1x1\]\): python (\S+)", shown)
-    without_kbench = f"import runpy, sys; sys.modules['kbench'] = None; runpy.run_path({str(tmp_path / script)!r})"
-    for verdict in ("AssertionError: the result at [[0, 0]]", "The kernel is right"):
-        again = subprocess.run([sys.executable, "-Bc", without_kbench], capture_output=True, text=True, cwd="/")
+    for verdict in ("AssertionError: output left unwritten", "The kernel is right"):
+        again = subprocess.run([sys.executable, "-B", tmp_path / script], capture_output=True, text=True, cwd="/")
         assert verdict in again.stdout + again.stderr
         (tmp_path / "my.py").write_text(source)
 

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -74,3 +76,40 @@ def test_the_command_repeats_the_failure(tmp_path, table, flags, after):
     run_here(*shlex.split(command), "--no-time", "--shrink", 0, "--out", "again.csv", cwd=tmp_path)
     again = read_results(tmp_path / "again.csv")
     assert list(again[again.status == "fail"].case) == list(failed.case[:1])
+
+
+STALE = """
+seen = {}
+def mine(x):
+    return seen.setdefault(x.shape, -x).clone()
+OP = Op(torch.neg, impls={"mine": mine}, sweeps=[sweep("a", shape=[7])])
+"""
+NEEDS_A_GPU = """
+import triton, triton.language as tl
+@triton.jit
+def negate(x, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out + at, -tl.load(x + at, at < n), at < n - 1)
+def mine(x):
+    assert x.is_cuda
+    out = torch.empty_like(x)
+    negate[(1,)](x, out, len(x), 8)
+    return out
+OP = Op(torch.neg, impls={"mine": mine}, sweeps=[sweep("a", shape=[7])])
+"""
+RAISES = 'OP = Op(torch.neg, impls={"mine": lambda x: x[len(x)]}, sweeps=[sweep("a", shape=[7])])'
+
+
+@pytest.mark.parametrize(
+    ("table", "error"),
+    [(STALE, None), (NEEDS_A_GPU, "AssertionError: output left unwritten"), (RAISES, "IndexError")],
+    ids=["stale", "needs a GPU", "raises"],
+)
+def test_a_script_is_saved_only_if_it_fails_by_itself(tmp_path, table, error):
+    if "triton" in table:
+        pytest.importorskip("triton")
+    shown, _ = run(tmp_path, table, "--device", "cpu", "--shrink", 5)
+    scripts = re.findall(r"(?m)^  python (\S+)", shown)
+    assert ("kbench run" in shown, len(scripts)) == (True, int(bool(error)))
+    for script in scripts:
+        assert error in subprocess.run([sys.executable, tmp_path / script], capture_output=True, text=True).stderr

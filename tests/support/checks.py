@@ -13,7 +13,7 @@ from kbench.formats.tables import BuiltInTable, UserTable
 from kbench.model.implementation import Rules
 from kbench.model.job import CaseInfo, Job, Settings
 from kbench.model.op import Variation
-from kbench.runs.worker.runner import Runner
+from kbench.runner import Runner
 from kbench.spec import Call, Op, sweep
 from kbench.stress import varied_cases
 

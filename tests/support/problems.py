@@ -9,9 +9,9 @@ from unittest import mock
 from kbench.model.errors import UsageError
 from kbench.model.job import Settings
 from kbench.model.stops import Skipped
+from kbench.runner import Runner
 from kbench.runs.options import Options, parse_selection
 from kbench.runs.plan.planner import make_plan
-from kbench.runs.worker.runner import Runner
 from kbench.stress import cases_of
 
 IMPORTS = "import torch\nimport torch.nn as nn\n"

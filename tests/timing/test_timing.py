@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from kbench.check.guards.guard import Timed
 from kbench.formats.peers import EagerTorch
 from kbench.formats.tables import BuiltInTable
 from kbench.model.stops import WrongResult
@@ -123,5 +124,5 @@ def test_a_wrong_replay_is_blamed_on_the_graph_only_if_plain_calls_are_still_rig
     checker = check(op, op.cases()["a/9"], lambda x: x * signs[-1])
     signs += [1] * is_worn_out
     with pytest.raises(WrongResult) as wrong:
-        checker.check_replay(Replay(lambda: None, torch.zeros(9)), checker.fixture.guarded.inputs)
+        checker.check_after_timing(Timed(checker.fixture.guarded.inputs, Replay(lambda: None, torch.zeros(9))))
     assert wrong.value.outcome.cause.value == cause

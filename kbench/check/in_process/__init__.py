@@ -16,7 +16,6 @@ from ...calls.invocation import invoke
 from ...calls.modules import with_state
 from ...calls.outputs import Incomparable
 from ...emulate import recording, sanitize
-from ...emulate.sanitize.rotation import Rotation
 from ...model import dtypes
 from ...model.detail import describe
 from ...model.errors import UsageError
@@ -26,10 +25,8 @@ from ...model.outcome import Cause, Stage
 from ...model.stops import Skipped, WrongResult
 from ...model.sweeps import Case, sweep
 from ..checker import Checker
-from ..configurations import Configurations
 from ..fixture import Fixture
-from ..gradients import NoGradient, describe_incoming
-from ..reference import NEEDS_JUDGE
+from ..reference import NEEDS_JUDGE, NoGradient
 from .adapter import Adapter
 from .autocast import autocasting, precision_of
 from .captured import with_captured
@@ -83,15 +80,13 @@ def _case_of(op: Op, kernel: Callable[..., Any], adapter: Adapter, device: torch
 def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.device) -> str | None:
     stages: list[Stage] = []
     checker = Checker(Fixture(op, case, kernel, device, 0, _RULES, stages.append))
-    configurations = Configurations(checker, Rotation())
     is_optional = case.backward and case.sweep.optional_backward
     try:
         with recording():
-            configurations.check()
+            checker.check()
     except WrongResult as wrong:
-        findings = (*wrong.outcome.findings, *describe_incoming(checker.latest_case))
-        outcome = replace(wrong.outcome, findings=findings, configuration=configurations.forced)
-        return "in the backward, " * case.backward + describe(outcome)
+        detail = describe(checker.annotate(wrong.outcome))
+        return f"in the backward, {detail}" if case.backward else detail
     except NoGradient:  # as of an argmax
         return None
     except Incomparable as error:

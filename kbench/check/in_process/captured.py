@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._compat.tensors import next_node_number, node_number
 from ...calls.dispatch import is_plain
 from ...calls.inputs import Inputs
 from ...calls.invocation import invocations
@@ -62,7 +63,7 @@ def _leaves_of(function: Callable[..., Any], inputs: Inputs) -> dict[int, torch.
 
     There are none if the graph goes on into an older one of the caller's, since a backward would free that.
     """
-    first_node = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
+    first_node = next_node_number()
     try:
         with torch.enable_grad(), invocations(inputs, function) as (call,):
             call.forward()
@@ -76,7 +77,7 @@ def _leaves_of(function: Callable[..., Any], inputs: Inputs) -> dict[int, torch.
         seen.add(node)
         if type(node).__name__ == "AccumulateGrad":
             found[node.variable.data_ptr()] = node.variable
-        elif node._sequence_nr() < first_node:
+        elif node_number(node) < first_node:
             return {}
         waiting += [each for each, _ in node.next_functions]
     return found

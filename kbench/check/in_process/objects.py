@@ -21,6 +21,8 @@ import numpy as np
 import torch
 from torch.nn import Module
 
+from ..._compat.dispatch import is_from_torch_library
+from ..._compat.tensors import module_attributes
 from ...model.errors import UsageError
 from ...model.nested import Route
 
@@ -132,15 +134,12 @@ def _walk(value: Any) -> Iterator[tuple[str, Any, bool]]:
 def _members(value: Any) -> dict[str, Any] | None:
     """Returns the items and attributes of an object by the step that leads to each, or None for a leaf."""
     # A Triton kernel holds its file's globals, and an operator of torch's is known by its identity.
-    is_function = callable(value) and type(value).__module__.startswith(("triton.", "torch._ops", "torch._library"))
+    is_function = callable(value) and (type(value).__module__.startswith("triton.") or is_from_torch_library(value))
     if isinstance(value, _ARRAYS + _NOT_DATA) or is_function:
         return None
     if isinstance(value, MethodType):
         return {".__self__": value.__self__}
-    attributes = dict(getattr(value, "__dict__", {}))
-    if isinstance(value, Module):
-        for kind in ("_parameters", "_buffers", "_modules"):
-            attributes |= attributes.pop(kind)
+    attributes = module_attributes(value) if isinstance(value, Module) else dict(getattr(value, "__dict__", {}))
     slots = (x for kind in type(value).__mro__ for x in vars(kind).values() if isinstance(x, MemberDescriptorType))
     if hasattr(value, "__slots__") or isinstance(value, partial):
         attributes |= {each.__name__: getattr(value, each.__name__, None) for each in slots}

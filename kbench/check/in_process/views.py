@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from ..._compat.tensors import negative_view, storage_id
 from ...calls.dispatch import span, tensors_in
 from ...model.call import Call, Parts, Tensor, View
 from ...model.values import Given
@@ -15,7 +16,7 @@ def describe_call(parts: Parts, device: torch.device) -> Call:
     sharing: dict[object, list[torch.Tensor]] = {}
     for each in tensors.values():
         has_gradient = each.requires_grad and torch.is_grad_enabled()
-        sharing.setdefault((each.untyped_storage()._cdata, each.dtype, has_gradient), []).append(each)
+        sharing.setdefault((storage_id(each), each.dtype, has_gradient), []).append(each)
     views: dict[int, View] = {}
     for group in sharing.values():
         first, per_block = group[0], 256 // group[0].itemsize
@@ -46,4 +47,4 @@ def _always(memory: torch.Tensor, seed: int, draw: int) -> torch.Tensor:
 def _like(original: torch.Tensor, start: int, memory: torch.Tensor) -> torch.Tensor:
     made = memory.as_strided(original.shape, original.stride(), original.storage_offset() - start)
     made = made.conj() if original.is_conj() else made
-    return torch._neg_view(made) if original.is_neg() else made
+    return negative_view(made) if original.is_neg() else made

@@ -1,22 +1,19 @@
 """Keeps a worker going. Whatever happens to the process, a job gets an outcome."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from threading import Event
 from typing import TypeVar
 
+from ...explain.explanation import Task
 from ...formats.implementations import UserKernel
 from ...formats.tables import BuiltInTable, OpInfoTable
-from ...model.detail import describe
-from ...model.errors import UsageError
 from ...model.implementation import Implementation
 from ...model.job import Job
 from ...model.machine import Machine
 from ...model.outcome import Cause, Outcome
-from ..worker.messages import Done, Prepare, Ready, Reproducer, Run, Shrink, Start, Turn
+from ..worker.messages import Done, Perform, Prepare, Ready, Run, Start, Turn, Yielded
 from .fork_server import ForkServers, is_cpu
 from .process import START_TIMEOUT_S, WorkerLost, WorkerProcess
 from .turns import take_turns
@@ -96,26 +93,22 @@ class Supervisor:
     def run(self, job: Job) -> Outcome:
         return take_turns([self.steps(job, takes_turns=False)])[0]
 
-    def ask(self, job: Job, question: Callable[[], T]) -> T:
-        """Calls a function in the worker of `job`. Raises UsageError."""
-        if not (process := self._process_for(job)):
-            raise UsageError(describe(self._ready.broken[job.implementation]))
-        return process.call(question)
-
-    def shrink(self, request: Shrink, timeout_s: float) -> Reproducer | None:
-        """The best that was found before the budget ran out or the process was lost."""
-        if not (process := self._process_for(request.job)):
-            return None
-        process.send(request)
-        best, deadline = None, time.monotonic() + request.budget_s + timeout_s
+    def perform(self, job: Job, task: Task[T], timeout_s: float) -> list[T]:
+        """Returns what a task yields in the worker of `job`, up to any crash. Each value has `timeout_s` to come."""
+        values: list[T] = []
+        if self._losses[job.implementation] >= _MOST_LOSSES or not (process := self._process_for(job)):
+            return values
+        process.send(Perform(job, task))
         try:
-            while isinstance(answer := process.receive(deadline - time.monotonic()), Reproducer):
-                best = answer
-            if not answer.is_reusable:
-                self.close()
+            while isinstance(answer := process.receive(timeout_s, self._cancel), Yielded):
+                values.append(answer.value)
+            is_reusable = answer.is_reusable
         except WorkerLost:
+            is_reusable = False
+        if not is_reusable:
+            self._losses[job.implementation] += 1
             self.close()
-        return best
+        return values
 
     def close(self) -> None:
         process, self._process, self.is_ready, self.history = self._process, None, False, []
@@ -135,14 +128,6 @@ class Supervisor:
         process = spare if spare and spare.start == start else WorkerProcess(self._servers, start)
         process.send(Prepare(self._samples, process.server.ceilings))
         return process
-
-
-@contextmanager
-def supervising(servers: ForkServers, jobs: Sequence[Job]) -> Iterator[Callable[[Job], Supervisor]]:
-    """Starts fresh workers for `jobs`, and yields what gives the supervisor of each."""
-    with ExitStack() as stack:
-        started = {key: stack.enter_context(closing(Supervisor(servers, own))) for key, own in by_worker(jobs).items()}
-        yield lambda job: started[job.implementation.worker_key]
 
 
 def start_for_jobs(jobs: Sequence[Job]) -> Start:

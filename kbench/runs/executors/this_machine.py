@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+from ...explain.explanation import Budget
 from ...formats.implementations import UserKernel
 from ...model.job import Settings
 from ...model.progress import Progress
@@ -18,7 +19,10 @@ from .supervisor import by_worker
 
 
 class ThisMachine:
-    def __init__(self, servers: ForkServers, selection: Selection, settings: Settings, devices: Sequence[str]) -> None:
+    def __init__(
+        self, servers: ForkServers, selection: Selection, settings: Settings, devices: Sequence[str], budget: Budget
+    ) -> None:
+        self._budget = budget
         self._servers, self._devices = servers, [choose_device(servers, each) for each in devices]
         self._stack = ExitStack()
         self.plan, planner = plan_in_worker(servers, selection, settings)
@@ -32,7 +36,7 @@ class ThisMachine:
         executors: list[LocalExecutor | Compiler] = []
         for device in (self._devices if len(self._devices) > 1 else [None])[: len(plan.jobs)]:
             spare, self._planner = self._planner, None
-            executor = LocalExecutor(self._servers, plan.jobs, progress, device, spare)
+            executor = LocalExecutor(self._servers, plan.jobs, progress, device, spare, self._budget)
             executors.append(self._stack.enter_context(closing(executor)))
         return executors
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.user_files import NATIVE, user_files
 from ...model.selection import Selection
 
-_SHIPPED = (".py", ".html", ".jinja", *NATIVE)
+_SHIPPED = (".py", ".html", *NATIVE)
 
 
 def package_files() -> dict[Path, Path]:

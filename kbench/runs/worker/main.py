@@ -10,7 +10,8 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from ...emulate import sanitize
+from ...calls.torch_state import lift_recompile_limit_on_first_use
+from ...emulate import fake_gpu, sanitize
 from ...formats.implementations import InterpretedKernel, UserKernel
 from ...loading import loaded
 from ...loading.bytecode import distrust_bytecode
@@ -23,15 +24,14 @@ from ...model.job import Job
 from ...model.outcome import Cause, Outcome
 from ...model.stops import Skipped
 from ...model.sweeps import Case
+from ...runner import Runner
 from ...stress import cases_of
 from ...system import machine, threads
 from ...timing import ceiling
 from ...timing.rounds import CaptureFailed, no_turns
-from . import hangs, inspector, recompiles
+from . import hangs, inspector
 from .inspector import Inspector
-from .messages import Call, Done, Prepare, Ready, Returned, Run, Shrink, Start, Turn
-from .runner import Runner
-from .second_look import SecondLook
+from .messages import Call, Done, Perform, Prepare, Ready, Returned, Run, Start, Turn, Yielded
 
 _WORTH_COLLECTING = 2**22  # elements
 
@@ -50,13 +50,13 @@ def serve(parent: Connection) -> None:
 class _Worker:
     def __init__(self, parent: Connection, start: Start) -> None:
         self._parent, self._start = parent, start
-        self._runners: dict[Implementation, Runner | Inspector | SecondLook] = {}
+        self._runners: dict[Implementation, Runner | Inspector] = {}
         self.is_being_watched = False
         warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
         distrust_bytecode()
         unfreeze_backend_flags()
         hangs.report_to(parent.send)
-        recompiles.lift_limit_on_first_use()
+        lift_recompile_limit_on_first_use()
         if start.checkout:
             enter_checkout(start.checkout)
         if start.has_user_code and not start.target:
@@ -64,7 +64,7 @@ class _Worker:
         if start.target:
             inspector.install(start.target)
 
-    def answer(self, request: Call | Prepare | Run | Shrink) -> Returned | UsageError | Ready | Done:
+    def answer(self, request: Call | Prepare | Run | Perform) -> Returned | UsageError | Ready | Done:
         match request:
             case Call():
                 return self._call(request)
@@ -72,8 +72,8 @@ class _Worker:
                 return self._prepare(request)
             case Run():
                 return self._run(request)
-            case Shrink():
-                return self._shrink(request)
+            case Perform():
+                return self._perform(request)
 
     def _call(self, request: Call) -> Returned | UsageError:
         if self._start.has_user_code and not self._start.target:  # a file may launch its kernel as it is imported
@@ -114,7 +114,9 @@ class _Worker:
         implementation = job.implementation
         try:
             implementation.require_runnable(job.device)
-            kind = Inspector if job.settings.target else SecondLook if job.settings.second_look else Runner
+            if job.settings.second_look:
+                os.environ.update(fake_gpu.ENVIRONMENT)
+            kind = Inspector if job.settings.target else Runner
             self._runners[implementation] = kind(job, self._parent.send)
             cases_of(implementation.table, job.variation)
             implementation.build()
@@ -137,15 +139,13 @@ class _Worker:
             return Done(None, False, {})
         return self._done(runner, case, replace(outcome, loaded=loaded.newly_loaded()))
 
-    def _shrink(self, request: Shrink) -> Done:
-        from ...explain.shrink.search import shrink  # most workers never do
-
-        job = request.job
-        runner, case = self._runners[job.implementation], _case_of(job)
+    def _perform(self, request: Perform) -> Done:
+        runner = self._runners[request.job.implementation]
         assert isinstance(runner, Runner)
-        with suppress(CaptureFailed):
-            shrink(runner, case, Cause(request.cause), request.detail, request.budget_s, self._parent.send)
-        return self._done(runner, case, Outcome(Cause(request.cause)))
+        with suppress(UsageError):  # the table has been edited, and no longer loads
+            for value in request.task(runner, request.job):
+                self._parent.send(Yielded(value))
+        return Done(None, runner.is_process_sound, {})
 
     def _done(self, runner: Runner, case: Case, outcome: Outcome) -> Done:
         if outcome.status in ("fail", "error") and case.elements > _WORTH_COLLECTING:

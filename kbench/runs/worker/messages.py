@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...explain.explanation import Task
 from ...model.checkout import Checkout
 from ...model.implementation import Implementation
 from ...model.job import Job
@@ -58,21 +59,17 @@ class Turn(NamedTuple):
     """A worker that takes turns sends this around each round, and goes on when it is sent back."""
 
 
-class Shrink(NamedTuple):
-    """Answered by any number of `Reproducer`s, since the next try may kill the worker, and then by `Done`."""
+class Perform(NamedTuple):
+    """Asks a worker to run a task. It answers with a `Yielded` for each value, and then with `Done`."""
 
     job: Job
-    cause: str  # of its row
-    detail: str  # likewise, for the script's heading
-    budget_s: float  # with none, the kernel is not run, and the script holds the case as it is
+    task: Task[Any]
 
 
-class Reproducer(NamedTuple):
-    """The smallest failing call so far."""
+class Yielded(NamedTuple):
+    """One value of a task. It is sent at once, since the task's next step may kill the worker."""
 
-    summary: str
-    script: str
-    needs_kbench: bool = False  # Triton's own interpreter would not show the fault
+    value: Any
 
 
 class Done(NamedTuple):

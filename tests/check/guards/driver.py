@@ -5,44 +5,38 @@ For each it prints a line of JSON: the outcomes, and for a wrong one whether its
 
 import importlib
 import json
-import re
 import sys
 import warnings
 from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import torch
-
 from kbench.emulate import sanitize
-from kbench.emulate.interpreter.log import begin
-from kbench.explain.shrink.search import shrink
+from kbench.explain.shrink import shrink
 from kbench.formats.implementations import NamedKernel
 from kbench.formats.tables import BuiltInTable, UserTable, user_tables
 from kbench.model.builtin import builtin_tables
 from kbench.model.detail import describe
 from kbench.model.outcome import Cause
 from kbench.model.selection import EntryPoint
-from kbench.model.stops import WrongResult
 from tests.support.checks import make_runner
 
 TIMED_EVERY = 16  # cases, for a right kernel on a GPU
 LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
 
 
+def has_script(name, cause):
+    """False for a fault that `assert_matches` cannot see: it needs other values, the timing, or a hundred calls."""
+    causes = Cause.IMPOSSIBLY_FAST, Cause.WRONG_REFUSAL, Cause.STALE_RESULT, Cause.WRONG_REPLAY
+    return cause not in causes and name not in ("right_until_it_is_timed", "wrong_now_and_then")
+
+
 def fails(script, **names):
-    set_stream = torch.cuda.set_stream
-    begin()
     try:
         with redirect_stdout(None):
             exec(compile(script, "script", "exec"), {"__name__": "__main__", **names})
-    except (AssertionError, WrongResult):  # the second is a finding, as under `kbench sanitize`
+    except AssertionError:
         return True
-    finally:
-        torch.cuda.set_stream = set_stream
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-            set_stream(torch.cuda.default_stream())
     return False
 
 
@@ -62,15 +56,14 @@ def try_out(module, name, table, device, timed):
         statuses[outcome.status] += 1
         if outcome.status in ("fail", "error"):
             report = {"statuses": statuses, "case": case.id, "cause": outcome.cause, "detail": describe(outcome)}
-            if is_right or outcome.cause is Cause.IMPOSSIBLY_FAST:
+            if is_right or not has_script(name, outcome.cause):
                 return report
-            found, budget_s = [], 0.3 if name.startswith("triton") and "tail" not in name else 20
-            shrink(fresh(), case, outcome.cause, report["detail"], budget_s, found.append)
-            script = found[-1].script
-            fixed = re.sub(r"(?m)^kernel = .*", "kernel = reference", script).replace("range(5000)", "range(50)")
+            budget_s = 0.3 if name.startswith("triton") and "tail" not in name else 20
+            *_, (summary, script) = shrink(fresh(), case, outcome.cause, report["detail"], budget_s)
+            fixed = script.replace("assert_matches(kernel,", "assert_matches(op.reference,")
             fresh()
-            verdicts = {"script fails": fails(script), "fixed fails": fails(fixed, reference=runner.op.reference)}
-            return {**report, **verdicts, "call": found[-1].summary.partition("call ")[2]}
+            verdicts = {"script fails": fails(script), "fixed fails": fails(fixed)}
+            return {**report, **verdicts, "call": summary.partition("call ")[2]}
     return {"statuses": statuses}
 
 

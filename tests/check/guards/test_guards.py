@@ -12,7 +12,7 @@ from tests.support.commands import ROOT
 
 pytest.importorskip("triton")
 
-from .driver import runs_on
+from .driver import has_script, runs_on
 from .right import RIGHT
 from .wrong import WRONG
 
@@ -46,7 +46,7 @@ def reports(device):
 def test_a_wrong_kernel_gets_its_diagnosis_and_a_script_that_fails_until_it_is_fixed(reports, name):
     report, cause = reports[name], WRONG[name][1]
     assert report.get("cause") == cause, report
-    if cause != "impossibly-fast":
+    if has_script(name, cause):
         assert (report["script fails"], report["fixed fails"]) == (True, False), report
 
 

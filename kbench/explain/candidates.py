@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from ...calls.inputs import Inputs, place
-from ...model import dtypes
-from ...model.call import Call, Tensor, with_parts, with_tensors
-from ...model.values import Given
+from ..calls.inputs import Inputs, place
+from ..model import dtypes
+from ..model.call import Call, Tensor, with_parts, with_tensors
+from ..model.values import Given
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 

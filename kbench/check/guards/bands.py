@@ -1,0 +1,54 @@
+"""Out-of-bounds writes, seen in the guard bands around each input and each allocation."""
+
+from typing import Any
+
+import torch
+
+from ...calls.dispatch import is_plain
+from ...calls.outputs import returned
+from ...model.outcome import Cause
+from ...model.stops import WrongResult
+from ...model.sweeps import Case
+from ...model.text import count
+from ..memory import BAND_BYTES_AFTER, BAND_BYTES_BEFORE, BandedBuffer
+from ..series import KernelCall
+from .guard import Guard, Timed
+
+_EDGE_BYTES = 64  # a write this close to a band's outer end has probably gone past it
+
+
+class Overrun(WrongResult):
+    """A write into a guard band. If it `may_go_further`, the heap may be corrupt, and the worker is replaced."""
+
+    def __init__(self, offsets: torch.Tensor, owner: str) -> None:
+        """`offsets` are those of the changed bytes, in the two bands laid end to end."""
+        first, last = int(offsets[0]), int(offsets[-1])
+        if last >= BAND_BYTES_BEFORE:
+            reach, side = last - BAND_BYTES_BEFORE + 1, "past the end"
+        else:
+            reach, side = BAND_BYTES_BEFORE - first, "before the start"
+        super().__init__(Cause.STRAY_WRITE, f"wrote up to {count(reach, 'byte')} {side} of {owner}")
+        self.may_go_further = first < _EDGE_BYTES or last >= BAND_BYTES_BEFORE + BAND_BYTES_AFTER - _EDGE_BYTES
+
+
+class GuardBands(Guard):
+    """Fails a kernel that changed a byte of any guard band."""
+
+    @staticmethod
+    def applies_to(case: Case) -> bool:
+        return True
+
+    def inspect(self, call: KernelCall) -> None:
+        buffers = [*call.observed.allocated, *call.fixture.guarded.banded.values()]
+        _require_intact(buffers, {**returned(call.observed.result), **call.inputs.tensors()})
+
+    def after_timing(self, timed: Timed) -> None:
+        guarded = self.series.fixture.guarded
+        _require_intact(list(guarded.banded.values()), guarded.inputs.tensors())
+
+
+def _require_intact(buffers: list[BandedBuffer], named: dict[str, Any]) -> None:
+    for buffer in buffers:
+        if (offsets := buffer.changed_band_bytes()) is not None:
+            owners = (name for name, x in named.items() if torch.is_tensor(x) and is_plain(x) and buffer.holds(x))
+            raise Overrun(offsets, next(owners, "a tensor that it allocated"))

@@ -1,1 +1,0 @@
-"""Reduces a failing case to a small one, and writes that as a script."""
