@@ -16,13 +16,14 @@ from .modules import with_state
 
 
 def no_storage(spec: Tensor) -> torch.Tensor:
+    """Returns a tensor's buffer on the meta device, or as untouched zeros if it must stay on the CPU."""
     if spec.on_cpu:
         return untouched_zeros(spec)
     return torch.empty(spec.placement.buffer_elements, dtype=dtypes.to_torch(spec.dtype), device="meta")
 
 
 def untouched_zeros(spec: Tensor) -> torch.Tensor:
-    """Unlike torch's, NumPy's zeros take no memory until they are written."""
+    """Returns a tensor's buffer as NumPy's zeros, which unlike torch's take no memory until they are written."""
     dtype, elements = dtypes.to_torch(spec.dtype), spec.placement.buffer_elements
     return torch.from_numpy(np.zeros((elements + 1) * dtype.itemsize, np.uint8)).view(dtype)[:elements]
 
@@ -34,7 +35,10 @@ def blank_call(
     buffer: Callable[[Tensor], torch.Tensor] = no_storage,
     after_forward: Callable[[], None] = lambda: None,
 ) -> None:
-    """`after_forward` is called only in a backward's case."""
+    """Calls the kernel once, on buffers that `buffer` makes, and discards the result.
+
+    For a backward's case, it then calls `after_forward` and runs the backward.
+    """
     device = "meta" if buffer is no_storage else "cpu"
     reference, kernel = (made_for(each, case, torch.device(device), 0) for each in (reference, kernel))
     call = with_state(case, reference, kernel)

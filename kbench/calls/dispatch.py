@@ -1,4 +1,4 @@
-"""Seeing each torch operator that a function calls."""
+"""A dispatch mode that sees each torch operator that a function calls, and predicates on the tensors that it sees."""
 
 from typing import Any
 
@@ -12,9 +12,10 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 class OperatorHook(DispatchMode):
-    """Calls `handle` for each of torch's own operators, those inside a custom operator included."""
+    """A dispatch mode that calls `handle` for each ATen operator, those inside a custom operator included."""
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs in the place of an operator, and must return its result."""
         raise NotImplementedError
 
     def __torch_dispatch__(
@@ -37,13 +38,13 @@ hide_from_dynamo(OperatorHook.__torch_dispatch__)
 
 
 def name_of(operator: Any) -> str:
-    """The same for an operator and for its form that works in place."""
+    """Returns an operator's name without its overload or trailing underscore: "add" for `aten.add_.Tensor`."""
     name: str = operator.overloadpacket.__name__.removesuffix("_")
     return name
 
 
 def holds_floats(tensor: torch.Tensor) -> bool:
-    """Real or complex, of any width."""
+    """Whether a tensor's dtype is floating-point or complex, fp8 included."""
     return tensor.is_floating_point() or tensor.is_complex()
 
 
@@ -52,12 +53,13 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def span(tensor: torch.Tensor) -> int:
-    """In elements, from its first to its last."""
+    """Returns the number of storage elements from a tensor's first element to its last, both included."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return last + 1 if tensor.numel() else 0
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is dense and strided, of no subclass, and has real memory on a CPU or a GPU."""
     return (
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided

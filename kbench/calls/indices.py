@@ -1,4 +1,4 @@
-"""On a GPU, an index that is out of range ends the process's use of the device. This raises IndexError first."""
+"""Raises IndexError for an index that is out of range, which on a GPU would be a fatal device-side assert."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +17,11 @@ _ALONG_A_DIMENSION = {
 
 
 def checked_indices(arguments: Arguments, always: bool = False) -> AbstractContextManager[object]:
-    """By default only where an argument may be an index, since some of torch takes another path while it is watched."""
+    """Returns a context in which torch's indexing operators check their indices first, if the arguments are on a GPU.
+
+    Unless `always`, it does so only if an argument could be an index, since some of torch takes another path under a
+    dispatch mode.
+    """
     tensors = arguments.tensors().values()
     may_stray = always or any(each.dtype in _INDEX_DTYPES for each in tensors)
     return _CheckedIndices() if may_stray and any(each.is_cuda for each in tensors) else nullcontext()
@@ -35,6 +39,7 @@ class _CheckedIndices(OperatorHook):
 
 
 def _uses(name: str, args: tuple[Any, ...]) -> Iterator[tuple[torch.Tensor, range]]:
+    """Yields each tensor of indices among an operator's arguments, with the range that is valid for it."""
     if name in _ALONG_A_DIMENSION:
         size = args[0].shape[args[1]] if args[0].dim() else 1
         yield args[2], range(-size if name == "index_fill" else 0, size)

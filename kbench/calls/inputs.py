@@ -14,12 +14,12 @@ from ..model.values import Drawn, Given, Random
 from .values import arrange_rows, draw_values
 
 # A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
-_PERIOD = 131_071
-_MOST_AT_ONCE = 2**26  # elements; they are drawn in a wider dtype
+_PERIOD_ELEMENTS = 131_071
+_MAX_DRAWN_AT_ONCE_ELEMENTS = 2**26  # values are drawn in a wider dtype; this bounds that temporary
 
 
 class Arguments:
-    """The real tensors and values of a call. None requires a gradient: `kbench.calls.invocation` sees to that."""
+    """The real tensors and values of a call. No tensor here requires a gradient; `invocation.py` adds that."""
 
     def __init__(self, call: Call, parts: Parts, differentiable: Collection[str]) -> None:
         """`differentiable` names the tensors that have a gradient."""
@@ -30,18 +30,19 @@ class Arguments:
         self._tensors = {slot.name: each for slot, each in found}
 
     def apply(self, function: Callable[..., Any]) -> Any:
-        """For a table's own functions, such as `flops`."""
+        """Calls a function on these arguments as they are. That suits a table's own functions, such as `flops`."""
         return function(*self.args, **self.kwargs)
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        """By the names that a message would call them."""
+        """Returns every tensor by the name that messages use, such as "argument 1"."""
         return self._tensors
 
     def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Arguments":
-        """A tensor that is passed twice is changed once."""
+        """Returns these arguments with `change` applied to each tensor, once even if it is passed twice."""
         return Arguments(self.call, change_tensors(self.parts, change), self.differentiable)
 
     def with_copies_of(self, names: Collection[str]) -> "Arguments":
+        """Returns these arguments with the named tensors cloned."""
         chosen = {id(self._tensors[name]) for name in names}
         return self.changed(lambda x: x.clone() if id(x) in chosen else x)
 
@@ -66,6 +67,7 @@ class Inputs(Arguments):
         self._realise()
 
     def _realise(self) -> None:
+        """Builds the arguments from the placed tensors and the table's views of them."""
         views = dict.fromkeys(each for each in nested.leaves(tuple(self.call.parts)) if isinstance(each, View))
         self._views = {view: view.take(self._placed[view.base]) for view in views}
         made: dict[Tensor | View, Any] = {**self._placed, **self._views}  # type: ignore[dict-item]
@@ -75,7 +77,7 @@ class Inputs(Arguments):
         self.differentiable = [name for name, each in self._tensors.items() if id(each) in tracked]
 
     def refill(self, source: "Inputs") -> None:
-        """New values in the same memory and the same tensor objects, with no trace in their version counters."""
+        """Copies `source`'s values into the same memory and tensor objects, leaving their version counters alone."""
         for (spec, buffer), values in zip(self.buffers.items(), source.buffers.values(), strict=True):
             buffer.data.copy_(values)
             tensor = self._placed[spec]
@@ -92,7 +94,7 @@ class Inputs(Arguments):
         )
 
     def memory(self) -> dict[str, torch.Tensor]:
-        """All the memory behind the arguments, each part under the name of the first that lies in it."""
+        """Returns each whole buffer behind the arguments, under the name of the first argument that lies in it."""
         whole = {_address(buffer): buffer for buffer in self.buffers.values()}
         found: dict[int, tuple[str, torch.Tensor]] = {}
         for name, tensor in self.tensors().items():
@@ -103,9 +105,10 @@ class Inputs(Arguments):
 def make_inputs(
     case: Case, device: torch.device, seed: int, draw: int = 0, known: Mapping[Tensor, torch.Tensor] | None = None
 ) -> Inputs:
-    """Each `draw` has other values. Where a case fixes all of its values, odd draws borrow those of its twin.
+    """Makes a case's arguments on a device, with other random values for each `draw`.
 
-    `known` has buffers of this draw that need not be made again.
+    If the case fixes all of its values, an odd draw takes those of a like case of its sweep. `known` has buffers of
+    this draw that need not be made again.
     """
     call, known = case.call, known or {}
     if draw % 2 and not any(map(_varies, call.tensors)) and (twin := case.twin()):
@@ -124,14 +127,14 @@ def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int)
     random = partial(draw_values, values if isinstance(values, Random) else "normal", spec.scale, dtype, generator)
     if isinstance(values, Drawn) and spec.layout == "contiguous":  # it has no padding to draw
         buffer = torch.empty(count, dtype=dtype, device=generator.device)
-    elif draw and count > _PERIOD and generator.device.type == "cpu":
-        period, whole = random(_PERIOD), count - count % _PERIOD
+    elif draw and count > _PERIOD_ELEMENTS and generator.device.type == "cpu":
+        period, whole = random(_PERIOD_ELEMENTS), count - count % _PERIOD_ELEMENTS
         buffer = period.new_empty(count)
-        buffer[:whole].view(-1, _PERIOD).copy_(period)
+        buffer[:whole].view(-1, _PERIOD_ELEMENTS).copy_(period)
         buffer[whole:] = period[: count - whole]
-    elif count > _MOST_AT_ONCE:
+    elif count > _MAX_DRAWN_AT_ONCE_ELEMENTS:
         buffer = torch.empty(count, dtype=dtype, device=generator.device)
-        for part in buffer.split(_MOST_AT_ONCE // 8):
+        for part in buffer.split(_MAX_DRAWN_AT_ONCE_ELEMENTS // 8):
             part.copy_(random(len(part)))
     else:
         buffer = random(count)
@@ -149,6 +152,7 @@ def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int)
 
 
 def place(spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
+    """Returns the tensor that `spec` describes, as a view of its flat buffer."""
     return buffer.as_strided(spec.shape, spec.placement.strides, spec.placement.offset)
 
 
@@ -158,13 +162,13 @@ def fill(spec: Tensor, buffer: torch.Tensor, values: torch.Tensor) -> None:
 
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """With no trace in its version counter."""
+    """Copies values into a tensor without raising its version counter. The tensor may have strides of zero."""
     distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
     tensor.data[distinct].copy_(values.expand(tensor.shape)[distinct])
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:
-    """Whether it holds real or complex floats that torch can compute in, which fp8 is not."""
+    """Whether a tensor holds real or complex floats that torch can compute in, which excludes fp8."""
     return tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize > 1)
 
 
@@ -173,7 +177,7 @@ def _look_up(made: Mapping[Tensor | View, Any], argument: Any) -> Any:
 
 
 def _varies(spec: Tensor) -> bool:
-    """A mask that was arranged is as good as fixed."""
+    """Whether a tensor's values differ from draw to draw. A bool mask with `arrange` counts as fixed."""
     return isinstance(spec.values, Random | Given | Drawn) and not (spec.arrange and spec.dtype == "bool")
 
 

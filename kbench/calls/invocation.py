@@ -19,7 +19,7 @@ from .outputs import Gradients, Outputs, returned
 
 
 class _Intermediate(torch.autograd.Function):
-    """The same memory as a value from the middle of a model, which unlike a leaf may be overwritten."""
+    """An identity whose output is no autograd leaf, so that a kernel may overwrite it as it would inside a model."""
 
     @staticmethod
     def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
@@ -35,13 +35,15 @@ _as_intermediate: Callable[[torch.Tensor], torch.Tensor] = _Intermediate.apply
 
 
 class _Leaf(NamedTuple):
+    """An input whose gradient is wanted."""
+
     name: str  # of its gradient
     tensor: torch.Tensor
     parameter: torch.Tensor  # the same memory, as autograd knows it
 
 
 class Invocation:
-    """One function on one set of tensors, in steps that a timer can take apart."""
+    """One call of a function on one set of tensors, split into forward and backward so that each can be timed."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, leaves: Sequence[_Leaf]) -> None:
         self._function, self._arguments, self._leaves = function, arguments, leaves
@@ -57,12 +59,16 @@ class Invocation:
             self._as_passed = lambda leaf: leaf
 
     def bound(self) -> Callable[[], Any]:
-        """The forward. It may be called again, unless it overwrites an input that has a gradient."""
+        """Returns the forward as a function of no arguments.
+
+        It may be called repeatedly, unless it overwrites an input that has a gradient.
+        """
         parts = Parts(self._arguments.args, self._arguments.kwargs)
         if self._leaves:
             self._passed = {id(each.tensor): self._as_passed(each.parameter) for each in self._leaves}
-            for each in self._leaves if self._accumulates else ():
-                each.parameter.grad = torch.zeros_like(each.tensor)
+            if self._accumulates:
+                for each in self._leaves:
+                    each.parameter.grad = torch.zeros_like(each.tensor)
             parts = change_tensors(parts, lambda x: self._passed.get(id(x), x))
         return partial(self._function, *parts.args, **parts.kwargs)
 
@@ -106,7 +112,7 @@ class Invocation:
         return Gradients(found.by_name | instead, absent, found.detached, doubled)
 
     def timed(self, restore: Thunk | None) -> TimedCall:
-        """`restore` puts back the inputs that a call overwrites."""
+        """Returns the call to time, with its untimed preparation. `restore` puts back the inputs that it overwrites."""
         incoming = self._arguments.parts.incoming
         pending: list[Thunk] = []
 
@@ -123,14 +129,14 @@ class Invocation:
             return TimedCall(self.bound(), restore, self._function.prepare)
         if incoming:
             return TimedCall(lambda: pending.pop()(), restore, forward)
-        return (
-            TimedCall(lambda: pending.pop()(), rebind) if restore and self._leaves else TimedCall(self.bound(), restore)
-        )
+        if restore and self._leaves:
+            return TimedCall(lambda: pending.pop()(), rebind)
+        return TimedCall(self.bound(), restore)
 
 
 @contextmanager
 def invocations(arguments: Arguments, *functions: Callable[..., Any]) -> Iterator[list[Invocation]]:
-    """Meanwhile, a module among `functions` holds the state of `arguments`."""
+    """Yields an `Invocation` for each function. Inside the block, a module holds the state of `arguments`."""
     named = ((title, arguments.tensors()[name]) for name, title in gradient_names(arguments).items())
     captured = arguments.call.captured.get(id(functions[0]), {})
     owners = {id(arguments.parts.state[name]): own for name, own in captured.items()}
@@ -186,14 +192,17 @@ def gradient_names(arguments: Arguments) -> dict[str, str]:
 def _named(
     leaves: Sequence[_Leaf], indices: Outputs, gradients: Sequence[torch.Tensor | None], detached: Sequence[str] = ()
 ) -> Gradients:
+    """Returns a backward's gradients by name, with zeros in the place of None."""
     found, absent = dict(indices), []
     for (name, tensor, _), gradient in zip(leaves, gradients, strict=True):
-        absent += [name] * (gradient is None)
+        if gradient is None:
+            absent.append(name)
         found[name] = tensor.new_zeros(()).expand_as(tensor) if gradient is None else gradient.detach()
     return Gradients(found, absent, detached)
 
 
 def _untracked(originals: dict[int, torch.Tensor], value: Any) -> Any:
+    """Detaches a tensor from its graph, or returns the original argument that it stands for."""
     if not (isinstance(value, torch.Tensor) and value.requires_grad):
         return value
     return originals[id(value)] if id(value) in originals else value.detach()

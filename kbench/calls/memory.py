@@ -1,4 +1,4 @@
-"""Telling a case that does not fit the device from a kernel that wastes memory."""
+"""Tells a case that does not fit the device (a skip) from a kernel that runs out of memory (an error)."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +9,11 @@ from ..model.outcome import Cause
 from ..model.stops import Skipped
 from ..system.limits import free_host_memory
 
-_ALWAYS_FITS = 2**26
+_ALWAYS_FITS_BYTES = 2**26  # asking for the free memory takes longer than a case of this size
 
 
 class TooLarge(Skipped):
-    """The harness itself has no room for a case."""
+    """The skip for a case that the harness itself has no memory for."""
 
     def __init__(self, device: torch.device, evidence: str) -> None:
         super().__init__(Cause.TOO_LARGE, f"too large for {device}: {evidence}", wants_second_look=True)
@@ -27,8 +27,11 @@ def free_memory(device: torch.device) -> int:
 
 
 def require_room(needed: int, device: torch.device) -> None:
-    """Ask first: on the CPU an allocation that is too large succeeds, and the process is killed later."""
-    if needed > _ALWAYS_FITS and needed > (free := free_memory(device)):
+    """Raises TooLarge unless `needed` bytes are free.
+
+    It must be asked before allocating: on a CPU a huge allocation succeeds, and the process is killed later.
+    """
+    if needed > _ALWAYS_FITS_BYTES and needed > (free := free_memory(device)):
         raise TooLarge(device, f"needs about {_gigabytes(needed)}, and {_gigabytes(free)} is free")
 
 
@@ -38,7 +41,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def skip_if_out_of_memory(device: torch.device) -> Iterator[None]:
-    """Running out of memory in here is not the kernel's fault."""
+    """Turns running out of memory inside the block into TooLarge. Use it around code that is not the kernel's."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""An `nn.Module` as a reference or a kernel. Its parameters and buffers become tensors of the case."""
+"""Lets an `nn.Module` be a reference or a kernel: its parameters and buffers, its state, become tensors of the case."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -65,7 +65,10 @@ def takes_state(kernel: Callable[..., Any], reference: Callable[..., Any], call:
 
 
 def _values(own: torch.Tensor, position: int, varies: bool, seed: int, draw: int) -> torch.Tensor:
-    """A weight of ones or a bias of zeros would hide a kernel that ignores it. Signs and sizes stay about the same."""
+    """Returns a draw of a parameter: its own values times noise from 0.5 to 1.5, or noise alone for zeros.
+
+    A weight of ones or a bias of zeros would hide a kernel that ignores it.
+    """
     if not varies:
         return own
     generator = torch.Generator(own.device).manual_seed((seed * 64 + draw) * 2**16 + position)
@@ -74,7 +77,7 @@ def _values(own: torch.Tensor, position: int, varies: bool, seed: int, draw: int
 
 
 class Shared(NamedTuple):
-    """How a function takes a call's state: the name of each tensor there, by its own name for it."""
+    """How a function receives a call's state. Each field maps the function's own names to those of the state."""
 
     as_attributes: Mapping[str, str] = {}
     as_keywords: Mapping[str, str] = {}
@@ -112,7 +115,10 @@ def sharing(function: Callable[..., Any], call: Call, state: State) -> Iterator[
 
 
 def _swaps(module: Module, state: State) -> Iterator[tuple[dict[str, Any], str, torch.Tensor, torch.Tensor]]:
-    """A tied weight lies in several places under one name."""
+    """Yields the dict, the key, the old tensor and the new one for each place that holds a module's state.
+
+    A tied weight has one name and several places.
+    """
     by_identity = {id(own): state[name] for name, own in _state_of(module).items()}
     for part in module.modules():
         for holder in (own_parameters(part), own_buffers(part)):
@@ -120,7 +126,7 @@ def _swaps(module: Module, state: State) -> Iterator[tuple[dict[str, Any], str, 
 
 
 def _translated(module: Any, names: Mapping[str, str], state: State) -> State:
-    """A buffer that only `module` has goes where the others are."""
+    """Returns the state under `module`'s own names. A buffer that only it has moves to the state's device and dtype."""
     like = next((each for each in state.values() if each.is_floating_point()), next(iter(state.values())))
     return {
         name: state[names[name]] if name in names else own.to(like if own.is_floating_point() else like.device)
@@ -150,7 +156,7 @@ def _listed(names: list[str], shapes: Mapping[str, list[int]]) -> str:
 def _keywords_for(
     function: Any, call: Call, parameters: tuple[str, ...], state: tuple[str, ...] = ()
 ) -> dict[str, str]:
-    """A plain function takes a module's tensors by their names, or all its parameters in order after its arguments."""
+    """Maps a plain function's spare parameters to a module's tensors: by name, or else all parameters in order."""
     signature = signature_of(function)
     rest = [*signature.parameters.values()][len(call.args) :] if signature else []
     rest = [x for x in rest if x.name not in call.kwargs and x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]

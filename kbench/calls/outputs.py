@@ -1,4 +1,4 @@
-"""What a call gave back or wrote, as tensors by name. Nothing in a result is passed over."""
+"""Takes a call's result apart into tensors by name. Every part is either compared, or refused as incomparable."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -43,7 +43,10 @@ class Incomparable(ValueError):
 
 
 def returned(result: Any) -> dict[str, Any]:
-    """Each part of a result. A tuple, a named tuple and a list are alike, and so are records with the same fields."""
+    """Returns each leaf of a result by its name in messages, such as "result[1]".
+
+    A tuple, a named tuple and a list get the same names, and so do records with the same fields.
+    """
     if isinstance(result, Gradients):
         return result.by_name
     if isinstance(result, Effects):
@@ -52,7 +55,7 @@ def returned(result: Any) -> dict[str, Any]:
 
 
 def collect(result: Any, arguments: Arguments, written: Iterable[str]) -> Outputs:
-    """The numbers, arrays and tensors that were returned, then the arguments that were written."""
+    """Returns a call's outputs as tensors: the numbers, arrays and tensors returned, then the `written` arguments."""
     tensors = arguments.tensors()
     targets = {id(tensors[name]): name for name in written}  # a tensor that is passed twice counts once
     found = {name: each for name, each in returned(result).items() if id(each) not in targets}
@@ -61,6 +64,7 @@ def collect(result: Any, arguments: Arguments, written: Iterable[str]) -> Output
 
 
 def require_comparable(result: Any) -> None:
+    """Raises Incomparable if a result has a part that is neither numeric nor a constant such as a string."""
     for name, each in returned(result).items():
         if not (has_elements(each) or isinstance(each, _COMPARED_BY_EQUALITY) or is_wrapper_subclass(each)):
             kind = f"{type(each).__name__}{f' of {each.dtype}' if type(each) is np.ndarray else ''}"
@@ -68,6 +72,7 @@ def require_comparable(result: Any) -> None:
 
 
 def has_elements(value: Any) -> bool:
+    """Whether a value is a number, an array or a tensor whose elements can be read and compared."""
     if isinstance(value, torch.Tensor):
         return not value.is_meta and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     if type(value) is np.ndarray or isinstance(value, np.generic):  # a subclass may mean more, as a mask does
@@ -76,7 +81,7 @@ def has_elements(value: Any) -> bool:
 
 
 def as_number(value: Any) -> Any:
-    """NumPy's scalars are as good as Python's. Anything else stays as it is."""
+    """Returns a NumPy scalar as a Python number, and anything else unchanged."""
     return value.item() if isinstance(value, np.ndarray | np.generic) and not value.shape else value
 
 
@@ -122,7 +127,7 @@ def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _fields(value: Any) -> list[str]:
-    """The attributes that hold a record's content, or what a tensor subclass has besides its own elements."""
+    """Returns the names of a record's fields, or of the tensors that a tensor subclass holds."""
     if isinstance(value, torch.Tensor):
         inner = inner_tensor_names(value) if is_wrapper_subclass(value) else []
         extra = {} if type(value) in PLAIN_TYPES else vars(value)
@@ -133,6 +138,7 @@ def _fields(value: Any) -> list[str]:
 
 
 def _as_tensor(value: Any) -> torch.Tensor:
+    """Returns a value as a plain dense tensor. A complex one becomes pairs of floats."""
     if not isinstance(value, torch.Tensor):
         tensor = torch.from_numpy(np.array(as_number(value), order="C"))
     elif type(value) in PLAIN_TYPES:

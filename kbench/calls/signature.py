@@ -1,4 +1,4 @@
-"""Whether a user's function takes a case's arguments."""
+"""Decides whether a user's kernel is meant for a case, from its signature or from what it raised."""
 
 import dis
 import inspect
@@ -18,23 +18,25 @@ from ..model.text import one_line
 
 # In torch's words, and in those that kernels usually give TORCH_CHECK.
 _NO_AUTOGRAD = r"requires? grad|automatic differentiation|no autograd formula|derivative for .* not implemented"
-_A_CHECK = r"(?i)must be|expected .* to be true|not supported|unsupported|only supports"
+_ARGUMENT_CHECK = r"(?i)must be|expected .* to be true|not supported|unsupported|only supports"
 
 
 def require_fit(function: Callable[..., Any], call: Call) -> None:
-    """Skips the case if the function's signature says that it does not."""
+    """Raises Skipped if a function's signature cannot take the call's arguments."""
     if (signature := signature_of(function)) is None:
         return
     try:
         signature.bind(*call.args, **call.kwargs)
     except TypeError as error:
-        lacking = [name for name in call.kwargs if name not in signature.parameters and not _is_open(signature)]
+        lacking = [
+            name for name in call.kwargs if name not in signature.parameters and not _takes_any_keyword(signature)
+        ]
         positional = f"its signature does not fit {len(call.args)} positional arguments ({error})"
         raise Skipped(Cause.SIGNATURE_MISMATCH, _lacks(lacking) if lacking else positional) from None
 
 
 def declined(error: BaseException, function: Callable[..., Any], call: Call) -> Outcome | None:
-    """A skip, if what it raised says that the call is not for it."""
+    """Returns a skip if the exception is NotImplementedError or a signature mismatch, and otherwise None."""
     if isinstance(error, NotImplementedError):
         return Outcome(Cause.NOT_IMPLEMENTED, one_line(tracebacks.message(error), 400))
     reason = _mismatch_in(error, function, call)
@@ -42,32 +44,39 @@ def declined(error: BaseException, function: Callable[..., Any], call: Call) -> 
 
 
 def not_meant_for(error: BaseException, case: Case) -> Outcome | None:
-    """A skip, if the kernel turned down a call that no table promised it would take."""
+    """Returns a skip if the kernel rejected an optional backward, or a stress case's length or layout."""
     said = one_line(tracebacks.message(error), 300) or type(error).__name__
     if case.backward and case.sweep.optional_backward and re.search(_NO_AUTOGRAD, said):
         return Outcome(Cause.NO_BACKWARD, "it takes no input that requires a gradient")
-    is_a_check = isinstance(error, AssertionError | ValueError) or re.search(_A_CHECK, said)
+    is_a_check = isinstance(error, AssertionError | ValueError) or re.search(_ARGUMENT_CHECK, said)
     if case.stress and case.stress.changes_form and is_a_check:
         return Outcome(Cause.NOT_IMPLEMENTED, f"it refuses a length or a layout that the table does not list: {said}")
     return None
 
 
 def _mismatch_in(error: BaseException, function: Callable[..., Any], call: Call) -> str | None:
-    """An extension, a custom operator or a bare wrapper tells only when it is called."""
+    """Returns the reason for a skip if an exception reports unknown arguments, and otherwise None.
+
+    This is for an extension, a custom operator or a `*args, **kwargs` wrapper, which has no signature to inspect.
+    """
     signature = signature_of(function)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]  # the first one caught it
-    if (signature and not _is_open(signature)) or not all(map(_only_passes_on, frames)):
+    if (signature and not _takes_any_keyword(signature)) or not all(map(_only_passes_on, frames)):
         return None
     keyword = re.search(r"(?:unexpected|Unknown) keyword argument '(\w+)'", str(error))
     if keyword and keyword[1] in call.kwargs:
         return _lacks([keyword[1]])
     if re.search(r"incompatible function arguments|no keyword arg|expected at most \d+ argument", str(error), re.I):
-        return f"its signature does not take these arguments{f' ({_listed(call.kwargs)})' * bool(call.kwargs)}"
+        keywords = f" ({_listed(call.kwargs)})" if call.kwargs else ""
+        return f"its signature does not take these arguments{keywords}"
     return None
 
 
 def _only_passes_on(frame: FrameType) -> bool:
-    """Any other code chose the arguments or the callee, so a mismatch below it is the kernel's own fault."""
+    """Whether a frame only forwards its arguments, as the harness, torch and a `*args, **kwargs` wrapper do.
+
+    Any other code chose the arguments or the callee, so a mismatch below it is the kernel's own bug.
+    """
     code = frame.f_code
     module = frame.f_globals.get("__name__", "")
     if module.startswith("torch.") or tracebacks.is_harness_module(module):
@@ -86,5 +95,5 @@ def _listed(keywords: Iterable[str]) -> str:
     return ", ".join(f"{name}=" for name in keywords)
 
 
-def _is_open(signature: inspect.Signature) -> bool:
+def _takes_any_keyword(signature: inspect.Signature) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())

@@ -1,4 +1,4 @@
-"""torch's global settings, which a kernel's file may change as it is imported, and the reference must not follow."""
+"""Controls torch's global settings, which a kernel's file may change as it is imported."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -15,7 +15,10 @@ _BACKENDS: Any = torch.backends
 
 @contextmanager
 def full_precision(device: torch.device, except_cudnn: bool = False) -> Iterator[None]:
-    """Afterwards every setting is the user's again, for the kernel and for the control that is timed."""
+    """Switches off TF32, autocast, flush-to-zero and 16-bit accumulation inside the block, for the reference.
+
+    Afterwards every setting is the user's again, for the kernel and for the control that is timed.
+    """
     cuda, mkldnn = _BACKENDS.cuda, _BACKENDS.mkldnn
     with ExitStack() as undo:
         _change(undo, torch.get_default_dtype(), torch.float32, torch.set_default_dtype)
@@ -38,7 +41,7 @@ def full_precision(device: torch.device, except_cudnn: bool = False) -> Iterator
 
 @contextmanager
 def without_cudnn_tf32() -> Iterator[None]:
-    """By default torch lets cuDNN round fp32 to TF32."""
+    """Keeps cuDNN from rounding fp32 to TF32 inside the block, which torch allows by default."""
     cudnn = _BACKENDS.cudnn
 
     def by_the_older_flag(undo: ExitStack) -> None:
@@ -73,7 +76,10 @@ def _highest_matmul_precision(undo: ExitStack) -> None:
 
 @contextmanager
 def _ieee(operators: list[Any], by_the_older_flag: Callable[[ExitStack], None]) -> Iterator[None]:
-    """torch has two sets of flags for TF32, and raises wherever it finds that they disagree."""
+    """Sets these backends to IEEE fp32 inside the block.
+
+    torch has an old and a new set of flags for TF32, and raises if they disagree, so both are set.
+    """
     before = [each.fp32_precision for each in operators]
     try:
         with ExitStack() as undo:
@@ -90,6 +96,7 @@ def _ieee(operators: list[Any], by_the_older_flag: Callable[[ExitStack], None]) 
 
 
 def _change(undo: ExitStack, now: Any, wanted: Any, assign: Callable[[Any], object]) -> None:
+    """Assigns `wanted` to a setting, and has `undo` put back its value of `now`."""
     if now != wanted:
         assign(wanted)
         undo.callback(assign, now)

@@ -1,4 +1,4 @@
-"""The kinds of random data that a case can ask for, each as a flat tensor."""
+"""Draws the kinds of random data that a table can ask for, each as a flat tensor."""
 
 import math
 from collections.abc import Callable
@@ -11,14 +11,14 @@ Draw = Callable[[int, torch.dtype, torch.Generator], torch.Tensor]
 
 
 def _whole_range(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """Random bits: every integer, and floats of every exponent, NaN included."""
+    """Draws random bits, which give every integer, and floats of every exponent with NaN among them."""
     words = torch.empty(count * dtype.itemsize // 8 + 1, dtype=torch.int64, device=generator.device)
     words.random_(-(2**63), None, generator=generator)
     return words.view(torch.int8)[:count] < 0 if dtype is torch.bool else words.view(dtype)[:count]
 
 
 def _normal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """Standard normal floats. Integers have no such thing, and get their whole range."""
+    """Draws standard normal floats, or integers from their whole range."""
     if not dtype.is_floating_point:
         return _whole_range(count, dtype, generator)
     drawn_as = torch.promote_types(dtype, torch.float32)
@@ -26,7 +26,7 @@ def _normal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch
 
 
 def _special(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """The values at which arithmetic changes its rules."""
+    """Draws edge values: zeros, subnormals, the largest values, infinities and NaN."""
     pool: list[float]
     if dtype.is_floating_point:
         info = torch.finfo(dtype)
@@ -49,7 +49,7 @@ def _between(bounds: Between, count: int, dtype: torch.dtype, generator: torch.G
 
 
 def _subnormal(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """Floats on both sides of the smallest normal one, which flush-to-zero would lose."""
+    """Draws floats on both sides of the smallest normal one, which flush-to-zero would lose."""
     return (_normal(count, torch.float64, generator) * torch.finfo(dtype).tiny).to(dtype)
 
 
@@ -69,7 +69,7 @@ def _log_normal(count: int, dtype: torch.dtype, generator: torch.Generator) -> t
 
 
 def _duplicates(count: int, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """A hundred distinct values, exact in every dtype."""
+    """Draws from a hundred distinct values, which are exact in every dtype."""
     return torch.randint(100, (count,), dtype=torch.int8, device=generator.device, generator=generator).to(dtype)
 
 
@@ -120,7 +120,7 @@ def draw_values(kind: Random, scale: float, dtype: torch.dtype, generator: torch
 
 
 def arrange_rows(kind: Random, drawn: torch.Tensor, generator: torch.Generator) -> torch.Tensor | None:
-    """For the kinds that say something of a whole row."""
+    """Turns drawn values into probabilities or offsets along the last dimension. Returns None for other kinds."""
     if kind == "probabilities":
         return drawn.to(torch.float64 if drawn.itemsize == 8 else torch.float32).softmax(-1)
     if not isinstance(kind, Offsets):

@@ -1,4 +1,4 @@
-"""Why a kernel's values are wrong: call it again with one thing changed at a time, and see what the result follows."""
+"""Finds out why a kernel's values are wrong, by calling it again with one thing changed at a time."""
 
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -15,8 +15,8 @@ from .guarded_call import Conditions, GuardedInputs
 from .memory import POISONS
 
 _UNUSED_DRAW = 8  # no call has seen its values
-_REPEATS = 2
-_BEYOND_ROUNDING = 1 / 16  # of the error: a smaller change does not explain it
+_REPEATS = 2  # of the failing call; one would not tell a flaky kernel from one that needs an idle stream
+_MIN_TELLING_CHANGE = 1 / 16  # of the error: a smaller change does not explain it
 
 
 class _Finding(NamedTuple):
@@ -40,6 +40,8 @@ def diagnose(
 
 
 class _Experiments:
+    """The calls that diagnose one wrong output. Each method returns a finding, or None if its cause is ruled out."""
+
     def __init__(
         self, fixture: Fixture, mismatch: Mismatch, got: Outputs, expected: Expected, seen: Conditions, was_right: bool
     ) -> None:
@@ -52,6 +54,7 @@ class _Experiments:
         return self._unrepeatable() or self._worn_out() or self._poison() or self._surroundings() or self._stale()
 
     def _unrepeatable(self) -> _Finding | None:
+        """Repeats the call on an idle device, which reveals a race, a side stream or an early return."""
         accepts = self._expected.accepts
         repeats = [self._again, *(self._call(self._values, self._idle) for _ in range(_REPEATS - 1))]
         right = [not elements.identical(each, self._got) and accepts(each) for each in repeats]
@@ -71,6 +74,7 @@ class _Experiments:
         return None
 
     def _worn_out(self) -> _Finding | None:
+        """Repeats the case's first call, which reveals a kernel that has stopped working."""
         if not self._was_right:
             return None
         first = self._fixture.expect(0)
@@ -79,6 +83,7 @@ class _Experiments:
         return _Finding(Cause.WRONG_LATER, "the first call, which was right, is now wrong too")
 
     def _poison(self) -> _Finding | None:
+        """Changes the poison, which reveals an output that is never written or a read of uninitialised memory."""
         name = self._name
         if (
             name in self._fixture.written
@@ -97,6 +102,7 @@ class _Experiments:
         return _Finding(Cause.UNINITIALISED_READ, "the values follow what torch.empty's memory held")
 
     def _surroundings(self) -> _Finding | None:
+        """Changes the guard bands and the padding, which reveals an out-of-bounds read."""
         padded = self._fixture.values(_UNUSED_DRAW)
         for spec, buffer in padded.buffers.items():
             fill(spec, buffer, place(spec, self._values.buffers[spec]))
@@ -109,6 +115,7 @@ class _Experiments:
         return None
 
     def _stale(self) -> _Finding | None:
+        """Changes the inputs' addresses and then their values, which reveals a cached result."""
         fixture, before = self._fixture, self._again[self._name]
         moved = GuardedInputs(self._values, fixture.device, True, fixture.case.elements)
         if self._expected.accepts(self._call(None, self._idle, moved)):
@@ -134,19 +141,20 @@ class _Experiments:
         return snapshot(collect(observed.result, (moved or self._fixture.guarded).inputs, self._fixture.written))
 
     def _changed(self, outputs: Outputs) -> bool:
-        """Whether the wrong output is another than before, by more than a reordered sum would make it."""
+        """Whether the wrong output differs from the repeated call's by more than a reordered sum would explain."""
         new, old = outputs[self._name], self._again[self._name]
         if elements.differing(new, old) is None:
             return False
         if not new.is_floating_point() or not torch.equal(_classes(new), _classes(old)):
             return True
-        return elements.largest_difference(new, old) > _BEYOND_ROUNDING * (self._mismatch.outcome.max_error or 0)
+        return elements.largest_difference(new, old) > _MIN_TELLING_CHANGE * (self._mismatch.outcome.max_error or 0)
 
     def _holds(self, output: torch.Tensor, word: torch.Tensor | int) -> bool:
+        """Whether every wrong element of an output has the bit pattern `word`."""
         return bool((elements.bits(output) == word)[self._mismatch.mask].all())
 
 
 def _classes(tensor: torch.Tensor) -> torch.Tensor:
-    """Tells finite values, each infinity and NaN apart."""
+    """Returns 0 for each finite element, 1 for NaN, 2 for +inf and 3 for -inf."""
     wide = tensor.double()
     return wide.masked_fill(wide.isfinite(), 0).nan_to_num(1, 2, 3)

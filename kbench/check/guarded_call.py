@@ -1,4 +1,4 @@
-"""One call of a kernel under chosen conditions, always on the same memory."""
+"""Makes one call of a kernel under chosen conditions, always on the same input buffers."""
 
 import threading
 import time
@@ -16,13 +16,15 @@ from ..calls.outputs import collect
 from ..numerics.elements import digests, identical
 from .memory import POISONS, Allocations, BandedBuffer, noisy_bands, uniform_bands
 
-_LEAST_BANDED_BYTES = 2**28
-_STRAGGLERS_S = 0.1  # for threads that a call leaves running to show whether they were done
+_MIN_BANDED_BYTES = 2**28  # a call's allocations get bands up to this total, or 8 bytes an element if that is more
+_THREAD_WAIT_S = 0.1  # for threads that a call leaves running to show whether they were done
 _INPUT_DELAY_CYCLES = 5_000_000  # about 3 ms: a call is queued long before its inputs are there
-_SIDE_DELAY_CYCLES = 3 * _INPUT_DELAY_CYCLES
+_SIDE_DELAY_CYCLES = 3 * _INPUT_DELAY_CYCLES  # so that the current stream is surely done first
 
 
 class Conditions(NamedTuple):
+    """The circumstances of one call, none of which may change a right kernel's result."""
+
     poison: int | None = POISONS[0]  # None leaves the kernel's allocations alone
     surroundings: int = 0  # what the inputs' guard bands hold: NaN, noise or zeros, in rotation
     busy_stream: bool = False  # so that the inputs arrive late, and the outputs are taken at once
@@ -35,13 +37,15 @@ PLAIN = Conditions(poison=None, surroundings=1)  # as in the timing: nothing int
 
 
 class Observed(NamedTuple):
+    """What one call of the kernel left behind."""
+
     result: Any  # or the exception, for a call that should be refused
     changed_later: bool  # its outputs, once it had returned
     allocated: list[BandedBuffer]
 
 
 class GuardedInputs:
-    """The kernel's own copy of a case's inputs."""
+    """The kernel's own copy of a case's inputs, each buffer between guard bands."""
 
     def __init__(self, source: Inputs, device: torch.device, banded: bool, elements: int) -> None:
         """Copies the inputs, between guard bands if `banded`.
@@ -50,7 +54,7 @@ class GuardedInputs:
         """
         self._device = device
         self.met_other_streams = False
-        self._most_banded_bytes = max(_LEAST_BANDED_BYTES, 8 * elements)
+        self._max_banded_bytes = max(_MIN_BANDED_BYTES, 8 * elements)
         self.banded = {
             spec: BandedBuffer(each.nbytes, each.device)
             for spec, each in source.buffers.items()
@@ -84,7 +88,7 @@ class GuardedInputs:
             if not conditions.busy_stream:
                 synchronize(self._device)
 
-        allocations = Allocations(conditions.poison or 0, self._device, self._most_banded_bytes, wait_if_idle)
+        allocations = Allocations(conditions.poison or 0, self._device, self._max_banded_bytes, wait_if_idle)
         at_return, threads = None, set(threading.enumerate())
         busy = _busy_stream(self._device, conditions.delays_other_streams, conditions.on_default_stream)
         with busy if conditions.busy_stream else nullcontext(set[int]()) as other_streams:
@@ -101,7 +105,7 @@ class GuardedInputs:
             started = set(threading.enumerate()) - threads
             if conditions.busy_stream or started:
                 at_return = digests(collect(result, self.inputs, written))
-        deadline = time.monotonic() + _STRAGGLERS_S
+        deadline = time.monotonic() + _THREAD_WAIT_S
         for thread in started:
             with suppress(RuntimeError):  # one that Python did not start
                 thread.join(max(deadline - time.monotonic(), 0))
@@ -111,6 +115,7 @@ class GuardedInputs:
         return Observed(result, changed_later, allocations.banded)
 
     def _surround(self, surroundings: int) -> None:
+        """Fills the inputs' guard bands as `Conditions.surroundings` says."""
         for index, each in enumerate(self.banded.values()):
             device, byte = each.inside.device, (0xFF, None, 0)[surroundings % 3]
             each.fill_bands(noisy_bands(index, device) if byte is None else uniform_bands(byte, device))
@@ -120,8 +125,8 @@ class GuardedInputs:
 def _busy_stream(device: torch.device, delays_others: bool, is_default: bool = False) -> Iterator[set[int]]:
     """Makes a stream current that is still at work, and yields the set of other streams that get switched to.
 
-    A kernel that does not wait for the current stream then reads its inputs too early. With `delays_others`,
-    one that the current stream does not wait for writes too late. A right kernel cannot tell.
+    That turns a race into a certain failure: a kernel that does not wait for the current stream reads its inputs too
+    early. With `delays_others`, a stream that the current one does not wait for writes too late.
     """
     others: set[int] = set()
     if device.type != "cuda":

@@ -1,4 +1,4 @@
-"""The table's own judge, for an operator with many right answers."""
+"""Calls a table's own `judge`, for an operator with many right answers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +52,7 @@ def _written(inputs: Arguments, expected: Expected) -> Any:
 
 
 def _require_written(got: dict[str, torch.Tensor], expected: Expected) -> None:
-    """A NaN slips through a test such as `not (error > limit).any()`."""
+    """Raises WrongResult if an output still holds poison, a NaN that would slip through many a judge's test."""
     for name, each in got.items():
         if is_inexact(each) and each.numel():
             poisoned = (elements.bits(each) == elements.poison_word(each, POISONS[0])) & ~expected.outputs[name].isnan()

@@ -1,4 +1,4 @@
-"""Whether the reference gives a meaningful answer on these inputs. Nobody vouched for those of `--stress`."""
+"""Skips a case on whose values the reference itself has no meaningful answer, as happens under `--stress`."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,14 +16,15 @@ from ..numerics.decisions import AtDecisions, cast_limits, cast_target
 from ..numerics.reference_outputs import ReferenceOutputs
 from ..numerics.runs import SimulatedRuns, finite
 
-_MOST_ERROR = 1 / 8  # of an output's largest value
-_PLAINLY_DIFFERENT = 1 / 32  # likewise
-_ZERO_IN_THEORY = 2.0**-20  # of what the reference gives in its own dtype
-_ROUNDED_RUNS = 2
+# The first two are shares of an output's largest value.
+_MAX_RELATIVE_ERROR = 1 / 8  # a reference that is further from float64 has under three good bits
+_SUSPICIOUS_RELATIVE_ERROR = 1 / 32  # a kernel that passes this far off is worth a run in float64
+_EXACTLY_ZERO_RATIO = 2.0**-20  # of the float64 result to the reference's; below it, the true answer is zero
+_ROUNDED_RUNS = 2  # of a backward with simulated fp32 rounding, since one may be lucky
 
 
 def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
-    """Raises Skipped."""
+    """Raises Skipped if the reference gives NaN, overflows or is ill-conditioned on a stress case's values."""
     assert case.stress
     inputs, floats = reference.inputs(), _floats(reference.outputs)
     _require_finite(floats, case.stress, lambda: bool(reference.unique))
@@ -48,14 +49,17 @@ def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
 
 
 def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
-    """For a result that has passed. Raises Skipped if that is only because the reference is mostly rounding error."""
+    """Raises Skipped if a result passed only because the reference is mostly rounding error."""
     apart = {
         name: each
         for name, each in _floats(reference.outputs).items()
-        if is_inexact(each) and elements.largest_difference(got[name], each) > _PLAINLY_DIFFERENT * _largest(each)
+        if is_inexact(each)
+        and elements.largest_difference(got[name], each) > _SUSPICIOUS_RELATIVE_ERROR * _largest(each)
     }
     exact = SimulatedRuns(reference.run, reference.inputs(), apart).exact if apart else {}
-    not_zero = {name: each for name, each in exact.items() if _largest(each) > _ZERO_IN_THEORY * _largest(apart[name])}
+    not_zero = {
+        name: each for name, each in exact.items() if _largest(each) > _EXACTLY_ZERO_RATIO * _largest(apart[name])
+    }
     if _are_far_apart(apart, not_zero):
         _skip("loses most of its own precision")
 
@@ -69,6 +73,7 @@ def _floats(outputs: Outputs) -> Outputs:
 
 
 def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[], bool]) -> None:
+    """Raises Skipped for a NaN, or for an infinity unless the reference only selects among its inputs."""
     for output in floats.values():
         for window in elements.windows(output.shape):
             part = output[window].float() if output.itemsize == 1 else output[window]
@@ -81,11 +86,14 @@ def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[], 
 
 def _are_far_apart(outputs: Outputs, exact: Outputs) -> bool:
     pairs = ((finite(outputs[name].double()), finite(each)) for name, each in exact.items() if name in outputs)
-    return any((got - wanted).abs().max() > _MOST_ERROR * wanted.abs().max() for got, wanted in pairs)
+    return any((got - wanted).abs().max() > _MAX_RELATIVE_ERROR * wanted.abs().max() for got, wanted in pairs)
 
 
 class _DefinedDecisions(AtDecisions):
-    """An integer result hides a NaN or an overflow behind it."""
+    """A dispatch mode that skips the case if a comparison or a cast meets a NaN or a value out of range.
+
+    An integer result would hide those.
+    """
 
     def decide(
         self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -37,6 +37,7 @@ class BandedBuffer:
         self._storage: torch.UntypedStorage = whole.untyped_storage()[BAND_BYTES_BEFORE : BAND_BYTES_BEFORE + size]
 
     def tensor(self, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+        """Returns a tensor over the memory between the bands."""
         return self.inside.new_empty(0, dtype=dtype).set_(self._storage, 0, shape, strides)
 
     def fill_bands(self, pattern: torch.Tensor) -> None:
@@ -74,10 +75,10 @@ def _noise(device: torch.device) -> torch.Tensor:
 class Allocations(OperatorHook):
     """A dispatch mode that moves each new tensor between guard bands, and fills an uninitialised one with poison."""
 
-    def __init__(self, poison: int, device: torch.device, most_bytes: int, synchronize: Callable[[], object]) -> None:
-        """`synchronize` is called once the poison is on its way."""
+    def __init__(self, poison: int, device: torch.device, max_bytes: int, synchronize: Callable[[], object]) -> None:
+        """Takes the byte to poison with, the limit on banded memory, and a function to call after each allocation."""
         super().__init__()
-        self._poison, self._device, self._bytes_left, self._synchronize = poison, device, most_bytes, synchronize
+        self._poison, self._device, self._bytes_left, self._synchronize = poison, device, max_bytes, synchronize
         self._counts: Counter[bool] = Counter()
         self.banded: list[BandedBuffer] = []
 

@@ -1,4 +1,4 @@
-"""Whether anything but torch's operators has a part in a result.
+"""Finds out whether a solution runs a kernel of its own, or leaves all the work to torch's operators.
 
 A launch may come from Triton, an extension or any library, and may be a decoy. So it is not launches that are looked
 for, but their effect: memory that holds something else, when it is read, than torch left there.
@@ -16,10 +16,11 @@ from ..model.outcome import Stage
 from .fixture import Fixture
 from .memory import POISONS, UNINITIALISED
 
-_SAMPLE_BYTES = 2**16
+_SAMPLE_BYTES = 2**16  # of each storage; a whole copy of each would double the memory
 
 
 def has_own_kernel(fixture: Fixture) -> bool:
+    """Calls the kernel once more, and returns whether anything but torch's operators had a part in its result."""
     inputs = fixture.guarded.inputs
     watch = _Watch()
     watch.note(list(inputs.tensors().values()))
@@ -32,6 +33,8 @@ def has_own_kernel(fixture: Fixture) -> bool:
 
 
 class _Watch(OperatorHook):
+    """A dispatch mode that samples each storage after an operator writes it, and notices if it changes otherwise."""
+
     def __init__(self) -> None:
         super().__init__()
         self.has_found = False
@@ -46,7 +49,7 @@ class _Watch(OperatorHook):
         made = operator(*args, **kwargs)
         if is_uninitialised and is_plain(made):  # or it might hold the answer already
             _memory(made).fill_(POISONS[0])
-        self.note([*tensors_in(made), *known * (not is_uninitialised)])
+        self.note(tensors_in(made) if is_uninitialised else [*tensors_in(made), *known])
         return made
 
     def note(self, tensors: list[torch.Tensor]) -> None:
@@ -65,6 +68,6 @@ def _memory(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """In odd steps, which meet every byte of an element."""
+    """Returns evenly spaced bytes of a tensor's storage. The step is odd, so it meets every byte of an element."""
     memory = _memory(tensor)
     return memory[:: len(memory) // _SAMPLE_BYTES | 1]

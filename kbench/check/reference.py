@@ -47,7 +47,7 @@ def run_reference(op: Op, case: Case, inputs: Inputs, device: torch.device, call
     if case.raises and not isinstance(result, case.raises):
         raise ValueError(f"the table expects {case.raises.__name__}, which the reference did not raise")
     if random_before != _random_state(device) and (case.backward or not op.judge):
-        raise Skipped(Cause.RANDOM_REFERENCE, _RANDOM + "; a judge sees only the forward" * bool(op.judge))
+        raise Skipped(Cause.RANDOM_REFERENCE, f"{_RANDOM}; a judge sees only the forward" if op.judge else _RANDOM)
     return result
 
 

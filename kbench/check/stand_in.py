@@ -1,4 +1,4 @@
-"""Reaches the Triton kernel behind a wrapper that wants a GPU, with CPU tensors that say they are on one."""
+"""Reaches the Triton kernel behind a wrapper that wants a GPU, by passing CPU tensors that claim to be on one."""
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -19,13 +19,15 @@ _REFUSALS = (Cause.EXCEPTION, Cause.NOT_IMPLEMENTED, Cause.NEEDS_GPU)
 
 
 class StandInFixture(Fixture):
+    """A fixture whose tensors claim to be on a GPU while the kernel runs."""
+
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
         with CpuTensors():
             return super().observe(values, conditions, guarded)
 
 
 class Attempt(NamedTuple):
-    """One check of a case."""
+    """The result of checking a case once, with real or with fake CUDA tensors."""
 
     checker: Checker
     outcome: Outcome
@@ -34,13 +36,17 @@ class Attempt(NamedTuple):
 
 
 class StandIn:
-    """Of one implementation. It is told the truth first, since it may be meant for the CPU."""
+    """Retries a wrapper with fake CUDA tensors if it rejects CPU ones, or takes another path for them.
+
+    Real CPU tensors come first, since the kernel may be meant for the CPU.
+    """
 
     def __init__(self) -> None:
         self.is_needed = False  # for every further case
         self._may_fall_back = True
 
     def reconsider(self, plain: Attempt, with_stand_in: Callable[[], Attempt]) -> Attempt:
+        """Returns the attempt that decides a case: `plain`, or a new one that `with_stand_in` makes."""
         checker, outcome, launched, _ = plain
         if self.is_needed or not emulate.has_user_kernels():
             return plain
@@ -51,6 +57,7 @@ class StandIn:
         return plain
 
     def _after_refusal(self, plain: Attempt, other: Attempt) -> Attempt:
+        """Chooses between an attempt that raised on CPU tensors and the one with fake CUDA tensors."""
         if (other.outcome.cause, other.outcome.location) == (plain.outcome.cause, plain.outcome.location):
             return plain
         self.is_needed = other.launched
@@ -58,7 +65,7 @@ class StandIn:
         return other if other.launched or other.outcome.cause or other.checker.is_empty else plain
 
     def _after_fallback(self, plain: Attempt, other: Attempt) -> Attempt:
-        """The path for the CPU was right, and has been timed. The one for a GPU must be right too."""
+        """Keeps the timed pass of a wrapper's CPU path, unless its GPU path is wrong."""
         self._may_fall_back = other.launched or bool(plain.checker.fixture.case.raises)
         if not other.launched:
             return plain
@@ -69,7 +76,7 @@ class StandIn:
 
 
 def launches_triton(fixture: Fixture, report: emulate.Report) -> bool:
-    """Asked before a large case is made, which would take minutes and end in a skip."""
+    """Whether the kernel launches any Triton kernel, found without making the case's large inputs."""
     require_room(bytes_to_check(fixture.case, fixture.op.reference), fixture.device)
     fixture.enter(Stage.KERNEL)
     for tensors in (nullcontext(), CpuTensors()):

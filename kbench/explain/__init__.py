@@ -32,8 +32,9 @@ class Explainer:
 
     def amend(self, ran: Ran) -> Outcome:
         """Returns a job's outcome with what reruns have added to it, ready to become a row."""
-        for each in self._explanations if ran.outcome.cause else ():
-            ran = ran._replace(outcome=each.amend(ran))
+        if ran.outcome.status != "pass":
+            for each in self._explanations:
+                ran = ran._replace(outcome=each.amend(ran))
         return ran.outcome
 
     def notes(self, jobs: dict[Key, Job], rows: Sequence[Row], wanted: Wanted) -> Notes:

@@ -1,4 +1,4 @@
-"""Simpler calls than a given one. They keep its values, so that what made it fail has a chance to stay."""
+"""Yields simpler calls than a given one. They keep its values, so that what made it fail has a chance to stay."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,7 +18,7 @@ _PLAINER: list[Change] = [torch.ones_like, torch.zeros_like, torch.round, lambda
 
 
 def pinned(call: Call, inputs: Callable[[int], Inputs]) -> Call:
-    """The same call, with the values that each draw gave it."""
+    """Returns the same call with each draw's values fixed, so that cutting a tensor cuts those very values."""
     inputs = cache(inputs)
 
     def pin(spec: Tensor) -> Tensor:
@@ -41,7 +41,10 @@ def with_plainer_layouts(call: Call) -> Iterator[Call]:
 
 
 def with_smaller_shapes(call: Call) -> Iterator[Call]:
-    """Dimensions of one size may have to agree, so they are cut together: those that broadcast, then all."""
+    """Yields the call with one size cut, the deepest cuts first.
+
+    Dimensions of one size may have to agree, so they are cut together: first those that broadcast, then all.
+    """
     dims = {(size, dim - len(spec.shape)) for spec in call.tensors for dim, size in enumerate(spec.shape) if size > 1}
     fixed = {size for spec in call.parts.state.values() for size in spec.shape}  # a module may have noted them
     dims = {each for each in dims if each[0] not in fixed}
@@ -53,7 +56,7 @@ def with_smaller_shapes(call: Call) -> Iterator[Call]:
 
 
 def with_plainer_values(call: Call, seed: int, draw: int) -> Iterator[Call]:
-    """Integers stay: they may be indices."""
+    """Yields the call with one float tensor made ones, zeros or rounder. Integers stay, since they may be indices."""
     for spec in call.tensors:
         if spec.dtype in dtypes.FLOATS and isinstance(spec.values, Given):
             now = spec.values.take(seed, draw)
@@ -64,7 +67,7 @@ def with_plainer_values(call: Call, seed: int, draw: int) -> Iterator[Call]:
 
 
 def _windows(size: int) -> Iterator[range]:
-    """One element, either half, and then ever less off the end."""
+    """Yields the parts of a dimension to keep: one element, either half, and then ever less off the end."""
     yield from dict.fromkeys([range(1), range(size - 1, size), range(size // 2), range(size // 2, size)])
     step = size // 4
     while step:
@@ -75,6 +78,8 @@ def _windows(size: int) -> Iterator[range]:
 
 
 def _cut(call: Call, size: int, position: int | None, window: range) -> Call:
+    """Returns the call with each dimension of `size` cut to `window`. A `position` from the end picks among them."""
+
     def is_cut(sizes: Any, dim: int) -> bool:
         return bool(sizes[dim] == size and position in (None, dim - len(sizes)))
 
@@ -87,7 +92,7 @@ def _cut(call: Call, size: int, position: int | None, window: range) -> Call:
         return replace(_changed(spec, lambda values: values[index]), shape=shortened(spec.shape))
 
     def follow(argument: Any) -> Any:
-        """A shape that is passed as an argument."""
+        """Cuts a shape that is passed as an argument in the same way."""
         is_shape = isinstance(argument, tuple | list) and all(type(each) is int for each in argument)
         return shortened(argument) if is_shape else argument
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from ..model.layouts import known_shape
 from ..results.schema import Row
 
-_FEWEST_FOR_A_PATTERN = 2
-_FEWEST_FOR_A_PAIR = 5
-_MOST_ALTERNATIVES = 3
-_MOST_PAIRED = 40
-_MOST_ROWS = 5000  # of a kernel; more say nothing new
+_MIN_FAILURES_FOR_A_HINT = 2  # one failure has everything in common with itself
+_MIN_FAILURES_FOR_A_PAIR = 5  # fewer share a second condition by chance
+_MAX_ALTERNATIVES = 3  # joined by "or"; a longer hint explains nothing
+_MAX_PAIRED = 40  # conditions, since the search for pairs is quadratic
+_MAX_ROWS = 5000  # of a kernel; more say nothing new
 
 Condition = tuple[str, int]  # its words, and a bit for each row of which it is true
 
@@ -23,9 +23,9 @@ class Hint(NamedTuple):
 
 
 def guess(failed: Sequence[Row], passed: Sequence[Row], untried: Sequence[Row] = ()) -> Hint | None:
-    """A statement of the form "it fails only when ...", true so far, that leaves out as many passes as it can."""
-    failed, passed = failed[-_MOST_ROWS:], passed[-_MOST_ROWS:]
-    if len(failed) < _FEWEST_FOR_A_PATTERN or not passed:
+    """Returns a condition that holds for every failure and for as few passes as possible, or None if none helps."""
+    failed, passed = failed[-_MAX_ROWS:], passed[-_MAX_ROWS:]
+    if len(failed) < _MIN_FAILURES_FOR_A_HINT or not passed:
         return None
     rows = [*failed, *passed, *untried]
     words, holds = _best(_conditions(rows, failed, passed), failed, passed)
@@ -33,6 +33,7 @@ def guess(failed: Sequence[Row], passed: Sequence[Row], untried: Sequence[Row] =
 
 
 def _best(conditions: Sequence[Condition], failed: Sequence[Row], passed: Sequence[Row]) -> Condition:
+    """Returns the single condition, pair or list of alternatives that best separates the failures from the passes."""
     failures = (1 << len(failed)) - 1
     passes = ((1 << len(passed)) - 1) << len(failed)
 
@@ -40,9 +41,11 @@ def _best(conditions: Sequence[Condition], failed: Sequence[Row], passed: Sequen
         return (condition[1] & passes).bit_count()
 
     needed = sorted((each for each in conditions if each[1] & failures == failures), key=left)
-    best = min([*needed[:1], *_pairs(needed[:_MOST_PAIRED])], key=left, default=("", passes))
+    best = min([*needed[:1], *_pairs(needed[:_MAX_PAIRED])], key=left, default=("", passes))
     # A second condition must earn its place: few failures always share something more by chance.
-    if needed and (len(failed) < _FEWEST_FOR_A_PAIR or left(needed[0]) - left(best) < max(3, left(needed[0]) / 2)):
+    if needed and (
+        len(failed) < _MIN_FAILURES_FOR_A_PAIR or left(needed[0]) - left(best) < max(3, left(needed[0]) / 2)
+    ):
         best = needed[0]
     if not left(best):
         return best
@@ -51,7 +54,7 @@ def _best(conditions: Sequence[Condition], failed: Sequence[Row], passed: Sequen
     telling = [each for each in conditions if 4 * left(each) <= (each[1] & failures).bit_count()]
     chosen: list[str] = []
     covered = 0
-    while telling and failures & ~covered and len(chosen) < _MOST_ALTERNATIVES:
+    while telling and failures & ~covered and len(chosen) < _MAX_ALTERNATIVES:
         words, holds = max(telling, key=lambda each: (each[1] & failures & ~covered).bit_count() - left(each))
         chosen.append(words)
         covered |= holds
@@ -65,11 +68,11 @@ def _pairs(conditions: Sequence[Condition]) -> list[Condition]:
 
 
 def _conditions(rows: Sequence[Row], failed: Sequence[Row], passed: Sequence[Row]) -> list[Condition]:
-    """Of two that fit equally well, the earlier is the likelier cause."""
+    """Returns every candidate condition on a row's dtype, layout, sizes and id, the likelier causes first."""
     found: list[Condition] = []
 
     def add(words: str, holds: Iterable[bool]) -> None:
-        found.append((words, int("".join("01"[each] for each in holds)[::-1], 2)))
+        found.append((words, int("".join("1" if each else "0" for each in holds)[::-1], 2)))
 
     def one_of(what: str, values: Sequence[str]) -> None:
         seen = list(dict.fromkeys(values[: len(failed)]))
@@ -95,12 +98,13 @@ def _conditions(rows: Sequence[Row], failed: Sequence[Row], passed: Sequence[Row
 
     # What is left of an id: its sweep, its kind of values, and its other parameters.
     parts = [set(row.case.split("/")) - {row.dtype, row.shape, row.layout} for row in rows]
-    for part in sorted(set().union(*parts[: len(failed)]))[:_MOST_PAIRED]:
+    for part in sorted(set().union(*parts[: len(failed)]))[:_MAX_PAIRED]:
         add("gradients are taken" if part == "backward" else f"the id has {part}", (part in each for each in parts))
     return found
 
 
 def _about_sizes(failed: Sequence[int], passed: Sequence[int]) -> list[tuple[str, Callable[[int], bool]]]:
+    """Returns tests such as "is odd" that hold for all the failing sizes, each with its words."""
     found: list[tuple[str, Callable[[int], bool]]] = []
     least, most = min(failed), max(failed)
     if not most:

@@ -69,7 +69,7 @@ class Ran(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Which notes the caller has a use for."""
+    """The kinds of note that the caller has a use for."""
 
     hints: bool
     shrink_s: float  # 0 for no scripts

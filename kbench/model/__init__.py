@@ -1,1 +1,1 @@
-"""The types that every other layer speaks in. Importing them loads no torch, and nothing else of kbench."""
+"""The types that every other folder shares, such as `Case`, `Job` and `Outcome`. Importing them loads no torch."""

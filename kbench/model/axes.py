@@ -12,11 +12,11 @@ from .errors import UsageError, unknown
 from .layouts import as_shape, format_shape, parse_layout, parse_shape
 from .values import VALUES
 
-MOST_CASES = 1_000_000  # of one operator
+MOST_CASES = 1_000_000  # of one operator; expanding more would take minutes and gigabytes
 
 
 def choices(axis: str, given: Any) -> list[Any]:
-    """One value may stand for a list of one."""
+    """Returns an axis's values as a list. A single value, or a single shape, becomes a list of one."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given]
     is_one_shape = axis == "shape" and isinstance(given, tuple) and all(isinstance(size, int) for size in given)
@@ -26,11 +26,12 @@ def choices(axis: str, given: Any) -> list[Any]:
 
 
 def label(axis: str, value: Any) -> str:
-    """A part of a case's id: the same in every process, and free of what `-k` would split at."""
+    """Returns the part of a case's id for one value, such as "bf16" or "alpha=3"."""
     return spell(axis, value) if _is_bare(axis, value) else f"{axis}={spell(axis, value)}"
 
 
 def spell(axis: str, value: Any) -> str:
+    """Returns a value as an id has it: the same in every process, and with no comma or space for `-k` to split at."""
     if axis == "shape":
         return format_shape(as_shape(value))
     if axis == "dtype":
@@ -42,11 +43,12 @@ def spell(axis: str, value: Any) -> str:
 
 
 def _is_bare(axis: str, value: Any) -> bool:
+    """Whether an id shows this value without the name of its axis."""
     return axis in ("shape", "dtype") or (axis in ("layout", "values") and not isinstance(value, tuple | list))
 
 
 def parse_choice(axis: str, text: str, listed: Sequence[Any]) -> Any:
-    """What `--set` means by `text`: one of the `listed` choices as an id spells it, or another of their kind."""
+    """Parses a value of `--set`: one of the `listed` choices as an id spells it, or another of their kind."""
     for each in listed:
         if spell(axis, each) == text:
             return each

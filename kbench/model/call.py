@@ -75,12 +75,14 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """An argument that a function derives from a `Tensor`, such as a slice of it."""
+
     base: Tensor
     take: Callable[[Any], Any]
 
 
 class Parts(NamedTuple):
-    """All that goes into a call: described in a `Call`, and real in a worker."""
+    """Everything that goes into a call. It holds descriptions in a `Call`, and real tensors in `Arguments`."""
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
@@ -92,7 +94,7 @@ class Parts(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Where one value lies among a call's parts."""
+    """The names by which one argument of a call is known."""
 
     name: str  # in a message, such as "argument 1[0]"
     title: str  # in the reference's words, such as "weights[0]"
@@ -101,7 +103,7 @@ class Slot(NamedTuple):
 
 
 def slots(parts: Parts, positional: Sequence[str]) -> Iterator[tuple[Slot, Any]]:
-    """Each value in a call. `positional` names the first of its args."""
+    """Yields each leaf value of a call with its `Slot`. `positional` has the reference's names for the first args."""
     roots = []
     for index, each in enumerate(parts.args):
         name, known = f"argument {index + 1}", "".join(positional[index : index + 1])
@@ -109,7 +111,7 @@ def slots(parts: Parts, positional: Sequence[str]) -> Iterator[tuple[Slot, Any]]
     roots += [(Slot(name, name, name), each) for name, each in parts.kwargs.items()]
     roots += [(Slot(f"the module's {name}", name, "", True), each) for name, each in parts.state.items()]
     for output, each in parts.incoming.items():
-        name = "the incoming gradient" + f" of {output}" * (output != RESULT)
+        name = "the incoming gradient" if output == RESULT else f"the incoming gradient of {output}"
         roots.append((Slot(name, name, INCOMING), each))
     for root, value in roots:
         for path, leaf in nested.named_leaves(value):
@@ -140,12 +142,14 @@ class Call:
 
 
 def with_parts(call: Call, **parts: Any) -> Call:
+    """Returns a copy of a call with some of its `Parts` replaced."""
     changed = copy.copy(call)
     changed._hold(call.parts._replace(**parts))
     return changed
 
 
 def with_tensors(call: Call, change: Callable[[Tensor], Tensor]) -> Call:
+    """Returns a copy of a call with `change` applied to each `Tensor`. Views follow their tensors."""
     specs = {spec: change(spec) for spec in call.tensors}
 
     @cache

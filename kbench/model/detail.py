@@ -1,4 +1,4 @@
-"""The one place where an outcome becomes prose: a row's `detail`. Nothing reads that back."""
+"""Puts an `Outcome` into words, for a row's `detail`. Nothing parses those words again."""
 
 import math
 import signal
@@ -6,8 +6,8 @@ import signal
 from .outcome import ALL_EARLIER, Access, Bias, Cause, Fault, Location, Outcome, Region, Remark, Stage, WrongElements
 from .text import one_line
 
-DETAIL_LIMIT = 600  # characters
-_FEW = 4
+DETAIL_LIMIT = 600  # about five lines of a terminal
+_MAX_COUNTED_FROM_END = 3  # so many indices read as "the last 3 rows", and more as "rows 96 and up"
 
 REMARKS = {
     Remark.REFUSED: "refused, as torch does",
@@ -81,6 +81,7 @@ _STAGES = {
 
 
 def describe(outcome: Outcome) -> str:
+    """Returns the one-line `detail` of an outcome: its cause, evidence, findings and remarks."""
     if outcome.cause is None:
         clauses = []
     elif outcome.cause in FAILURES:
@@ -97,7 +98,7 @@ def describe(outcome: Outcome) -> str:
 
 
 def located(location: Location | None) -> str:
-    """Such as " (my.py, line 3: import foo)"."""
+    """Returns a location as a suffix, such as " (my.py, line 3: import foo)", or "" for None."""
     if location is None:
         return ""
     return f" ({location.file}, line {location.line}{f': {location.source}' if location.source else ''})"
@@ -126,9 +127,9 @@ def describe_fault(fault: Fault) -> str:
         place += ", in a gap between its elements"
     else:
         place += f", which ends at offset {fault.elements - 1:,}" if fault.elements else ", which is empty"
-    return f"{_who(fault.access)} {place}" + f"; with the configuration {fault.configuration}" * bool(
-        fault.configuration
-    )
+    if fault.configuration:
+        place += f"; with the configuration {fault.configuration}"
+    return f"{_who(fault.access)} {place}"
 
 
 def _who(access: Access) -> str:
@@ -170,15 +171,16 @@ def _evidence(outcome: Outcome) -> str:
         return outcome.message
     seen = ", ".join(filter(None, [outcome.message, _elements(wrong)]))
     if outcome.bias:
-        return f"{_leaning(outcome.bias)}; {seen}"
+        return f"{_bias(outcome.bias)}; {seen}"
     if wrong.state == "wrong" and margin and 1 < margin < math.inf:
         times = f"{margin:,.{int(margin < 10)}f}" if margin < 1e9 else f"{margin:.1e}"
         return f"{seen}; {times} times the error that rounding explains"
     return seen
 
 
-def _leaning(bias: Bias) -> str:
-    way = (("low", "high"), ("close to zero", "far from zero"))[bias.in_size][bias.mean > 0]
+def _bias(bias: Bias) -> str:
+    negative, positive = ("close to zero", "far from zero") if bias.in_size else ("low", "high")
+    way = positive if bias.mean > 0 else negative
     shares = (f"{100 * abs(each):.2g}%" for each in (bias.mean, bias.allowed))
     return "on average {} too {way}, and rounding to nearest explains {}".format(*shares, way=way)
 
@@ -195,18 +197,19 @@ def _elements(wrong: WrongElements) -> str:
 
 
 def _region(region: Region, shape: tuple[int, ...]) -> str:
-    """Such as "rows 96 and up". Four dimensions are named as attention has them."""
+    """Describes where wrong elements lie, such as "rows 96 and up". Four dimensions are named as in attention."""
     indices, size = region.indices, shape[region.dim]
     names = {1: ["element"], 4: ["batch", "head", "row", "column"]}.get(len(shape), ["row", "column"])
     one = dict(zip(range(len(shape))[::-1], names[::-1], strict=False)).get(region.dim, "index")
     many = {"index": "indices", "batch": "batches"}.get(one, f"{one}s")
     place = f" of dimension {region.dim}" if one in ("index", "batch", "head") else ""
     if len(indices) == 1:
-        return f"{one} {indices[0]:,}{place}" + " (the last)" * (indices[0] == size - 1 and not place)
+        is_last = indices[0] == size - 1 and not place
+        return f"{one} {indices[0]:,} (the last)" if is_last else f"{one} {indices[0]:,}{place}"
     if indices.step > 1:
         return f"{many} {indices[0]:,}, {indices[1]:,} and so on in steps of {indices.step:,}{place}"
     if indices[-1] < size - 1:
         return f"{many} {indices[0]:,} to {indices[-1]:,}{place}"
-    if len(indices) < _FEW:
+    if len(indices) <= _MAX_COUNTED_FROM_END:
         return f"the last {len(indices)} {many}{place} ({indices[0]:,} and up)"
     return f"{many} {indices[0]:,} and up{place} (the last {len(indices):,})"

@@ -42,7 +42,7 @@ COMPLEX = ("complex64", "complex128")
 
 
 def parse(spelling: object) -> str:
-    """The short name for `bf16`, `BF16`, `bfloat16`, `torch.bfloat16` or the torch dtype itself."""
+    """Returns the short name of a dtype, given as `bf16`, `BF16`, `bfloat16`, `torch.bfloat16` or torch's object."""
     text = str(spelling).strip().lower().removeprefix("torch.").replace("-", "_")
     name = _ALIASES.get(text, text)
     if name not in _DTYPES:
@@ -63,7 +63,7 @@ def has_gradients(name: str) -> bool:
 
 
 def integers(name: str) -> range:
-    """All that an integer or bool dtype holds."""
+    """Returns the range of values that an integer or bool dtype holds."""
     count = 2 if name == "bool" else 256 ** itemsize(name)
     return range(-count // 2, count // 2) if name.startswith("int") else range(count)
 

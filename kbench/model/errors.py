@@ -5,7 +5,7 @@ import errno
 import os
 from collections.abc import Collection, Iterable, Mapping
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20  # choices in a message, which is enough for every dtype
 _FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "No usable temporary directory")
 
 
@@ -14,7 +14,7 @@ class UsageError(Exception):
 
 
 class NothingToRun(UsageError):
-    """The selection is sound, and empty."""
+    """The options are valid, but select no case."""
 
 
 class RunAborted(UsageError):
@@ -22,16 +22,16 @@ class RunAborted(UsageError):
 
 
 class WorkerKilled(UsageError):
-    """By SIGKILL, before it had a job. That may be no fault of the user's files."""
+    """A worker got SIGKILL before its first job, which may be no fault of the user's files."""
 
 
 def mentions_full_disk(message: str) -> bool:
-    """For what the system or a compiler said, which comes with no error number."""
+    """Whether a message from the system or a compiler says that a disk is full."""
     return any(each in message for each in _FULL_DISK)
 
 
 def one_of(kind: str, given: str, choices: Collection[str]) -> str:
-    """The choice that `given` names, in any case."""
+    """Returns the choice that `given` names, ignoring case. Raises UsageError if there is none."""
     names = {name.lower(): name for name in choices}
     if given in choices:
         return given
@@ -43,11 +43,11 @@ def one_of(kind: str, given: str, choices: Collection[str]) -> str:
 def unknown(
     kind: str, given: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None, guess: bool = True
 ) -> UsageError:
-    """Names the nearest choice, or else all of them. One that `given` is the start of comes first."""
+    """Returns the error for an unknown name, which suggests the nearest choice or else lists them."""
     names = list(choices)
     spellings = {**{name: name for name in names}, **(aliases or {})}
     begun = [spelling for spelling in spellings if given and spelling.startswith(given.lower())]
     nearest = begun or difflib.get_close_matches(given.lower(), spellings, n=1)
-    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    listed = ", ".join(names if len(names) <= _MAX_LISTED else [*names[:_MAX_LISTED], "..."])
     hint = f"did you mean {spellings[nearest[0]]}?" if nearest and guess else f"choose from {listed}"
     return UsageError(f"unknown {kind} {given[:40]!r}; {hint}")

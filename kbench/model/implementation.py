@@ -1,4 +1,4 @@
-"""Something to call. `kbench.formats` has a small class for each kind."""
+"""The interface of a kernel under test. `kbench.formats` has a small subclass for each kind."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -13,14 +13,14 @@ from .sweeps import Case
 
 @dataclass(frozen=True)
 class Rules:
-    """How hard a case is checked."""
+    """How strictly, and with how many calls, a kind of implementation is checked."""
 
     strict: bool = False  # strides and the types of errors are part of the answer, and no call may be declined
     guards: bool = True
-    repeats: int = 2  # at most, after the call on fresh values. With 0 there is only the first call.
-    repeats_s: float = 0.01  # past this, a CPU makes only one and a GPU two
+    repeats: int = 2  # the most calls that test determinism; with 0, only the first call is made
+    repeats_s: float = 0.01  # the time after which those stop, once a CPU has made one and a GPU two
     any_stream: bool = True  # it must follow torch's current stream, into a CUDA graph too
-    is_searched: bool = False  # for a kernel of its own, so that a row can say if torch did all the work
+    is_searched: bool = False  # the row says so if torch's operators do all the work
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Implementation(ABC):
     is_one_of_many: ClassVar[bool] = False  # a run may have hundreds, so its worker lives only while it is needed
 
     @abstractmethod
-    def load(self) -> Callable[..., Any]: ...
+    def load(self) -> Callable[..., Any]:
+        """Imports the kernel, and returns it as a function of the reference's arguments."""
 
     @property
     def device_type(self) -> str | None:
@@ -59,15 +60,15 @@ class Implementation(ABC):
 
     @property
     def worker_key(self) -> Hashable:
-        """Implementations with one key share a worker process."""
+        """A key that is equal for the implementations that share one worker process."""
         return type(self), self.name
 
     def missing_requirement(self) -> str | None:
-        """Why it cannot run on this machine."""
+        """Returns what this machine lacks to run the implementation, or None."""
         return None
 
     def declines(self, case: Case) -> str | None:
-        """Why a case gets no row. By default it need not copy the habits of torch."""
+        """Returns the reason why a case gets no row for this implementation, or None if it gets one."""
         if case.sweep.drop_in:
             return f"the cases selected of {self.table.op} are habits of torch, which only its own backends must copy"
         return None
@@ -80,11 +81,11 @@ class Implementation(ABC):
         return None
 
     def declares_kernel(self) -> bool:
-        """Whether its source has one, which it may or may not launch."""
+        """Whether the implementation's source defines a Triton or CUDA kernel, which it may never launch."""
         return False
 
     def build(self) -> None:  # noqa: B027 - most have nothing to build
-        """Does slow work ahead of the first case, so that it counts against no case's timeout."""
+        """Compiles the kernel ahead of the first case, so that this counts against no case's timeout."""
 
     def reset(self) -> None:  # noqa: B027
-        """Forgets what one case must not inherit from the one before."""
+        """Clears state before each case, such as torch.compile's caches."""

@@ -13,7 +13,7 @@ from .errors import UsageError, unknown
 Shape = tuple[int, ...]
 
 MAX_RANK = 25  # torch's own GPU kernels stop here
-MAX_ELEMENTS = 2**56
+MAX_ELEMENTS = 2**56  # so that a buffer's size in bytes fits an int64
 
 
 class ShapeDoesNotFit(ValueError):
@@ -21,13 +21,15 @@ class ShapeDoesNotFit(ValueError):
 
 
 class Placement(NamedTuple):
+    """Where a tensor lies in its flat buffer, all in elements."""
+
     strides: Shape
     offset: int
     buffer_elements: int
 
 
 def as_shape(given: object) -> Shape:
-    """A table's shape: a tuple or list of sizes, or one length."""
+    """Returns a table's shape as a tuple, given a tuple or list of sizes or one length."""
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
         raise ValueError(f"a shape is a tuple of whole numbers, unlike {given!r}")
@@ -54,7 +56,7 @@ def parse_shape(text: str) -> Shape:
 
 @cache
 def known_shape(text: str) -> Shape | None:
-    """For a result file, whose hand-made rows may have no shape."""
+    """Parses the `shape` cell of a result file, or returns None if a hand-made row has none."""
     try:
         return parse_shape(text)
     except UsageError:
@@ -67,6 +69,7 @@ def require_rank(shape: Shape, rank: int, *, exactly: bool = False) -> None:
 
 
 def _pack(sizes: Sequence[int], slowest_first: Sequence[int] | None = None) -> Placement:
+    """Returns the dense placement whose dimensions vary in this order, from the slowest to the fastest."""
     strides, step = [0] * len(sizes), 1
     for dim in reversed(slowest_first or range(len(sizes))):
         strides[dim] = step
@@ -129,7 +132,7 @@ LAYOUTS: dict[str, Callable[[Shape], Placement]] = {
 
 
 def is_distinct(layout: str, shape: Shape) -> bool:
-    """Whether a shape can have that layout, and then lies otherwise than a contiguous tensor."""
+    """Whether a shape can have this layout, with other strides or another offset than a contiguous tensor."""
     try:
         strides, offset, _ = LAYOUTS[layout](shape)
     except ShapeDoesNotFit:
@@ -139,7 +142,7 @@ def is_distinct(layout: str, shape: Shape) -> bool:
 
 
 def layout_with(shape: Shape, strides: Shape) -> str | None:
-    """The first that has these strides."""
+    """Returns the name of the first layout that gives a shape these strides, or None."""
     for layout, place in LAYOUTS.items():
         with suppress(ShapeDoesNotFit):
             if all(size < 2 or a == b for size, a, b in zip(shape, strides, place(shape).strides, strict=True)):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Machine(NamedTuple):
-    """Each field is a column of a row."""
+    """The device and the software versions that a job ran with. Each field is a column of its row."""
 
     device: str = ""
     hardware: str = ""

@@ -22,7 +22,7 @@ def leaves(value: Any) -> list[Any]:
 
 
 def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf, and where it lies, as in `name[1]['mean']`."""
+    """Yields each leaf with its path, as in `name[1]['mean']`."""
     for path, leaf in pytree.leaves_with_paths(value, _is_leaf):
         place = name + "".join(key if isinstance(key := getattr(x, "key", None), Route) else str(x) for x in path)
         yield from named_leaves(_plain(leaf), place) if isinstance(leaf, _CONTAINERS) else [(place, leaf)]

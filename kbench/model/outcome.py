@@ -1,4 +1,4 @@
-"""What came of a job, as data. `detail.py` puts it in words."""
+"""The result of a job, as typed data. `detail.py` puts it into words."""
 
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -20,6 +20,7 @@ class Cause(str, Enum):
         member._value_, member.status = value, status
         return member
 
+    # A new cause also needs its words in detail.py, and a line in the table of docs/results.md.
     WRONG_VALUES = "wrong-values"
     BIASED = "biased"
     WRONG_FORM = "wrong-form"
@@ -78,7 +79,7 @@ NO_ROOM = {Cause.OUT_OF_MEMORY, Cause.KILLED}  # as a machine that is short of m
 
 
 class Remark(str, Enum):
-    """What there is to know of a row besides its verdict. Result files hold these values too."""
+    """A note on a row that does not change its verdict. Result files hold the values, so never change one."""
 
     REFUSED = "refused"
     EMPTY = "empty"
@@ -100,7 +101,7 @@ class Remark(str, Enum):
 
 
 class Stage(str, Enum):
-    """What a worker is doing. Result files hold these values too."""
+    """The step that a worker is in, which says whose fault a crash is. Result files hold the values."""
 
     STARTING = "starting"
     IMPORTING = "importing"
@@ -130,6 +131,8 @@ class Region(NamedTuple):
 
 
 class WrongElements(NamedTuple):
+    """How many elements of an output are wrong, where they lie, and the first of them."""
+
     number: int
     total: int
     first: tuple[int, ...]
@@ -165,13 +168,15 @@ Program = tuple[int, int, int]  # its ids along the axes of a grid
 
 
 class Access(NamedTuple):
+    """One load, store or atomic of a Triton program."""
+
     kind: str  # such as "load"
     location: Location
     program: Program
 
 
 class Fault(NamedTuple):
-    """What the sanitizer saw in a Triton kernel."""
+    """One finding of the sanitizer in a Triton kernel, such as an out-of-bounds access or a race."""
 
     kind: Cause | Remark
     kernel: str
@@ -186,7 +191,7 @@ class Fault(NamedTuple):
 
     @property
     def identity(self) -> object:
-        """The same for every program and every launch that has it."""
+        """A key that is equal for the same finding in other programs and launches."""
         return (
             self.kind,
             self.argument,
@@ -200,6 +205,8 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The verdict on a job, with its evidence or its timing."""
+
     cause: Cause | None = None  # None for a pass
     message: str = ""  # what a guard saw, or what an exception or a dying process said
     elements: WrongElements | None = None

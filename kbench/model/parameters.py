@@ -1,4 +1,4 @@
-"""What a function or an `nn.Module` calls its parameters."""
+"""Reads the parameters of a function or of an `nn.Module`'s forward."""
 
 import inspect
 from collections.abc import Callable
@@ -14,7 +14,7 @@ def is_module(function: object) -> bool:
 
 
 def signature_of(function: Any) -> inspect.Signature | None:
-    """None for compiled code. A wrapper that passes everything on has the signature of what it wraps."""
+    """Returns a function's signature, or None for compiled code. A pure wrapper has that of what it wraps."""
     function = function.forward if is_module(function) else function
     try:
         outer = inspect.signature(function, follow_wrapped=False)
@@ -25,7 +25,7 @@ def signature_of(function: Any) -> inspect.Signature | None:
 
 
 def parameters_of(reference: Callable[..., Any]) -> list[inspect.Parameter]:
-    """torch's built-in functions have no signature, but it keeps a stand-in for each."""
+    """Returns a function's parameters. For one of torch's built-ins, they come from its testing override."""
     from torch.overrides import get_testing_overrides
 
     signature = signature_of(reference)

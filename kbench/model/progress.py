@@ -2,16 +2,16 @@
 
 
 class Progress:
-    """This one keeps silent. The command line has one that draws."""
+    """Receives a run's progress, and shows nothing. The command line has a subclass that draws it."""
 
     def note(self, text: str) -> None:
-        """Something that the user should know, such as a backend that was left out."""
+        """Tells the user a fact about the run, such as a backend that was left out."""
 
     def begin(self, total: int, done: int = 0) -> None:
-        """A pass over `total` rows starts."""
+        """Starts a pass over `total` rows."""
 
     def advance(self) -> None:
-        """One more row is done."""
+        """Counts one more row as done."""
 
     def doing(self, what: str) -> None:
-        """What is being waited for."""
+        """Names the step that the run is waiting for."""

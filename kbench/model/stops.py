@@ -8,8 +8,10 @@ from .outcome import Cause, Fault, Outcome
 
 
 class JobStopped(Exception):
+    """An exception that ends a job, and carries its `Outcome`."""
+
     def __init__(self, cause: Cause, message: str = "", **evidence: Any) -> None:
-        """`evidence` gives other fields of the outcome."""
+        """Builds the outcome. Each keyword is another of its fields."""
         super().__init__()
         self.outcome = Outcome(cause, message, **evidence)
 
@@ -17,11 +19,12 @@ class JobStopped(Exception):
         return describe(self.outcome)
 
     def amend(self, **evidence: Any) -> None:
+        """Replaces fields of the outcome."""
         self.outcome = replace(self.outcome, **evidence)
 
 
 class WrongResult(JobStopped):
-    """The kernel is not right."""
+    """Raised when a guard finds that the kernel is wrong. The row's status is `fail`."""
 
     @classmethod
     def of(cls, fault: Fault) -> "WrongResult":
@@ -29,4 +32,4 @@ class WrongResult(JobStopped):
 
 
 class Skipped(JobStopped):
-    """The case cannot be judged."""
+    """Raised when a case cannot be judged. The row's status is `skip`."""

@@ -37,7 +37,7 @@ class Stress(NamedTuple):
 
 
 class Tolerance(NamedTuple):
-    """What another harness asks of a result. A row says whether it was met, and the verdict does not depend on it."""
+    """The tolerance that another harness's workload states. A row says if it was met, whatever the verdict."""
 
     atol: float
     rtol: float
@@ -56,6 +56,8 @@ class TableError(ValueError):
 
 @dataclass(frozen=True)
 class Case:
+    """One call to check: a point of a sweep, with the description of its arguments."""
+
     id: str
     call: Call
     shape: Shape
@@ -71,7 +73,7 @@ class Case:
         return self.sweep.timed and not self.stress
 
     def directions(self) -> list["Case"]:
-        """This case, and its backward if it has one."""
+        """Returns this case, followed by its backward if it has one."""
         if self.raises or not any(each.requires_grad for each in self.call.tensors):
             return [self]
         backward = replace(self, id=self.id + _BACKWARD_LABEL, backward=True)
@@ -103,20 +105,21 @@ class Case:
         """
         shapes = [tensor.shape for tensor in self.call.tensors]
         is_tiled = all(size and not whole % size for x in shapes for size, whole in zip(x[::-1], self.shape[::-1]))  # noqa: B905
-        is_the_results = not shapes or (is_tiled and len(self.shape) <= max(map(len, shapes)))
-        return max(map(math.prod, shapes + [self.shape] * is_the_results))
+        if not shapes or (is_tiled and len(self.shape) <= max(map(len, shapes))):
+            shapes.append(self.shape)
+        return max(map(math.prod, shapes))
 
     def in_suite(self, suite: str, device_type: str) -> bool:
         return self.sweep.suites.get(device_type) in SUITES[: SUITES.index(suite) + 1]
 
     def miniature(self) -> "Case | None":
-        """The same call with at most two elements along each dimension, if the case has a shape to cut."""
+        """Returns the same case with at most two elements along each dimension, or None if it has no shape axis."""
         shapes = {axis: value for axis, value in self.point.items() if isinstance(value, tuple)}
         cut = {axis: tuple(min(size, 2) for size in shape) for axis, shape in shapes.items()}
         return replace(self.sweep.case({**self.point, **cut}), backward=self.backward) if cut else None
 
     def twin(self) -> "Case | None":
-        """Another case of the sweep that differs from this one only in what its tensors hold."""
+        """Returns another case of the sweep that differs only in its tensors' values, or None."""
 
         def outline(call: Call) -> object:
             return nested.replace_leaves(
@@ -132,6 +135,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Sweep:
+    """A named grid of cases: `call` describes the arguments at each combination of the `axes`."""
+
     name: str
     call: Callable[..., Call]
     axes: Mapping[str, Sequence[Any]]
@@ -155,7 +160,7 @@ class Sweep:
 
     @property
     def settable(self) -> Mapping[str, Sequence[Any]]:
-        """What `--set` may name, with its choices."""
+        """The axes that `--set` may name, each with its choices."""
         return {**self.axes, **{name: [value] for name, value in self.defaults.items()}}
 
     def points(self) -> Iterator[dict[str, Any]]:
@@ -202,7 +207,7 @@ def sweep(
     drop_in: bool = False,
     **axes: Any,
 ) -> Sweep:
-    """A case for every combination of `axes`, each passed to `call` by name. A tuple in an axis is a shape.
+    """Declares a case for every combination of `axes`, each passed to `call` by name. A tuple in an axis is a shape.
 
     `suite` may differ by device, as in `{"cuda": "default", "cpu": "full"}`; a device left out never runs it.
     `raises` marks calls that must be refused. `any_shape` lends the sweep to the shapes of `--shape`.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """Line breaks become spaces, and control characters are spelt out so that no terminal obeys them."""
+    """Returns text as one printable line of at most `limit` characters. Control characters are escaped."""
     if text.isprintable() and (limit is None or len(text) <= limit):
         return text.strip()
     joined = " ".join(line.strip() for line in text.splitlines() if line.strip())
@@ -14,8 +14,10 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Returns a number with its noun, such as "1 case" or "2,048 cases"."""
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
+    """Lists the first few names, as in "a, b, c and 4 more"."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,4 +1,4 @@
-"""What a tensor of a case holds. `kbench.calls.values` draws it."""
+"""Describes the values of a case's tensor. `kbench.calls.values` draws them."""
 
 import math
 from collections.abc import Callable
@@ -55,21 +55,21 @@ Random = str | Between | Mask | Offsets
 
 
 def between(low: float, high: float) -> Between:
-    """Evenly from `low` up to `high`, which an integer never reaches."""
+    """Asks for values that are uniform from `low` up to `high`. An integer never reaches `high`."""
     if not (isinstance(low, Real) and isinstance(high, Real) and -math.inf < low < high < math.inf):
         raise ValueError(f"between takes two numbers, the lower one first, unlike {low!r} and {high!r}")
     return Between(low, high)
 
 
 def mask(share: float = 0.5) -> Mask:
-    """True, or 1, in about this share of the elements."""
+    """Asks for True, or 1, in about this share of the elements."""
     if not (isinstance(share, Real) and 0 <= share <= 1):
         raise ValueError(f"mask takes a share from 0 to 1, not {share!r}")
     return Mask(share)
 
 
 def offsets(total: int) -> Offsets:
-    """Rising from 0 to `total` along the last dimension, as the starts of packed sequences do."""
+    """Asks for integers that rise from 0 to `total` along the last dimension, like the starts of packed sequences."""
     if not (isinstance(total, Integral) and total >= 0):
         raise ValueError(f"offsets takes the total length, a whole number, not {total!r}")
     return Offsets(int(total))

@@ -1,1 +1,1 @@
-"""The machine: its cores, memory, threads and processes."""
+"""The machine that a process runs on: its cores, memory, threads, child processes and software versions."""

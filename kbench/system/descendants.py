@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36  # from <linux/prctl.h>
 
 
 def adopt_orphans(enabled: bool = True) -> None:

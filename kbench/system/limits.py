@@ -16,7 +16,7 @@ def cpu_cores() -> int:
 
 
 def cpu_quota() -> int:
-    """Threads beyond it only get throttled."""
+    """Returns the number of cores that this process's cgroups allow. Further threads would only be throttled."""
     quotas = [sys.maxsize]
     for group in _cgroups("cpu"):
         in_version_1 = (read_system_file(group / f"cpu.cfs_{each}_us") for each in ("quota", "period"))
@@ -27,6 +27,7 @@ def cpu_quota() -> int:
 
 
 def free_host_memory() -> int:
+    """Returns the bytes that this process can still allocate, within the limits of its cgroups."""
     free = [int(psutil.virtual_memory().available)]
     for group in _cgroups("memory"):
         limit = read_system_file(group / "memory.max") or read_system_file(group / "memory.limit_in_bytes")
@@ -39,7 +40,7 @@ def free_host_memory() -> int:
 
 
 def read_system_file(path: Path) -> str:
-    """Empty where the system has none."""
+    """Returns the text of a file under /proc or /sys, or an empty string if this system has none."""
     try:
         return path.read_text().strip()
     except OSError:
@@ -47,7 +48,7 @@ def read_system_file(path: Path) -> str:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's group and all above it. Slurm limits a job, and runs each task some levels below that."""
+    """Yields the folder of this process's cgroup, and of each above it. Slurm sets its limits some levels up."""
     for line in read_system_file(_MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

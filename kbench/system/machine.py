@@ -1,4 +1,4 @@
-"""The hardware and software, as torch sees them. The parent names these functions, and a worker calls them."""
+"""Describes the hardware and software, as torch sees them. Each function imports torch, so call it in a worker."""
 
 import os
 import platform
@@ -35,7 +35,7 @@ def gpu_count() -> int:
 
 
 def cpu_threads() -> int:
-    """torch's own count, held to a container's CPU quota."""
+    """Returns the number of threads to use: torch's default, held to a container's CPU quota."""
     import torch
 
     threads = torch.get_num_threads()
@@ -43,6 +43,7 @@ def cpu_threads() -> int:
 
 
 def target_of(device: str) -> Target:
+    """Returns an installed GPU as a target to compile for."""
     import torch
 
     gpu = torch.cuda.get_device_properties(device)
@@ -53,7 +54,7 @@ def target_of(device: str) -> Target:
 
 
 def environment_facts() -> dict[str, str]:
-    """For `kbench env`."""
+    """Returns what `kbench env` shows, by label."""
     import torch
 
     from ..kernels._shared import nvrtc, toolchain

@@ -1,4 +1,4 @@
-"""The CPU threads of a worker.
+"""Sets the number of a worker's CPU threads, and pins them to cores.
 
 Two OpenMP threads that land on one core stall every call for milliseconds, so a worker that times keeps them apart.
 
@@ -25,21 +25,23 @@ def allowed_cores() -> set[int]:
 
 
 def free_main_thread(cores: set[int]) -> None:
-    """`cores` are those that were allowed before torch was imported."""
+    """Undoes OpenMP's binding of the main thread. `cores` are those that were allowed before torch was imported."""
     if (bound_to := allowed_cores()) != cores:
         _first_place.update(bound_to)
         os.sched_setaffinity(0, cores)
 
 
 def use(count: int) -> None:
+    """Sets the number of threads, for torch and for any other OpenMP library that a kernel loads."""
     import torch
 
-    os.environ["OMP_NUM_THREADS"] = str(count)  # for any other OpenMP library that a kernel loads
+    os.environ["OMP_NUM_THREADS"] = str(count)
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
 
 
 def bind() -> None:
+    """Pins the OpenMP threads to distinct physical cores, before any timing."""
     if _first_place:
         os.environ.update(BINDING | os.environ)
         os.sched_setaffinity(0, _first_place)
@@ -49,7 +51,7 @@ def bind() -> None:
 
 @cache
 def start_helpers() -> list[int]:
-    """The ids of torch's OpenMP threads. Call this before a user's file can start them, or threads of its own."""
+    """Starts torch's OpenMP threads and returns their ids. Call it before a user's file can start any thread."""
     import torch
 
     before = _thread_ids()
@@ -58,7 +60,7 @@ def start_helpers() -> list[int]:
 
 
 def _bind_helpers() -> None:
-    """The first core is left for the main thread."""
+    """Pins each of torch's OpenMP threads to a core of its own, leaving the first core for the main thread."""
     helpers, cores = start_helpers(), _physical_cores()
     if len(helpers) < len(cores):
         for place, thread in enumerate(helpers, 1):

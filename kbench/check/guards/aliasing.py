@@ -36,7 +36,9 @@ class Aliasing(Guard):
             if repeats_elements(result) and not (is_backward or repeats_elements(expected[name])):
                 strides = list(result.stride())
                 raise WrongResult(Cause.ALIASED_RESULT, f"elements of {name} share memory: its strides are {strides}")
-        for left, right in () if is_backward else combinations(got, 2):
+        if is_backward:
+            return
+        for left, right in combinations(got, 2):
             if _start_together(got[left], got[right]) and not _start_together(expected[left], expected[right]):
                 raise WrongResult(Cause.ALIASED_RESULT, f"{left} and {right} share memory")
 

@@ -82,8 +82,9 @@ class Autotuning(Guard):
         """Names the configurations of a wrong call. Raises a new failure if the tuning before it was the cause."""
         if not self.series.was_right:
             call_again = self._first_call_repeater()
-            for tuner, winner in self._winners.items() if _passes(call_again) else ():
-                self._check_tuning(call_again, tuner, winner, winner)
+            if _passes(call_again):
+                for tuner, winner in self._winners.items():
+                    self._check_tuning(call_again, tuner, winner, winner)
         chosen = [f"{tuner.base_fn.__name__} ran with {winner}" for tuner, winner in self._winners.items()]
         wrong.amend(findings=(*wrong.outcome.findings, *chosen))
 

@@ -7,7 +7,7 @@ from ..memory import POISONS
 from ..series import KernelCall
 from .guard import Guard
 
-FRESH_DRAW = 1
+_FRESH_DRAW = 1  # odd, so its values differ even if the table fixes them
 
 
 class FreshValues(Guard):
@@ -18,10 +18,10 @@ class FreshValues(Guard):
 
     def make_calls(self) -> None:
         conditions = Conditions(POISONS[1], surroundings=1, busy_stream=True)
-        self.series.fresh_call(FRESH_DRAW, conditions, "on fresh values in the same buffers")
+        self.series.fresh_call(_FRESH_DRAW, conditions, "on fresh values in the same buffers")
         if self.series.fixture.guarded.met_other_streams:
             conditions = conditions._replace(delays_other_streams=True)
-            self.series.fresh_call(FRESH_DRAW, conditions, "with its other stream held up")
+            self.series.fresh_call(_FRESH_DRAW, conditions, "with its other stream held up")
 
 
 class Completion(Guard):

@@ -34,10 +34,9 @@ class MissingGradients(_BackwardGuard):
         if got.detached:
             advice = "give the kernel a backward, or detach that output in the reference"
             raise WrongResult(Cause.MISSING_GRADIENT, f"{got.detached[0]} has no grad_fn; {advice}")
-        for name in (name for name in got.doubled if name not in expected.doubled):
-            raise WrongResult(
-                Cause.DOUBLED_GRADIENT, f"{name} is returned and also added into .grad; do only the first"
-            )
+        if doubled := [name for name in got.doubled if name not in expected.doubled]:
+            message = f"{doubled[0]} is returned and also added into .grad; do only the first"
+            raise WrongResult(Cause.DOUBLED_GRADIENT, message)
         for name in got.absent:
             if not elements.is_zero(expected.by_name[name]):
                 raise WrongResult(Cause.MISSING_GRADIENT, f"{name} is None")

@@ -11,7 +11,7 @@ from ..memory import POISONS
 from .guard import Guard, Timed
 from .wear import call_after_timing
 
-_REPLAY_DRAW = 3
+_REPLAY_DRAW = 3  # odd, and used by no earlier call
 
 
 class GraphReplay(Guard):

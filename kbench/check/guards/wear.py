@@ -9,7 +9,7 @@ from ..guarded_call import Conditions
 from ..series import CallSeries
 from .guard import Guard, Timed
 
-_AFTER_TIMING_DRAW = 5
+_AFTER_TIMING_DRAW = 5  # odd, and used by no earlier call
 _MAX_RECHECKED_ELEMENTS = 2**16  # of the case that is run again at each failure, which then takes milliseconds
 _SYMPTOMS = (Cause.WRONG_VALUES, Cause.UNWRITTEN_OUTPUT, Cause.STALE_RESULT)
 

@@ -32,7 +32,7 @@ from .autocast import autocasting, precision_of
 from .captured import with_captured
 from .views import describe_call
 
-_RULES = Rules(repeats=16)
+_RULES = Rules(repeats=16)  # as for a user's kernel in a run
 _one_at_a_time = threading.RLock()  # a check changes settings of the whole process
 
 
@@ -44,7 +44,7 @@ def fault_of(op: Op, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         raise UsageError("assert_matches takes dense tensors on a CPU or a GPU, of no subclass")
     device = next((each.device for each in tensors if not each.is_cpu), torch.device("cpu"))
     op = replace(op, judge=op.judge and partial(adapter.judge, op.judge))
-    case, gpus = _case_of(op, kernel, adapter, device), [device] * (device.type == "cuda")
+    case, gpus = _case_of(op, kernel, adapter, device), [device] if device.type == "cuda" else []
     has_gradients = torch.is_grad_enabled()
     with (
         _one_at_a_time,
@@ -78,6 +78,7 @@ def _case_of(op: Op, kernel: Callable[..., Any], adapter: Adapter, device: torch
 
 
 def _fault_in(op: Op, case: Case, kernel: Callable[..., Any], device: torch.device) -> str | None:
+    """Checks the forward or the backward, and returns the diagnosis of a wrong kernel, or None."""
     stages: list[Stage] = []
     checker = Checker(Fixture(op, case, kernel, device, 0, _RULES, stages.append))
     is_optional = case.backward and case.sweep.optional_backward

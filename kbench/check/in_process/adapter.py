@@ -13,7 +13,10 @@ from .objects import Packing
 
 
 class Adapter:
-    """The `adapter` of a `Call`. Its `parts` are the caller's arguments, with their objects taken apart."""
+    """Calls a function on the caller's kind of arguments, rebuilt from the plain tensors that the checks work on.
+
+    It is the `adapter` of a `Call`. Its `parts` are the caller's arguments, with their objects taken apart.
+    """
 
     def __init__(self, reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self._reference, self._positional = reference, [f"argument {index + 1}" for index in range(len(args))]

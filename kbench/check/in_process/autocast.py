@@ -32,6 +32,8 @@ def precision_of(call: Callable[[], object], state: Autocast) -> str | None:
 
 
 class _Casts(OperatorHook):
+    """A dispatch mode that collects the dtypes to which values are narrowed."""
+
     def __init__(self) -> None:
         super().__init__()
         self.targets: set[torch.dtype] = set()

@@ -33,7 +33,7 @@ _NOT_DATA = (type, ModuleType, FunctionType, Enum, logging.Logger)
 
 
 class Packing:
-    """The arguments of one call, by their names in messages. `flat` has them as the checks take them."""
+    """Converts one call's arguments between the caller's objects and `flat`, which has their tensors in plain dicts."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.flat: dict[str, Any] = {}
@@ -92,8 +92,8 @@ class Packing:
                     continue
                 raise UsageError(f"{name} cannot be copied ({error}); pass its tensors instead") from None
             found = _leaves(arguments[name])
-            for route in (route for route in flat[name] if found.get(route) is not memo[id(leaves[route])]):
-                raise UsageError(f"{name}{route} cannot be replaced in a copy of its owner; pass it by itself")
+            if stuck := [route for route in flat[name] if found.get(route) is not memo[id(leaves[route])]]:
+                raise UsageError(f"{name}{stuck[0]} cannot be replaced in a copy of its owner; pass it by itself")
         return arguments
 
     def state(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

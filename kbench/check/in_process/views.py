@@ -40,11 +40,12 @@ def _end(tensor: torch.Tensor) -> int:
 
 
 def _always(memory: torch.Tensor, seed: int, draw: int) -> torch.Tensor:
-    """Other values might not be ones that the kernel is meant for."""
+    """Returns the caller's values for every draw, since others might not be ones that the kernel is meant for."""
     return memory
 
 
 def _like(original: torch.Tensor, start: int, memory: torch.Tensor) -> torch.Tensor:
+    """Returns a view of `memory` with the shape, strides, offset and conjugate or negative bit of `original`."""
     made = memory.as_strided(original.shape, original.stride(), original.storage_offset() - start)
     made = made.conj() if original.is_conj() else made
     return negative_view(made) if original.is_neg() else made

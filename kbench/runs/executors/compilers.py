@@ -20,19 +20,19 @@ from .process import call_in_worker
 from .supervisor import by_worker
 
 _JOBS_PER_PROCESS = 24  # fewer compile in the time that it takes one to get going
-_MOST_PROCESSES = 16
-_BYTES_PER_PROCESS = 2**30
+_MAX_PROCESSES = 16  # by default, so that a large shared machine is not taken over
+_BYTES_PER_PROCESS = 2**30  # a generous estimate for torch with Triton's compiler
 
 
 class Compiler:
-    """An executor with one worker at a time, since there is one for each core."""
+    """An executor that only compiles. It keeps one worker at a time, since a run has a `Compiler` for each core."""
 
     def __init__(self, servers: ForkServers, jobs: Sequence[Job]) -> None:
         self._servers, self._groups = servers, by_worker(jobs)
         self._current: tuple[object, LocalExecutor] | None = None
 
     def wait_until_free(self) -> None:
-        """It always is."""
+        """Returns at once, since a local worker is always available."""
 
     def run(self, job: Job) -> Result:
         return self._executor_for(job).run(job)
@@ -58,13 +58,17 @@ class Compiler:
 
 
 def make_compilers(servers: ForkServers, jobs: Sequence[Job]) -> list[Compiler]:
+    """Returns as many compilers as the cores, the memory and the number of jobs justify."""
     room = limits.free_host_memory() // _BYTES_PER_PROCESS
-    most = jobs[0].settings.compilers or max(min(limits.cpu_cores(), _MOST_PROCESSES, room), 1)
+    most = jobs[0].settings.compilers or max(min(limits.cpu_cores(), _MAX_PROCESSES, room), 1)
     return [Compiler(servers, jobs) for _ in range(min(most, 1 + len(jobs) // _JOBS_PER_PROCESS))]
 
 
 def compile_ahead(servers: ForkServers, plan: Plan, progress: Progress) -> None:
-    """Fills the compilers' caches, and ends before anything is timed. The run itself reports what fails here."""
+    """Compiles a plan's GPU kernels into Triton's cache, before anything is timed.
+
+    Errors are ignored here, since the run itself reports them.
+    """
     jobs = [job for job in plan.jobs if not (is_cpu(job.device) or isinstance(job.implementation, Peer))]
     jobs = [job for job in jobs if not job.implementation.is_one_of_many]  # each would be built twice
     if plan.settings.target or len(jobs) < 2 * _JOBS_PER_PROCESS or len(make_compilers(servers, jobs)) < 2:

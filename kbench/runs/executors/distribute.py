@@ -9,11 +9,11 @@ from ...model.job import Job, Key
 from ...results.rows import Result
 from .protocol import Executor, TryAgain
 
-_POLL_S = 0.2
+_POLL_S = 0.2  # between an idle executor's looks for a job that another has handed back
 
 
 def distribute(executors: Sequence[Executor], jobs: Sequence[Job]) -> Generator[Result, None, None]:
-    """Each executor takes the next job as it comes free. Yields results as they finish."""
+    """Gives each executor the next job as it comes free, and yields the results as they finish."""
     waiting = deque(jobs)
     if len(executors) == 1:  # with no thread, nothing in this process runs while a case is timed
         while waiting:
@@ -39,7 +39,7 @@ def distribute(executors: Sequence[Executor], jobs: Sequence[Job]) -> Generator[
 
 
 def in_order(results: Iterable[Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """Holds each result back until those of the jobs before it are through."""
+    """Yields results in the order of `jobs`, holding back those that finish early."""
     early: dict[Key, Result] = {}
     due = deque(job.key for job in jobs)
     for result in results:
@@ -50,7 +50,7 @@ def in_order(results: Iterable[Result], jobs: Sequence[Job]) -> Iterator[Result]
 
 def _work(executor: Executor, waiting: deque[Job], results: "SimpleQueue[Result | Exception]", over: Event) -> None:
     try:
-        while not over.wait(0 if waiting else _POLL_S):  # another executor may yet hand a job back
+        while not over.wait(0 if waiting else _POLL_S):
             for result in _take_one(executor, waiting):
                 results.put(result)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Starts and keeps the fork servers of a session."""
+"""Starts and keeps a session's fork servers. `fork_server_main.py` is what runs inside one."""
 
 import ctypes
 import os
@@ -36,6 +36,8 @@ _READ_ON_IMPORT = (
 
 
 class ForkServer:
+    """The parent's handle on one fork server."""
+
     def __init__(self, environment: Mapping[str, str], preload: Sequence[str]) -> None:
         # What its workers have found out, and the next need not again.
         self.ceilings: Ceilings = {}
@@ -55,7 +57,7 @@ class ForkServer:
             )
 
     def fork(self, connection: int, control: int, output: int) -> None:
-        """Does not wait. If the server is dead, the worker is found to be when its first answer is due."""
+        """Asks for a new worker on these descriptors, without waiting. A dead server shows when an answer is due."""
         with suppress(OSError):
             socket.send_fds(self._requests, [b"\0"], [connection, control, output])
 
@@ -67,7 +69,11 @@ class ForkServer:
 
 
 class ForkServers:
-    """Each is started when first needed. Triton decides at import whether to interpret, so CPU and GPU differ."""
+    """A session's fork servers, one for each set of environment variables that torch or Triton reads at import.
+
+    Each starts when it is first needed. The CPU and the GPU need one each, since Triton decides at import whether to
+    interpret.
+    """
 
     def __init__(self) -> None:
         self._servers: dict[Hashable, ForkServer] = {}
@@ -106,7 +112,7 @@ def import_path() -> list[str]:
 
 @cache
 def may_have_a_gpu() -> bool:
-    """False if there is no driver for one, which saves asking torch."""
+    """Whether this machine has a GPU driver, which is far quicker to find out than asking torch."""
     with suppress(OSError):
         return bool(ctypes.CDLL("libcuda.so.1"))
     return any(Path(each).exists() for each in ("/dev/kfd", "/dev/dxg"))  # AMD's, and that of Windows' Linux

@@ -22,7 +22,7 @@ STOP = "stop"  # on a worker's control connection, where any other message is a 
 
 
 class Surroundings(NamedTuple):
-    """The parent's, as they are when it asks for a worker."""
+    """The parent's folder, import path and environment, which a new worker takes on."""
 
     folder: str
     import_path: list[str]
@@ -30,6 +30,7 @@ class Surroundings(NamedTuple):
 
 
 def main(descriptor: int, preload: list[str]) -> None:
+    """Imports torch, and then forks a worker for each request. It returns only in a worker that has finished."""
     environment, cores = set(os.environ), threads.allowed_cores()
     gc.disable()  # collecting is a tenth of the time that these imports take
     for name in ["kbench.runs.worker.main", *filter(importlib.util.find_spec, ["triton"]), *preload]:
@@ -56,14 +57,14 @@ def main(descriptor: int, preload: list[str]) -> None:
 
 
 def _warm_triton() -> None:
-    """What each worker would otherwise do at its first launch, and that needs no GPU."""
+    """Does the part of Triton's first launch that needs no GPU, so that no worker has to."""
     with suppress(ImportError, AttributeError):
         importlib.import_module("triton.runtime.cache").triton_key()  # a hash of the whole compiler
         importlib.import_module("triton.experimental.gluon")
 
 
 def _fork_on_request(requests: socket.socket) -> Connection:
-    """Returns only in a new worker, with the connection to its parent."""
+    """Forks a worker for each request, for ever. It returns only in a new worker, with the connection to its parent."""
     server, workers = os.getpid(), dict[Connection, int]()  # each one's pid, by its control connection
     adopt_orphans()  # what a dead worker leaves behind comes here, whatever session it made
     signal.signal(signal.SIGTERM, lambda *_: _end())
@@ -91,7 +92,7 @@ def _fork_on_request(requests: socket.socket) -> Connection:
 
 
 def _obey(control: Connection, workers: dict[Connection, int]) -> None:
-    """Answers with the worker's exit code, or None while it lives."""
+    """Carries out the parent's order for a worker: stops it, or signals it and answers with its exit code or None."""
     with suppress(EOFError, OSError):
         if (order := control.recv()) != STOP:
             os.kill(workers[control], order)

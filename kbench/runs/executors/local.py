@@ -1,7 +1,7 @@
 """Runs jobs on one device of this machine, with a worker for each implementation."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from threading import Event
@@ -15,14 +15,20 @@ from ...model.job import Job
 from ...model.machine import Machine
 from ...model.progress import Progress
 from ...results.rows import Result
+from ...system import limits
 from .fork_server import ForkServers
 from .process import WorkerProcess
 from .reruns import LocalReruns
+from .supervisor import Supervisor, by_worker
 from .turns import take_turns
-from .workers import Workers
+
+_MAX_BUILDS_AT_ONCE = 8  # of solutions; each worker holds a CUDA context
+_BYTES_PER_BUILD = 2**32  # a generous estimate for nvcc on a file that includes torch's headers
 
 
 class LocalExecutor:
+    """Runs jobs one at a time on one device, and has their failures explained."""
+
     def __init__(
         self,
         servers: ForkServers,
@@ -37,18 +43,18 @@ class LocalExecutor:
         with ExitStack() as stack:
             reruns = stack.enter_context(closing(LocalReruns(servers, self._cancel)))
             self._explainer = Explainer(reruns, budget or Budget())
-            self._workers = stack.enter_context(closing(Workers(servers, map(self._placed, jobs), self._cancel)))
+            self._workers = stack.enter_context(closing(_Workers(servers, map(self._placed, jobs), self._cancel)))
             self._workers.start(spare)
             self.close = stack.pop_all().close
 
     def wait_until_free(self) -> None:
-        """A device of this machine always is."""
+        """Returns at once, since a device of this machine is always available."""
 
     def cancel(self) -> None:
         self._cancel.set()
 
     def machine_for(self, job: Job) -> Machine:
-        """Waits for every worker, since nothing may be timed until every build is over."""
+        """Returns the machine that a job runs on. It first waits for every build, which would disturb a timing."""
         own = self._workers.supervisor_of(job)
         for each in [own] if isinstance(job.implementation, InterpretedKernel) else self._workers.started:
             if not each.is_ready:
@@ -60,6 +66,7 @@ class LocalExecutor:
         return take_turns([self.steps(job, takes_turns=False)])[0]
 
     def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Result]:
+        """Runs a job as a generator. If it `takes_turns`, that yields between the rounds of its timing."""
         machine = self.machine_for(job)
         self._progress.doing(str(job))
         supervisor = self._workers.supervisor_of(job)
@@ -74,3 +81,59 @@ class LocalExecutor:
 
     def _placed(self, job: Job) -> Job:
         return replace(job, device=self._device) if self._device else job
+
+
+class _Workers:
+    """Decides which of a device's workers are alive.
+
+    An ordinary kernel's worker lives for the whole run. A run may have hundreds of solutions, so theirs start in
+    batches, whose builds overlap, and each ends when the next one is due.
+    """
+
+    def __init__(self, servers: ForkServers, jobs: Iterable[Job], cancel: Event) -> None:
+        self._servers, self._groups, self._cancel = servers, by_worker(list(jobs)), cancel
+        self._solutions = [key for key, own in self._groups.items() if own[0].implementation.is_one_of_many]
+        self._supervisors: dict[object, Supervisor] = {}
+        self._started: dict[object, Supervisor] = {}
+        self._latest_solution: object = None
+        self._stack = ExitStack()
+        self.close = self._stack.close
+
+    @property
+    def started(self) -> list[Supervisor]:
+        return list(self._started.values())
+
+    def start(self, spare: WorkerProcess | None) -> None:
+        """Starts the first worker, which may reuse `spare`, and those of all ordinary kernels."""
+        for place, key in enumerate(self._groups):
+            if not place or key not in self._solutions:
+                self._start(key, None if place else spare)
+
+    def supervisor_of(self, job: Job) -> Supervisor:
+        key = job.implementation.worker_key
+        if job.implementation.is_one_of_many and key != self._latest_solution:
+            if key in self._started and self._latest_solution is not None:
+                self._stop(self._latest_solution)
+            else:
+                self._start_batch(key)
+            self._latest_solution = key
+        return self._started[key]
+
+    def _start_batch(self, first: object) -> None:
+        size = max(min(limits.cpu_cores(), limits.free_host_memory() // _BYTES_PER_BUILD, _MAX_BUILDS_AT_ONCE), 1)
+        batch = self._solutions[self._solutions.index(first) :][:size]
+        for key in set(self._solutions) - set(batch):
+            self._stop(key)
+        for key in batch:
+            self._start(key)
+
+    def _start(self, key: object, spare: WorkerProcess | None = None) -> None:
+        if key not in self._supervisors:
+            supervisor = Supervisor(self._servers, self._groups[key], self._cancel, spare)
+            self._supervisors[key] = self._stack.enter_context(closing(supervisor))
+        self._started[key] = self._supervisors[key]
+        self._started[key].start()
+
+    def _stop(self, key: object) -> None:
+        if key in self._started:
+            self._started.pop(key).close()

@@ -18,7 +18,7 @@ _FIRST_GPU = "cuda:0"
 
 
 def choose_device(servers: ForkServers, asked: str | None) -> str:
-    """The first GPU, if there is one and no device was asked for."""
+    """Returns the device that was asked for, or else the first GPU, or else the CPU. Raises if it does not exist."""
     if asked and is_cpu(asked):
         return asked
     gpus = _gpu_count(servers)
@@ -28,7 +28,7 @@ def choose_device(servers: ForkServers, asked: str | None) -> str:
 
 
 def start_for(selection: Selection, device: str) -> Start:
-    """Of a worker that is to import the selection's tables."""
+    """Returns the `Start` message for a worker that is to import a selection's tables."""
     names = [*selection.ops, *(each.op for each in selection.impls)]
     needs_opinfo = any(name.startswith(TORCH_PREFIX) for name in names)
     return Start(device, needs_opinfo=needs_opinfo, has_user_code=selection.has_user_code)
@@ -37,7 +37,7 @@ def start_for(selection: Selection, device: str) -> Start:
 def plan_in_worker(
     servers: ForkServers, selection: Selection, settings: Settings, checkout: Checkout | None = None
 ) -> tuple[Plan, WorkerProcess]:
-    """Also returns the worker, which has imported the kernels and is the caller's to use or close."""
+    """Makes a plan in a new worker. Returns it with that worker, which the caller must reuse or close."""
     device = _FIRST_GPU if settings.target else choose_device(servers, selection.device)
     worker = WorkerProcess(servers, start_for(selection, device)._replace(checkout=checkout, target=settings.target))
     try:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import tempfile
 import time
@@ -12,35 +13,40 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, TypeVar
 
+import psutil
+
 from ...model.detail import describe
 from ...model.errors import UsageError, WorkerKilled
 from ...model.job import DEFAULT_TIMEOUT_S
 from ...model.outcome import Cause, Location, Outcome, Stage
 from ...model.text import one_line
 from ..worker.messages import ASK_LOCATION, AwaitsLock, Call, Done, Importing, Ready, Returned, Start, StuckAt, Turn
-from . import builds
 from .fork_server import ForkServers, import_path, worker_environment
 from .fork_server_main import STOP, Surroundings
 from .protocol import Cancelled
 
 T = TypeVar("T")
 
-START_TIMEOUT_S = 900  # kbench's own imports and builds
-_LEAST_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
-_EXIT_TIMEOUT_S = 5
-_POLL_S = 0.5
+START_TIMEOUT_S = 900  # for kbench's own imports and builds, which may be cold on a slow machine
+_MIN_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
+_EXIT_TIMEOUT_S = 5  # for an idle worker to leave by itself
+_POLL_S = 0.5  # between looks at whether the worker lives and the run is cancelled
+# These stages pause a case's timeout, and have limits of their own.
 # kbench's own work does not count against a case. Judging gigabytes in float64 takes a CPU minutes.
 _OWN_LIMITS_S = {Stage.WAITING: math.inf, Stage.CEILING: START_TIMEOUT_S, Stage.COMPARING: START_TIMEOUT_S}
+_COMPILER = re.compile(r"ninja|g?make|cmake|nvcc|hipcc|ptxas|cargo|(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?")
 
 
 class WorkerLost(Exception):
-    """The process died or hung."""
+    """Raised when a worker process has died or hung. Its outcome says how, and in which stage."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
 
 class WorkerProcess:
+    """Forks a worker, exchanges messages with it, and notices if it dies or overruns a timeout."""
+
     def __init__(self, servers: ForkServers, start: Start) -> None:
         self.start, self.server = start, servers.get(start)
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
@@ -60,25 +66,28 @@ class WorkerProcess:
             self._connection.send(message)
 
     def receive(self, timeout_s: float, cancel: Event | None = None, import_timeout_s: float | None = None) -> Any:
-        """The next message that is no news of its progress. Raises WorkerLost."""
+        """Waits for the worker's next answer, following its reports of progress meanwhile. Raises WorkerLost.
+
+        With `import_timeout_s`, the worker is starting, and each file that it imports gets that much time.
+        """
         limit_s, deadline, paused_with = timeout_s, time.monotonic() + timeout_s, 0.0
         while True:
             if (left := deadline - time.monotonic()) <= 0:
-                if not (self._lock and builds.is_held(self._lock)):
-                    raise WorkerLost(self._cause_of_delay(limit_s))
+                if not (self._lock and _is_lock_held(self._lock)):
+                    raise WorkerLost(self._timeout_outcome(limit_s))
                 left, deadline = limit_s, time.monotonic() + limit_s
             if cancel and cancel.is_set():
                 raise Cancelled
             if not self._connection.poll(min(left, _POLL_S)):
                 if self._has_spoken and self._signal(0) is not None:  # a child of its own holds the connection open
-                    raise WorkerLost(self._cause_of_death())
-                if self._stage is Stage.IMPORTING and builds.is_compiling(self._pid):
+                    raise WorkerLost(self._death_outcome())
+                if self._stage is Stage.IMPORTING and _is_compiling(self._pid):
                     deadline = time.monotonic() + left
                 continue
             try:
                 message, self._has_spoken = self._connection.recv(), True
             except (EOFError, OSError):
-                raise WorkerLost(self._cause_of_death()) from None
+                raise WorkerLost(self._death_outcome()) from None
             if isinstance(message, AwaitsLock):
                 self._lock = message.path
                 continue
@@ -90,7 +99,7 @@ class WorkerProcess:
             else:
                 self._stage, self._subject = message, ""
             if import_timeout_s:  # it is starting, and each file has a limit of its own
-                limit_s = max(import_timeout_s, _LEAST_IMPORT_TIMEOUT_S) if self._subject else timeout_s
+                limit_s = max(import_timeout_s, _MIN_IMPORT_TIMEOUT_S) if self._subject else timeout_s
                 deadline = time.monotonic() + limit_s
             elif message in _OWN_LIMITS_S:
                 paused_with = paused_with or max(deadline - time.monotonic(), _POLL_S)
@@ -99,7 +108,7 @@ class WorkerProcess:
                 deadline, paused_with = time.monotonic() + paused_with, 0.0
 
     def call(self, function: Callable[[], T], import_timeout_s: float = DEFAULT_TIMEOUT_S) -> T:
-        """Raises UsageError, for a worker that dies or hangs too."""
+        """Calls a function in the worker and returns its value. Raises UsageError, also if the worker dies or hangs."""
         self.send(Call(function))
         try:
             answer: Returned | UsageError = self.receive(math.inf, None, import_timeout_s)
@@ -120,7 +129,7 @@ class WorkerProcess:
         self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def close(self) -> None:
-        """An idle worker leaves by itself, which lets a profiler or a sanitizer finish its report."""
+        """Ends the worker. An idle one may leave by itself, which lets a profiler or a sanitizer finish its report."""
         self._connection.close()
         if self._is_idle:
             self._wait(_EXIT_TIMEOUT_S)
@@ -130,7 +139,7 @@ class WorkerProcess:
                 self._control.recv()
 
     def _signal(self, number: int) -> int | None:
-        """Returns the exit code, or None while it lives."""
+        """Sends the worker a signal, or 0 for none. Returns its exit code, or None while it lives."""
         try:
             self._control.send(number)
             code: int | None = self._control.recv()
@@ -144,21 +153,23 @@ class WorkerProcess:
             time.sleep(0.002)
         return code
 
-    def _cause_of_delay(self, timeout_s: float) -> Outcome:
-        stale = f"it waits for {self._lock}, the lock of a build that was killed; delete that file" * bool(self._lock)
+    def _timeout_outcome(self, timeout_s: float) -> Outcome:
+        stale = (
+            f"it waits for {self._lock}, the lock of a build that was killed; delete that file" if self._lock else ""
+        )
         location = self._location() if self.start.has_user_code else None
         return Outcome(
             Cause.TIMEOUT, stale, stage=self._stage, subject=self._subject, location=location, timeout_s=timeout_s
         )
 
     def _location(self) -> Location | None:
-        """Of a worker that is about to be stopped. One that hangs in compiled code cannot say."""
+        """Asks a hung worker which line it is on. Returns None if it hangs in compiled code."""
         with suppress(EOFError, OSError):
             if self._has_spoken and self._signal(ASK_LOCATION) is None and self._connection.poll(_POLL_S):
                 return answer.location if isinstance(answer := self._connection.recv(), StuckAt) else None
         return None
 
-    def _cause_of_death(self) -> Outcome:
+    def _death_outcome(self) -> Outcome:
         code = self._wait(10)
         last_words = _last_line(self.server.output if self.server.process.poll() else self._output)
         cause = Cause.KILLED if code == -signal.SIGKILL else Cause.CRASHED
@@ -166,7 +177,7 @@ class WorkerProcess:
 
 
 def call_in_worker(servers: ForkServers, start: Start, function: Callable[[], T]) -> T:
-    """Keeps torch, and anything that a user's file may do, out of this process."""
+    """Calls a function in a new worker, which keeps torch and the user's code out of this process."""
     with closing(WorkerProcess(servers, start)) as worker:
         return worker.call(function)
 
@@ -174,3 +185,19 @@ def call_in_worker(servers: ForkServers, start: Start, function: Callable[[], T]
 def _last_line(output: IO[bytes]) -> str:
     output.seek(max(output.seek(0, os.SEEK_END) - 4096, 0))
     return one_line(output.read().decode(errors="replace").strip().rpartition("\n")[2], 300)
+
+
+def _is_compiling(pid: int) -> bool:
+    """Whether a process has a compiler among its descendants, and so is waiting for a build and not hung."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if _COMPILER.fullmatch(child.name()) and child.status() != psutil.STATUS_ZOMBIE:
+                    return True
+    return False
+
+
+def _is_lock_held(lock: str) -> bool:
+    """Whether a process of this machine has a build's lock file open, as the one that is building does."""
+    real = os.path.realpath(lock)
+    return any(each.path == real for x in psutil.process_iter(["open_files"]) for each in x.info["open_files"] or ())

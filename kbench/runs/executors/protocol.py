@@ -1,4 +1,4 @@
-"""What a session needs of the places where jobs run."""
+"""The interfaces that this machine and a Ray cluster both implement."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -11,27 +11,27 @@ from ..plan.plan import Plan
 
 
 class Executor(Protocol):
-    """Runs one job at a time."""
+    """Runs one job at a time, on one device or one worker of a cluster."""
 
     def wait_until_free(self) -> None:
-        """It is given no job before."""
+        """Blocks until the executor has the resources to take a job."""
 
     def run(self, job: Job) -> Result: ...
 
     def machine_for(self, job: Job) -> Machine:
-        """What it would run on."""
+        """Returns the hardware and software that a job would run on."""
 
     def cancel(self) -> None:
-        """From another thread: makes `run` raise Cancelled soon."""
+        """Makes a `run` in another thread raise Cancelled soon."""
 
 
 class Cluster(Protocol):
-    """This machine or several, for the length of one run."""
+    """The machine or machines of one run. It makes the plan, and then the executors."""
 
     plan: Plan  # of the whole selection, as those machines can run it
 
     def start(self, plan: Plan, progress: Progress) -> Sequence[Executor]:
-        """For `plan`, which is a part of its own."""
+        """Returns the executors for `plan`, which is all or a shard of the cluster's own plan."""
 
     def compile_ahead(self, plan: Plan, progress: Progress) -> None: ...
 
@@ -39,8 +39,8 @@ class Cluster(Protocol):
 
 
 class Cancelled(Exception):
-    """Another thread has ended the run."""
+    """Raised in an executor when another thread has ended the run."""
 
 
 class TryAgain(Exception):
-    """The job was lost through no fault of the kernel's, and any executor may take it."""
+    """Raised when a job was lost through no fault of the kernel's, so that any executor may take it again."""

@@ -1,4 +1,4 @@
-"""Keeps a worker going. Whatever happens to the process, a job gets an outcome."""
+"""Keeps a kernel's worker going, so that a job gets an outcome whatever happens to the process."""
 
 from collections import Counter
 from collections.abc import Generator, Sequence
@@ -20,16 +20,19 @@ from .turns import take_turns
 
 T = TypeVar("T")
 
-_MOST_LOSSES = 10  # a kernel of the user's may hang on every case
+_MAX_LOST_WORKERS = 10  # for one kernel, which may hang on every case and cost a timeout each time
 
 
 class Supervisor:
-    """Starts its worker at once, so that imports and builds overlap other work, and again after each loss."""
+    """Owns the worker of one kernel, and replaces it after each crash or hang.
+
+    The worker starts at once, so that its imports and builds overlap other work.
+    """
 
     def __init__(
         self, servers: ForkServers, jobs: Sequence[Job], cancel: Event | None = None, spare: WorkerProcess | None = None
     ) -> None:
-        """`jobs` have one worker key. `spare` is an idle worker, which is used if it suits them and closed if not."""
+        """Starts a worker for `jobs`, which share a worker key. It reuses `spare` if that suits them, or closes it."""
         self._servers, self._cancel = servers, cancel
         self._samples = list({job.implementation: job for job in jobs}.values())
         self._losses: Counter[Implementation] = Counter()
@@ -43,7 +46,7 @@ class Supervisor:
         return self._ready.machine
 
     def start(self) -> None:
-        """Again, after `close`."""
+        """Starts a new worker if there is none, unless all of its kernels failed to load."""
         if not self._process and len(self._ready.broken) < len(self._samples):
             self._process = self._start()
 
@@ -60,11 +63,11 @@ class Supervisor:
             self.close()
 
     def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Outcome]:
-        """Yields whenever a job that takes turns waits for its next."""
+        """Runs a job as a generator. If it `takes_turns`, that yields whenever the worker waits for its turn."""
         implementation, target = job.implementation, job.settings.target
         if not implementation.rules.strict:
-            if self._losses[implementation] >= (1 if target and target.is_installed else _MOST_LOSSES):
-                message = f"not run: the kernel had already brought down its worker {_MOST_LOSSES} times"
+            if self._losses[implementation] >= (1 if target and target.is_installed else _MAX_LOST_WORKERS):
+                message = f"not run: the kernel had already brought down its worker {_MAX_LOST_WORKERS} times"
                 return Outcome(Cause.TOO_MANY_CRASHES, message)
             job = _without_capture(job) if implementation in self._uncapturable else job
         if not (process := self._process_for(job)):
@@ -96,7 +99,7 @@ class Supervisor:
     def perform(self, job: Job, task: Task[T], timeout_s: float) -> list[T]:
         """Returns what a task yields in the worker of `job`, up to any crash. Each value has `timeout_s` to come."""
         values: list[T] = []
-        if self._losses[job.implementation] >= _MOST_LOSSES or not (process := self._process_for(job)):
+        if self._losses[job.implementation] >= _MAX_LOST_WORKERS or not (process := self._process_for(job)):
             return values
         process.send(Perform(job, task))
         try:
@@ -116,7 +119,7 @@ class Supervisor:
             process.close()
 
     def _process_for(self, job: Job) -> WorkerProcess | None:
-        """None if its implementation did not load."""
+        """Returns a worker that is ready for the job, or None if its implementation did not load."""
         if job.implementation not in self._ready.broken:
             self.wait_until_ready()
         return None if job.implementation in self._ready.broken else self._process
@@ -131,7 +134,7 @@ class Supervisor:
 
 
 def start_for_jobs(jobs: Sequence[Job]) -> Start:
-    """Of the worker that is to run them."""
+    """Returns the `Start` message for a worker that is to run these jobs."""
     job, tables = jobs[0], {each.implementation.table for each in jobs}
     needs_opinfo = any(isinstance(each, OpInfoTable) for each in tables)
     is_ours = not isinstance(job.implementation, UserKernel) and all(isinstance(x, BuiltInTable) for x in tables)
@@ -139,6 +142,7 @@ def start_for_jobs(jobs: Sequence[Job]) -> Start:
 
 
 def by_worker(jobs: Sequence[Job]) -> dict[object, list[Job]]:
+    """Groups jobs by the worker that runs them."""
     groups: dict[object, list[Job]] = {}
     for job in jobs:
         groups.setdefault(job.implementation.worker_key, []).append(job)

@@ -19,6 +19,8 @@ from .supervisor import by_worker
 
 
 class ThisMachine:
+    """The `Cluster` of a run without Ray."""
+
     def __init__(
         self, servers: ForkServers, selection: Selection, settings: Settings, devices: Sequence[str], budget: Budget
     ) -> None:
@@ -29,7 +31,7 @@ class ThisMachine:
         self._planner: WorkerProcess | None = planner
 
     def start(self, plan: Plan, progress: Progress) -> list[LocalExecutor | Compiler]:
-        if not (plan.jobs and self._planner_may_stay(plan)):
+        if not (plan.jobs and self._can_reuse_planner(plan)):
             self._dismiss_planner()
         if plan.settings.target and plan.jobs:
             return [self._stack.enter_context(closing(each)) for each in make_compilers(self._servers, plan.jobs)]
@@ -47,8 +49,11 @@ class ThisMachine:
         with self._stack:
             self._dismiss_planner()
 
-    def _planner_may_stay(self, plan: Plan) -> bool:
-        """As a worker, which saves importing the kernel twice. One kernel's file must not reach another's worker."""
+    def _can_reuse_planner(self, plan: Plan) -> bool:
+        """Whether the worker that made the plan may also run jobs, which saves importing the kernel twice.
+
+        It may not if it has imported another kernel's file, which could change this one's verdict.
+        """
         is_alone = len(by_worker(plan.jobs)) == 1 and len(plan.selection.impls) <= 1
         is_alone &= not any(map(os.path.isdir, [*plan.selection.cases, *(x.source for x in plan.selection.impls)]))
         is_only_kernel = is_alone and isinstance(plan.jobs[0].implementation, UserKernel)

@@ -7,7 +7,10 @@ T = TypeVar("T")
 
 
 def take_turns(jobs: Sequence[Generator[None, None, T]]) -> list[T]:
-    """Returns their results. The order never varies: a job that followed itself would find the caches warm."""
+    """Advances generators in turn until all have ended, and returns their results.
+
+    The order never varies, since a job that followed itself would find the caches warm.
+    """
     results: dict[int, T] = {}
     while len(results) < len(jobs):
         for index, job in enumerate(jobs):

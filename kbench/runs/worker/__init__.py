@@ -1,1 +1,1 @@
-"""What happens to one job, inside a worker process. `messages`, `machine` and `limits` import no torch until called."""
+"""The inside of a worker process. `messages.py` is its protocol, and `main.py` answers each message."""

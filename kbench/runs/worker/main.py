@@ -3,25 +3,29 @@
 import atexit
 import gc
 import os
+import signal
+import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from types import FrameType
 
 import torch
 
+from ..._compat.runtime import on_build_lock_wait
 from ...calls.torch_state import lift_recompile_limit_on_first_use
 from ...emulate import fake_gpu, sanitize
 from ...formats.implementations import InterpretedKernel, UserKernel
-from ...loading import loaded
+from ...loading import importing, loaded, tracebacks
 from ...loading.bytecode import distrust_bytecode
 from ...loading.importing import unfreeze_backend_flags
 from ...loading.mirror import enter_checkout
-from ...loading.tracebacks import compiler_errors
 from ...model.errors import UsageError
 from ...model.implementation import Implementation
 from ...model.job import Job
-from ...model.outcome import Cause, Outcome
+from ...model.outcome import Cause, Outcome, Stage
 from ...model.stops import Skipped
 from ...model.sweeps import Case
 from ...runner import Runner
@@ -29,14 +33,30 @@ from ...stress import cases_of
 from ...system import machine, threads
 from ...timing import ceiling
 from ...timing.rounds import CaptureFailed, no_turns
-from . import hangs, inspector
+from . import inspector
 from .inspector import Inspector
-from .messages import Call, Done, Perform, Prepare, Ready, Returned, Run, Start, Turn, Yielded
+from .messages import (
+    ASK_LOCATION,
+    AwaitsLock,
+    Call,
+    Done,
+    Importing,
+    Perform,
+    Prepare,
+    Ready,
+    Returned,
+    Run,
+    Start,
+    StuckAt,
+    Turn,
+    Yielded,
+)
 
-_WORTH_COLLECTING = 2**22  # elements
+_WORTH_COLLECTING_ELEMENTS = 2**22  # a smaller case holds too little memory to justify a garbage collection
 
 
 def serve(parent: Connection) -> None:
+    """Answers the parent's requests until it closes the connection, and then exits."""
     worker = _Worker(parent, parent.recv())
     with suppress(EOFError, ConnectionError):
         while True:
@@ -48,6 +68,8 @@ def serve(parent: Connection) -> None:
 
 
 class _Worker:
+    """The state of a worker process: its settings, and a runner for each implementation that it has loaded."""
+
     def __init__(self, parent: Connection, start: Start) -> None:
         self._parent, self._start = parent, start
         self._runners: dict[Implementation, Runner | Inspector] = {}
@@ -55,7 +77,7 @@ class _Worker:
         warnings.simplefilter("ignore")  # nobody reads them, and they would bury a crash's last words
         distrust_bytecode()
         unfreeze_backend_flags()
-        hangs.report_to(parent.send)
+        _report_hangs_to(parent.send)
         lift_recompile_limit_on_first_use()
         if start.checkout:
             enter_checkout(start.checkout)
@@ -89,6 +111,7 @@ class _Worker:
             return error
 
     def _prepare(self, request: Prepare) -> Ready:
+        """Sets up the device and the threads, and loads and builds each implementation."""
         first = request.jobs[0]
         self.is_being_watched = not first.settings.guards
         ceiling.CEILINGS.update(request.ceilings)
@@ -111,6 +134,7 @@ class _Worker:
         )
 
     def _load(self, job: Job) -> Outcome | None:
+        """Loads and builds a job's implementation. Returns the outcome for all its cases if that fails."""
         implementation = job.implementation
         try:
             implementation.require_runnable(job.device)
@@ -125,7 +149,9 @@ class _Worker:
         except UsageError as error:
             return implementation.excuse(error) or Outcome(Cause.LOAD_FAILED, str(error))
         except Exception as error:
-            return Outcome(Cause.BUILD_FAILED, compiler_errors(error) or str(error), subject=implementation.name)
+            return Outcome(
+                Cause.BUILD_FAILED, tracebacks.compiler_errors(error) or str(error), subject=implementation.name
+            )
         return None
 
     def _run(self, request: Run) -> Done:
@@ -148,7 +174,7 @@ class _Worker:
         return Done(None, runner.is_process_sound, {})
 
     def _done(self, runner: Runner, case: Case, outcome: Outcome) -> Done:
-        if outcome.status in ("fail", "error") and case.elements > _WORTH_COLLECTING:
+        if outcome.is_broken and case.elements > _WORTH_COLLECTING_ELEMENTS:
             gc.collect()  # a traceback holds the case's tensors in a cycle
         if runner.device.type == "cuda" and runner.is_process_sound:
             torch.cuda.empty_cache()  # a captured graph's pool is of no use to the next case
@@ -161,3 +187,14 @@ class _Worker:
 
 def _case_of(job: Job) -> Case:
     return cases_of(job.implementation.table, job.variation)[job.case.id]
+
+
+def _report_hangs_to(send: Callable[[object], None]) -> None:
+    """Keeps the parent told of what it needs to explain a hang: the import, the build lock and the current line."""
+
+    def say_where(number: int, frame: FrameType | None) -> None:
+        send(StuckAt(tracebacks.locate_in(traceback.extract_stack(frame))))
+
+    signal.signal(ASK_LOCATION, say_where)
+    on_build_lock_wait(lambda path: send(AwaitsLock(path)))  # the lock of a build that was killed is never released
+    importing.listeners.append(lambda what: send(Importing(what, os.getpid()) if what else Stage.STARTING))

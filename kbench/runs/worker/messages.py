@@ -1,4 +1,4 @@
-"""What a worker and its parent say to each other. Besides these, a worker sends each `Stage` as it enters it."""
+"""The messages between a worker and its parent. Besides these, a worker sends each `Stage` as it enters it."""
 
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ ASK_LOCATION = signal.SIGUSR2  # a worker that is running Python answers it with
 
 
 class Start(NamedTuple):
-    """The first message, with all that cannot be changed later."""
+    """The first message to a worker, with the settings that cannot be changed later."""
 
     device: str
     checkout: Checkout | None = None
@@ -27,7 +27,7 @@ class Start(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Answered by `Returned`, or by the UsageError that it raised."""
+    """Asks a worker to call a function. It answers with `Returned`, or with the UsageError that was raised."""
 
     function: Callable[[], Any]
 
@@ -37,7 +37,7 @@ class Returned(NamedTuple):
 
 
 class Prepare(NamedTuple):
-    """Answered by `Ready`. It names a job of each implementation that is to come."""
+    """Asks a worker to load and build the implementation of each job. It answers with `Ready`."""
 
     jobs: Sequence[Job]
     ceilings: Ceilings  # that earlier workers measured
@@ -49,14 +49,14 @@ class Ready(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Answered by `Done`."""
+    """Asks a worker to check and time one job. It answers with `Done`."""
 
     job: Job
     takes_turns: bool = False
 
 
 class Turn(NamedTuple):
-    """A worker that takes turns sends this around each round, and goes on when it is sent back."""
+    """Pauses a worker between rounds of timing. The worker sends it, and goes on when it is sent back."""
 
 
 class Perform(NamedTuple):
@@ -73,21 +73,27 @@ class Yielded(NamedTuple):
 
 
 class Done(NamedTuple):
-    outcome: Outcome | None  # None if a graph capture failed, so that the job is to be run again without one
+    """A worker's last answer to `Run` or `Perform`."""
+
+    outcome: Outcome | None  # None after a task, or if a graph capture failed and the job must run again without
     is_reusable: bool  # the worker
     ceilings: Ceilings
 
 
 class Importing(NamedTuple):
-    """A worker sends this as it starts on a user's file, which gets as long as a case."""
+    """Tells the parent that a worker has begun to import a user's file, which gets a timeout of its own."""
 
     what: str
     pid: int  # its own, since the time that its compilers take does not count
 
 
 class AwaitsLock(NamedTuple):
+    """Tells the parent that a worker waits for the lock file of a C++ extension's build."""
+
     path: str  # empty once the wait is over
 
 
 class StuckAt(NamedTuple):
+    """A worker's answer to ASK_LOCATION: the line of the user's code that it is running."""
+
     location: Location | None

@@ -30,7 +30,7 @@ def f(a, b):
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("kbench.runs.executors.process._LEAST_IMPORT_TIMEOUT_S", 0)
+    monkeypatch.setattr("kbench.runs.executors.process._MIN_IMPORT_TIMEOUT_S", 0)
 
 
 def run(kernel, **options):

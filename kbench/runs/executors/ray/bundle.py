@@ -1,4 +1,4 @@
-"""What a cluster's machines are sent: kbench itself and the user's files, laid out as they are here."""
+"""Packs kbench and the user's files for a cluster's machines, laid out as they are here."""
 
 import os
 import shutil
@@ -13,18 +13,18 @@ from ....model.errors import UsageError
 from ....model.selection import Selection
 from ...plan.fingerprint import package_files
 
-MOST_BYTES = 100 * 2**20
+MAX_BYTES = 100 * 2**20  # Ray's object store holds the upload, and is meant for code and not data
 _USER = "user"  # holds each of the user's files under its absolute path
 
 
 class Bundle(NamedTuple):
-    """How to use the folder that `pack` filled, wherever it is unpacked."""
+    """The current directory and import roots that a machine needs to use the folder that `pack` filled."""
 
     start: Path  # the current directory
     roots: tuple[Path, ...]  # that modules are imported from
 
     def enter(self) -> None:
-        """On the other machine: afterwards a relative path or an import finds the copy of what it found here."""
+        """Makes relative paths and imports on a cluster's machine find the copies of what they found on the driver."""
         folder = Path(__file__).parents[4]
         start = _place(folder, self.start)
         start.mkdir(parents=True, exist_ok=True)
@@ -33,12 +33,13 @@ class Bundle(NamedTuple):
 
 
 def pack(selection: Selection, folder: Path) -> Bundle:
+    """Copies kbench and every file that a selection needs into `folder`."""
     code, data, roots = user_files(selection)
     files = sorted(file for file in code | data if not is_library(str(file)))
-    if sum(file.stat().st_size for file in files) > MOST_BYTES:
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
         largest = max(files, key=lambda file: file.stat().st_size)
         raise UsageError(
-            f"--ray ships up to {MOST_BYTES // 2**20} MiB, and your code names more, such as {largest}; "
+            f"--ray ships up to {MAX_BYTES // 2**20} MiB, and your code names more, such as {largest}; "
             f"put that where every node can read it, and name it by an absolute path"
         )
     copies = {folder / "kbench" / place: file for place, file in package_files().items()}
@@ -52,7 +53,7 @@ def pack(selection: Selection, folder: Path) -> Bundle:
 
 
 def with_relative_paths(selection: Selection) -> Selection:
-    """Those mean the same on every machine."""
+    """Returns a selection with relative paths, which mean the same on every machine."""
 
     def relative(path: str) -> str:
         return path if is_library(path) else os.path.relpath(path)

@@ -22,7 +22,7 @@ from .node import Node
 
 
 class RayCluster:
-    """An executor for each Ray worker. The first of them makes the plan, so this machine needs no GPU."""
+    """The `Cluster` of a run with `--ray`. Its first worker makes the plan, so the driver needs no GPU."""
 
     def __init__(self, address: str, selection: Selection, settings: Settings) -> None:
         with ExitStack() as stack:
@@ -42,7 +42,7 @@ class RayCluster:
         return [RayExecutor(each, self._shared) for each in actors]
 
     def compile_ahead(self, plan: Plan, progress: Progress) -> None:
-        """Each machine does that before its first job."""
+        """Records the plan that each machine is to compile before its first job."""
         self._shared.to_compile = plan
 
     def _actor(self, slot: Slot) -> Actor:

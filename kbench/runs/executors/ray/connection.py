@@ -1,4 +1,4 @@
-"""Joins a Ray cluster that is already running, and says what it has to work with."""
+"""Joins a Ray cluster that is already running, and lists its GPUs and CPUs."""
 
 import logging
 import os
@@ -12,11 +12,11 @@ import ray
 from ....model.errors import UsageError
 from ....model.text import one_line
 
-_CONNECT_TIMEOUT_S = 10
+_CONNECT_TIMEOUT_S = 10  # enough for a head node in another data centre
 
 
 class Slot(NamedTuple):
-    """The room for one worker."""
+    """The resources that one Ray worker asks for."""
 
     gpus: int
     cpus: int
@@ -35,7 +35,7 @@ def connect(address: str, bundle: Path) -> None:
 
 
 def _require_a_listener(address: str) -> None:
-    """Ray itself would try for many minutes."""
+    """Raises UsageError if nothing listens at the address. Ray itself would retry for many minutes."""
     if address == "auto":
         return
     match = re.fullmatch(r"(?:ray://)?\[?([\w.:-]+?)\]?:([0-9]{1,5})", address)
@@ -49,7 +49,7 @@ def _require_a_listener(address: str) -> None:
 
 
 def slots(device: str | None, timed: bool) -> list[Slot]:
-    """One for each GPU. On CPUs, a whole machine if it is to time, as any neighbour would disturb it; else a core."""
+    """Returns a slot for each GPU, or else for each core. For CPU timing it is one for each whole machine."""
     nodes: dict[str, Any] = {each["NodeID"]: each["Resources"] for each in ray.nodes() if each["Alive"]}
     gpus = [Slot(1, 0) for has in nodes.values() for _ in range(int(has.get("GPU", 0)))]
     if device != "cpu" and (gpus or device):

@@ -20,13 +20,13 @@ from ....results.rows import Result
 from ...plan.plan import Plan
 from ..protocol import Cancelled, TryAgain
 
-ATTEMPTS = 3
-_POLL_S = 0.5
+ATTEMPTS = 3  # of a job; one or two losses may be a preempted node, and more are the job's own doing
+_POLL_S = 0.5  # between looks at whether the run is cancelled
 
 
 @dataclass
 class SharedState:
-    """What the executors of one run have in common."""
+    """The state that all the executors of one run on Ray share."""
 
     plan: Plan
     to_compile: Plan
@@ -39,7 +39,7 @@ class _ActorLost(Exception):
 
 
 class Actor:
-    """A `Node`, somewhere in the cluster."""
+    """The handle on a remote `Node`, which is started again whenever it is lost."""
 
     def __init__(self, start: Callable[[], Any]) -> None:
         self._start, self._handle = start, start()
@@ -71,11 +71,13 @@ def with_retries(ask: Callable[[], Any]) -> Any:
 
 
 class RayExecutor:
+    """An `Executor` that sends each job to one Ray worker."""
+
     def __init__(self, actor: Actor, shared: SharedState) -> None:
         self._actor, self._shared = actor, shared
 
     def wait_until_free(self) -> None:
-        """This lasts for as long as the cluster has no room for the worker, and the others do its share."""
+        """Blocks until the cluster has room for this worker and it is prepared. Meanwhile the others do its share."""
         with_retries(self._prepare)
 
     def machine_for(self, job: Job) -> Machine:
@@ -87,7 +89,7 @@ class RayExecutor:
         return machine
 
     def run(self, job: Job) -> Result:
-        """A kernel that gets its process killed every time ends as an error, as it would on one machine."""
+        """Runs a job remotely. Raises TryAgain if the worker is lost, until the job has had all its attempts."""
         losses = self._shared.losses
         self._shared.progress.doing(str(job))
         if losses[job.key] >= ATTEMPTS:

@@ -1,4 +1,4 @@
-"""What a Ray worker does: the same as a run on its own machine, one job at a time."""
+"""The Ray actor, which runs jobs as a run on its own machine would."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from .connection import Slot
 
 
 class Node:
-    """The kernels run in processes of their own here too, so that a crash is a row and no lost worker."""
+    """A Ray actor that runs jobs in child processes, so that a kernel's crash becomes a row and loses no actor."""
 
     def __init__(self, bundle: Bundle, run_id: str, slot: Slot) -> None:
         bundle.enter()
@@ -43,7 +43,10 @@ class Node:
         return plan
 
     def prepare(self, plan: Plan, to_compile: Plan) -> None:
-        """Each machine compiles once. Its other workers wait, as their timings would be disturbed."""
+        """Checks that this machine can run the plan, and compiles its kernels.
+
+        One actor on each machine compiles. The others wait, since their timings would be disturbed.
+        """
         self._jobs = plan.jobs
         for jobs in by_worker(plan.jobs).values():
             implementation = jobs[0].implementation
