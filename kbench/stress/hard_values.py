@@ -1,68 +1,102 @@
-"""Values that a table's author may not have thought of. Each function changes a tensor of random floats."""
+"""The stress rule for float values that make kernels overflow, underflow, divide by zero or mishandle ties."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-_OUTLIER = 3000.0
+from ..model.sweeps import Case
+from .edits import ValueChange, free_floats, with_values
+from .rule import Derived, Rule
+
+_MAX_SEPARATE_INPUTS = 4  # covers attention's q, k, v and bias, and bounds the cases of a call with many tensors
+_OUTLIER = 3000.0  # its exponential overflows every dtype, its square overflows fp16, and fp16 holds the value itself
+
+_FP8 = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "fp8_e5m2fnuz")
+_WITHOUT_INFINITY = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
 
 
-class HardValues(NamedTuple):
-    change: Callable[[Any], Any]
-    at_once: bool = False  # in every input; otherwise in one at a time
-    masks: bool = False
-    not_in: tuple[str, ...] = ()  # dtypes that are too narrow
+class HardValues(Rule):
+    """Derives a case for each pattern of values in `PATTERNS`. Integers stay as they are, since they may be indices."""
+
+    name = "hard values"
+    changes_form = False
+
+    def derive(self, case: Case) -> Iterator[Derived]:
+        floats = free_floats(case)
+        for name, pattern in PATTERNS.items():
+            inputs = [each for each in floats if each.dtype not in pattern.excluded_dtypes]
+            if not inputs:
+                continue
+            if pattern.all_inputs:
+                yield Derived(name, with_values(case, inputs, pattern.change), pattern.masks)
+                continue
+            for each in inputs[:_MAX_SEPARATE_INPUTS]:
+                number = case.call.tensors.index(each) + 1
+                numbered = name if number == 1 else f"{name}-in-{number}"
+                yield Derived(numbered, with_values(case, [each], pattern.change), pattern.masks)
 
 
-def _in_rows(change: Callable[[Any, int], object]) -> Callable[[Any], Any]:
-    """`change` writes to a matrix of all the rows, and is told their length."""
+class Pattern(NamedTuple):
+    """One way to turn a tensor of random floats into values that are hard for a kernel."""
 
-    def changed(values: Any) -> Any:
-        rows = values.reshape(-1, *values.shape[-1:] or [1]).clone()
-        change(rows, rows.shape[1])
+    change: ValueChange
+    all_inputs: bool = False  # one case changes every input; otherwise each input gets a case of its own
+    masks: bool = False  # as in `Derived`
+    excluded_dtypes: tuple[str, ...] = ()  # those that cannot hold the values
+
+
+def _on_rows(write: Callable[[Any], None]) -> ValueChange:
+    """Returns a change that copies a tensor, and lets `write` modify the copy as a matrix of its last dimension."""
+
+    def change(values: Any) -> Any:
+        length = values.shape[-1] if values.shape else 1
+        rows = values.reshape(-1, length).clone()
+        write(rows)
         return rows.reshape(values.shape)
 
-    return changed
+    return change
 
 
-def _leading(value: float) -> Callable[[Any], Any]:
-    """Blocks of any size up to most of the row, and never the whole of it."""
-
-    def fill(rows: Any, length: int) -> None:
-        rows[::3, : length - max(length // 16, 1)] = value
-        rows[1::3, : length // 2] = value
-
-    return _in_rows(fill)
+def _fill_leading(value: float, rows: Any) -> None:
+    """Fills the first 15/16 of some rows and the first half of others, so that whole tiles hold only `value`."""
+    length = rows.shape[1]
+    rows[::3, : length - max(length // 16, 1)] = value
+    rows[1::3, : length // 2] = value
 
 
-def _zero_rows(rows: Any, length: int) -> None:
+def _zero_rows(rows: Any) -> None:
     rows[::3] = 0
 
 
-def _infinities(rows: Any, length: int) -> None:
-    """A row has one sign, so that its sum is no NaN."""
-    rows[::3, length // 3 :: 7] = math.inf
-    rows[1::3, length // 3 :: 7] = -math.inf
+def _scatter_infinities(rows: Any) -> None:
+    """Writes +inf into some rows and -inf into others. No row gets both, which would make its sum NaN."""
+    start = rows.shape[1] // 3
+    rows[::3, start::7] = math.inf
+    rows[1::3, start::7] = -math.inf
 
 
-def _outliers(rows: Any, length: int) -> None:
+def _place_outliers(rows: Any) -> None:
     rows[::3, -1] = _OUTLIER
-    rows[1::3, length // 2] = -_OUTLIER
+    rows[1::3, rows.shape[1] // 2] = -_OUTLIER
 
 
-_FP8 = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "fp8_e5m2fnuz")
-_NO_INFINITY = tuple(each for each in _FP8 if each != "fp8_e5m2")
+def _with_ties(values: Any) -> Any:
+    """Rounds a tensor to a few distinct values, which are small multiples of a power of two and so exact."""
+    mean = values.abs().mean()
+    return (values / mean).round() * mean.log2().round().exp2()
 
-HARD_VALUES = {
-    "large": HardValues(lambda x: x * 100, at_once=True),
-    "huge": HardValues(lambda x: x * 1e4, at_once=True, not_in=_FP8),
-    "small": HardValues(lambda x: x * 1e-3, at_once=True, not_in=_FP8),
-    "tiny": HardValues(lambda x: x * 1e-6, at_once=True, not_in=("fp16", *_FP8)),
-    "negative": HardValues(lambda x: x - 120, not_in=_FP8),
-    "leading-inf": HardValues(_leading(-math.inf), masks=True, not_in=_NO_INFINITY),
-    "infinities": HardValues(_in_rows(_infinities), not_in=_NO_INFINITY),
-    "zero-rows": HardValues(_in_rows(_zero_rows)),
-    "zero-blocks": HardValues(_leading(0)),
-    "ties": HardValues(lambda x: (x / x.abs().mean()).round() * x.abs().mean().log2().round().exp2(), at_once=True),
-    "outliers": HardValues(_in_rows(_outliers), not_in=_FP8),
+
+PATTERNS = {
+    "large": Pattern(lambda x: x * 100, all_inputs=True),
+    "huge": Pattern(lambda x: x * 1e4, all_inputs=True, excluded_dtypes=_FP8),
+    "small": Pattern(lambda x: x * 1e-3, all_inputs=True, excluded_dtypes=_FP8),
+    "tiny": Pattern(lambda x: x * 1e-6, all_inputs=True, excluded_dtypes=("fp16", *_FP8)),
+    "negative": Pattern(lambda x: x - 120, excluded_dtypes=_FP8),  # exp(-120) underflows to 0 in fp32
+    "leading-inf": Pattern(_on_rows(partial(_fill_leading, -math.inf)), masks=True, excluded_dtypes=_WITHOUT_INFINITY),
+    "infinities": Pattern(_on_rows(_scatter_infinities), excluded_dtypes=_WITHOUT_INFINITY),
+    "zero-rows": Pattern(_on_rows(_zero_rows)),
+    "zero-blocks": Pattern(_on_rows(partial(_fill_leading, 0))),
+    "ties": Pattern(_with_ties, all_inputs=True),
+    "outliers": Pattern(_on_rows(_place_outliers), excluded_dtypes=_FP8),
 }

@@ -1,4 +1,4 @@
-"""Cases that differ from one in a single respect, on which a guess at why it fails can be tested."""
+"""Derives cases that differ from a failing one in a single respect. A hint at its cause is tested on them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,34 +7,46 @@ from dataclasses import replace
 from ..model.axes import label
 from ..model.layouts import STRIDED_LAYOUTS
 from ..model.sweeps import Case
-from .forms import Dimension, dimensions, relaid, resized
+from .edits import dimensions, with_layout, with_size
 
-_MOST_CHOICES = 12  # of one axis
+_MAX_CHOICES_PER_AXIS = 12  # enough for a table's dtypes or layouts, while a long list of shapes is cut short
+_TILE_SIZES = [2**power for power in range(13)]  # 1 to 4096
+_PARTIAL_TILE_SIZES = (3, 65, 1000)  # small, medium and large, and no multiple of a tile of 16 or more
 
 
 def neighbours(case: Case, listed: Sequence[Case]) -> Iterator[Case]:
-    """`listed` are the table's cases, which show what the kernel is meant to take."""
+    """Yields the cases that differ from `case` in one axis, in their layout or in one size.
+
+    `listed` are the table's cases, which show what values each axis may take. The only neighbour of a `--stress` case
+    is the case that it was derived from.
+    """
     if case.stress:
         yield from (each for each in listed if each.id == case.stress.origin)
         return
+    yield from _with_other_choices(case, listed)
+    if "layout" not in case.point:
+        for layout in ("contiguous", *STRIDED_LAYOUTS):
+            if changed := with_layout(case, layout):
+                yield replace(changed, id=f"{case.id}/{layout}")
+    for dimension in dimensions(case):
+        for size in _sizes_near(dimension.size):
+            if resized := with_size(case, dimension, size):
+                name = case.sweep.case(resized.point).id if dimension.axis else f"{case.id}/{dimension.name}={size}"
+                yield replace(resized, id=name)
+
+
+def _with_other_choices(case: Case, listed: Sequence[Case]) -> Iterator[Case]:
+    """Yields copies of a case in which one axis has another of the values that the table lists for it."""
     for axis, value in case.point.items():
         others = {label(axis, x.point[axis]): x.point[axis] for x in listed if axis in x.point and not x.raises}
         others.pop(label(axis, value), None)
-        for other in list(others.values())[:_MOST_CHOICES]:
+        for other in list(others.values())[:_MAX_CHOICES_PER_AXIS]:
             with suppress(Exception):  # another sweep's choice, which this one's call need not take
                 yield case.sweep.case({**case.point, axis: other})
-    for layout in ("contiguous", *STRIDED_LAYOUTS) if "layout" not in case.point else ():
-        if made := relaid(case, layout):
-            yield replace(made, id=f"{case.id}/{layout}")
-    for dimension in dimensions(case):
-        for size in _sizes_near(dimension):
-            if made := resized(case, dimension, size):
-                own = case.sweep.case(made.point).id if dimension.axis else f"{case.id}/{dimension.name}={size}"
-                yield replace(made, id=own)
 
 
-def _sizes_near(dimension: Dimension) -> list[int]:
-    """Each side of its own, every power of two that a block may have, and sizes that no block divides."""
-    size, blocks = dimension.size, [2**power for power in range(13)]
-    whole = [-(-size // block) * block for block in blocks]
-    return [each for each in dict.fromkeys([size - 1, size + 1, *whole, *blocks, 3, 65, 1000]) if 0 < each != size]
+def _sizes_near(size: int) -> list[int]:
+    """Returns sizes that tell tiling bugs apart: size ± 1, size rounded up to each tile, and some fixed ones."""
+    rounded_up = [-(-size // tile) * tile for tile in _TILE_SIZES]
+    candidates = dict.fromkeys([size - 1, size + 1, *rounded_up, *_TILE_SIZES, *_PARTIAL_TILE_SIZES])
+    return [each for each in candidates if each > 0 and each != size]

@@ -1,0 +1,36 @@
+"""The stress rule for sizes that leave a partial tile, or need one tile more than a kernel expects."""
+
+from collections.abc import Iterator
+
+from ..model.sweeps import Case
+from .edits import Dimension, dimensions, with_size
+from .rule import Derived, Rule
+
+# One element, and the sizes next to a warp (32), a common tile (128), the largest CUDA block (1024) and 4096.
+_LAST_DIMENSION_SIZES = (1, 31, 33, 127, 129, 1023, 1025, 4097)
+_OTHER_DIMENSION_SIZES = (1, 33, 129)  # fewer, since kernels mostly tile and reduce along the last dimension
+
+
+class Lengths(Rule):
+    """Derives cases in which one dimension at a time has size 1, or a size next to a power of two."""
+
+    name = "lengths"
+    changes_form = True
+
+    def derive(self, case: Case) -> Iterator[Derived]:
+        for dimension in dimensions(case):
+            for name, size in _sizes_for(dimension).items():
+                if resized := with_size(case, dimension, size):
+                    yield Derived(f"{dimension.name}-{name}", resized)
+
+
+def _sizes_for(dimension: Dimension) -> dict[str, int]:
+    """Returns the sizes to try for a dimension, by their names in a case's id."""
+    if not dimension.is_last:
+        return {str(size): size for size in _OTHER_DIMENSION_SIZES}
+    sizes = {str(size): size for size in _LAST_DIMENSION_SIZES}
+    next_power_of_two = 1 << (dimension.size - 1).bit_length()
+    if next_power_of_two > max(_LAST_DIMENSION_SIZES):
+        sizes["under-a-block"] = next_power_of_two - 1
+        sizes["over-a-block"] = next_power_of_two + 1
+    return sizes
