@@ -21,7 +21,7 @@ __all__ = ["Session", "UsageError", "read_results", "record", "run"]
 
 
 def run(*ops: str, **options: Any) -> "pd.DataFrame":
-    """Checks and times as `kbench run` does, and returns the rows. `Session.run` lists the options.
+    """Checks and times kernels as `kbench run` does, and returns the rows. The arguments are those of `Session.run`.
 
     Each call imports torch anew for its workers. To run more than once, use a `Session`.
     """
@@ -32,7 +32,7 @@ def run(*ops: str, **options: Any) -> "pd.DataFrame":
 
 
 def read_results(file: str | os.PathLike[str]) -> "pd.DataFrame":
-    """A result file of any release, with today's columns. Raises `UsageError` if it cannot be read."""
+    """Reads a result file of any release into a DataFrame with today's columns. Raises `UsageError` if it cannot."""
     from .results.reader import load_results
     from .results.records import as_frame
 
@@ -42,8 +42,9 @@ def read_results(file: str | os.PathLike[str]) -> "pd.DataFrame":
 
 
 def record(function: object) -> "Recording":
-    """Use as `with kbench.record(function) as calls:` around a model's run. `calls.save("cases.py")` writes a table.
+    """Records the calls that a program makes to `function`, so that they can be saved as a table of cases.
 
+    Use it as `with kbench.record(function) as calls:` around a model's run, and then call `calls.save("cases.py")`.
     `function` is one of torch's, a Python function, a method, or an `nn.Module` or its class.
     """
     from .formats.recording import Recording

@@ -1,8 +1,9 @@
 """kbench in your own tests: `assert_matches` for one call on real tensors, and `make_test` for whole tables."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,16 @@ from .loading import importing
 from .model.errors import UsageError
 from .model.job import Key
 from .model.op import Op
+from .model.options import MAKE_TEST
 from .model.progress import Progress
 from .model.sweeps import is_backward
 from .render.repeat import repeat_command
 from .results.schema import Row
 from .results.status import exit_status
-from .runs.options import Options, parse_selection, parse_settings
+from .runs.options import options_from_keywords, parse_selection, parse_settings
 from .runs.session import OpenPlan, Session
 
 __all__ = ["assert_matches", "make_test"]
-
-_ANY_RAN = "some-case-ran"
 
 
 def assert_matches(
@@ -34,52 +34,35 @@ def assert_matches(
     may_overwrite: bool | Collection[str] = False,
     judge: Callable[..., object] | None = None,
 ) -> None:
-    """Raises AssertionError, with a diagnosis, unless `kernel` is right on these arguments, which stay as they are.
+    """Raises AssertionError, with a diagnosis, unless `kernel` matches `reference` on these arguments.
 
-    Gradients are checked too where an argument or a module's parameter requires them.
-    The keywords are those of `kbench.spec.Op`.
-    Raises `kbench.UsageError` if the call cannot be judged.
+    The arguments are not modified. Gradients are checked too where an argument or a module's parameter requires them.
+    The keywords are those of `kbench.spec.Op`. Raises `kbench.UsageError` if the call cannot be judged.
     """
     __tracebackhide__ = True
     from .check.in_process import fault_of
 
     op = Op(reference, impls={"kernel": kernel}, precision=precision, may_overwrite=may_overwrite, judge=judge)
-    if fault := fault_of(op, kernel, tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {})):
+    positional = tuple(args) if isinstance(args, tuple | list) else (args,)
+    if fault := fault_of(op, kernel, positional, dict(kwargs or {})):
         raise AssertionError(fault)
 
 
-def make_test(
-    *ops: str,
-    cases: str | Path | Sequence[str | Path] = (),
-    impl: str | Sequence[str] = (),
-    suite: str | None = None,
-    device: str | None = None,
-    seed: int = 0,
-    timeout: float = 120,
-    set: Mapping[str, Any] | None = None,
-    stress: bool = False,
-) -> Callable[..., None]:
-    """A test for each row of `kbench run --no-time` with these arguments. Paths start at the calling file's folder."""
+def make_test(*ops: str, **options: Any) -> Callable[..., None]:
+    """Returns a parametrised pytest test, with one test for each row of `kbench run --no-time` with these arguments.
+
+    docs/python.md lists the keywords. Relative paths start at the calling file's folder. One more test fails if a
+    kernel was judged on no case at all.
+    """
     __tracebackhide__ = True
     import pytest
 
     if importing.in_progress:  # this test file lies in a folder of tables, and a worker is looking for those
         return lambda: None
     caller = Path(sys._getframe(1).f_globals.get("__file__", "test")).absolute().parent
-    options = Options(
-        ops,
-        cases=cases,
-        impl=impl,
-        suite=suite,
-        device=device,
-        seed=seed,
-        timeout=timeout,
-        no_time=True,
-        set=set,
-        stress=stress,
-    )
     try:
-        plan = _session().plan(parse_selection(options, folder=caller), parse_settings(options))
+        given = replace(options_from_keywords(MAKE_TEST, ops, options), no_time=True)
+        plan = _session().plan(parse_selection(given, folder=caller), parse_settings(given))
     except UsageError as error:
         raise pytest.fail.Exception(f"kbench: {error}", pytrace=False) from None
 
@@ -98,18 +81,21 @@ def make_test(
         return rows[key]
 
     def require_a_verdict(config: pytest.Config) -> None:
-        """Runs only as many cases as it takes to judge each kernel once, forward and backward."""
-        judged = []
+        """Fails if some kernel has only skips. It runs cases until each kernel is judged once, forward and backward."""
+        judged = set()
         for key in plan.by_key:
-            part = key[::2], is_backward(key[1])
-            if part not in judged and (row := row_of(key, config)).status != "skip" and not row.is_vacuous:
-                judged.append(part)
+            op, case, backend = key
+            direction = op, backend, is_backward(case)
+            if direction not in judged:
+                row = row_of(key, config)
+                if row.status != "skip" and not row.is_vacuous:
+                    judged.add(direction)
         if reason := exit_status(list(rows.values()), plan.user_kernels).reason:
             pytest.fail(reason, pytrace=False)
 
-    keys = [pytest.param(key, id=f"{key[0]}-{key[2]}-{key[1]}") for key in plan.by_key]
+    keys = [pytest.param((op, case, backend), id=f"{op}-{backend}-{case}") for op, case, backend in plan.by_key]
 
-    @pytest.mark.parametrize("case", [*keys, pytest.param(None, id=_ANY_RAN)])
+    @pytest.mark.parametrize("case", [*keys, pytest.param(None, id="some-case-ran")])
     def test(case: Key | None, pytestconfig: pytest.Config) -> None:
         if case is None:
             require_a_verdict(pytestconfig)
@@ -123,5 +109,5 @@ def make_test(
 
 @cache
 def _session() -> Session:
-    """One for all the test files, so that torch is imported once."""
+    """Returns the session that all test files share, so that torch is imported once."""
     return Session()

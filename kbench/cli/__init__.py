@@ -1,4 +1,8 @@
-"""The command line. Commands import what they need when they run, so that --help is instant."""
+"""The command line.
+
+In: the arguments. Out: printed results and an exit status. A command parses its options, calls `runs`, `gate`,
+`compare` or `results`, and prints with `render`. It imports those only when it runs, so that --help is instant.
+"""
 
 import io
 import sys
@@ -9,15 +13,11 @@ import typer
 from ..model.errors import UsageError, mentions_full_disk
 from ..model.text import one_line
 from ..model.version import __version__
-from .compare import compare
-from .env import env
-from .gate import gate
-from .inspect import inspect
-from .listing import list_
-from .merge import merge
-from .report import report
-from .run import run
-from .sanitize import SETTINGS, sanitize
+from .compare import compare, gate
+from .listing import env, list_
+from .result_files import merge, report
+from .run import inspect, run
+from .sanitize import sanitize
 
 app = typer.Typer(
     add_completion=False,
@@ -31,7 +31,8 @@ app.command("gate")(gate)
 app.command("report")(report)
 app.command("merge")(merge)
 app.command("inspect")(inspect)
-app.command("sanitize", context_settings=SETTINGS)(sanitize)
+# Whatever follows the script or the module is an argument of that program.
+app.command("sanitize", context_settings={"allow_interspersed_args": False})(sanitize)
 app.command("list")(list_)
 app.command("env")(env)
 
@@ -48,6 +49,7 @@ def _root(
 
 
 def main() -> None:
+    """Runs the command in `sys.argv` and exits. An error that the user can fix is one line, with exit status 2."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -56,11 +58,19 @@ def main() -> None:
     except (KeyboardInterrupt, typer.Abort):
         status = 130
     except Exception as error:
-        # typer's usage errors have no public base class in all of the versions that we support.
-        is_plain = isinstance(error, UsageError) or (isinstance(error, OSError) and mentions_full_disk(str(error)))
-        describe = error.__str__ if is_plain else getattr(error, "format_message", None)
-        if describe is None:
+        message = _usage_message(error)
+        if message is None:
             raise
-        print(f"kbench: {one_line(describe())}", file=sys.stderr)
+        print(f"kbench: {one_line(message)}", file=sys.stderr)
         status = 2
     sys.exit(status)
+
+
+def _usage_message(error: Exception) -> str | None:
+    """Returns the message of an error that the user can fix, or None for one that is a bug and needs a traceback."""
+    if isinstance(error, UsageError) or (isinstance(error, OSError) and mentions_full_disk(str(error))):
+        return str(error)
+    # typer's usage errors have no public base class in all of the versions that we support.
+    if hasattr(error, "format_message"):
+        return str(error.format_message())
+    return None

@@ -1,4 +1,4 @@
-"""Settings of the whole process, for the length of a command."""
+"""Signal handling for the commands that start other processes."""
 
 import signal
 from collections.abc import Iterator

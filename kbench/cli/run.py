@@ -1,4 +1,4 @@
-"""`kbench run`."""
+"""`kbench run` and `kbench inspect`."""
 
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -6,69 +6,58 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..model.errors import UsageError
-from . import options
+from ..model.options import INSPECT, RUN
+from .options import AllRows, Format, with_run_options
 from .process import termination_interrupts
 
 if TYPE_CHECKING:
-    from ..runs.options import Request
+    from ..runs.options import Options
 
 
+@with_run_options(RUN)
 def run(
-    ops: options.Ops = None,
-    dtype: options.Dtype = None,
-    shape: options.Shape = None,
-    layout: options.Layout = None,
-    backend: options.Backend = None,
-    k: options.Keyword = None,
-    suite: options.Suite = None,
-    set: options.Set = None,
-    stress: options.Stress = False,
-    device: Annotated[
-        list[str] | None,
-        typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; several GPUs share the work."),
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Inputs come from this and the case's id.")] = 0,
-    no_time: Annotated[bool, typer.Option("--no-time", help="Check only.")] = False,
-    out: options.Out = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
-    format_: options.Format = "table",
+    options: "Options",
+    format_: Format = "table",
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Show every timed case and every failure.")] = False,
-    impl: options.Impl = None,
-    cases: options.Cases = None,
-    shrink: Annotated[
-        float, typer.Option(metavar="S", help="Seconds to spend on shrinking failures to scripts; 0 for none.")
-    ] = 20,
-    no_guards: Annotated[
-        bool, typer.Option("--no-guards", help="Check one plain call, as a memory checker or a profiler needs.")
-    ] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run in its file.")] = False,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `kbench merge`.")] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")] = None,
-    jobs: options.Jobs = None,
 ) -> None:
     """Check kernels against torch, then time them.
 
     Filters repeat or take commas. Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage.
     """
-    given = options.collect(locals())
+    _run_and_print(options, format_, all_rows)
 
+
+@with_run_options(INSPECT)
+def inspect(options: "Options", all_rows: AllRows = False) -> None:
+    """Compile Triton kernels with no GPU, for `compare` to gate on.
+
+    Shows registers, spills, shared memory and the widths of global loads and stores.
+    Exit status: 0 all well, 1 a kernel does not compile, 2 bad usage.
+    """
+    _run_and_print(options, "table", all_rows)
+
+
+def _run_and_print(options: "Options", format_: str, all_rows: bool) -> None:
+    """Executes a run or an inspection, prints its results, and exits with its status."""
     from ..runs.options import parse_request
 
-    execute(parse_request(given), format_, all_rows)
+    request = parse_request(options)  # before the slower imports, so that bad usage is reported at once
 
-
-def execute(request: "Request", format_: str, all_rows: bool) -> None:
     from ..render.formats import parse_format, print_out, publish_run
     from ..render.progress import show_progress
     from ..render.run.wording import closing_lines
     from ..runs.session import Session
 
-    began, format_ = time.monotonic(), parse_format(format_)
+    began = time.monotonic()
+    format_ = parse_format(format_)
     with termination_interrupts(), Session() as session, show_progress() as progress:
         done = session.execute(request, progress, hints=format_ in ("table", "markdown"))
     publish_run(done, format_, all_rows)
-    closing = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))
-    print_out(closing) if format_ == "table" else typer.echo(closing, nl=False, err=True)  # a document has stdout alone
+    summary = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))
+    if format_ == "table":
+        print_out(summary)
+    else:  # stdout must hold nothing but the document
+        typer.echo(summary, nl=False, err=True)
     if done.ending.reason:
         raise UsageError(done.ending.reason)
     raise typer.Exit(done.ending.status)

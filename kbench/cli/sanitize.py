@@ -8,8 +8,6 @@ from ..model.errors import UsageError, unknown
 from ..model.sanitized import Command
 from .process import termination_interrupts
 
-# Whatever follows the script or the module is the program's own.
-SETTINGS = {"allow_interspersed_args": False}
 _FORMATS = ("table", "json")
 
 
@@ -34,5 +32,8 @@ def sanitize(
     as_json = format_.lower() == "json"
     with termination_interrupts():
         found = sanitizer.sanitize(Command(words[0], is_module, words[1:]), keeps_stdout_clear=as_json)
-    (print_json if as_json else print_table)(found)
+    if as_json:
+        print_json(found)
+    else:
+        print_table(found)
     raise typer.Exit(found.exit_status)

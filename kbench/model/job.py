@@ -8,32 +8,37 @@ from .checkout import Checkout
 from .implementation import Implementation
 from .layouts import format_shape
 from .op import Variation
+from .options import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
+from .options import SETTINGS_OPTIONS, json_values
 from .sweeps import Case
 from .targets import Target
 
-DEFAULT_TIMEOUT_S = 120.0
-
-Key = tuple[str, str, str]  # of a job and of its row: operator, case and backend
+Key = tuple[str, str, str]  # identifies a job and its row: the operator, the case's id and the backend
 
 
 class Settings(NamedTuple):
+    """How a job is checked and timed."""
+
+    # The user sets these; `SETTINGS_OPTIONS` declares them.
     seed: int = 0
     timed: bool = True
     guards: bool = True
     timeout_s: float = DEFAULT_TIMEOUT_S
     compilers: int | None = None  # processes that compile at once
-    may_capture: bool = True  # in a CUDA graph; it is switched off for a job whose capture failed
+    # kbench sets these.
+    may_capture: bool = True  # whether to time in a CUDA graph; False for a job whose capture failed
     target: Target | None = None  # compile for this GPU, and run nothing
     is_revisit: bool = False  # the job has passed, and is only to be timed again
-    second_look: bool = False  # of the sanitizer, at a job that another worker has had
+    second_look: bool = False  # the job has run in another worker, and now runs under the sanitizer
 
     def to_json(self) -> str:
-        recorded = {"timed": self.timed, "guards": self.guards, "timeout": self.timeout_s}
+        """Returns the text of a result file's `settings` column. Options whose value is None are left out."""
+        recorded = {key: value for key, value in json_values(SETTINGS_OPTIONS, self).items() if value is not None}
         return json.dumps(recorded, separators=(",", ":"))
 
 
 class CaseInfo(NamedTuple):
-    """What a row says of its case. Unlike the case itself, it can pass between processes."""
+    """The result columns that describe a case. Unlike a `Case`, it can be pickled and sent between processes."""
 
     id: str
     dtype: str
@@ -49,6 +54,8 @@ class CaseInfo(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """One case to run on one implementation and device. Each job yields one row."""
+
     implementation: Implementation
     case: CaseInfo
     device: str

@@ -1,4 +1,4 @@
-"""What the user asked to run. Every row of a result file records it."""
+"""Which cases and kernels the user asked to run. Every row of a result file records it."""
 
 import json
 import math
@@ -6,88 +6,103 @@ import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .backends import MAX_INTERPRETED
-from .errors import UsageError
-from .layouts import Shape, format_shape, parse_shape
+from .layouts import Shape
 from .op import Axes, Variation
-from .shards import Shard, parse_shard
-from .sweeps import SUITES, Case
+from .option_types import format_axes
+from .option_types import parse_axes as parse_axes
+from .options import SELECTION_OPTIONS, json_values
+from .shards import Shard
+from .sweeps import Case
 
-TORCH_PREFIX = "torch:"
-AMONG = "/"  # in a backend's name, between a folder and one of several solutions there for the same problem
+TORCH_PREFIX = "torch:"  # marks an operator that is taken from torch's OpInfo database, as in torch:softmax
+AMONG = "/"  # in a backend's name, separates a folder from one of its several solutions to the same problem
 
-_RECORDED = ("ops", "dtypes", "shapes", "layouts", "keywords", "backends", "suite", "device", "impls", "cases")
-_WORDS = ("shard", "target")
-_LONG_ENOUGH = 128  # for a row to hold two blocks
+# The smallest input that is preferred as the origin of a stress case.
+_MIN_ROW_ELEMENTS = 128  # two blocks of 64 elements
+_MIN_ROWS = 3  # a first, a middle and a last row
 
 
 class EntryPoint(NamedTuple):
-    """A function of the user's, or their solutions, as `--impl` names it."""
+    """One value of `--impl`: a function of the user's, or a file or folder of solutions to problems."""
 
-    name: str  # its backend, in results
+    name: str  # of its backend, in results
     source: str  # a file or a module; solutions may be a folder
     function: str  # empty for solutions, whose format says what is called
     op: str = ""  # empty for every operator of the run
 
     @property
     def is_file(self) -> bool:
+        """Whether `source` is a path rather than the name of a module."""
         return self.source.endswith(".py") or not self.function
 
     @property
     def default_name(self) -> str:
+        """The backend's name if the user gives none: the function's name, or the name of the solutions' path."""
         if self.function:
             return self.function.rpartition(".")[2]
-        return re.sub(r"^\W|[^\w.-]", "_", re.sub(r"\.(py|json)$", "", PurePath(self.source).name)) or "solutions"
+        stem = re.sub(r"\.(py|json)$", "", PurePath(self.source).name)
+        return re.sub(r"^\W|[^\w.-]", "_", stem) or "solutions"
 
     @property
     def target(self) -> str:
+        """The location as SOURCE:FUNCTION, or the path alone for solutions."""
         return f"{self.source}:{self.function}" if self.function else self.source
 
     @property
     def argument(self) -> str:
-        """As `--impl` takes it."""
+        """The text that `--impl` would take for this entry point."""
         return self.target if self.name == self.default_name else f"{self.name}={self.target}"
 
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty filter admits everything."""
+    """The parsed options that choose cases and kernels, which `SELECTION_OPTIONS` declares.
+
+    An empty filter admits every case.
+    """
 
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     layouts: tuple[str, ...] = ()
-    keywords: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()  # of `-k`
     backends: tuple[str, ...] = ()
     suite: str | None = None
     device: str | None = None
     impls: tuple[EntryPoint, ...] = ()
-    cases: tuple[str, ...] = ()  # the user's tables
+    cases: tuple[str, ...] = ()  # the paths of the user's tables
     shard: Shard | None = None
-    target: str | None = None  # of an inspection
-    axes: Axes = ()
+    target: str | None = None  # the GPU that `kbench inspect` compiles for
+    axes: Axes = ()  # of `--set`
     stress: bool = False
 
     @property
     def variation(self) -> Variation:
+        """The options that add cases to a table or change them, rather than filter them."""
         return Variation(self.shapes, self.axes, self.stress)
 
     @property
     def assignments(self) -> list[str]:
-        """As `--set` takes them."""
-        return [f"{axis}={','.join(texts)}" for axis, texts in self.axes]
+        """The NAME=VALUE texts of `--set`."""
+        return format_axes(self.axes)
 
     @property
     def has_user_code(self) -> bool:
+        """Whether the selection names anything besides kbench's own tables and kernels."""
         return bool(self.impls or self.cases) or any(op.startswith(TORCH_PREFIX) for op in self.ops)
 
     def impls_for(self, op: str) -> list[EntryPoint]:
+        """Returns the values of `--impl` that apply to an operator."""
         return [each for each in self.impls if each.op.lower() in ("", op.lower())]
 
     def pick(self, cases: Iterable[Case], device_type: str) -> list[Case]:
-        """One case stands for each family of stressed ones, unless another is named."""
+        """Returns those of an operator's cases that are selected, in their order.
+
+        Of the stress cases that one rule derives from one family of cases, only one is kept, and any that `-k` names.
+        """
         by_id = {case.id: case for case in cases}
 
         def is_admitted(case: Case, name: str) -> bool:
@@ -99,15 +114,21 @@ class Selection:
             for case in by_id.values()
             if is_admitted(case, case.id) or (self.stress and case.stress and is_admitted(case, case.stress.origin))
         ]
-        stressed = sorted((case for case in admitted if case.stress), key=_unfitness)
-        chosen = {(x.stress.name, x.stress.family, x.backward): x.id for x in reversed(stressed) if x.stress}
-        wanted = {*chosen.values(), *self.keywords}
-        return [case for case in admitted if not case.stress or case.id in wanted]
+        stressed = sorted((case for case in admitted if case.stress), key=_stress_preference)
+        best: dict[object, str] = {}
+        for case in stressed:
+            assert case.stress
+            best.setdefault((case.stress.name, case.stress.family, case.backward), case.id)
+        kept = {*best.values(), *self.keywords}
+        return [case for case in admitted if not case.stress or case.id in kept]
 
     def admits(
         self, case_id: str, dtype: str, shape: Shape | None, layouts: Iterable[str], ids: Container[str]
     ) -> bool:
-        """Whether a case passes the filters. A keyword among its operator's `ids` selects that case alone."""
+        """Whether a case passes `-k`, `--dtype`, `--shape` and `--layout`.
+
+        `ids` are those of all its operator's cases. A `-k` text that is one of them matches only that case.
+        """
         fragments = (keyword.lower() for keyword in self.keywords if keyword not in ids)
         return (
             (not self.keywords or case_id in self.keywords or any(each in case_id.lower() for each in fragments))
@@ -117,56 +138,42 @@ class Selection:
         )
 
     def suite_for(self, case_id: str) -> str:
-        """A case named by its whole id or its shape is taken from any suite, unless one was asked for."""
+        """Returns the suite that a case must be in to be selected.
+
+        Without `--suite`, that is `default`, or `full` for a case that is named by its whole id or by `--shape`.
+        """
         return self.suite or ("full" if case_id in self.keywords or self.shapes else "default")
 
     def to_json(self) -> str:
-        fields = {name: getattr(self, name) for name in _RECORDED} | {"shapes": list(map(format_shape, self.shapes))}
-        fields |= {name: str(getattr(self, name) or "") for name in _WORDS}
-        fields |= {"set": self.assignments, "stress": self.stress}
-        return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
+        """Returns the text of a result file's `selection` column. Options that were not given are left out."""
+        given = {key: value for key, value in json_values(SELECTION_OPTIONS, self).items() if value}
+        return json.dumps(given, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "Selection | None":
-        """None if it has a filter from a later kbench. Raises ValueError or UsageError on anything but a selection."""
-        given = json.loads(text)
-        if not isinstance(given, dict) or given.get("suite") not in (None, *SUITES):
+        """Parses a result file's `selection` column. Returns None if it has an option of a later kbench.
+
+        Raises ValueError or UsageError if the text is not a selection.
+        """
+        stored = json.loads(text)
+        if not isinstance(stored, dict):
             raise ValueError(text)
-        if not given.keys() <= {*_RECORDED, *_WORDS, "set", "stress"}:
+        options = {each.json_key: each for each in SELECTION_OPTIONS}
+        if not stored.keys() <= options.keys():
             return None
-        suite, device = given.pop("suite", None), given.pop("device", None)
-        shard, target = (str(given.pop(name, "")) for name in _WORDS)
-        listed, stress = given.pop("impls", []), bool(given.pop("stress", False))
-        if not isinstance(listed, list) or not all(map(_is_words, [*given.values(), *listed])):
-            raise ValueError(text)
-        if any(len(each) != len(EntryPoint._fields) for each in listed):
+        fields = {options[key].field: options[key].type.from_json(value) for key, value in stored.items()}
+        impls = fields.pop("impls", ())
+        if any(len(each) != len(EntryPoint._fields) for each in impls):
             return None
-        shapes, impls = tuple(map(parse_shape, given.pop("shapes", ()))), tuple(EntryPoint(*each) for each in listed)
-        axes = parse_axes(given.pop("set", ()))
-        words: dict[str, Any] = {name: tuple(each) for name, each in given.items()}
-        words |= {"shard": parse_shard(shard) if shard else None, "target": target or None}
-        return cls(**words, shapes=shapes, suite=suite, device=device, impls=impls, axes=axes, stress=stress)
+        return cls(impls=tuple(EntryPoint(*each) for each in impls), **fields)
 
 
-def parse_axes(assignments: Iterable[str]) -> Axes:
-    """An axis that is set twice gets the choices of both."""
-    axes: dict[str, list[str]] = {}
-    for each in assignments:
-        axis, _, listed = each.partition("=")
-        texts = [text.strip() for text in listed.split(",")]
-        if not (axis.strip().isidentifier() and all(texts)):
-            raise UsageError(f"--set takes NAME=VALUE, as in m=4096 or m=1,2,3, not {each[:40]!r}")
-        axes.setdefault(axis.strip(), []).extend(texts)
-    return tuple((axis, tuple(dict.fromkeys(texts))) for axis, texts in sorted(axes.items()))
-
-
-def _unfitness(case: Case) -> tuple[bool, bool, bool, int]:
-    """The least is a small, contiguous case with several long rows."""
-    shape, is_large = case.call.tensors[0].shape, case.elements > MAX_INTERPRETED
-    is_cramped = math.prod(shape[-1:]) < _LONG_ENOUGH or (len(shape) > 1 and math.prod(shape[:-1]) < 3)
-    size = -case.elements if is_cramped and not is_large else case.elements
-    return is_large, case.layout != "contiguous", is_cramped, size
-
-
-def _is_words(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(word, str) for word in value)
+def _stress_preference(case: Case) -> tuple[bool, bool, bool, int]:
+    """Returns a sort key that puts the best stress case first: a small, contiguous one with several long rows."""
+    shape = case.call.tensors[0].shape
+    is_large = case.elements > MAX_INTERPRETED
+    has_short_rows = math.prod(shape[-1:]) < _MIN_ROW_ELEMENTS
+    has_few_rows = len(shape) > 1 and math.prod(shape[:-1]) < _MIN_ROWS
+    is_too_small = has_short_rows or has_few_rows
+    size = -case.elements if is_too_small and not is_large else case.elements  # of those too small, the largest
+    return is_large, case.layout != "contiguous", is_too_small, size

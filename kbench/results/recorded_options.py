@@ -1,4 +1,4 @@
-"""The `selection` and `settings` cells, in a form in which two runs can be held against each other."""
+"""Parses the `selection` and `settings` columns into a form in which those of two runs can be compared."""
 
 import json
 from contextlib import suppress
@@ -6,8 +6,14 @@ from typing import Any
 
 
 def options_of(cell: str) -> dict[str, Any]:
-    """The order of filters does not matter, nor does the device's name: the row has its hardware."""
+    """Returns the options in a `selection` or `settings` cell by their JSON keys, or {} if it is not a JSON object.
+
+    Lists are sorted, since the order of filters does not matter. The device is left out, since a row has its hardware.
+    """
     with suppress(ValueError, AttributeError, RecursionError):
-        given = json.loads(cell).items()
-        return {name: sorted(x, key=str) if isinstance(x, list) else x for name, x in given if name != "device"}
+        return {
+            key: sorted(value, key=str) if isinstance(value, list) else value
+            for key, value in json.loads(cell).items()
+            if key != "device"
+        }
     return {}

@@ -1,224 +1,150 @@
-"""The options of a run, from the command line or Python, checked without importing torch or the user's code."""
+"""Turns the options that a user gave into a `Request`, without importing torch or the user's code.
+
+model/options.py declares each option and parses it by itself. This module adds what depends on files or on other
+options: paths, `[tool.kbench]`, and the names of operators and backends.
+"""
 
 import importlib.util
-import math
-import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import field, make_dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..loading.config import Config, read_config
 from ..loading.paths import parse_impls, parse_tables
-from ..model import dtypes
-from ..model.axes import choices, spell
 from ..model.backends import BACKENDS
 from ..model.builtin import builtin_tables
 from ..model.errors import UsageError, one_of, unknown
-from ..model.job import DEFAULT_TIMEOUT_S, Settings
-from ..model.layouts import format_shape, parse_layout, parse_shape
-from ..model.selection import TORCH_PREFIX, Selection, parse_axes
-from ..model.shards import parse_shard
-from ..model.sweeps import SUITES
-from ..model.targets import TARGETS, parse_target
+from ..model.job import Settings
+from ..model.option_types import as_texts, parse_devices
+from ..model.options import OPTIONS, REQUEST_OPTIONS, SELECTION_OPTIONS, SETTINGS_OPTIONS, Option, options_taken_by
+from ..model.selection import TORCH_PREFIX, Selection
+from ..model.targets import TARGETS
 from ..results.writer import check_destination
 
-T = TypeVar("T")
-
-MOST_COMPILERS = 256
-
-
-@dataclass(frozen=True)
-class Options:
-    """A field for each flag of `kbench run` that says what is done. Those that repeat take one value or several."""
-
-    ops: Any = None
-    dtype: Any = None
-    shape: Any = None
-    layout: Any = None
-    k: Any = None
-    backend: Any = None
-    suite: Any = None
-    device: Any = None
-    impl: Any = None
-    cases: Any = None
-    shard: Any = None
-    seed: Any = 0
-    no_time: bool = False
-    no_guards: bool = False
-    timeout: Any = DEFAULT_TIMEOUT_S
-    jobs: Any = None
-    shrink: Any = 0
-    out: Any = None
-    resume: bool = False
-    ray: Any = None
-    set: Any = None
-    stress: bool = False
+# The options as the user gave them, not yet parsed, as in `Options("sub", dtype="bf16", no_time=True)`.
+Options: Any = make_dataclass(
+    "Options", [(each.keyword, Any, field(default=each.default)) for each in OPTIONS], frozen=True
+)
 
 
 class Request(NamedTuple):
-    """The options, once they are known to be good."""
+    """The parsed and validated options of one run."""
 
     selection: Selection
     settings: Settings
-    devices: tuple[str, ...] = ()  # that share the work
-    ray: str | None = None
+    devices: tuple[str, ...] = ()  # all that `--device` named, which share the work
+    ray: str | None = None  # the address of a Ray cluster
     out: Path | None = None
     resume: bool = False
     shrink_s: float = 0
 
 
-def options_from_keywords(ops: Iterable[Any], keywords: dict[str, Any]) -> Options:
-    names = [field.name for field in fields(Options) if field.name != "ops"]
-    for name in keywords.keys() - names:
-        raise unknown("option", name, names, {"keyword": "k"})
-    return Options([name for each in ops for name in _texts("the operator", each)], **keywords)
+def options_from_keywords(command: str, ops: Iterable[Any], keywords: Mapping[str, Any]) -> Options:
+    """Collects the arguments of a Python call. Raises UsageError for a keyword that `command` does not take."""
+    known = [each.keyword for each in options_taken_by(command) if not each.is_positional]
+    for name in keywords:
+        if name not in known:
+            raise unknown("option", name, known, {"keyword": "k"} if "k" in known else None)
+    return Options([name for each in ops for name in as_texts("the operator", each)], **keywords)
 
 
-def parse_request(options: Options, target: str | None = None) -> Request:
-    """With a `target`, the request is for an inspection."""
-    gpu = None if target is None else TARGETS[parse_target(target)]
-    selection, devices = parse_selection(options, target=gpu and gpu.name), _parse_devices(options.device)
-    settings = parse_settings(options)._replace(target=gpu)
-    if not (isinstance(options.shrink, Real) and 0 <= float(options.shrink) < math.inf):
-        raise UsageError(f"--shrink takes a number of seconds, not {_shown(options.shrink)}")
-    if options.ray is not None:
+def parse_request(options: Options) -> Request:
+    """Parses all the options of a run or an inspection. Raises UsageError for any that is wrong."""
+    selection, settings = parse_selection(options), parse_settings(options)
+    devices = parse_devices("--device", options.device)
+    fields = _parse_fields(REQUEST_OPTIONS, options)
+    if fields["ray"] is not None:
         if not set(devices) <= {"cpu", "cuda:0"}:
             raise UsageError("with --ray, --device takes cpu or cuda; the cluster chooses the GPUs")
         if not importlib.util.find_spec("ray"):
             raise UsageError("--ray needs ray, which is kbench's extra `ray`: pip install ray")
-    if gpu and not importlib.util.find_spec("triton"):
-        raise UsageError("inspect needs Triton, which is not installed")
-    out = None if options.out is None else check_destination(_text("--out", options.out), to_resume=options.resume)
-    ray = None if options.ray is None else _text("--ray", options.ray).strip()
-    return Request(selection, settings, devices, ray, out, options.resume, float(options.shrink))
+    if selection.target:
+        if not importlib.util.find_spec("triton"):
+            raise UsageError("inspect needs Triton, which is not installed")
+        settings = settings._replace(target=TARGETS[selection.target])
+    if fields["out"] is not None:
+        fields["out"] = check_destination(fields["out"], to_resume=fields["resume"])
+    return Request(selection, settings, devices, **fields)
 
 
 def parse_settings(options: Options) -> Settings:
-    jobs, timeout, seed = options.jobs, options.timeout, options.seed
-    if jobs is not None and not (isinstance(jobs, Integral) and 1 <= int(jobs) <= MOST_COMPILERS):
-        raise UsageError(f"--jobs takes a number from 1 to {MOST_COMPILERS}")
-    if not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
-        raise UsageError(f"--timeout takes a positive number of seconds, not {_shown(timeout)}")
-    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
-        raise UsageError(f"--seed takes a number from 0 to {2**32 - 1}")
-    return Settings(int(seed), not options.no_time, not options.no_guards, float(timeout), int(jobs) if jobs else None)
+    return Settings(**_parse_fields(SETTINGS_OPTIONS, options))
 
 
-def parse_selection(
-    options: Options, *, known_ops: Collection[str] = (), folder: Path | None = None, target: str | None = None
-) -> Selection:
-    """Paths start at `folder`, or here. `impl` and `cases` each replace what [tool.kbench] says of them."""
-    impl, cases = _texts("--impl", options.impl), _texts("--cases", options.cases)
-    config = Config() if impl and cases else read_config(folder or Path.cwd())
-    tables = parse_tables(cases, folder) if cases else config.cases
-    impls = tuple(parse_impls(impl, folder)) if impl else config.impls
-    known_ops, known_backends = known_ops or builtin_tables(), [*BACKENDS, *(each.name for each in impls)]
+def parse_selection(options: Options, *, known_ops: Collection[str] = (), folder: Path | None = None) -> Selection:
+    """Parses the options that choose cases and kernels, with `[tool.kbench]` as the default of `--impl` and `--cases`.
 
-    # The names in a user's tables are known only once those are imported.
-    def parse_op(text: str) -> str:
-        if not text.startswith(TORCH_PREFIX):
-            return text if tables else one_of("operator", text, known_ops)
-        if not re.fullmatch(r"[\w.]+", text.removeprefix(TORCH_PREFIX)):
-            raise UsageError(f"a torch operator is named as in torch:softmax, not {text[:40]!r}")
-        return text
+    Relative paths start at `folder`, or at the current directory. `known_ops` replaces the built-in operators' names.
+    """
+    fields = _parse_fields(SELECTION_OPTIONS, options)
+    given_impls, given_tables = fields["impls"], fields["cases"]
+    config = Config() if given_impls and given_tables else read_config(folder or Path.cwd())
+    tables = parse_tables(given_tables, folder) if given_tables else config.cases
+    impls = tuple(parse_impls(given_impls, folder)) if given_impls else config.impls
 
-    def parse_backend(text: str) -> str:
-        is_known = text.lower() in map(str.lower, known_backends)
-        return one_of("backend", text, known_backends) if is_known or not tables else text
+    known_ops = known_ops or builtin_tables()
+    known_backends = [*BACKENDS, *(each.name for each in impls)]
+    ops = dict.fromkeys(_resolve_op(each, known_ops, bool(tables)) for each in fields["ops"])
+    backends = dict.fromkeys(_resolve_backend(each, known_backends, bool(tables)) for each in fields["backends"])
+    fields.update(ops=tuple(ops), backends=tuple(backends), impls=impls, cases=tables)
+    selection = Selection(**fields)
 
-    ops = _parse_each("the operator", options.ops, parse_op)
-    backends = _parse_each("--backend", options.backend, parse_backend)
-    if not tables and (solutions := next((each for each in impls if not each.function), None)):
-        raise UsageError(f"solutions need their problems, as in: kbench run --cases PROBLEM --impl {solutions.source}")
-    if impl and not (ops or tables):
-        raise UsageError(f"--impl needs its operator, as in: kbench run sub --impl {impl[0][:80]}")
-    if not impl:
-        named = [each.lower() for each in ops]
-        impls = tuple(each for each in impls if each.op.lower() in named or not (named or cases))
-        ops = ops or (() if tables else tuple(dict.fromkeys(each.op for each in impls)))
-        impls = tuple(each for each in impls if not backends or each.name in backends)
-    return Selection(
-        ops=ops,
-        dtypes=_parse_each("--dtype", options.dtype, dtypes.parse),
-        shapes=_parse_each("--shape", _spell_shapes(options.shape), parse_shape),
-        layouts=_parse_each("--layout", options.layout, parse_layout),
-        keywords=_parse_each("-k", options.k, str),
-        backends=backends,
-        impls=impls,
-        cases=tables,
-        suite=None if options.suite is None else one_of("suite", _text("--suite", options.suite), SUITES),
-        device=next(iter(_parse_devices(options.device)), None),
-        shard=None if options.shard is None else parse_shard(str(options.shard)),
-        target=target,
-        axes=parse_axes(_texts("--set", _spell_assignments(options.set))),
-        stress=bool(options.stress),
-    )
+    solutions = [each for each in impls if not each.function]
+    if solutions and not tables:
+        source = solutions[0].source
+        raise UsageError(f"solutions need their problems, as in: kbench run --cases PROBLEM --impl {source}")
+    if not given_impls:
+        return _filter_configured_impls(selection, has_given_tables=bool(given_tables))
+    if not (ops or tables):
+        raise UsageError(f"--impl needs its operator, as in: kbench run sub --impl {given_impls[0][:80]}")
+    return selection
 
 
 def names_user_code(options: Options) -> bool:
-    """Whether a selection may need the user's files, told before its operators are known."""
-    of_torch = any(TORCH_PREFIX in each for each in _texts("the operator", options.ops))
-    return bool(options.impl or options.cases or of_torch or any(read_config(Path.cwd())[:2]))
+    """Whether the options or `[tool.kbench]` name anything besides kbench's own tables and kernels.
+
+    Unlike `Selection.has_user_code`, this can be asked before the operators' names are known.
+    """
+    if options.impl or options.cases or any(TORCH_PREFIX in each for each in as_texts("the operator", options.ops)):
+        return True
+    config = read_config(Path.cwd())
+    return bool(config.cases or config.impls)
 
 
-def _parse_devices(given: Any) -> tuple[str, ...]:
-    devices = _parse_each("--device", given, _parse_device)
-    if len(devices) > 1 and "cpu" in devices:
-        raise UsageError("--device takes the CPU or GPUs, whose workers would disturb it; run twice and `kbench merge`")
-    return devices
+def _parse_fields(declared: list[Option], options: Options) -> dict[str, Any]:
+    """Parses each of the `declared` options, and returns the values by the names of their fields."""
+    return {each.field: each.type.parse(each.label, getattr(options, each.keyword)) for each in declared}
 
 
-def _parse_device(text: str) -> str:
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,3}))?", text.lower())
-    if not match:
-        raise UsageError(f"unknown device {text[:40]!r}; use cpu, cuda or cuda:N")
-    return "cpu" if match[0] == "cpu" else f"cuda:{int(match[1] or 0)}"
+def _resolve_op(text: str, known: Collection[str], has_user_tables: bool) -> str:
+    """Returns an operator's exact name. A name that a user's table may declare is left for the planner to check."""
+    if not text.startswith(TORCH_PREFIX):
+        return text if has_user_tables else one_of("operator", text, known)
+    if not re.fullmatch(r"[\w.]+", text.removeprefix(TORCH_PREFIX)):
+        raise UsageError(f"a torch operator is named as in torch:softmax, not {text[:40]!r}")
+    return text
 
 
-def _parse_each(option: str, given: Any, parse: Callable[[str], T]) -> tuple[T, ...]:
-    texts = _texts(option, given)
-    words = [word.strip() for text in texts for word in text.split(",") if word.strip()]
-    if texts and not words:  # an unset shell variable must not select everything
-        raise UsageError(f"{option} is empty")
-    return tuple(dict.fromkeys(map(parse, words)))
+def _resolve_backend(text: str, known: Collection[str], has_user_tables: bool) -> str:
+    """Returns a backend's exact name. A name that a user's table may declare is left for the planner to check."""
+    if has_user_tables and text.lower() not in map(str.lower, known):
+        return text
+    return one_of("backend", text, known)
 
 
-def _spell_shapes(given: Any) -> Any:
-    """In Python a shape may be a length, or a tuple or list of them."""
-    if isinstance(given, Integral):
-        return str(given)
-    if not isinstance(given, tuple | list) or given == []:
-        return given
-    is_one_shape = all(isinstance(size, Integral) for size in given)
-    return format_shape(tuple(given)) if is_one_shape else list(map(_spell_shapes, given))
+def _filter_configured_impls(selection: Selection, has_given_tables: bool) -> Selection:
+    """Keeps only the kernels of `[tool.kbench]` that fit the operators and backends asked for.
 
-
-def _spell_assignments(given: Any) -> Any:
-    """In Python they may be a dict of axes, each with a value or a list of them."""
-    if not isinstance(given, Mapping):
-        return given
-    try:
-        listed = {axis: [each] if isinstance(each, tuple) else choices(axis, each) for axis, each in given.items()}
-        return [f"{axis}={','.join(spell(axis, x) for x in each)}" for axis, each in listed.items()]
-    except ValueError as error:
-        raise UsageError(f"--set: {error}") from None
-
-
-def _texts(option: str, given: Any) -> list[str]:
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    return [] if given is None else [_text(option, each) for each in (given if is_several else [given])]
-
-
-def _text(option: str, given: Any) -> str:
-    """torch's dtypes and devices spell themselves."""
-    if isinstance(given, str | os.PathLike) or (type(given).__module__ == "torch" and not callable(given)):
-        return str(given)
-    hint = "; a worker imports the kernel, so name it as FILE.py:FUNCTION" if option == "--impl" else ""
-    raise UsageError(f"{option} takes text, not {type(given).__name__}{hint}")
-
-
-def _shown(number: Any) -> str:
-    return f"{number:g}" if isinstance(number, float) else repr(number)[:40]
+    If neither an operator nor a table is selected, the operators of those kernels become the selection's.
+    """
+    ops, impls = selection.ops, selection.impls
+    if ops or has_given_tables:
+        named = [each.lower() for each in ops]
+        impls = tuple(each for each in impls if each.op.lower() in named)
+    if not (ops or selection.cases):
+        ops = tuple(dict.fromkeys(each.op for each in impls))
+    if selection.backends:
+        impls = tuple(each for each in impls if each.name in selection.backends)
+    return replace(selection, ops=ops, impls=impls)

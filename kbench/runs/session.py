@@ -1,4 +1,4 @@
-"""A selection and settings in, rows out. Every command that runs a kernel does so through a `Session`."""
+"""Executes a request from start to end. Every command that runs a kernel does so through a `Session`."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,6 +12,7 @@ from ..loading import importing
 from ..model.checkout import Checkout
 from ..model.errors import RunAborted, UsageError
 from ..model.job import Key, Settings
+from ..model.options import RUN
 from ..model.progress import Progress
 from ..model.selection import Selection
 from ..model.text import count, one_line
@@ -33,7 +34,7 @@ from .executors.this_machine import ThisMachine
 from .options import Request, options_from_keywords, parse_request
 from .plan.plan import Plan
 from .plan.provenance import Provenance
-from .plan.resume import SameLibraries, SameMachine, open_writer, require_same_run
+from .plan.resume import ResumeCheck, open_writer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,15 +44,16 @@ T = TypeVar("T")
 
 @dataclass
 class Run:
-    """What came of a request."""
+    """The results of a request: its plan, its rows, the file that they are in, and the notes on its failures."""
 
     plan: Plan
     rows: list[Row] = field(default_factory=list)  # those of a resumed file come first
-    resumed: int = 0
+    resumed: int = 0  # the number of rows that the file already had
     file: Path | None = None
-    backup: Path | None = None  # where the file is now that was there before
+    backup: Path | None = None  # where an earlier file of the same name was moved to
+    # These two have an entry for each group of failures, by the key of the group's first row.
     scripts: Mapping[Key, Script] = field(default_factory=dict)
-    hints: Mapping[Key, str] = field(default_factory=dict)  # both by the first row of a group of failures
+    hints: Mapping[Key, str] = field(default_factory=dict)
 
     @property
     def is_interrupted(self) -> bool:
@@ -59,26 +61,28 @@ class Run:
 
     @property
     def ending(self) -> Ending:
+        """The exit status of the run, with the reason if nothing was judged."""
         shard = self.plan.selection.shard
         return exit_status(self.rows, self.plan.user_kernels, self.is_interrupted, bool(shard and shard.total > 1))
 
 
 class OpenPlan:
-    """A plan's workers on this machine, for a caller that chooses which row comes when."""
+    """Runs a plan's jobs on this machine one by one, in the order that the caller asks for them."""
 
     def __init__(self, plan: Plan, executor: LocalExecutor) -> None:
         self.plan, self._executor, self._provenance = plan, executor, Provenance(plan)
         self.loaded: set[Path] = set()  # the user's files that its workers have loaded so far
 
     def prepare(self, key: Key) -> None:
-        """Waits for the builds that must be over before that row is measured."""
+        """Starts a job's worker and waits for its builds, so that they do not disturb a measurement."""
         self._executor.machine_for(self.plan.by_key[key])
 
     def row(self, key: Key) -> Row:
+        """Runs one job, and returns its row."""
         return self._row(self._executor.run(self.plan.by_key[key]))
 
     def steps(self, key: Key) -> Generator[None, None, Row]:
-        """Yields between the rounds of its timing, so that another plan's row can take turns with it."""
+        """Runs one job as a generator that pauses between timing rounds, so that two jobs can be interleaved."""
         return self._row((yield from self._executor.steps(self.plan.by_key[key], takes_turns=True)))
 
     def _row(self, result: Result) -> Row:
@@ -105,17 +109,17 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """Ends its processes. A later run starts new ones."""
+        """Ends the session's processes. A later run starts new ones."""
         self._servers.close()
 
     def run(self, *ops: str, **options: Any) -> "pd.DataFrame":
-        """Checks and times as `kbench run` does, and returns the rows with the columns of a result file.
+        """Checks and times kernels as `kbench run` does, and returns a DataFrame with the columns of a result file.
 
-        The options are the command's flags: dtype, shape, layout, k, suite, backend, device, impl, cases, set,
-        stress, seed, no_time, no_guards, timeout, jobs, shard, ray, out, resume and shrink. Nothing is printed, and
-        nothing is written without `out`. A wrong kernel is a row; bad usage raises `kbench.UsageError`.
+        The keywords are the flags of `kbench run --help`, as in `dtype="bf16"` or `no_time=True`, except `--format` and
+        `--all-rows`. Nothing is printed, and nothing is written without `out` or `resume`. A wrong kernel gives a row;
+        bad usage raises `kbench.UsageError`.
         """
-        request = parse_request(options_from_keywords(ops, options))
+        request = parse_request(options_from_keywords(RUN, ops, options))
         if request.shrink_s and not request.out:
             raise UsageError("shrink saves its scripts beside the result file, so it needs out")
         run = self.execute(request, Progress(), saves=bool(request.out or request.resume))
@@ -124,23 +128,28 @@ class Session:
         return as_frame(run.rows)
 
     def execute(self, request: Request, progress: Progress, saves: bool = True, hints: bool = False) -> Run:
-        """Runs a request, and then explains its failures. Ctrl-C ends the run early, with the rows so far."""
+        """Plans a request, runs its jobs, and explains its failures. Ctrl-C ends it early, with the rows so far.
+
+        `saves` says whether to write a result file, and `hints` whether to look for what the failures depend on.
+        """
         budget = Budget(request.shrink_s)
         with ExitStack() as stack:
-            cluster = stack.enter_context(closing(self._cluster(request, progress, budget)))
-            run, writer = Run(cluster.plan.sharded()), None
+            cluster = stack.enter_context(closing(self._plan_on_cluster(request, progress, budget)))
+            run = Run(cluster.plan.sharded())
+            writer = None
             if saves:
                 writer = stack.enter_context(closing(open_writer(run.plan, request.out, request.resume)))
             for note in run.plan.notes:
                 progress.note(note)
             try:
-                _collect(cluster, run, writer, progress)
+                _run_jobs(cluster, run, writer, progress)
             except RunAborted as problem:
-                raise UsageError(f"{problem}{_what_is_safe(run.rows, writer)}") from None
+                raise UsageError(f"{problem}{_resume_advice(run.rows, writer)}") from None
             except KeyboardInterrupt:
                 pass
         if writer:
             run.file, run.backup = writer.path, writer.backup
+
         if any(row.is_broken for row in run.rows) and not (run.is_interrupted or request.ray):
             progress.doing("looking into the failures")
             wanted = Wanted(hints, request.shrink_s if run.file else 0, run.file)
@@ -149,27 +158,32 @@ class Session:
         return run
 
     def plan(self, selection: Selection, settings: Settings, checkout: Checkout | None = None) -> Plan:
+        """Expands a selection to jobs without running any. A gate passes the `checkout` of one of its sides."""
         plan, worker = plan_in_worker(self._servers, selection, settings, checkout)
         worker.close()
         return plan
 
     def compile_ahead(self, plan: Plan, progress: Progress) -> None:
+        """Compiles the plan's GPU kernels in parallel, so that its jobs find them in the cache."""
         compile_ahead(self._servers, plan, progress)
 
     @contextmanager
     def open(self, plan: Plan, progress: Progress) -> Iterator[OpenPlan]:
+        """Gives the caller an `OpenPlan` to run jobs with, and ends its workers afterwards."""
         with closing(LocalExecutor(self._servers, plan.jobs, progress)) as executor:
             yield OpenPlan(plan, executor)
 
     def default_device(self) -> str:
+        """Returns "cuda:0" if there is a GPU, and "cpu" otherwise."""
         return choose_device(self._servers, None)
 
     def ask(self, question: Callable[[], T], selection: Selection | None = None) -> T:
-        """Calls a function in a worker, where it may import torch and the selection's tables."""
+        """Calls a function in a worker and returns its result. It may import torch and the selection's tables."""
         selection = selection or Selection()
         return call_in_worker(self._servers, start_for(selection, self.default_device()), question)
 
-    def _cluster(self, request: Request, progress: Progress, budget: Budget) -> Cluster:
+    def _plan_on_cluster(self, request: Request, progress: Progress, budget: Budget) -> Cluster:
+        """Plans the request where it will run, on this machine or a Ray cluster. The result holds the plan."""
         if request.ray is None:
             progress.doing("importing torch and the tables")
             return ThisMachine(self._servers, request.selection, request.settings, request.devices, budget)
@@ -179,43 +193,48 @@ class Session:
         return RayCluster(request.ray, request.selection, request.settings)
 
 
-def _collect(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: Progress) -> None:
-    """Adds to the run's rows, and saves each as it comes, so that an interrupt loses none."""
-    plan, provenance, earlier = run.plan, Provenance(run.plan), writer.rows if writer else ()
-    if writer and earlier:
-        require_same_run(writer.path, earlier, plan, provenance.columns)
+def _run_jobs(cluster: Cluster, run: Run, writer: ResultWriter | None, progress: Progress) -> None:
+    """Runs the jobs that have no row yet, and appends their rows to `run`. Each is saved as it comes."""
+    plan = run.plan
+    provenance = Provenance(plan)
+
+    # A resumed file keeps its rows, if they are from the same run on the same kind of machine.
+    earlier = writer.rows if writer else ()
+    resume_check = ResumeCheck(writer.path if writer else Path(), earlier)
+    if earlier:
+        resume_check.require_same_run(plan, provenance.columns)
         provenance.columns["started"] = earlier[0].started
     run.rows, run.resumed = list(earlier), len(earlier)
     progress.begin(len(plan.jobs), len(earlier))
     executors = cluster.start(plan, progress)
-    same_machine = SameMachine(writer.path if writer else Path(), earlier)
-    same_libraries = SameLibraries(writer.path if writer else Path(), earlier)
-    for key in same_machine.samples:
-        same_machine.require(key[2], executors[0].machine_for(plan.by_key[key]))
+    for backend, key in resume_check.key_per_backend().items():
+        resume_check.require_same_machine(backend, executors[0].machine_for(plan.by_key[key]))
     if writer:
         writer.go_on()
 
-    rest = plan.only(plan.by_key.keys() - {row.key for row in earlier})
-    cluster.compile_ahead(rest, progress)
-    with closing(distribute(executors, rest.jobs)) as results:
-        # An inspection of unchanged kernels is the very same file.
-        for result in in_order(results, rest.jobs) if plan.settings.target else results:
-            same_machine.require(result.job.implementation.name, result.machine)
+    remaining = plan.only(plan.by_key.keys() - {row.key for row in earlier})
+    cluster.compile_ahead(remaining, progress)
+    with closing(distribute(executors, remaining.jobs)) as finished:
+        # An inspection keeps the plan's order, so that unchanged kernels give an identical file.
+        results = in_order(finished, remaining.jobs) if plan.settings.target else finished
+        for result in results:
+            resume_check.require_same_machine(result.job.implementation.name, result.machine)
             row = provenance.row(result)
-            same_libraries.require(row)
+            resume_check.require_same_libraries(row)
             if writer:
                 writer.write(row)
             run.rows.append(row)
             progress.advance()
 
-    # The rounds of a row must all come from one machine, and its file must be one that can be written again.
+    # CPU cases are timed again. All rounds of a row must come from one machine, and the file must be rewritable.
     if len(executors) == 1 and (not writer or writer.path.is_file()):
         revised = revisited(executors[0], plan, run.rows[len(earlier) :], provenance.row, progress)
         if revised and (not writer or writer.revise(revised)):
             run.rows[len(earlier) :] = revised
 
 
-def _what_is_safe(rows: Sequence[Row], writer: ResultWriter | None) -> str:
+def _resume_advice(rows: Sequence[Row], writer: ResultWriter | None) -> str:
+    """Returns the end of an error message that says where the rows so far are saved, or "" if none are."""
     if not (rows and writer):
         return ""
     kept = f"The {count(len(rows), 'row')} so far {'is' if len(rows) == 1 else 'are'} safe in {writer.path}"

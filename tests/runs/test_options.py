@@ -1,7 +1,9 @@
-"""What --impl, --cases and [tool.kbench] select, and what a mistake in them says. No user's code runs here."""
+"""What the options and [tool.kbench] select, how they are recorded, and what a mistake says."""
 
 import pytest
 
+from kbench.model.job import Settings
+from kbench.model.outcome import ALL_EARLIER
 from kbench.model.selection import EntryPoint, Selection
 from kbench.render.repeat import repeat_command
 from kbench.results.schema import Row
@@ -114,3 +116,62 @@ def test_a_row_remembers_how_to_run_it_again(given, backend, words):
     assert Selection.from_json(selection.to_json()) == selection
     row = Row(op="sub", case="a/1", backend=backend, device="cpu", selection=selection.to_json())
     assert repeat_command(row) == f"kbench run sub -k a/1 {words} --seed 0"
+
+
+EVERY_FILTER = {
+    "ops": ["sub"],
+    "dtype": "bf16,half",
+    "shape": [(3, 4), ()],
+    "layout": "padded",
+    "k": "a",
+    "backend": "cpu",
+    "suite": "full",
+    "device": "cuda:1",
+    "impl": "a.py:f",
+    "cases": "table.py",
+    "shard": "1/2",
+    "target": "90",
+    "set": {"m": [1, 2]},
+    "stress": True,
+}
+
+
+def test_the_recorded_options_have_the_text_that_released_files_have():
+    selection = parse_selection(**EVERY_FILTER)
+    assert selection.to_json() == (
+        '{"ops":["sub"],"dtypes":["bf16","fp16"],"shapes":["3x4","0d"],"layouts":["padded"],"keywords":["a"],'
+        '"backends":["cpu"],"suite":"full","device":"cuda:1","impls":[["f","a.py","f",""]],"cases":["table.py"],'
+        '"shard":"1/2","target":"sm_90","set":["m=1,2"],"stress":true}'
+    )
+    assert Selection.from_json(selection.to_json()) == selection
+    assert Selection().to_json() == "{}"
+    settings = options.parse_settings(options.Options(no_guards=True, timeout=5, seed=1, jobs=2))
+    assert settings.to_json() == '{"timed":true,"guards":false,"timeout":5.0}'
+
+
+@pytest.mark.parametrize("text", ['{"later":1}', '{"impls":[["f","a.py","f","","later"]]}'])
+def test_a_selection_of_a_later_release_is_not_understood(text):
+    assert Selection.from_json(text) is None
+
+
+@pytest.mark.parametrize("text", ["[]", '{"ops":"sub"}', '{"suite":"huge"}', '{"impls":["f"]}', '{"shapes":[1]}'])
+def test_other_json_is_no_selection(text):
+    with pytest.raises(ValueError):
+        Selection.from_json(text)
+
+
+def test_the_declared_defaults_are_those_of_the_fields():
+    assert options.parse_request(options.Options()) == options.Request(Selection(), Settings())
+
+
+def test_the_command_that_repeats_a_row_keeps_what_its_verdict_depends_on():
+    selection = parse_selection(**{**EVERY_FILTER, "target": None}).to_json()
+    settings = Settings(timed=False, timeout_s=5.0).to_json()
+    columns = {"op": "sub", "case": "a/1", "shape": "3x4", "backend": "f", "device": "cuda:1", "seed": 7}
+    columns |= {"selection": selection, "settings": settings}
+    kernel = "--cases table.py --impl a.py:f --set m=1,2 --device cuda:1 --seed 7 --timeout 5"
+    assert repeat_command(Row(**columns)) == f"kbench run sub -k a/1 --shape 3x4 {kernel}"
+    assert repeat_command(Row(**columns, after=ALL_EARLIER)) == (
+        "kbench run sub -k a --dtype bf16 --dtype fp16 --layout padded --suite full --shard 1/2 "
+        f"--shape 3x4 --shape 0d --stress {kernel}"
+    )

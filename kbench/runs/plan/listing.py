@@ -1,4 +1,4 @@
-"""What `kbench list` reports. Like planning, it is done in a worker."""
+"""Gathers what `kbench list` shows. These functions import tables, so they run in a worker."""
 
 from dataclasses import replace
 
@@ -17,9 +17,10 @@ from .mismatches import no_match, require_known_axes
 
 
 def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry]:
+    """Returns the built-in operators and the user's, each with its backends and the size of each suite."""
     tables: dict[str, Table] = {name: BuiltInTable(name) for name in builtin_tables()}
     tables |= {each.op: each for each in select_tables(selection)}
-    if any(isinstance(each, Problem) for each in tables.values()):  # ours have nothing to do with those
+    if any(isinstance(each, Problem) for each in tables.values()):  # beside problems, the built-in ones are noise
         tables = {name: each for name, each in tables.items() if each.is_users}
     entries = []
     for name, table in tables.items():
@@ -31,6 +32,7 @@ def list_operators(selection: Selection, device_type: str) -> list[OperatorEntry
 
 
 def list_cases(selection: Selection, device_type: str) -> list[CaseEntry]:
+    """Returns the selected cases. Raises NothingToRun, with advice, if there are none."""
     tables = select_tables(selection)
     require_known_axes(selection, tables)
     cases = {table: cases_of(table, selection.variation) for table in tables}
@@ -48,8 +50,10 @@ def list_cases(selection: Selection, device_type: str) -> list[CaseEntry]:
 
 
 def list_backends() -> list[BackendEntry]:
-    any_table = BuiltInTable("")
-    return [
-        BackendEntry(name, backend.summary, PEER_CLASSES.get(name, NativeKernel)(any_table, name).missing_requirement())
-        for name, backend in BACKENDS.items()
-    ]
+    """Returns every built-in backend, with the reason why it cannot run here if it cannot."""
+    any_table = BuiltInTable("")  # what a backend requires does not depend on the operator
+    entries = []
+    for name, backend in BACKENDS.items():
+        implementation = PEER_CLASSES.get(name, NativeKernel)(any_table, name)
+        entries.append(BackendEntry(name, backend.summary, implementation.missing_requirement()))
+    return entries
