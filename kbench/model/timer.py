@@ -1,4 +1,4 @@
-"""How a call is timed, and what comes of it. `kbench.timing` has the timers."""
+"""The types that describe a call to be timed, and its measurements. `kbench.timing` has the timers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ EVENT_TIMER = "do_bench"  # the one timer whose times may include launch cost
 CPU_TIMER = "cpu"
 TRACE_TIMER = "trace"  # of a kernel time, which has columns of its own
 
-Ceilings = dict[str, dict[int, float]]  # by size: GB/s for a device, and TFLOP/s for a device and a dtype
+Ceilings = dict[str, dict[int, float]]  # by size: GB/s under "DEVICE", and TFLOP/s under "DEVICE DTYPE"
 Thunk = Callable[[], object]
 
 
 class Rounds(NamedTuple):
-    """Microseconds, one figure a round. Figures at the same position were taken back to back."""
+    """The times of a kernel and of its control in µs, one for each round. Those at one index were taken together."""
 
     kernel: tuple[float, ...] = ()
     control: tuple[float, ...] = ()
@@ -30,12 +30,14 @@ class Trace(NamedTuple):
 
 
 class Turns(NamedTuple):
+    """Lets two workers alternate their timing rounds on one device, as the two sides of a gate do."""
+
     take: Thunk  # called around every round, and may hold this process back while another takes its own
-    are_shared: bool
+    are_shared: bool  # whether there is another worker
 
 
 class TimedCall(NamedTuple):
-    """`restore` and then `forward` come before every `run`, outside the span that is timed."""
+    """A call to be timed, with the untimed steps that come before each `run`: `restore`, and then `forward`."""
 
     run: Thunk
     restore: Thunk | None = None  # puts back the inputs that a call overwrites
@@ -46,8 +48,10 @@ class TimedCall(NamedTuple):
         return bool(self.restore or self.forward)
 
     def prepare(self) -> None:
-        for step in filter(None, [self.restore, self.forward]):
-            step()
+        if self.restore:
+            self.restore()
+        if self.forward:
+            self.forward()
 
     def prepare_and_run(self) -> None:
         self.prepare()
@@ -55,14 +59,14 @@ class TimedCall(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """A recording of the kernel's call, which was timed in the place of the call itself."""
+    """A CUDA graph of the kernel's call that was timed, and the result that replaying it writes."""
 
     run: Thunk
-    result: Any  # where it writes
+    result: Any
 
 
 class Timer(Protocol):
-    """Times a kernel and its control alike."""
+    """Times a kernel and its control by the same method."""
 
     @property
     def name(self) -> str: ...
@@ -74,15 +78,17 @@ class Timer(Protocol):
     def time_calls(self, turns: Turns) -> Rounds: ...
 
     def time_host(self, turns: Turns) -> Rounds:
-        """What a call costs its caller, apart from the work."""
+        """Measures the host's overhead for a call, without the kernel's own work."""
 
 
 @dataclass(frozen=True)
 class Timing:
+    """Everything that was measured about the speed and memory of one case."""
+
     timer: str
     calls: Rounds
     host: Rounds
-    bytes: int
+    bytes: int  # that a call must read and write
     ceiling_gbps: float
     flops: int | None = None
     sm_mhz: int | None = None

@@ -1,4 +1,4 @@
-"""The bytes that a call must move, and the speed at which this machine was seen to move bytes."""
+"""The memory side of the roofline: counts the bytes that a call moves, and measures the device's bandwidth."""
 
 import os
 import statistics
@@ -15,11 +15,14 @@ from ..model.timer import Ceilings, TimedCall
 from ..numerics.elements import distinct_bytes
 from .rounds import wall_clock_us
 
-_GPU_COPY_BYTES = 2**30
-_CPU_WORKING_SETS = [2**power for power in range(17, 29)]
-_GPU_MARGIN = 1.5  # reading alone is a little faster than copying
+_GPU_COPY_BYTES = 2**30  # many times any L2 cache, and long enough to hide the launch
+_CPU_WORKING_SET_BYTES = [2**power for power in range(17, 29)]  # from inside an L2 cache to beyond most L3 caches
+
+# A kernel fails if it beats the measured bandwidth by these factors. They are wide, since a false failure costs more
+# than a missed shortcut: reading alone is faster than copying, and a shared CPU's rate varies.
+_GPU_MARGIN = 1.5
 _CPU_MARGIN = 4
-_CPU_LEAST_BYTES = 2**20
+_CPU_CACHED_BYTES = 2**20  # about one core's L2 cache
 
 CEILINGS: Ceilings = {}  # measured once in a session
 
@@ -30,24 +33,24 @@ def bytes_read(inputs: Arguments, destinations: Collection[str]) -> int:
     return sum(map(distinct_bytes, read.values()))
 
 
-def require_possible(device: torch.device, least_bytes: int, time_us: float, control_us: float) -> None:
-    """Fails a time in which this machine could not move `least_bytes`, by a margin that no noise explains."""
+def require_possible_bandwidth(device: torch.device, min_bytes: int, time_us: float, control_us: float) -> None:
+    """Raises `WrongResult` if `time_us` is far too short for the device to move `min_bytes`."""
 
     def allowed_gbps() -> float:
-        # torch's own rate counts too, lest a wrong byte count or a disturbed ceiling accuse the kernel.
-        best = max(*_bandwidths(device).values(), least_bytes / control_us / 1e3)
+        # The control's rate counts too, so that a wrong byte count or a disturbed ceiling cannot fail the kernel.
+        best = max(*_bandwidths(device).values(), min_bytes / control_us / 1e3)
         if device.type == "cuda":
             return _GPU_MARGIN * best
         return cpu_margin() * best
 
     # What is written may still be in a GPU's cache when the kernel ends.
-    cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_LEAST_BYTES
-    rate = (least_bytes - cached) / time_us / 1e3
+    cached = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else _CPU_CACHED_BYTES
+    rate = (min_bytes - cached) / time_us / 1e3
     if rate > allowed_gbps():
-        del CEILINGS[str(device)]
+        del CEILINGS[str(device)]  # it may have been measured on a busy machine
         if rate > allowed_gbps():
-            taken = f"{least_bytes / 1e6:,.1f} MB in {time_us:,.1f} \N{MICRO SIGN}s"
-            reached, ceiling = least_bytes / time_us / 1e3, ceiling_gbps(device, least_bytes)
+            taken = f"{min_bytes / 1e6:,.1f} MB in {time_us:,.1f} \N{MICRO SIGN}s"
+            reached, ceiling = min_bytes / time_us / 1e3, ceiling_gbps(device, min_bytes)
             rates = f"{reached:,.0f} GB/s, on a machine that moves {ceiling:,.0f}"
             raise WrongResult(Cause.IMPOSSIBLY_FAST, f"{taken} is {rates}; the timed calls skipped the work")
 
@@ -58,6 +61,7 @@ def cpu_margin() -> float:
 
 
 def ceiling_gbps(device: torch.device, moved: int) -> float:
+    """Returns the best bandwidth that was measured on the device for a working set of about `moved` bytes."""
     # CPU caches stay warm while timing, so the ceiling is the best for about that much data or more.
     rates = _bandwidths(device)
     smallest = min(moved // 3, max(rates))
@@ -65,6 +69,7 @@ def ceiling_gbps(device: torch.device, moved: int) -> float:
 
 
 def _bandwidths(device: torch.device) -> dict[int, float]:
+    """Returns the device's GB/s by the bytes of the working set, and measures them on first use."""
     if str(device) not in CEILINGS:
         CEILINGS[str(device)] = _gpu_copy_gbps(device) if device.type == "cuda" else _cpu_stream_gbps()
     return CEILINGS[str(device)]
@@ -81,11 +86,13 @@ def _gpu_copy_gbps(device: torch.device) -> dict[int, float]:
 
 
 def _cpu_stream_gbps() -> dict[int, float]:
-    """The better of a copy and an update in place, which saves the CPU a read of what it overwrites."""
-    largest = min(max(_CPU_WORKING_SETS), free_memory(torch.device("cpu")) // 2)
+    """Measures the CPU's GB/s for each working set, as the better of a copy and an in-place add."""
+    largest = min(max(_CPU_WORKING_SET_BYTES), free_memory(torch.device("cpu")) // 2)
     memory = torch.arange(largest // 4, dtype=torch.int32)
     rates = {}
-    for working_set in filter(largest.__ge__, _CPU_WORKING_SETS):
+    for working_set in _CPU_WORKING_SET_BYTES:
+        if working_set > largest:
+            break
         source, target = memory[: working_set // 4].chunk(2)
         rates[working_set] = max(
             passes * source.nbytes / wall_clock_us(TimedCall(partial(stream, source)), budget_ms=2) / 1e3

@@ -1,4 +1,4 @@
-"""The start and the end of everything that a GPU does, from NVIDIA's CUPTI, which torch has loaded already.
+"""Binds NVIDIA's CUPTI, which torch has loaded already, to record when each kernel, copy and memset starts and ends.
 
 torch's profiler reads the same records, but stays attached, and every later launch then costs the host a third more.
 """
@@ -16,18 +16,22 @@ from ..model.outcome import Remark
 
 COPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind
 _KINDS = (COPY, _MEMSET, _KERNEL)
-_HEAD = struct.Struct("I4xQQQ")  # how every version of those three records begins
-_BUFFER_BYTES = 2**18
-_FORCED = 1
+_RECORD_HEADER = struct.Struct("I4xQQQ")  # how every version of those three records begins
+_BUFFER_BYTES = 2**18  # about a thousand records; CUPTI asks for another buffer when one is full
+_FLUSH_FORCED = 1  # CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
 
 
 class Unavailable(Exception):
+    """CUPTI is not installed, or another profiler is using it."""
+
     def __init__(self, remark: Remark) -> None:
         super().__init__(remark.value)
         self.remark = remark
 
 
 class Activity(NamedTuple):
+    """One kernel, copy or memset that ran on the GPU."""
+
     kind: int
     bytes: int  # of a copy
     start_ns: int
@@ -39,16 +43,16 @@ _buffers: dict[int, Any] = {}
 _activities: list[Activity] = []
 
 
-def _give_buffer(address: Any, size: Any, most_records: Any) -> None:
+def _give_buffer(address: Any, size: Any, max_records: Any) -> None:
     buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
     _buffers[ctypes.addressof(buffer)] = buffer
-    address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+    address[0], size[0], max_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
 
 
 def _take_buffer(context: int, stream: int, address: int, size: int, filled: int) -> None:
     record, next_record = _pointer(), _library().cuptiActivityGetNextRecord
     while filled and not next_record(_pointer(address), _size(filled), ctypes.byref(record)):
-        if (activity := Activity(*_HEAD.unpack(ctypes.string_at(record, _HEAD.size)))).kind in _KINDS:
+        if (activity := Activity(*_RECORD_HEADER.unpack(ctypes.string_at(record, _RECORD_HEADER.size)))).kind in _KINDS:
             _activities.append(activity)
     _buffers.pop(address, None)
 
@@ -65,7 +69,7 @@ def _library() -> ctypes.CDLL:
 
 @contextmanager
 def tracing() -> Iterator[Callable[[], list[Activity]]]:
-    """Yields what waits for the GPU, and gives its activities since the last time in the order of their starts."""
+    """Attaches CUPTI, and yields a function that synchronises and returns the new activities, sorted by start time."""
     try:
         library = _library()
     except OSError as error:  # as on ROCm
@@ -77,8 +81,9 @@ def tracing() -> Iterator[Callable[[], list[Activity]]]:
 
     def collect() -> list[Activity]:
         torch.cuda.synchronize()
-        library.cuptiActivityFlushAll(_FORCED)
-        found, _activities[:] = sorted(_activities, key=lambda each: each.start_ns), []
+        library.cuptiActivityFlushAll(_FLUSH_FORCED)
+        found = sorted(_activities, key=lambda each: each.start_ns)
+        _activities.clear()
         return found
 
     try:

@@ -1,4 +1,4 @@
-"""The arithmetic that a call must do, and the speed at which this machine was seen to multiply matrices."""
+"""The compute side of the roofline: counts a call's FLOPs, and measures the device's peak matmul rate."""
 
 import re
 import time
@@ -9,31 +9,37 @@ from typing import Any
 
 import torch
 
+from .._compat.timing import bind_fp8_matmul, bind_int8_matmul, flop_formula
 from ..calls.dispatch import OperatorHook, name_of
-from ..calls.invocation import synchronize
+from ..calls.invocation import invoke, synchronize
 from ..calls.torch_state import full_precision
+from ..check.fixture import Fixture
 from ..model import dtypes
+from ..model.outcome import Cause
+from ..model.stops import WrongResult
 from ..model.timer import TimedCall
 from .ceiling import CEILINGS, cpu_margin
 
-_LONG_ENOUGH_S = {"cuda": 1e-3, "cpu": 1e-2}
-_LEAST_SIDE = {"cuda": 4096, "cpu": 256}  # on a GPU that is shared, any call may wait that long
-_SIDES = [2**power for power in range(8, 15)]
+# The peak is measured on square matrices that double until one product is long enough to hide its launch.
+_MATRIX_SIDES = [2**power for power in range(8, 15)]
+_MIN_MATMUL_S = {"cuda": 1e-3, "cpu": 1e-2}
+_MIN_MATRIX_SIDE = {"cuda": 4096, "cpu": 256}  # on a shared GPU, even a small product may wait for a millisecond
+
+# A kernel is suspect if it beats the peak by this factor.
 _GPU_MARGIN = 2.5  # a kernel may work in a narrower dtype, or be credited with the masked half of causal attention
+_UNSEEN_DRAWS = (11, 13, 15)  # numbers of input draws that the check has not used
 
 
-class _Counter(OperatorHook):
-    """With the formulas of torch's FlopCounterMode, which itself would import the compiler into every worker."""
+class _FlopCounter(OperatorHook):
+    """Adds up the FLOPs of the ATen operators that run. torch's FlopCounterMode would import the whole compiler."""
 
     total = 0
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, name = operator(*args, **kwargs), name_of(operator)
         if re.search("mm|conv|attention", name):
-            from torch.utils.flop_counter import flop_registry
-
-            # There is none for the CPU's attention, whose first arguments are those of a GPU's.
-            if formula := flop_registry.get(getattr(torch.ops.aten, name.replace("_for_cpu", ""), None)):
+            # There is no formula for the CPU's attention, whose first arguments are those of a GPU's.
+            if formula := flop_formula(name.replace("_for_cpu", "")):
                 # A formula does not take every call that its operator does.
                 with suppress(AssertionError, TypeError, ValueError):
                     self.total += formula(*args, **kwargs, out_val=result)
@@ -41,35 +47,65 @@ class _Counter(OperatorHook):
 
 
 def count_flops(control: TimedCall) -> int | None:
-    """Those of its matrix products, convolutions and attention."""
+    """Returns the FLOPs of a call's matrix products, convolutions and attention, or None if it has none."""
     control.prepare()
-    with _Counter() as counter:
+    with _FlopCounter() as counter:
         control.run()
     return int(counter.total) or None
 
 
 def peak_tflops(device: torch.device, dtype: str, in_tf32: bool = False) -> float | None:
-    """None for a dtype that torch does not multiply here."""
+    """Returns the best TFLOP/s of torch's matrix product in a dtype, or None if the device has no such product."""
     if device.type == "cpu" and dtype in ("bf16", "fp16"):  # many have no instructions for these, and use fp32's
-        return max(_measured(device, each, False) for each in (dtype, "fp32"))
-    return _measured(device, dtype, in_tf32 and dtype == "fp32" and device.type == "cuda") or None
+        return max(_measured_tflops(device, each, False) for each in (dtype, "fp32"))
+    return _measured_tflops(device, dtype, in_tf32 and dtype == "fp32" and device.type == "cuda") or None
 
 
-def least_us(device: torch.device, dtype: str, flops: int, control_us: float) -> float:
-    """No kernel does so much arithmetic in less, by a margin that no noise explains."""
+def possible_flops(fixture: Fixture, flops: int, is_stated: bool, time_us: float, control_us: float) -> int | None:
+    """Returns `flops` if the device can do that many in `time_us`, or None if the kernel has a cheaper algorithm.
+
+    Raises `WrongResult` if the time is too short and either the table stated the FLOPs or the kernel memoises.
+    """
+    device, dtype = fixture.device, fixture.case.dtype
+    if time_us < _min_time_us(device, dtype, flops, control_us):
+        _forget_peaks(device)  # they may have been measured on a busy machine
+    min_us = _min_time_us(device, dtype, flops, control_us)
+    if time_us >= min_us:
+        return flops
+    if is_stated or all(_is_memoised(fixture, draw, min_us) for draw in _UNSEEN_DRAWS):
+        taken = f"{flops / 1e9:,.2f} GFLOP in {time_us:,.1f} \N{MICRO SIGN}s"
+        peak = peak_tflops(device, dtype, in_tf32=True)
+        rates = f"{flops / time_us / 1e6:,.1f} TFLOP/s, on a machine that reaches {peak:,.2f}"
+        raise WrongResult(Cause.IMPOSSIBLY_FAST, f"{taken} is {rates}; the timed calls skipped the work")
+    return None
+
+
+def _is_memoised(fixture: Fixture, draw: int, min_us: float) -> bool:
+    """Detects memoisation: True if fresh inputs take over twice as long as repeated ones, and `min_us` longer."""
+    values, inputs, times = fixture.values(draw), fixture.guarded.inputs, []
+    for _ in range(2):
+        inputs.refill(values)
+        times.append(1e6 * _synchronized_seconds(partial(invoke, fixture.kernel, inputs), fixture.device))
+    fresh_us, repeated_us = times
+    return fresh_us > repeated_us + max(repeated_us, min_us)
+
+
+def _min_time_us(device: torch.device, dtype: str, flops: int, control_us: float) -> float:
+    """Returns a generous lower bound on the time that the device needs for `flops`."""
     if not (peak := peak_tflops(device, dtype, in_tf32=True)):
         return 0
     margin = _GPU_MARGIN if device.type == "cuda" else cpu_margin()
-    # torch's own time counts too, lest a wrong count or a disturbed peak accuse the kernel.
+    # The control's time counts too, so that a wrong count or a disturbed peak cannot fail the kernel.
     return min(flops / peak / 1e6, control_us) / margin
 
 
-def forget_peaks(device: torch.device) -> None:
+def _forget_peaks(device: torch.device) -> None:
     for name in [each for each in CEILINGS if each.startswith(f"{device} ")]:
         del CEILINGS[name]
 
 
-def _measured(device: torch.device, dtype: str, in_tf32: bool) -> float:
+def _measured_tflops(device: torch.device, dtype: str, in_tf32: bool) -> float:
+    """Returns the peak TFLOP/s of a dtype, or 0 if it has no matrix product. It is measured on first use."""
     known = CEILINGS.setdefault(f"{device} {'tf32' if in_tf32 else dtype}", {})
     if not known:
         known[0] = 0
@@ -77,27 +113,27 @@ def _measured(device: torch.device, dtype: str, in_tf32: bool) -> float:
             if in_tf32:
                 torch.set_float32_matmul_precision("high")
                 undo.callback(torch.set_float32_matmul_precision, "highest")
-            for side in _SIDES:
-                multiply = _product(side, dtypes.to_torch(dtype), device)
-                seconds = min(seconds_of(multiply, device) for _ in range(4))
+            for side in _MATRIX_SIDES:
+                multiply = _bind_matmul(side, dtypes.to_torch(dtype), device)
+                seconds = min(_synchronized_seconds(multiply, device) for _ in range(4))
                 known[side] = 2 * side**3 / seconds / 1e12
-                if seconds > _LONG_ENOUGH_S[device.type] and side >= _LEAST_SIDE[device.type]:
+                if seconds > _MIN_MATMUL_S[device.type] and side >= _MIN_MATRIX_SIDE[device.type]:
                     break
     return max(known.values())
 
 
-def _product(side: int, dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
-    """On random values, since zeros draw less power and so run at a higher clock."""
+def _bind_matmul(side: int, dtype: torch.dtype, device: torch.device) -> Callable[[], object]:
+    """Returns a function that multiplies two random square matrices."""
+    # Zeros would draw less power, and so run at a higher clock.
     a, b = torch.randn(2, side, side, device=device, generator=torch.Generator(device)).mul(4).to(dtype)
     if dtype is torch.int8:
-        return partial(torch._int_mm, a, b.t())
+        return bind_int8_matmul(a, b.t())
     if dtype.is_floating_point and dtype.itemsize == 1:
-        one = torch.ones((), device=device)
-        return partial(torch._scaled_mm, a, b.t(), one, one, out_dtype=torch.bfloat16)
+        return bind_fp8_matmul(a, b.t())
     return partial(torch.mm, a, b.t())
 
 
-def seconds_of(call: Callable[[], object], device: torch.device) -> float:
+def _synchronized_seconds(call: Callable[[], object], device: torch.device) -> float:
     synchronize(device)
     began = time.perf_counter()
     call()

@@ -1,4 +1,4 @@
-"""Timing on a GPU, with Triton's `do_bench`."""
+"""Times GPU calls with CUDA events, through Triton's `do_bench`, in a CUDA graph where possible."""
 
 import statistics
 import time
@@ -9,9 +9,9 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch
-from triton.runtime import driver
 from triton.testing import do_bench
 
+from .._compat.timing import bind_l2_flush
 from ..model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk, TimedCall, Turns
 from .disturbance import GpuMonitor
 from .rounds import (
@@ -26,18 +26,21 @@ from .rounds import (
     without_gc,
 )
 
-_SPREAD_OUT_BYTES = 16 * 2**20  # results this large lie all over the memory, wherever they start
-_PREPARED_CALLS = range(3, 31)  # in a round
-_HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
+_MAX_GRAPH_RESULTS_BYTES = 16 * 2**20  # results this large span so many pages that their address does not matter
+_MIN_PREPARED_CALLS = 3  # in a round; the fewest whose median ignores an outlier
+_MAX_PREPARED_CALLS = 30  # more would not steady a median that varies from round to round
+_MAX_HOST_CALLS = 12  # far too few to fill the launch queue and wait on the device
 
 
 class _Graph(NamedTuple):
+    """A call in a CUDA graph, with one way to replay it for timing and one for checking its result."""
+
     timed: TimedCall
     replay: Replay
 
 
 class EventTimer:
-    """Events around plain calls, so a launch that outlasts the cache flush is charged to the kernel."""
+    """Times plain calls with CUDA events. Launch overhead that outlasts the cache flush counts as part of the time."""
 
     name = EVENT_TIMER
     replay: Replay | None = None
@@ -49,12 +52,12 @@ class EventTimer:
         return alternate(device_us, *self._calls, EVENT_PACE, turns, self._monitor)
 
     def time_host(self, turns: Turns) -> Rounds:
-        """How long the caller waits for a call to be queued."""
+        """Measures the wall time that the host needs to queue a call."""
 
         def one_round(call: TimedCall) -> float:
             if call.needs_preparing:  # one that waits for the device must not wait for its preparation too
                 call = TimedCall(call.run, call.prepare, torch.cuda.synchronize)
-            taken = wall_clock_us(call, ROUND_MS, _HOST_CALLS)
+            taken = wall_clock_us(call, ROUND_MS, _MAX_HOST_CALLS)
             torch.cuda.synchronize()
             return taken
 
@@ -62,7 +65,7 @@ class EventTimer:
 
 
 class GraphTimer(EventTimer):
-    """Events around replays of a captured call."""
+    """Times replays of a CUDA graph with CUDA events, which leaves out the launch overhead."""
 
     name = GRAPH_TIMER
 
@@ -72,17 +75,17 @@ class GraphTimer(EventTimer):
 
     @classmethod
     def capture(cls, calls: Calls, monitor: GpuMonitor) -> "GraphTimer | None":
-        """None unless both sides can be captured, since they must get the same timer."""
+        """Captures the kernel and the control in CUDA graphs, or returns None if either cannot be captured."""
         if (
             not any(map(_synchronises, calls))
-            and (kernel := _graphs(calls.kernel))
-            and (control := _graphs(calls.control))
+            and (kernel := _capture_graphs(calls.kernel))
+            and (control := _capture_graphs(calls.control))
         ):
             return cls(calls, monitor, kernel, control)
         return None
 
     def time_calls(self, turns: Turns) -> Rounds:
-        """Once only: the graphs' memory is let go."""
+        """Times the graphs and frees them, so it can be called only once."""
         (kernel, control), self._graphs = self._graphs, []
         return alternate(
             lambda graphs: device_us(next(graphs).timed), kernel, control, EVENT_PACE, turns, self._monitor
@@ -90,15 +93,16 @@ class GraphTimer(EventTimer):
 
 
 def device_us(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
+    """Returns the median time of a call between two CUDA events, with the L2 cache flushed before each call."""
     if not call.needs_preparing:
         return 1e3 * float(do_bench(call.run, warmup=WARMUP_MS, rep=budget_ms, return_mode="median"))
-    # What do_bench does, which has no place for a step before its flush of the cache.
-    flushed = driver.active.get_empty_cache_for_benchmark()
+    # This is do_bench's loop, with the untimed preparation added before the flush.
+    flush_l2 = bind_l2_flush()
 
     def enqueue() -> tuple[torch.cuda.Event, torch.cuda.Event]:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         call.prepare()
-        driver.active.clear_cache(flushed)
+        flush_l2()
         start.record()
         call.run()
         end.record()
@@ -107,12 +111,13 @@ def device_us(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
     began = time.perf_counter()
     enqueue()[1].synchronize()
     fitting = int(budget_ms / 1e3 / (time.perf_counter() - began))
-    events = [enqueue() for _ in range(min(max(fitting, _PREPARED_CALLS[0]), _PREPARED_CALLS[-1]))]
+    events = [enqueue() for _ in range(min(max(fitting, _MIN_PREPARED_CALLS), _MAX_PREPARED_CALLS))]
     torch.cuda.synchronize()
     return 1e3 * float(statistics.median(start.elapsed_time(end) for start, end in events))
 
 
 def _synchronises(call: TimedCall) -> bool:
+    """Whether a call makes the host wait for the GPU, which would break a graph capture."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -124,15 +129,15 @@ def _synchronises(call: TimedCall) -> bool:
     return any("called a synchronizing" in str(warning.message) for warning in caught)
 
 
-def _graphs(call: TimedCall) -> list[_Graph]:
-    """Several to take in turn, each with its result at another address; none for a call that launches nothing.
+def _capture_graphs(call: TimedCall) -> list[_Graph]:
+    """Captures a call in several graphs, each with its result at another address, or in none if it launches nothing.
 
-    The address of a flag that every block polls is worth 10% of a kernel's time. With one graph that
-    luck would hold for all the rounds, and look like a change in the code.
+    The address of a flag that every block polls can change a kernel's time by 10%. With one graph, that
+    offset would be in every round, and look like a change in the code.
     """
     graphs: list[_Graph] = []
     before = torch.cuda.memory_reserved()
-    while len(graphs) < EVENT_PACE.fewest and torch.cuda.memory_reserved() - before < _SPREAD_OUT_BYTES:
+    while len(graphs) < EVENT_PACE.min_rounds and torch.cuda.memory_reserved() - before < _MAX_GRAPH_RESULTS_BYTES:
         if (captured := _capture_steps(call)) is None:
             return []
         graphs.append(captured)
@@ -145,7 +150,8 @@ def _capture_stream() -> torch.cuda.Stream:
 
 
 def _capture_steps(call: TimedCall) -> _Graph | None:
-    """A backward runs on the stream of its forward, and in memory that the forward fills, so both are captured."""
+    """Captures a call, and its forward if it has one, in separate graphs. Returns None if it launches nothing."""
+    # A backward runs on the stream of its forward, and reads memory that the forward fills.
     pool, forward = torch.cuda.graph_pool_handle(), None
     if call.restore:
         call.restore()

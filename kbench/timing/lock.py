@@ -1,4 +1,4 @@
-"""One timing at a time on a device, among all the kbench processes of a machine."""
+"""A file lock that lets only one kbench process on a machine time kernels on a device."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,13 +10,13 @@ from filelock import BaseFileLock, FileLock, Timeout
 from ..model.timer import Thunk, Turns
 from .rounds import ALONE, no_turns
 
-_FOLDER = "/tmp"  # not TMPDIR, which differs from job to job
-_POLL_S = 0.005  # a busy neighbour lets go only for as long as it checks a case
+_LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs from job to job
+_POLL_S = 0.005  # a busy process releases the lock only while it checks a case
 
 
 @contextmanager
 def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: Callable[[bool], None]) -> Iterator[Turns]:
-    """Yields turns that let go of the device while another worker has its turn."""
+    """Holds the device's lock inside the block. The `Turns` that it yields release it during another worker's round."""
     lock = device_lock(device)
 
     def acquire() -> None:
@@ -45,6 +45,7 @@ def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: Callable[
 
 @cache
 def device_lock(device: torch.device) -> BaseFileLock:
-    """By UUID, since each process may number the GPUs in its own way. Any user may take it."""
+    """Returns the machine-wide lock of a device, which any user may take."""
+    # By UUID, since each process may number the GPUs in its own way.
     name = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else "cpu"
-    return FileLock(f"{_FOLDER}/kbench-timing-{name}.lock", mode=0o666)
+    return FileLock(f"{_LOCK_FOLDER}/kbench-timing-{name}.lock", mode=0o666)

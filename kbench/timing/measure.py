@@ -16,21 +16,24 @@ from ..model.job import Settings
 from ..model.op import Table
 from ..model.outcome import Remark, Stage
 from ..model.timer import Thunk, Timer, Timing, Turns
-from . import nvml
-from .ceiling import bytes_read, ceiling_gbps, require_possible
+from .ceiling import bytes_read, ceiling_gbps, require_possible_bandwidth
 from .cpu import CpuTimer
-from .disturbance import GpuMonitor
-from .flops import count_flops, peak_tflops
+from .disturbance import GpuMonitor, nvml_sampler
+from .flops import count_flops, peak_tflops, possible_flops
 from .lock import exclusive_use
 from .peak_memory import peak_bytes
 from .rounds import CPU_PACE, REVISIT_PACE, Calls, no_turns
-from .shortcuts import possible_flops
 from .trace import trace
 
 
 def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk) -> tuple[Timing, tuple[Remark, ...]]:
+    """Times the kernel of a case that has passed, and returns its `Timing` with any remarks for the user.
+
+    Raises `WrongResult` if the timed calls gave a wrong result, or were impossibly fast. `take_turn` is called between
+    rounds, and blocks while the other side of a gate takes its own.
+    """
     fixture = checker.fixture
-    op, device, monitor = fixture.op, fixture.device, GpuMonitor(nvml.sampler(fixture.device))
+    op, device, monitor = fixture.op, fixture.device, GpuMonitor(nvml_sampler(fixture.device))
     # What a table counts is the forward's work.
     stated_bytes, stated_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
     with ExitStack() as stack:
@@ -53,8 +56,8 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
             traced = trace(timed, turns, monitor)  # first, before the other rounds have the card at its power limit
             timer = _gpu_timer(timed, settings.may_capture and fixture.rules.any_stream, monitor)
         else:
-            pace = REVISIT_PACE if settings.is_revisit else CPU_PACE
-            timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack), pace)
+            rule = REVISIT_PACE if settings.is_revisit else CPU_PACE
+            timer = CpuTimer(timed, partial(_calls_in_miniature, fixture, stack), rule)
         name, calls, host = timer.name, timer.time_calls(turns), timer.time_host(turns)
         leftovers = Timed(arguments, timer.replay)
         del timer, timed  # they hold graphs, results and the values to restore
@@ -67,13 +70,23 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
         if fixture.rules.guards:
             # An operator that nobody described may need only a part of its inputs, as a gather does.
             is_described = stated_bytes or (isinstance(table, BuiltInTable) and not fixture.case.backward)
-            require_possible(device, moved if is_described else checker.bytes_surely_written, *fastest)
+            require_possible_bandwidth(device, moved if is_described else checker.bytes_surely_written, *fastest)
             if flops:
                 flops = possible_flops(fixture, flops, bool(stated_flops), *fastest)
         ceiling = ceiling_gbps(device, moved)
         peak = peak_tflops(device, fixture.case.dtype, fixture.precision == "tf32") if flops else None
     timing = Timing(
-        name, calls, host, moved, ceiling, flops, monitor.sm_mhz, monitor.disturbed, peak, peaks[0], peaks[1]
+        timer=name,
+        calls=calls,
+        host=host,
+        bytes=moved,
+        ceiling_gbps=ceiling,
+        flops=flops,
+        sm_mhz=monitor.sm_mhz,
+        disturbed=monitor.disturbed,
+        peak_tflops=peak,
+        peak_bytes=peaks[0],
+        control_peak_bytes=peaks[1],
     )
     if isinstance(traced, Remark):
         return timing, (traced,)
@@ -83,16 +96,19 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
 def _gpu_timer(calls: Calls, may_capture: bool, monitor: GpuMonitor) -> Timer:
     from .gpu import EventTimer, GraphTimer
 
-    return (may_capture and GraphTimer.capture(calls, monitor)) or EventTimer(calls, monitor)
+    if may_capture and (timer := GraphTimer.capture(calls, monitor)):
+        return timer
+    return EventTimer(calls, monitor)
 
 
 def _exclusively(fixture: Fixture, stage: Stage, take_turn: Thunk) -> AbstractContextManager[Turns]:
+    """Enters `stage` and locks the device. A wait for the lock is a stage of its own, which has no timeout."""
     fixture.enter(stage)
     return exclusive_use(fixture.device, take_turn, lambda waits: fixture.enter(Stage.WAITING if waits else stage))
 
 
 def _calls_in_miniature(fixture: Fixture, stack: ExitStack) -> Calls | None:
-    """A user's kernel need not take a shape that no table lists."""
+    """Returns the case's calls on inputs of a few elements, or None if the kernel need not accept such a shape."""
     if not (fixture.rules.strict and (miniature := fixture.case.miniature())):
         return None
     fixture.enter(Stage.OVERHEAD)
@@ -106,7 +122,7 @@ def _calls_in_miniature(fixture: Fixture, stack: ExitStack) -> Calls | None:
 
 
 def _calls(checker: Checker, stack: ExitStack) -> Calls:
-    """The kernel and its control read the same memory, and both find it restored."""
+    """Binds the kernel and its control to the same input memory, which is restored before each call."""
     fixture, restore = checker.fixture, checker.restore_inputs()
     sides = stack.enter_context(invocations(fixture.guarded.inputs, fixture.kernel, fixture.op.timed_reference))
     return Calls(*(each.timed(restore) for each in sides))

@@ -1,32 +1,30 @@
-"""The most memory that a call holds at once, its results included and its inputs not."""
+"""Measures the peak memory of a call."""
 
-import os
 from itertools import accumulate
 
 import torch
 
+from .._compat.timing import record_cpu_allocations
 from ..model.timer import TimedCall
 
 
 def peak_bytes(call: TimedCall, device: torch.device) -> int:
-    """For a backward, from the start of its forward, since what that saves is much of the point."""
+    """Returns the most memory that a call holds at once from torch's allocator, with its results but not its inputs.
+
+    A backward is measured together with its forward, so that the saved activations count.
+    """
     if call.restore:
         call.restore()
-    both = call._replace(restore=None).prepare_and_run
+    run = call._replace(restore=None).prepare_and_run
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-        before = _requested(device)["current"]
-        both()
-        return _requested(device)["peak"] - before
-    # The CPU's allocator keeps no statistics, and reports only to a profiler.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints, and that would pass for a crash's last words
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        both()
-    events = [each for each in profile.kineto_results.events() if each.name() == "[memory]"]
-    return max(accumulate((each.nbytes() for each in sorted(events, key=lambda x: x.start_ns())), initial=0))
+        before = _requested_bytes(device)["current"]
+        run()
+        return _requested_bytes(device)["peak"] - before
+    return max(accumulate(record_cpu_allocations(run), initial=0))  # the CPU's allocator keeps no statistics
 
 
-def _requested(device: torch.device) -> dict[str, int]:
-    """Unlike the bytes that are allocated, these do not depend on which blocks were free."""
+def _requested_bytes(device: torch.device) -> dict[str, int]:
+    """Returns the CUDA allocator's counters of requested bytes, which do not depend on the blocks that it cached."""
     statistics: dict[str, int] = torch.cuda.memory_stats_as_nested_dict(device)["requested_bytes"]["all"]
     return statistics

@@ -1,4 +1,4 @@
-"""The protocol that every timer follows: short rounds, alternating between a kernel and its control."""
+"""The sampling loop of every timer: short rounds that alternate between a kernel and its control."""
 
 import gc
 import math
@@ -6,57 +6,64 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..model.timer import Rounds, TimedCall, Turns
-from .disturbance import GpuMonitor
 
+if TYPE_CHECKING:
+    from .disturbance import GpuMonitor
+
+# Short rounds keep a kernel and its control close in time, and let a case be timed in about a tenth of a second.
 WARMUP_MS = 0.2
 ROUND_MS = 3.0
 
 Side = TypeVar("Side")
 
 
-class Pace(NamedTuple):
-    """Rounds go on until the time is known well enough, or the budget is spent."""
+class StoppingRule(NamedTuple):
+    """Decides how many rounds to take: until the standard error is small enough, or the time budget is spent."""
 
-    fewest: int
-    most: int
-    error: float  # the standard error that is small enough, as a share of the time
+    min_rounds: int
+    max_rounds: int
+    target_error: float  # the standard error, as a fraction of the time
     budget_s: float
-    in_turns: int  # with another worker, whose rounds must pair up with these
+    in_turns: int  # the fixed number of rounds when two workers take turns, so that their rounds pair up
 
-    def is_done(self, rounds: Sequence[Sequence[float]], spent_s: float) -> bool:
-        if len(rounds) < self.fewest or len(rounds) >= self.most or spent_s > self.budget_s:
-            return len(rounds) >= self.fewest
-        own = [math.log(kernel) for kernel, _ in rounds]
-        relative = [math.log(kernel / control) for kernel, control in rounds]
-        return min(map(statistics.stdev, (own, relative))) <= self.error * math.sqrt(len(rounds))
+    def is_done(self, rounds: Sequence[tuple[float, float]], spent_s: float) -> bool:
+        if len(rounds) < self.min_rounds:
+            return False
+        if len(rounds) >= self.max_rounds or spent_s > self.budget_s:
+            return True
+        raw = statistics.stdev(math.log(kernel) for kernel, _ in rounds)
+        relative = statistics.stdev(math.log(kernel / control) for kernel, control in rounds)
+        return min(raw, relative) <= self.target_error * math.sqrt(len(rounds))
 
 
-CPU_PACE = Pace(5, 20, 0.01, 0.06, in_turns=11)
-REVISIT_PACE = Pace(3, 10, 0.01, 0.03, in_turns=3)
-EVENT_PACE = Pace(5, 15, 0.02, 0.06, in_turns=7)
-TRACE_PACE = Pace(5, 40, 0.002, 0.04, in_turns=11)
-HOST_PACE = Pace(5, 10, 0.02, 0.01, in_turns=7)
+# Each trades precision against the length of a run. The target errors lie well under the default threshold of 5%.
+CPU_PACE = StoppingRule(min_rounds=5, max_rounds=20, target_error=0.01, budget_s=0.06, in_turns=11)
+REVISIT_PACE = StoppingRule(min_rounds=3, max_rounds=10, target_error=0.01, budget_s=0.03, in_turns=3)
+EVENT_PACE = StoppingRule(min_rounds=5, max_rounds=15, target_error=0.02, budget_s=0.06, in_turns=7)
+TRACE_PACE = StoppingRule(min_rounds=5, max_rounds=40, target_error=0.002, budget_s=0.04, in_turns=11)
+HOST_PACE = StoppingRule(min_rounds=5, max_rounds=10, target_error=0.02, budget_s=0.01, in_turns=7)
 
 
 class Calls(NamedTuple):
+    """The two calls that are timed against each other. The control is the reference in eager torch."""
+
     kernel: TimedCall
     control: TimedCall
 
 
 class CaptureFailed(Exception):
-    """It leaves streams and the random generator in disorder, so the process must be replaced."""
+    """CUDA graph capture failed. That corrupts streams and the random generator, so the process must be replaced."""
 
     @property
     def left_a_stream_running(self) -> bool:
-        return "unjoined" in str(self.__cause__)  # CUDA's word
+        return "unjoined" in str(self.__cause__)  # from CUDA's message
 
 
 def no_turns() -> None:
-    """The `take_turn` of a worker that shares the machine with no other."""
+    """Does nothing: the `take_turn` callback of a worker that alternates with no other worker."""
 
 
 ALONE = Turns(no_turns, are_shared=False)
@@ -66,29 +73,38 @@ def alternate(
     measure: Callable[[Side], float],
     kernel: Side,
     control: Side,
-    pace: Pace,
+    rule: StoppingRule,
     turns: Turns = ALONE,
-    monitor: GpuMonitor | None = None,
+    monitor: "GpuMonitor | None" = None,
 ) -> Rounds:
-    """Drift in the machine hits both sides alike, and each goes first in every other round."""
+    """Measures the kernel and the control once in each round, until `rule` is met, and returns their times.
 
-    def take_round(order: int) -> list[float]:
-        return [measure(side) for side in (kernel, control)[::order]][::order]
+    Drift in the machine then affects both alike. Each goes first in every other round.
+    """
+    rounds: list[tuple[float, float]] = []
+    began = time.perf_counter()
 
-    rounds: list[list[float]] = []
-    steady, began = (monitor or GpuMonitor(None)).steady, time.perf_counter()
+    def take_round() -> tuple[float, float]:
+        if len(rounds) % 2 == 0:
+            return measure(kernel), measure(control)
+        control_us = measure(control)
+        return measure(kernel), control_us
+
+    def is_done() -> bool:
+        if turns.are_shared:
+            return len(rounds) == rule.in_turns
+        return rule.is_done(rounds, time.perf_counter() - began)
+
     with without_gc():
         turns.take()
-        while not (
-            len(rounds) == pace.in_turns if turns.are_shared else pace.is_done(rounds, time.perf_counter() - began)
-        ):
-            rounds.append(steady(partial(take_round, (-1) ** len(rounds))))
+        while not is_done():
+            rounds.append(monitor.retry_if_disturbed(take_round) if monitor else take_round())
             turns.take()
     return Rounds(*zip(*rounds, strict=True))
 
 
-def wall_clock_us(call: TimedCall, budget_ms: float, at_most: int = 1000) -> float:
-    """The median of as many calls as fit in the budget, and of one at least."""
+def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000) -> float:
+    """Returns the median wall time of as many calls as fit in the budget, and of at least one."""
     samples: list[int] = []
     deadline = time.perf_counter_ns() + budget_ms * 1e6
     run, needs_preparing = call.run, call.needs_preparing
@@ -99,12 +115,13 @@ def wall_clock_us(call: TimedCall, budget_ms: float, at_most: int = 1000) -> flo
         run()
         end = time.perf_counter_ns()
         samples.append(end - start)
-        if end >= deadline or len(samples) >= at_most:
+        if end >= deadline or len(samples) >= max_calls:
             return statistics.median(samples) / 1e3
 
 
 @contextmanager
 def without_gc() -> Iterator[None]:
+    """Turns Python's garbage collector off inside the block."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The device's own time for a call: while any of its kernels, copies or memsets runs, on any stream."""
+"""Measures kernel time with CUPTI: the time during which any kernel, copy or memset of a call runs, on any stream."""
 
 import statistics
 import time
@@ -13,26 +13,28 @@ from ..model.timer import Thunk, TimedCall, Trace, Turns
 from . import cupti
 from .cupti import Activity
 from .disturbance import GpuMonitor
-from .rounds import TRACE_PACE, Calls, alternate
+from .rounds import ROUND_MS, TRACE_PACE, Calls, alternate
 
-_OPENING_BYTES, _CLOSING_BYTES = 1201, 1213  # of the copies that mark where a call begins and ends
-_FLUSHED_CACHES = 3
-_MOST_CALLS, _ROUND_S = 16, 0.003
-_DRAWS_POWER_US = 100
-_KEPT_BYTES = 2**25
-_SPACER_BYTES = 4096  # neighbours in one page have the same luck
+# Copies of these sizes mark the start and the end of a call in the trace. A kernel is unlikely to copy such primes.
+_OPENING_BYTES = 1201
+_CLOSING_BYTES = 1213
+_FLUSH_SIZE_IN_L2_CACHES = 3  # a margin, since the cache need not evict its oldest lines first
+_MAX_CALLS_PER_ROUND = 16  # bounds the cost of flushes and records for a short kernel
+_MAX_BACK_TO_BACK_US = 100  # longer calls, such as large products, reach the power limit unless the GPU rests
+_KEPT_RESULTS_BYTES = 2**25  # trades memory against the number of addresses that results get
+_SPACER_BYTES = 4096  # results within one page run at the same speed
 
 
 class _Incomplete(Exception):
-    pass
+    """The trace lacks a call, or the call launched nothing."""
 
 
 def trace(calls: Calls, turns: Turns, monitor: GpuMonitor) -> Trace | Remark | None:
-    """A remark says why there is none. A call that gives the device nothing to do has none either."""
+    """Returns the kernel times of both calls, a remark if CUPTI is unavailable, or None if one launches nothing."""
     try:
         with cupti.tracing() as collect:
-            kernel, control = (_Side(each, collect) for each in calls)
-            rounds = alternate(_Side.one_round, kernel, control, TRACE_PACE, turns, monitor)
+            kernel, control = (_TracedCall(each, collect) for each in calls)
+            rounds = alternate(_TracedCall.one_round, kernel, control, TRACE_PACE, turns, monitor)
     except cupti.Unavailable as problem:
         return problem.remark
     except _Incomplete:
@@ -40,18 +42,25 @@ def trace(calls: Calls, turns: Turns, monitor: GpuMonitor) -> Trace | Remark | N
     return Trace(rounds, statistics.median_high(kernel.launches), statistics.median_high(control.launches))
 
 
-class _Side:
+class _TracedCall:
+    """Runs the kernel or the control under CUPTI, one round at a time."""
+
     def __init__(self, call: TimedCall, collect: Callable[[], list[Activity]]) -> None:
-        self._call, self._collect, self.launches = call, collect, list[int]()
+        self._call = call
+        self._collect = collect
+        self.launches: list[int] = []  # of each call
         self._open, self._close = _mark(_OPENING_BYTES), _mark(_CLOSING_BYTES)
-        self._kept, self._rests = deque[object](), False
+        self._kept: deque[object] = deque()
+        self._rests = False
         before = torch.cuda.memory_allocated()
         first_us = busy_us(self._run(1)[0])
-        self._rests, self._count = first_us > _DRAWS_POWER_US, _calls_in_a_round(first_us / 1e6)
-        # The address of a small result can be worth 10%, so some are kept, and each call gets another.
-        self._kept = deque(maxlen=_KEPT_BYTES // max(torch.cuda.memory_allocated() - before, 1))
+        self._rests = first_us > _MAX_BACK_TO_BACK_US
+        self._count = _calls_in_a_round(first_us / 1e6)
+        # The address of a small result can change the time by 10%, so some are kept, and each call gets another.
+        self._kept = deque(maxlen=_KEPT_RESULTS_BYTES // max(torch.cuda.memory_allocated() - before, 1))
 
     def one_round(self) -> float:
+        """Runs one round of calls, and returns the interquartile mean of their kernel times in µs."""
         began = time.perf_counter()
         each_call = self._run(self._count)
         self._count = _calls_in_a_round((time.perf_counter() - began) / self._count)
@@ -61,8 +70,9 @@ class _Side:
         return statistics.fmean(times[ends : len(times) - ends])
 
     def _run(self, count: int) -> list[list[Activity]]:
+        """Makes `count` calls, each on a cold L2 cache, and returns the GPU activities of each."""
         cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-        flushed = torch.empty(_FLUSHED_CACHES * cache_bytes // 4, dtype=torch.float32, device="cuda")
+        flushed = torch.empty(_FLUSH_SIZE_IN_L2_CACHES * cache_bytes // 4, dtype=torch.float32, device="cuda")
         for _ in range(count):
             self._call.prepare()
             flushed.sum()  # by reading: lines that were written would have to be evicted at the call's expense
@@ -78,15 +88,17 @@ class _Side:
 
 
 def _calls_in_a_round(each_s: float) -> int:
-    return min(max(int(_ROUND_S / each_s), 1), _MOST_CALLS)
+    return min(max(int(ROUND_MS / 1e3 / each_s), 1), _MAX_CALLS_PER_ROUND)
 
 
 def _mark(size: int) -> Thunk:
+    """Returns a function that copies `size` bytes on the GPU, as a marker in the trace."""
     source = torch.empty(size, dtype=torch.uint8, device="cuda")
     return partial(torch.empty_like(source).copy_, source)
 
 
 def between_marks(activities: Sequence[Activity]) -> Iterator[list[Activity]]:
+    """Yields the activities of each call, which lie between an opening and a closing marker copy."""
     inside: list[Activity] | None = None
     for each in activities:
         copied = each.bytes if each.kind == cupti.COPY else 0
@@ -100,7 +112,7 @@ def between_marks(activities: Sequence[Activity]) -> Iterator[list[Activity]]:
 
 
 def busy_us(activities: Sequence[Activity]) -> float:
-    """What overlaps counts once. They come in the order of their starts."""
+    """Returns the time during which at least one of the activities runs. They must be sorted by start time."""
     busy = until = 0
     for each in activities:
         busy += max(each.end_ns - max(each.start_ns, until), 0)

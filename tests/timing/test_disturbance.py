@@ -15,15 +15,15 @@ from kbench.model.timer import Turns
 from kbench.results.reader import load_results
 from kbench.runs.executors.process import WorkerProcess
 from kbench.runs.worker.messages import Start
-from kbench.timing import nvml
+from kbench.timing import disturbance
 from kbench.timing.disturbance import POWER_CAP, GpuMonitor, Sample
-from kbench.timing.rounds import Pace, alternate
+from kbench.timing.rounds import StoppingRule, alternate
 from tests.support import commands, runs
 
 CALM = Sample(1980)
 
 ROUNDS = 7
-PACE = Pace(1, 99, 0, 0, in_turns=ROUNDS)
+PACE = StoppingRule(1, 99, 0, 0, in_turns=ROUNDS)
 
 
 def timed(*samples):
@@ -60,9 +60,9 @@ def test_what_is_no_disturbance(samples):
 
 
 def test_the_runs_own_processes_are_not_others():
-    assert nvml.count_other_processes(frozenset({os.getpid(), os.getppid()})) == 0
-    assert nvml.count_other_processes(frozenset({os.getpid(), os.getppid(), 2**22 + 1})) == 1
-    assert nvml.count_other_processes(frozenset({2**22 + 1})) == 0  # itself, by the host's number
+    assert disturbance.count_other_processes(frozenset({os.getpid(), os.getppid()})) == 0
+    assert disturbance.count_other_processes(frozenset({os.getpid(), os.getppid(), 2**22 + 1})) == 1
+    assert disturbance.count_other_processes(frozenset({2**22 + 1})) == 0  # itself, by the host's number
 
 
 def test_a_sessions_other_workers_are_its_own_and_the_callers_other_children_are_not(servers):
@@ -72,8 +72,8 @@ def test_a_sessions_other_workers_are_its_own_and_the_callers_other_children_are
         subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child,
     ):
         ours = frozenset({os.getpid(), worker.call(os.getpid), sibling.call(os.getpid)})
-        assert worker.call(partial(nvml.count_other_processes, ours)) == 0
-        assert worker.call(partial(nvml.count_other_processes, ours | {child.pid})) == 1
+        assert worker.call(partial(disturbance.count_other_processes, ours)) == 0
+        assert worker.call(partial(disturbance.count_other_processes, ours | {child.pid})) == 1
 
 
 def test_a_mig_instance_has_its_own_processes_and_its_cards_clock(monkeypatch):
@@ -96,7 +96,7 @@ def test_a_mig_instance_has_its_own_processes_and_its_cards_clock(monkeypatch):
         monkeypatch.setattr(pynvml, name, answer)
     monkeypatch.setattr(torch.version, "hip", None)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="12ab"))
-    assert nvml.sampler.__wrapped__(torch.device("cuda", 0))() == Sample(1410, ("heat",), 0)
+    assert disturbance.nvml_sampler.__wrapped__(torch.device("cuda", 0))() == Sample(1410, ("heat",), 0)
 
 
 def test_a_marked_row_is_no_regression_if_torch_suffered_too():
@@ -119,7 +119,7 @@ def test_another_clock_is_noted():
 
 @pytest.mark.gpu
 def test_another_process_on_the_gpu_marks_the_row(tmp_path):
-    if nvml.sampler(torch.device("cuda", 0)) is None:
+    if disturbance.nvml_sampler(torch.device("cuda", 0)) is None:
         pytest.skip("NVML does not know this GPU")
     script = "import torch; torch.zeros(1, device='cuda'); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:

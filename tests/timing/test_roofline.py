@@ -9,7 +9,6 @@ from kbench.model.timer import TimedCall
 from kbench.spec import Tensor
 from kbench.timing import ceiling, flops
 from kbench.timing.peak_memory import peak_bytes
-from kbench.timing.shortcuts import possible_flops
 from tests.support.checks import DEVICES, last_outcome, one_call, outcomes
 
 CPU = torch.device("cpu")
@@ -19,7 +18,7 @@ CPU = torch.device("cpu")
 def slow_machine(monkeypatch):
     """It moves any bytes at once, and multiplies slowly."""
     monkeypatch.setitem(ceiling.CEILINGS, "cpu", {2**28: 1e6})
-    monkeypatch.setattr(flops, "_measured", lambda *what: 1e-4)
+    monkeypatch.setattr(flops, "_measured_tflops", lambda *what: 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,7 @@ def test_a_backward_has_its_own_flops_and_stated_ones_win(slow_machine):
 @pytest.mark.parametrize("device", DEVICES)
 def test_peaks_are_measured_and_leave_torchs_settings_alone(device, monkeypatch):
     monkeypatch.setattr(flops, "CEILINGS", {})
-    monkeypatch.setattr(flops, "_SIDES", flops._SIDES[: 1 if device == "cpu" else None])
+    monkeypatch.setattr(flops, "_MATRIX_SIDES", flops._MATRIX_SIDES[: 1 if device == "cpu" else None])
     device, state = torch.device(device), torch.get_rng_state()
     assert flops.peak_tflops(device, "fp32", in_tf32=True) > 0 and flops.peak_tflops(device, "bool") is None
     assert torch.get_float32_matmul_precision() == "highest" and torch.equal(torch.get_rng_state(), state)
@@ -60,9 +59,9 @@ def test_peaks_are_measured_and_leave_torchs_settings_alone(device, monkeypatch)
 
 def test_a_peak_is_measured_again_before_it_accuses_a_kernel(monkeypatch):
     monkeypatch.setattr(flops, "CEILINGS", {"cpu fp32": {256: 1e-9}})
-    monkeypatch.setattr(flops, "_SIDES", [256])
+    monkeypatch.setattr(flops, "_MATRIX_SIDES", [256])
     fixture = SimpleNamespace(device=CPU, case=SimpleNamespace(dtype="fp32"))
-    assert possible_flops(fixture, 10**6, True, time_us=1e4, control_us=1e9) == 10**6
+    assert flops.possible_flops(fixture, 10**6, True, time_us=1e4, control_us=1e9) == 10**6
 
 
 def scale_rows(scales, x):

@@ -23,7 +23,9 @@ def no_known_ceiling(monkeypatch):
 
 def test_sides_take_turns_to_go_first_and_keep_their_own_times():
     clock = itertools.count()
-    paired = rounds.alternate(lambda call: next(clock) + call(), lambda: 0, lambda: 100, rounds.Pace(7, 7, 0, 0, 7))
+    paired = rounds.alternate(
+        lambda call: next(clock) + call(), lambda: 0, lambda: 100, rounds.StoppingRule(7, 7, 0, 0, 7)
+    )
     assert paired == ((0, 3, 4, 7, 8, 11, 12), (101, 102, 105, 106, 109, 110, 113))
     assert gc.isenabled()
 
@@ -34,7 +36,7 @@ def test_sides_take_turns_to_go_first_and_keep_their_own_times():
     ids=["quiet", "noisy", "out of time", "in turns"],
 )
 def test_rounds_go_on_until_the_time_is_known_or_the_budget_is_spent(times, budget_s, shares, taken):
-    pace, turns = rounds.Pace(5, 20, 0.01, budget_s, in_turns=7), Turns(rounds.no_turns, shares)
+    pace, turns = rounds.StoppingRule(5, 20, 0.01, budget_s, in_turns=7), Turns(rounds.no_turns, shares)
     assert len(rounds.alternate(next, itertools.cycle(times), itertools.repeat(1), pace, turns).kernel) == taken
 
 
@@ -77,7 +79,7 @@ def test_an_update_of_one_row_is_not_held_to_the_time_of_all():
 def test_a_time_is_impossible_only_far_past_both_the_ceiling_and_torch(monkeypatch, time_us, control_us, is_possible):
     monkeypatch.setattr(ceiling, "_cpu_stream_gbps", lambda: {2**20: 50.0})
     with nullcontext() if is_possible else pytest.raises(WrongResult, match="impossibly fast"):
-        ceiling.require_possible(torch.device("cpu"), 10**8, time_us, control_us)
+        ceiling.require_possible_bandwidth(torch.device("cpu"), 10**8, time_us, control_us)
 
 
 def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
@@ -86,7 +88,7 @@ def test_the_cpu_ceiling_follows_the_size_of_the_data(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "addresses"), [(1, rounds.EVENT_PACE.fewest), (2**26, 1)])
+@pytest.mark.parametrize(("size", "addresses"), [(1, rounds.EVENT_PACE.min_rounds), (2**26, 1)])
 def test_each_round_finds_a_small_result_at_another_address(size, addresses):
     from kbench.timing import gpu
 
@@ -101,7 +103,7 @@ def test_each_round_finds_a_small_result_at_another_address(size, addresses):
         rounds.Calls(TimedCall(kernel), TimedCall(lambda: torch.ones(1, device="cuda"))), GpuMonitor(None)
     )
     times = timer.time_calls(rounds.ALONE)
-    assert (timer.name, len(seen)) == ("graph", addresses) and len(times.kernel) >= rounds.EVENT_PACE.fewest
+    assert (timer.name, len(seen)) == ("graph", addresses) and len(times.kernel) >= rounds.EVENT_PACE.min_rounds
 
 
 @pytest.mark.parametrize(("false", "is_all_true"), [("none", True), ("first", False)])
