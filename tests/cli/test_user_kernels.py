@@ -1,4 +1,4 @@
-"""The three ways in, through the real command line."""
+"""A user's kernel through the real command line: with --impl, in a table, or against a torch operator."""
 
 import json
 import os
@@ -158,13 +158,19 @@ def test_one_line_runs_the_tables_in_pytest(project):
 
 def test_in_pytest_a_kernel_that_only_skips_fails_even_beside_one_that_passes(tmp_path, pytestconfig):
     (tmp_path / "my.py").write_text(KERNELS)
+    (tmp_path / "t.py").write_text("from kbench.spec import *\nOP = Op(abs, sweeps=[sweep('a', shape=[4, 5])])")
 
     def some_case_ran(*impls):
-        make_test("sub", impl=impls, suite="smoke", device="cpu")(None, pytestconfig)
+        make_test(cases=tmp_path / "t.py", impl=impls, device="cpu")(None, pytestconfig)
 
-    some_case_ran("torch:sub")
+    some_case_ran("torch:abs")
     with pytest.raises(pytest.fail.Exception, match="nothing of never was checked"):
-        some_case_ran("torch:sub", f"{tmp_path}/my.py:never")
+        some_case_ran("torch:abs", f"{tmp_path}/my.py:never")
+
+
+def test_make_test_refuses_an_option_that_it_does_not_take():
+    with pytest.raises(pytest.fail.Exception, match="unknown option 'out'"):
+        make_test("sub", out="rows.csv")
 
 
 def test_a_kernel_that_passed_only_on_empty_tensors_has_passed_nothing(tmp_path, pytestconfig):

@@ -19,6 +19,7 @@ _LAUNCHER = f"import sys; sys.path[0] = {str(ROOT)!r}; import kbench.cli; kbench
 
 
 def run_here(*arguments, cwd, **environment):
+    """Runs a kbench command in this process, and returns a CompletedProcess."""
     with (
         pytest.MonkeyPatch.context() as patch,
         redirect_stdout(io.StringIO()) as stdout,
@@ -34,6 +35,7 @@ def run_here(*arguments, cwd, **environment):
 
 
 def start_apart(*arguments, cwd, **environment):
+    """Starts a kbench command in a new process, and returns its Popen."""
     return subprocess.Popen(
         [sys.executable, "-c", _LAUNCHER, *map(str, arguments)],
         cwd=cwd,
@@ -51,7 +53,7 @@ def run_apart(*arguments, cwd, **environment):
 
 
 def pass_interpreted(files, **environment):
-    """Triton decides at import whether to interpret, so these tests run in a process that does."""
+    """Asserts that test files pass under TRITON_INTERPRET=1. Triton reads that at import, so it takes a new process."""
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *files],
         cwd=ROOT,

@@ -14,7 +14,7 @@ def copy_project(folder):
 
 
 def verdicts(path):
-    """Sorted, with any row that is there twice. The reader would drop an exact copy."""
+    """Returns a file's sorted verdicts, and asserts that the reader dropped no duplicate row."""
     results = load_results(path)
     assert not [each for each in results.warnings if "duplicate" in each]
     return sorted((*row.key, row.status, row.cause, row.detail) for row in results.rows)

@@ -14,7 +14,8 @@ from tests.support.project import RUN, verdicts
 def test_shards_merged_are_the_whole_run(project, undisturbed, kbench):
     for number in (1, 2, 3):
         holds_a_broken_row = any(Shard(number, 3).holds("mixed", f"n/number={case}") for case in (17, 23))
-        assert kbench(*RUN, "--shard", f"{number}/3", "--out", f"{number}.csv")[0] == holds_a_broken_row
+        status, _, _ = kbench(*RUN, "--shard", f"{number}/3", "--out", f"{number}.csv")
+        assert status == holds_a_broken_row
     status, stdout, stderr = kbench("merge", "3.csv", "1.csv", "2.csv", "--out", "all.csv")
     assert (status, stdout, stderr) == (0, "Merged 60 rows of 3 files. Results: all.csv\n", "")
     assert verdicts("all.csv") == verdicts(undisturbed)
@@ -140,10 +141,8 @@ def test_a_shard_of_skips_is_no_failure_unless_all_of_them_are(project, undistur
     number = next(each for each in (1, 2) if Shard(each, 2).holds(*skipped.key[:2]))
     passed = next(row for row in rows if row.status == "pass" and not Shard(number, 2).holds(*row.key[:2]))
     for cases, status in ((f"{skipped.case},{passed.case}", 0), (skipped.case, 2)):
-        assert [kbench(*RUN, "-k", cases, "--shard", f"{each}/2", "--out", f"{each}.csv")[0] for each in (1, 2)] == [
-            0,
-            0,
-        ]
+        for shard_number in (1, 2):
+            assert kbench(*RUN, "-k", cases, "--shard", f"{shard_number}/2", "--out", f"{shard_number}.csv")[0] == 0
         assert kbench("merge", "1.csv", "2.csv", "--out", "all.csv")[0] == status
 
 
