@@ -7,8 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from kbench.cli import main
-from kbench.emulate import sanitize
-from kbench.emulate.interpreter.log import begin
+from kbench.emulate import recording, sanitize
 from kbench.model.caches import cache_dir
 from kbench.model.environment import GIT_REPOSITORY_VARIABLES
 from kbench.runs.executors.fork_server import ForkServers
@@ -37,9 +36,14 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    begin()  # an interpreted kernel then raises at a stray access or a race
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with recording():  # an interpreted kernel then raises at a stray access or a race
+        return (yield)
 
 
 class SharedServers(ForkServers):

@@ -1,6 +1,16 @@
-"""Triton with no GPU."""
+"""Runs, checks and compiles Triton kernels with no GPU. Code that launches kernels goes in, and a report comes out.
 
-from .interpreter.log import Log as Report
-from .interpreter.log import has_user_kernels, recording
+    sanitize.install()  # before Triton is imported
+    with recording(stops_at_fault=False) as report:
+        kernel[grid](x, out)
+    print(report.faults)
+
+`interpreter` runs a launch on the CPU, and `sanitize` checks its memory accesses. `inspect` compiles launches for a
+target GPU. `fake_gpu` lets a wrapper use `cuda` tensors and `torch.cuda`, and `autotuners` chooses the autotune
+configuration. Importing this package loads neither torch nor Triton.
+"""
+
+from .interpreter import has_user_kernels
+from .reports import Report, recording
 
 __all__ = ["Report", "has_user_kernels", "recording"]

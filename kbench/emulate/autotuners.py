@@ -1,125 +1,122 @@
-"""Takes the choice of a configuration away from Triton's autotuner."""
+"""Lets the caller choose which configurations an autotuned Triton kernel launches, in place of Triton's autotuner."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from contextvars import ContextVar
 from typing import Any
 
-from .interpreter.log import log
+from .._compat.triton.autotuner import AutotunerCall, intercept_autotuners, is_autotuner_imported, unfit_errors
+
+_launching = ContextVar("launching", default="")
 
 
-@cache
 def unfit() -> tuple[type[Exception], ...]:
-    """The errors for which the autotuner drops a configuration."""
-    from triton.compiler.errors import CompileTimeAssertionFailure
-    from triton.runtime.errors import OutOfResources, PTXASError
+    """Returns the exception types which mean that a configuration does not fit the GPU or fails a `static_assert`."""
+    return unfit_errors()
 
-    return OutOfResources, CompileTimeAssertionFailure, PTXASError
+
+def label(configuration: Any) -> str:
+    """Returns the name of a `triton.Config`, such as "BLOCK=128, num_warps=4, num_stages=3"."""
+    settings = configuration.all_kwargs().items()
+    return ", ".join(f"{name}={value}" for name, value in settings if (name, value) != ("num_ctas", 1))
+
+
+def current_configuration() -> str:
+    """Returns the label of the configuration that a `TunedCall` is launching in this thread, or ""."""
+    return _launching.get()
 
 
 class TunedCall:
-    """One call of an autotuned kernel. Its configurations are those that its own pruning leaves, by their labels."""
+    """One call of an autotuned kernel, which can be launched with any configuration that its pruning leaves.
 
-    def __init__(self, tuner: Any, usual: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tuner, self._usual, self._args, self._kwargs = tuner, usual, args, kwargs
-        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-        self.arguments = {**tuner.nargs, **kwargs}
-        self.configurations = {label(each): each for each in tuner.prune_configs(kwargs)}
+    Methods take a configuration by its `label`. Where they take `launch`, that function replaces `self.launch`.
+    """
+
+    def __init__(self, call: AutotunerCall) -> None:
+        self._call = call
+        self.tuner, self.arguments, self.kernel_code = call.tuner, call.arguments, call.kernel_code
+        self.configurations = {label(each): each for each in call.pruned_configs()}
 
     def as_usual(self) -> Any:
-        return self._usual(self.tuner, *self._args, **self._kwargs)
+        """Makes the call as it would have been made without this interception."""
+        return self._call.run_unintercepted()
+
+    def set_winner(self, name: str) -> None:
+        """Makes the autotuner report this configuration as its `best_config`."""
+        self._call.set_best_config(self.configurations[name])
 
     def launch(self, name: str, after: Callable[[], object] = lambda: None) -> Any:
-        """As when this configuration won in an earlier call."""
-        with self._using(name) as run:
-            result = run()
+        """Launches one configuration with no tuning, as if it had won in an earlier call. Then calls `after()`."""
+        with self._selecting(name) as configuration:
+            result = self._call.launch(configuration)
             after()
             return result
 
     def launch_first_that_fits(self, launch: Callable[[str], Any] | None = None) -> Any:
+        """Launches the first configuration that the autotuner would not drop."""
+        launch = launch or self.launch
         *others, last = self.configurations
         for name in others:
             with suppress(*unfit()):
-                return (launch or self.launch)(name)
-        return (launch or self.launch)(last)
+                return launch(name)
+        return launch(last)
 
     def launch_each(self, launch: Callable[[str], Any] | None = None) -> Any:
-        """As in the tuning, one that does not fit drops out, unless all do."""
+        """Launches every configuration, and skips those that do not fit. Raises if none fits."""
+        launch = launch or self.launch
         results, errors = [], []
         for name in self.configurations:
             try:
-                results.append((launch or self.launch)(name))
+                results.append(launch(name))
             except unfit() as error:
                 errors.append(error)
         if not results:
             raise errors[0]
         return results[-1]
 
-    def try_out(self, name: str, after: Callable[[], object] = lambda: None) -> Any:
-        """One run of the tuning, between the hooks that `reset_to_zero` and `restore_value` make."""
-        with self._using(name) as run:
-            self.tuner.pre_hook(self._with(name))
-            try:
-                result = run()
-            except Exception as error:
-                self.tuner.post_hook(self._with(name), exception=error)
-                raise
+    def launch_as_tuning_run(self, name: str, after: Callable[[], object] = lambda: None) -> Any:
+        """Launches one configuration as the tuning does, with `reset_to_zero` before it and `restore_value` after.
+
+        `after()` is called before the values are restored.
+        """
+        with self._selecting(name) as configuration, self._call.tuning_run(configuration):
+            result = self._call.launch(configuration)
             after()
-            self.tuner.post_hook(self._with(name), exception=None)
             return result
 
     def launch_after_tuning(self, name: str, tried: Iterable[str]) -> Any:
-        """As when it wins in this call."""
+        """Makes a tuning run of each configuration in `tried`, and then launches `name` as the winner."""
         for each in tried:
             with suppress(*unfit()):
-                self.try_out(each)
-        self.tuner.pre_hook(self._with(name), reset_only=True)
+                self.launch_as_tuning_run(each)
+        self._call.finish_tuning(self.configurations[name])
         return self.launch(name)
 
-    def _with(self, name: str) -> dict[str, Any]:
-        return {**self.arguments, **self.configurations[name].all_kwargs()}
-
     @contextmanager
-    def _using(self, name: str) -> Iterator[Callable[[], Any]]:
-        self.tuner.best_config = chosen = self.configurations[name]
-        if chosen.pre_hook:
-            chosen.pre_hook(self._with(name))
-        log.configuration = name
+    def _selecting(self, name: str) -> Iterator[Any]:
+        configuration = self.configurations[name]
+        self.set_winner(name)
+        self._call.run_config_hook(configuration)
+        token = _launching.set(name)
         try:
-            yield lambda: self.tuner.fn.run(*self._args, **self._kwargs, **chosen.all_kwargs())
+            yield configuration
         finally:
-            log.configuration = ""
+            _launching.reset(token)
 
 
-def label(configuration: Any) -> str:
-    """Such as "BLOCK=128, num_warps=4, num_stages=3"."""
-    settings = configuration.all_kwargs().items()
-    return ", ".join(f"{name}={value}" for name, value in settings if (name, value) != ("num_ctas", 1))
-
-
-def steer(choose: Callable[[TunedCall], Any]) -> None:
-    """From now on, `choose` makes the launches of every kernel that has more than one configuration."""
-    from triton.runtime.autotuner import Autotuner
-
-    usual = Autotuner.run
-
-    def run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if len(tuner.configs) < 2:
-            return usual(tuner, *args, **kwargs)
-        return choose(TunedCall(tuner, usual, args, kwargs))
-
-    Autotuner.run = run
+def steer(choose: Callable[[TunedCall], Any]) -> Callable[[], None]:
+    """Has `choose` make the launches of each kernel with several configurations. Returns a function to undo this."""
+    return intercept_autotuners(lambda call: choose(TunedCall(call)))
 
 
 @contextmanager
 def steering(choose: Callable[[TunedCall], Any]) -> Iterator[None]:
-    if not (autotuner := sys.modules.get("triton.runtime.autotuner")):  # so no kernel has one
+    """Has `choose` make the launches of each kernel with several configurations, inside the block."""
+    if not is_autotuner_imported():  # then no kernel is autotuned, and importing Triton would be wasted
         yield
         return
-    usual = autotuner.Autotuner.run
-    steer(choose)
+    undo = steer(choose)
     try:
         yield
     finally:
-        autotuner.Autotuner.run = usual
+        undo()

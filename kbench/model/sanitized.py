@@ -1,4 +1,4 @@
-"""What came of running a program under the sanitizer."""
+"""The command that `kbench sanitize` runs, and the report that it gives."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,24 +9,30 @@ REPORTS_VARIABLE = "KBENCH_SANITIZE_REPORTS"  # names the folder in which each p
 
 
 class Command(NamedTuple):
+    """A Python program to run: a script or a module, with its arguments."""
+
     name: str  # a script, or a module
     is_module: bool
     arguments: list[str]
 
 
 class Sanitized(NamedTuple):
+    """The sanitizer's report on one process, or on all processes of a program."""
+
     faults: list[Fault]
     harmless: list[Fault]
     launches: int
-    partly_checked: int  # of those
+    partly_checked: int  # how many of the launches were checked only in part
     refusals: list[str]  # why a kernel could not be run
-    block_pointers: bool  # it has them, and this Triton does not
-    failure: str = ""  # of the program itself
+    block_pointers: bool  # a kernel uses them, and the installed Triton would not compile them
+    failure: str = ""  # why the program itself failed
 
     @property
     def exit_status(self) -> int:
-        """A fault comes first, since it may be why the program failed."""
-        return 1 if self.faults else 2 if self.failure or self.refusals or not self.launches else 0
+        """The exit status of `kbench sanitize`: 1 for a fault, 2 if the program failed or went unchecked, else 0."""
+        if self.faults:  # a fault may be why the program failed
+            return 1
+        return 2 if self.failure or self.refusals or not self.launches else 0
 
 
 def combine(reports: Sequence[Sanitized]) -> Sanitized:

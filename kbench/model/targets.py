@@ -1,4 +1,4 @@
-"""The GPUs that can be compiled for, and what a launcher may ask about them."""
+"""The GPUs that kbench can compile for, with the properties that a kernel's wrapper may ask about."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,8 @@ from .errors import unknown
 
 
 class Target(NamedTuple):
+    """A GPU to compile for or to fake: its architecture, such as "sm_90", and the properties of one model."""
+
     name: str
     model: str
     capability: tuple[int, int]
@@ -14,7 +16,7 @@ class Target(NamedTuple):
     shared_bytes: int  # the most that a block may have
     memory_bytes: int
     l2_bytes: int
-    warp: int = 32
+    warp: int = 32  # threads in a warp or wavefront
     is_installed: bool = False  # in this machine, so that compiling for it fills the caches of a run
 
     @property
@@ -35,6 +37,7 @@ _ALIASES = {"a100": "sm_80", "h100": "sm_90", "h200": "sm_90", "b200": "sm_100",
 
 
 def parse_target(text: str) -> str:
+    """Returns the key in `TARGETS` for a spelling such as "90" or "SM-90a". Raises `UsageError` if there is none."""
     name = re.sub(r"^(?:sm[_-]?)?([0-9]+)a?$", r"sm_\1", text.strip().lower())
     if name in TARGETS:
         return name

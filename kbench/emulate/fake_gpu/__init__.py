@@ -1,4 +1,8 @@
-"""Gives this process a GPU that is not there. Its tensors stand on the CPU, or have no storage."""
+"""Gives this process a GPU that is not there. Code that asks for `cuda` goes in, and runs on CPU or meta tensors.
+
+`tensors` has the modes that redirect tensors, `card` answers questions about the device, and `whole_program` adds
+timers and generators. `limits` recognises the errors of code that needs more of a GPU than that.
+"""
 
 # No real GPU may be touched. torch.compile would need one, so a compiled function runs as it is written.
 ENVIRONMENT = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 import triton.testing
-from torch.utils._device import DeviceContext
 
+from ..._compat.fake_gpu import redirect_default_device
 from .card import Stream
 from .tensors import HostAndGpuTensors, device_type, put_on_host
 
@@ -15,6 +15,8 @@ _RealGenerator: Any = torch.Generator
 
 
 class _Event:
+    """A fake `torch.cuda.Event`, which reads the host's clock."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.record()
 
@@ -22,7 +24,7 @@ class _Event:
         self._at = time.perf_counter()
 
     def synchronize(self, stream: Any = None) -> None:
-        """Returns at once."""
+        """Does nothing, since no work is ever pending."""
 
     wait = synchronize
 
@@ -30,7 +32,9 @@ class _Event:
         return 1e3 * (end._at - self._at)
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+class _CpuGeneratorType(type(torch.Generator)):  # type: ignore[misc]
+    """The metaclass of a fake `torch.Generator`, which makes a CPU generator whatever device is asked for."""
+
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, _RealGenerator)
 
@@ -39,7 +43,7 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 
 class _PhiloxGenerator:
-    """A kernel that draws numbers takes its seed and its offset from here."""
+    """A fake default CUDA generator, from whose state a kernel that draws random numbers takes its seed and offset."""
 
     def __init__(self) -> None:
         self.set_state(torch.zeros(16, dtype=torch.uint8))
@@ -52,21 +56,22 @@ class _PhiloxGenerator:
 
 
 def install() -> None:
-    """For the rest of the process."""
+    """Fakes CUDA's events, streams, generators and tensors, and Triton's timers, for the rest of the process."""
     cuda: Any = torch.cuda
     cuda.Event, cuda.Stream, cuda.stream, cuda.default_generators = _Event, Stream, Stream, (_PhiloxGenerator(),)
     for name in ("reset_peak_memory_stats", "reset_max_memory_allocated", "init"):
         setattr(cuda, name, lambda device=None: None)
     cuda.nvtx.range_push = cuda.nvtx.range_pop = cuda.nvtx.mark = lambda *name: None
-    torch.Generator = _AnyGenerator("Generator", (_RealGenerator,), {})  # type: ignore[misc]
-    from_numpy, set_default = torch.from_numpy, DeviceContext.__init__
+    torch.Generator = _CpuGeneratorType("Generator", (_RealGenerator,), {})  # type: ignore[misc]
+    from_numpy = torch.from_numpy
     torch.from_numpy = lambda ndarray: put_on_host(from_numpy(ndarray))
-    DeviceContext.__init__ = lambda self, device: set_default(self, "cpu" if device_type(device) == "cuda" else device)  # type: ignore[method-assign]
+    redirect_default_device(lambda device: "cpu" if device_type(device) == "cuda" else device)
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _time_one_call
     HostAndGpuTensors().__enter__()
 
 
 def _time_one_call(fn: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
+    """Replaces Triton's `do_bench`: calls `fn` once, and returns the host's time in milliseconds."""
     start = _Event()
     fn()
     taken = start.elapsed_time(_Event())

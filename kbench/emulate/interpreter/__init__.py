@@ -1,5 +1,20 @@
-"""Runs Triton kernels with no GPU, on the NumPy operations of Triton's own interpreter.
+"""Runs Triton kernels on the CPU. A launch goes in; out come the values that a GPU would store, and a report.
 
-That differs from a GPU in known ways, which are corrected here. `kbench.emulate.sanitize` watches the accesses.
-Only `log` may be imported before TRITON_INTERPRET is set.
+It builds on the NumPy operations of Triton's own interpreter, and corrects the known ways in which that differs from a
+GPU. `kernels` is the entry point. Import this package's modules only once TRITON_INTERPRET is set.
 """
+
+from collections.abc import Callable
+from typing import Any
+
+_kernel_modules: set[str] = set()  # the modules that have defined an interpreted kernel in this process
+
+
+def note_kernel(function: Callable[..., Any]) -> None:
+    """Records that `triton.jit` has made an interpreted kernel of this function."""
+    _kernel_modules.add(str(function.__module__))
+
+
+def has_user_kernels() -> bool:
+    """Whether this process has defined an interpreted Triton kernel outside of Triton, torch and kbench."""
+    return any(not module.startswith(("triton.", "torch.", "kbench.")) for module in list(_kernel_modules))

@@ -1,13 +1,13 @@
-"""What kbench's part of the interpreter raises for a kernel that would not work on a GPU either."""
+"""The exceptions for a kernel that would not work on a GPU either."""
 
 
 class InvalidKernel(ValueError):
-    pass
+    """The kernel would not compile, or would hang. It is the kernel's error, and no limit of the interpreter."""
 
 
 class BlockCondition(InvalidKernel):
-    """A branch on more than one element."""
+    """The condition of an `if` or a `while` is a tensor with more than one element."""
 
 
 class Deadlock(InvalidKernel):
-    pass
+    """All remaining programs of a launch spin on a value that none of them will write."""

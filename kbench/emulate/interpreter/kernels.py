@@ -1,111 +1,77 @@
-"""Takes over the functions that `triton.jit` makes when it interprets."""
+"""The entry point of every interpreted launch: it runs the launch, and submits its report to the open recordings."""
 
 import os
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NoReturn
 
 import numpy as np
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import interpreter
 
+from ..._compat.triton.interpreter import KernelCall, is_interpreter_error, take_over_kernels
 from ...loading import tracebacks
 from ...model.outcome import Cause
-from ...model.stops import JobStopped, Skipped
+from ...model.stops import JobStopped, Skipped, WrongResult
 from ...model.text import one_line
-from . import language
-from .arithmetic import numpy_dtype
+from ..autotuners import current_configuration
+from ..reports import Report, innermost_recording, submit
+from . import language, note_kernel
+from .arithmetic import GpuBuilder
 from .errors import InvalidKernel
 from .launch import Launch
-from .log import Log, log
 from .syntax import rewritten
 
-# The interpreter keeps a launch's state in globals, so launches from several threads take turns.
+# Triton's interpreter keeps a launch's state in globals, so launches from several threads take turns.
 launch_lock = threading.RLock()
 os.register_at_fork(before=launch_lock.acquire, after_in_parent=launch_lock.release, after_in_child=launch_lock.release)
 
-listeners: list[Callable[[], None]] = []  # called after each launch, even one that was refused
-
-
-class Compiled:
-    """What a launch returns. A wrapper may size its grid by these figures, so they are plausible ones."""
-
-    n_regs, n_spills, n_max_threads = 32, 0, 1024
-
-    def __init__(self, kernel: Any, options: dict[str, Any]) -> None:
-        self.name, self._kernel, self._options = kernel.fn.__name__, kernel, options
-        self.metadata = SimpleNamespace(name=self.name, shared=1024, num_warps=options.get("num_warps", 4))
-
-    def _init_handles(self) -> None:
-        """There is nothing to load."""
-
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        def launch(*args: Any, stream: Any = None) -> None:
-            rest = {name: self._options[name] for name in self._kernel.arg_names[len(args) :] if name in self._options}
-            self._kernel[grid](*args, **rest)
-
-        return launch
-
 
 def install(execute: Callable[[Launch], None]) -> None:
-    builder = interpreter.interpreter_builder
-    builder.options = replace(builder.options, sanitize_overflow=False)  # computed, and asserted only in debug
-    interpreter._get_np_dtype = numpy_dtype
-    define = interpreter.InterpretedFunction.__init__
-
-    def note_and_define(kernel: Any, function: Any, **options: Any) -> None:
-        Log.has_user_kernels |= not str(function.__module__).startswith(("triton.", "torch.", "kbench."))
-        define(kernel, function, **options)
-
-    interpreter.InterpretedFunction.__init__ = note_and_define
-    interpreter.InterpretedFunction.run = lambda kernel, /, *args, **kwargs: _run(execute, kernel, *args, **kwargs)
-    interpreter.InterpretedFunction.__call__ = lambda kernel, /, *args, **kwargs: rewritten(kernel.fn)(*args, **kwargs)
+    """Has `execute` run the programs of every interpreted launch, for the rest of the process."""
+    take_over_kernels(note_kernel, partial(_launch_and_report, execute), rewritten)
 
 
-def _run(execute: Callable[[Launch], None], kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if warmup:
-        return Compiled(kernel, kwargs)
-    log.launched = True
-    if refusal := log.refuse():
-        log.skip = refusal.outcome
-        raise refusal
-    for hook in kernel.pre_run_hooks:
-        hook(*args, **kwargs)
-    launch = Launch(kernel, grid, args, kwargs)
-    with launch_lock:
-        try:
-            with language.interpreting():
-                execute(launch)
-        except Exception as error:
-            if _is_the_interpreters(error):
-                _refuse(launch.name, error)
+def _launch_and_report(execute: Callable[[Launch], None], call: KernelCall) -> None:
+    recording, report = innermost_recording(), Report(launched=True)
+    try:
+        if refusal := recording.refuse():
+            report.skip = refusal.outcome
+            raise refusal
+        for hook in call.pre_run_hooks:
+            hook(*call.args, **call.kwargs)
+        _interpret(execute, Launch(call, report, current_configuration()))
+    finally:
+        with launch_lock:
+            submit(report)
+        if recording.stops_at_fault and recording.report.faults:  # the fault is the likely cause of any exception
+            raise WrongResult.of(recording.report.faults[0])
+
+
+def _interpret(execute: Callable[[Launch], None], launch: Launch) -> None:
+    """Runs a launch. Raises `Skipped` if the interpreter cannot run the kernel, and passes the kernel's errors on."""
+    try:
+        with launch_lock, language.patched(), GpuBuilder.activate().reporting_to(launch.report):
+            execute(launch)
+    except Exception as error:
+        if not _is_interpreter_limit(error):
             raise
-        finally:
-            for listener in listeners:
-                listener()
-    return Compiled(kernel, kwargs)
+        reason = str(error) if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {error}"
+        message = f"Triton's interpreter cannot run {launch.name}: {one_line(reason, 200)}"
+        skip = Skipped(Cause.NEEDS_GPU, message, location=tracebacks.locate(error))
+        launch.report.skip = skip.outcome
+        launch.report.refusals[launch.name] = str(skip)
+        raise skip from None
 
 
-def _is_the_interpreters(error: Exception) -> bool:
-    """A kernel that would not compile raises in its own lines, or in the checks of `triton.language`."""
+def _is_interpreter_limit(error: Exception) -> bool:
+    """Whether an exception comes from a limit of the interpreter, and not from a mistake in the kernel.
+
+    A kernel that would not compile raises in its own lines, or in the checks of `triton.language`.
+    """
     if isinstance(error, JobStopped | AssertionError | MemoryError | CompileTimeAssertionFailure | InvalidKernel):
         return False
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    is_inside = raised_in == Path(interpreter.__file__) or raised_in.is_relative_to(Path(__file__).parents[1])
-    lacks_an_operation = isinstance(error, AttributeError) and error.obj is interpreter.interpreter_builder
-    return is_inside or lacks_an_operation or raised_in.is_relative_to(Path(np.__file__).parent)
-
-
-def _refuse(kernel: str, error: Exception) -> NoReturn:
-    reason = str(error) if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {error}"
-    skip = Skipped(
-        Cause.NEEDS_GPU,
-        f"Triton's interpreter cannot run {kernel}: {one_line(reason, 200)}",
-        location=tracebacks.locate(error),
-    )
-    log.skip, log.refusals[kernel] = skip.outcome, str(skip)
-    raise skip from None
+    emulate, numpy = Path(__file__).parents[1], Path(np.__file__).parent
+    return is_interpreter_error(error, raised_in) or emulate in raised_in.parents or numpy in raised_in.parents

@@ -1,11 +1,11 @@
-"""`triton.language` as a kernel sees it, and what the statements that `syntax` rewrites call."""
+"""Triton's semantics at run time: the functions that `syntax` makes a kernel call, and kbench's own builtins."""
 
 import builtins
 import functools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FunctionType, SimpleNamespace
+from contextlib import AbstractContextManager
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,70 +13,70 @@ import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.language.extra import libdevice as any_libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
-from triton.runtime import interpreter
-from triton.runtime.interpreter import TensorHandle, interpreter_builder, interpreter_semantic
 
-from . import block_pointers, libdevice, reductions, type_cache
-from .arithmetic import numpy_dtype
+from ..._compat.triton.interpreter import TensorHandle, builder, numpy_dtype
+from ..._compat.triton.language import LanguagePatches, is_builtin, promoted_integer_dtype, to_tensor
+from . import block_pointers, libdevice, reductions
 from .block_pointers import BlockPointer
 from .errors import BlockCondition
-from .log import log
 
-_MISSING = object()
 _STATIC_RANGE = tl.static_range
-_APPROXIMATION = re.compile(r"\s*(tanh|ex2|lg2|sin|cos|rcp|sqrt|rsqrt)\.approx(?:\.ftz)?\.f32\s+\$0,\s*\$1;\s*")
+_APPROXIMATE_PTX = re.compile(r"\s*(tanh|ex2|lg2|sin|cos|rcp|sqrt|rsqrt)\.approx(?:\.ftz)?\.f32\s+\$0,\s*\$1;\s*")
 
 
-def callee(function: Any) -> Any:
-    """What the compiler would call in its place, under whatever name it was imported."""
+def resolve_callee(function: Any) -> Any:
+    """Returns what to run when a kernel calls `function`: the interpreted form of a builtin, or the function itself."""
     if function is builtins.min or function is builtins.max:
-        return functools.partial(_extreme, function)
+        return functools.partial(_min_or_max, function)
     if not isinstance(function, FunctionType):
         return function
     if function.__module__ == any_libdevice.__name__:
         function = getattr(cuda_libdevice, function.__name__, None) or libdevice.function(function.__name__)
-    if not tl.core.is_builtin(function):
+    if not is_builtin(function):
         return function
-    return _replacements().get(function) or functools.partial(function, _semantic=interpreter_semantic)
+    return _patches().interpreted(function)
 
 
-def dropping_result(atomic: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-    interpreter_builder.result_is_dropped = True
+def call_ignoring_result(atomic: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Calls an atomic whose result the kernel does not use, and tells the builder so."""
+    builder.result_is_unused = True
     try:
         atomic(*args, **kwargs)
     finally:
-        interpreter_builder.result_is_dropped = False
+        builder.result_is_unused = False
 
 
-def assigned(value: Any) -> Any:
-    """A number becomes a tensor once it has a name."""
-    return value if isinstance(value, tl.tensor) else interpreter_semantic.to_tensor(value, False)
+def assigned_value(value: Any) -> Any:
+    """Returns what an assignment in a kernel binds: a number becomes a scalar tensor, as it does when compiled."""
+    return value if isinstance(value, tl.tensor) else to_tensor(value, strict=False)
 
 
-def value_of(constant: Any) -> Any:
-    """A constexpr argument is passed as its value."""
+def constexpr_value(constant: Any) -> Any:
+    """Evaluates `constant.value` in a kernel, where a constexpr argument is passed as its plain value."""
     return getattr(constant, "value", constant)
 
 
-def unpacked(values: Any) -> list[Any]:
-    return [assigned(each) for each in values]
+def assigned_values(values: Any) -> list[Any]:
+    """Returns what a tuple assignment in a kernel binds: each number becomes a scalar tensor."""
+    return [assigned_value(each) for each in values]
 
 
-def truth(condition: Any) -> bool:
+def is_true(condition: Any) -> bool:
+    """Whether a kernel's `if` or `while` condition holds. Raises `BlockCondition` if it has several elements."""
     condition = getattr(condition, "condition", condition)  # tl.condition
     if not isinstance(condition, tl.tensor):
         return bool(condition)
     if condition.handle.data.size > 1:
         raise BlockCondition("a condition must have one element")
-    return bool(interpreter_builder.decide(condition.handle))
+    return bool(builder.takes_branch(condition.handle))
 
 
-def negation(value: Any) -> Any:
+def logical_not(value: Any) -> Any:
     return value == 0 if isinstance(value, tl.tensor) else not value
 
 
-def combine(is_and: bool, *operands: Callable[[], Any]) -> Any:
-    """Python's `a and b` gives `b` for two masks; compiled, it is their conjunction."""
+def and_or(is_and: bool, *operands: Callable[[], Any]) -> Any:
+    """Evaluates a kernel's `and` or `or`: elementwise on tensors, and with short circuits on constants."""
     masks, value = [], None
     for operand in operands:
         if isinstance(value := operand(), tl.tensor):
@@ -86,73 +86,72 @@ def combine(is_and: bool, *operands: Callable[[], Any]) -> Any:
     return functools.reduce(tl.tensor.logical_and if is_and else tl.tensor.logical_or, masks) if masks else value
 
 
-def loop(kind: Any, /, *args: Any, **kwargs: Any) -> Iterator[tuple[Any, int]]:
-    """Its variable has the widest type among the bounds. Also yields how many iterations were left out."""
+def loop_iterations(kind: Any, /, *args: Any, **kwargs: Any) -> Iterator[tuple[Any, int]]:
+    """Yields each value of a `range` loop's variable, and the number of iterations skipped just before it.
+
+    As in a compiled kernel, the variable has the widest integer type among the bounds.
+    """
     if kind is _STATIC_RANGE:
-        yield from ((each, 0) for each in range(*_bounds(*args, **kwargs)))
+        yield from ((each, 0) for each in range(*_range_bounds(*args, **kwargs)))
         return
-    bounds = [interpreter_semantic.to_tensor(each) for each in _bounds(*args, **kwargs)]
-    dtype = functools.reduce(interpreter_semantic.integer_promote_impl, (each.dtype for each in bounds))
-    for value, skipped in interpreter_builder.iterations([each.handle for each in bounds]):
+    bounds = [to_tensor(each) for each in _range_bounds(*args, **kwargs)]
+    dtype = promoted_integer_dtype(each.dtype for each in bounds)
+    for value, skipped in builder.iterations([each.handle for each in bounds]):
         yield tl.tensor(TensorHandle(np.array([value], numpy_dtype(dtype)), dtype), dtype), skipped
 
 
-def stepped(value: Any, step: Any, times: int) -> Any:
-    """What `value += step` gives after so many iterations."""
+def advance_variable(value: Any, step: Any, times: int) -> Any:
+    """Returns the value of a variable after `times` skipped iterations of `value += step`."""
     if isinstance(value, BlockPointer):
-        return value.advance([assigned(each) * times for each in step])
-    step = assigned(step)
+        return value.advance([assigned_value(each) * times for each in step])
+    step = assigned_value(step)
     return value + (step.to(tl.int64) if value.dtype.is_ptr() else step) * times
 
 
-def forgotten(value: Any) -> Any:
-    """A variable that iterations which were left out might have changed."""
+def forget_variable(value: Any) -> Any:
+    """Returns a copy of a variable that is marked as unknown, since skipped iterations may have changed it."""
     if isinstance(value, BlockPointer):
-        return BlockPointer(*map(forgotten, vars(value).values()))
+        return BlockPointer(*map(forget_variable, vars(value).values()))
     if isinstance(value, tuple | list):
-        return type(value)(map(forgotten, value))
+        return type(value)(map(forget_variable, value))
     if isinstance(value, tl.tensor):
-        return tl.tensor(interpreter_builder.unknown(value.handle.clone()), value.type)
+        return tl.tensor(builder.mark_unknown(value.handle.clone()), value.type)
     return value
 
 
-def _bounds(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more_hints: Any) -> tuple[Any, ...]:
-    return (*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step)
+def _range_bounds(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more_hints: Any) -> tuple[Any, ...]:
+    """Returns the start, stop and step of a call of `range`, `tl.range` or `tl.static_range`."""
+    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
+    return start, stop, 1 if step is None else step
 
 
-def _extreme(builtin: Any, *values: Any) -> Any:
+def _min_or_max(builtin: Any, *values: Any) -> Any:
     if not any(isinstance(each, tl.tensor) for each in values):
         return builtin(*values)
     return functools.reduce(tl.minimum if builtin is builtins.min else tl.maximum, values)
 
 
 def _static_assert(condition: Any, msg: str = "") -> None:
-    """An autotuner drops the configuration that raises this."""
+    """Runs `tl.static_assert`, and raises the compiler's exception, for which an autotuner drops a configuration."""
     if not condition:
         raise CompileTimeAssertionFailure(None, None, msg or "a static assertion failed")
 
 
 def _inline_assembly(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int, **unused: Any) -> Any:
-    log.needs_kbench = True
+    """Runs `tl.inline_asm_elementwise` for one approximate fp32 instruction or `griddepcontrol`, and no other."""
     if asm.strip().startswith("griddepcontrol."):  # launches never overlap here
         return tl.full([], 0, tl.int32)
-    if match := _APPROXIMATION.fullmatch(asm):
+    if match := _APPROXIMATE_PTX.fullmatch(asm):
         name = {"ex2": "exp2", "lg2": "log2", "rcp": "rcp_rn"}.get(match[1], match[1])
-        return callee(getattr(cuda_libdevice, name))(*args)
+        return resolve_callee(getattr(cuda_libdevice, name))(*args)
     raise NotImplementedError("it has no inline assembly")
 
 
-def _transposed(tensor: Any) -> Any:
-    return tl.trans(tensor)
-
-
-@functools.cache
-def _patches() -> list[tuple[Any, str, Any, Any]]:
-    """Each is an owner, a name, the old value and the new. Triton works them out anew for every call."""
-    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
-    ours = {
-        "load": block_pointers.accepted_by(tl.load, BlockPointer.load),
-        "store": block_pointers.accepted_by(tl.store, BlockPointer.store),
+def _overrides() -> dict[str, Any]:
+    """Returns the builtins of `triton.language` that kbench replaces, by name."""
+    return {
+        "load": block_pointers.accepting_block_pointers(tl.load, BlockPointer.load),
+        "store": block_pointers.accepting_block_pointers(tl.store, BlockPointer.store),
         "make_block_ptr": block_pointers.make_block_ptr,
         "advance": block_pointers.advance,
         "reduce": reductions.reduce,
@@ -162,32 +161,13 @@ def _patches() -> list[tuple[Any, str, Any, Any]]:
         "static_print": lambda *args, **kwargs: None,  # it would print for every program
         "inline_asm_elementwise": _inline_assembly,
     }
-    for name, replacement in ours.items():
-        scope.set_attr(tl, name, replacement)
-        scope.set_attr(tl.core, name, replacement)
-    for patch in type_cache.PATCHES:
-        scope.set_attr(*patch)
-    scope.set_attr(tl.tensor, "T", property(_transposed))
-    scope.set_attr(tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item()))
-    new = {(owner, name): getattr(owner, name) for owner, name, _ in scope._changes}
-    scope.restore()
-    return [(*place, vars(place[0]).get(place[1], _MISSING), value) for place, value in new.items()]
 
 
 @functools.cache
-def _replacements() -> dict[Any, Any]:
-    return {old: new for _, _, old, new in _patches() if callable(old)}
+def _patches() -> LanguagePatches:
+    return LanguagePatches(_overrides)
 
 
-@contextmanager
-def interpreting() -> Iterator[None]:
-    for owner, name, _, new in _patches():
-        setattr(owner, name, new)
-    try:
-        yield
-    finally:
-        for owner, name, old, _ in _patches():
-            if old is _MISSING:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, old)
+def patched() -> AbstractContextManager[None]:
+    """Returns a context in which the builtins of `triton.language` run under the interpreter."""
+    return _patches().applied()

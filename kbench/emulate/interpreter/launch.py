@@ -9,77 +9,91 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime import interpreter
-from triton.runtime.jit import KernelParam, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ..._compat.triton.interpreter import (
+    KernelCall,
+    ParameterType,
+    TensorHandle,
+    argument_dtype,
+    builder,
+    descriptor_argument,
+    numpy_dtype,
+    parameter_type,
+)
 from ...model.outcome import Program
-from .arithmetic import as_bf16, numpy_dtype
+from ..reports import Report
 from .syntax import rewritten
 
-AddressOf = Callable[[str, Any], int]  # given an argument's name and its tensor
+AddressOf = Callable[[str, Any], int]  # returns the pointer for an argument's name and its tensor
 
 
 class Launch:
-    def __init__(self, kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.name: str = kernel.fn.__name__
-        self._function, (signature, self._parameters) = rewritten(kernel.fn), _signature(kernel.fn)
-        # The others are the compiler's options, such as num_warps.
-        bound = signature.bind(*args, **{name: each for name, each in kwargs.items() if name in signature.parameters})
+    """A launch whose programs can be run one by one. Call `bind` once, and then `run` for each program."""
+
+    def __init__(self, call: KernelCall, report: Report, configuration: str) -> None:
+        self.name: str = call.function.__name__
+        self.report = report
+        self.configuration = configuration  # the label of the autotune configuration, or ""
+        self._function = rewritten(call.function)
+        signature, self._types = _signature_and_types(call.function)
+        # The other keywords are the compiler's options, such as num_warps.
+        keywords = {name: each for name, each in call.kwargs.items() if name in signature.parameters}
+        bound = signature.bind(*call.args, **keywords)
         bound.apply_defaults()
         self._given = bound.arguments
-        sizes = [operator.index(each) for each in (grid(dict(self._given)) if callable(grid) else grid)]
+        sizes = [operator.index(each) for each in (call.grid(dict(self._given)) if callable(call.grid) else call.grid)]
         x, y, z = sizes + [1] * (3 - len(sizes))
         self.grid: Program = x, y, z
         self._arguments: dict[str, Any] = {}
 
     def programs(self) -> Iterator[Program]:
+        """Yields the ID of every program in the grid."""
         x, y, z = self.grid
         return ((i, j, k) for i in range(x) for j in range(y) for k in range(z))
 
     def corners(self) -> list[Program]:
-        """The last comes first."""
-        x, y, z = (dict.fromkeys((size - 1, 0) if size > 0 else ()) for size in self.grid)
+        """Returns the IDs of the programs at the corners of the grid, starting with the last program."""
+        if min(self.grid) <= 0:
+            return []
+        x, y, z = (dict.fromkeys((size - 1, 0)) for size in self.grid)
         return list(itertools.product(x, y, z))
 
     def bind(self, address_of: AddressOf) -> None:
-        self._arguments = {
-            name: each
-            if (parameter := self._parameters[name]).is_constexpr
-            else _convert(name, each, parameter.annotation_type, address_of)
-            for name, each in self._given.items()
-        }
-        interpreter.interpreter_builder.set_grid_dim(*self.grid)
+        """Converts the arguments to the interpreter's values, with the pointers that `address_of` gives."""
+        for name, value in self._given.items():
+            declared = self._types[name]
+            self._arguments[name] = value if declared.is_constexpr else _convert(name, value, declared.name, address_of)
+        builder.set_grid_dim(*self.grid)
 
     def run(self, program: Program) -> None:
-        interpreter.interpreter_builder.grid_idx = program
+        """Runs the kernel's function for one program ID."""
+        builder.grid_idx = program
         with np.errstate(all="ignore"):
             self._function(**self._arguments)
 
 
 @cache
-def _signature(function: Any) -> tuple[inspect.Signature, dict[str, Any]]:
+def _signature_and_types(function: Any) -> tuple[inspect.Signature, dict[str, ParameterType]]:
     signature = inspect.signature(function)
-    return signature, {name: KernelParam(0, each, False, False) for name, each in signature.parameters.items()}
+    return signature, {name: parameter_type(each) for name, each in signature.parameters.items()}
 
 
-def _convert(name: str, value: Any, annotation: str, address_of: AddressOf) -> Any:
+def _convert(name: str, value: Any, type_name: str, address_of: AddressOf) -> Any:
+    """Returns a runtime argument as the kernel sees it: tensors become pointers, and numbers become typed scalars."""
     if isinstance(value, tuple):
         parts = [_convert(f"{name}[{index}]", each, "", address_of) for index, each in enumerate(value)]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
     if isinstance(value, TensorDescriptor):
-        descriptor = interpreter._implicit_cvt(value)
-        descriptor.handle.base.data = np.array([address_of(name, value.base)], np.uint64)
-        return descriptor
+        return descriptor_argument(value, address_of(name, value.base))
     if hasattr(value, "data_ptr"):
-        return _scalar(address_of(name, value), annotation if annotation.startswith("*") else mangle_type(value))
+        return _scalar(address_of(name, value), argument_dtype(value, type_name if type_name.startswith("*") else ""))
     if isinstance(value, int | float):
-        return _scalar(value, annotation or mangle_type(value))
+        return _scalar(value, argument_dtype(value, type_name))
     return value
 
 
-def _scalar(value: int | float, type_name: str) -> Any:
-    dtype = tl.str_to_ty(type_name, None)
-    if type_name == "bf16":
-        return tl.tensor(as_bf16(value), dtype)
-    return tl.tensor(interpreter.TensorHandle(np.array([value]).astype(numpy_dtype(dtype)), dtype), dtype)
+def _scalar(value: int | float, dtype: Any) -> Any:
+    if dtype.name == "bf16":
+        return tl.tensor(builder.to_bf16(value), dtype)
+    return tl.tensor(TensorHandle(np.array([value]).astype(numpy_dtype(dtype)), dtype), dtype)

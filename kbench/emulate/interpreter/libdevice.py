@@ -1,4 +1,4 @@
-"""NVIDIA's libdevice in NumPy and SciPy. Results are rounded from fp64, so a GPU's may differ in the last digit."""
+"""NVIDIA's libdevice in NumPy and SciPy. Results are rounded from fp64, so a GPU's may differ in the last ULPs."""
 
 import re
 from collections.abc import Callable
@@ -23,15 +23,16 @@ def _exponent(x: Any) -> Any:
 
 
 def _bits(x: Any) -> Any:
-    """Along a new last axis, lowest first."""
+    """Returns the bits of each element along a new last axis, least significant first."""
     return np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), axis=-1, bitorder="little")
 
 
-def _zeros_before_a_one(bits: Any) -> Any:
+def _count_leading_zeros(bits: Any) -> Any:
     return (bits.cumsum(-1) == 0).sum(-1)
 
 
 def _high_half(a: Any, b: Any) -> Any:
+    """Returns the upper half of the double-width product of two integers."""
     return a.astype(object) * b.astype(object) >> 8 * a.itemsize
 
 
@@ -41,7 +42,7 @@ def _byte_perm(a: Any, b: Any, selector: Any) -> Any:
 
 
 def _to_integer(rounding: Function, dtype: Any, x: Any) -> Any:
-    """It saturates, and NaN gives 0."""
+    """Rounds floats to an integer dtype as a GPU does: it saturates, and NaN becomes 0."""
     limits, whole = np.iinfo(dtype), np.nan_to_num(rounding(x))
     return np.where(whole >= limits.max, limits.max, np.maximum(whole, limits.min).astype(dtype))
 
@@ -72,29 +73,30 @@ _IN_FP64: dict[str, Function] = {
     "fma": lambda x, y, z: x * y + z,
     "remainder": lambda x, y: x - np.rint(x / y) * y,
 }
-_ON_BITS_BY_NAMES: dict[str, Function] = {
+# Functions that work in their operands' own dtype.
+_EXACT_BY_NAMES: dict[str, Function] = {
     "abs llabs": np.abs,
     "nextafter nextafterf": np.nextafter,
     "mulhi umulhi mul64hi umul64hi": _high_half,
     "popc popcll": lambda x: _bits(x).sum(-1),
-    "clz clzll": lambda x: _zeros_before_a_one(_bits(x)[..., ::-1]),
-    "ffs ffsll": lambda x: np.where(x, _zeros_before_a_one(_bits(x)) + 1, 0),
+    "clz clzll": lambda x: _count_leading_zeros(_bits(x)[..., ::-1]),
+    "ffs ffsll": lambda x: np.where(x, _count_leading_zeros(_bits(x)) + 1, 0),
     "brev brevll": lambda x: np.packbits(_bits(x), -1)[..., ::-1].copy().view(x.dtype)[..., 0],
     "hadd uhadd": lambda a, b: (a.astype(np.int64) + b) >> 1,
     "rhadd urhadd": lambda a, b: (a.astype(np.int64) + b + 1) >> 1,
     "sad usad": lambda a, b, c: abs(a.astype(np.int64) - b) + c,
     "byte_perm": _byte_perm,
 }
-_ON_BITS = {name: each for names, each in _ON_BITS_BY_NAMES.items() for name in names.split()}
+_EXACT = {name: each for names, each in _EXACT_BY_NAMES.items() for name in names.split()}
 _TYPES = {"int": "i4", "uint": "u4", "ll": "i8", "longlong": "i8", "ull": "u8", "float": "f4", "double": "f8"}
 _ROUNDINGS = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
 
 
 @cache
 def function(symbol: str) -> Function:
-    """`symbol` is such as "tanhf". It returns values of the right size in any dtype."""
-    if symbol in _ON_BITS:
-        return _ON_BITS[symbol]
+    """Returns the NumPy implementation of a libdevice symbol such as "tanhf". The caller casts its result."""
+    if symbol in _EXACT:
+        return _EXACT[symbol]
     if match := re.fullmatch(r"[a-z]+_as_([a-z]+)", symbol):
         return partial(np.ndarray.view, dtype=_TYPES[match[1]])
     if match := re.fullmatch(r"(?:float|double)2(u?int|u?ll)_(r.)", symbol):

@@ -1,46 +1,46 @@
-"""Reductions and scans. Triton's interpreter calls a kernel's own combining function once for each element."""
+"""Reductions and scans that call a kernel's combining function on whole blocks.
 
-from contextlib import suppress
+Triton's interpreter calls it once for each element, which is far slower. That remains the fallback for a combining
+function that branches on its operands.
+"""
+
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import ReduceOps, ScanOps, TensorHandle, interpreter_builder
 
-from .arithmetic import as_bf16, is_bf16, widened
+from ..._compat.triton.interpreter import Reduction, Scan, TensorHandle, builder
+from ..._compat.triton.language import unwrap_constexpr
+from .arithmetic import is_bf16
 from .errors import BlockCondition
 
 
 def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: bool = False, **unused: Any) -> Any:
-    return _apply(_Reduction(tl.core._unwrap_if_constexpr(axis), combine_fn, keep_dims), input)
+    return _apply(_TreeReduction(unwrap_constexpr(axis), combine_fn, keep_dims), input)
 
 
 def associative_scan(input: Any, axis: Any, combine_fn: Any, reverse: bool = False, **unused: Any) -> Any:
-    return _apply(_Scan(tl.core._unwrap_if_constexpr(axis), combine_fn, reverse), input)
+    return _apply(_ParallelScan(unwrap_constexpr(axis), combine_fn, reverse), input)
 
 
 def _apply(operation: Any, given: Any) -> Any:
+    """Applies a reduction or a scan to one tensor, or to a tuple of tensors."""
     operands = (given,) if isinstance(given, tl.tensor) else tuple(given)
     first, *others = operands
     # Triton's own functions are done by NumPy, which would take bf16 for integers.
     if in_fp32 := is_bf16(first.handle) and operation.combine_fn.fn.__module__ == tl.standard.__name__:
-        first = _block(widened(first.handle).data, tl.float32)
+        first = _block(builder.widen(first.handle).data, tl.float32)
     results = list(operation.apply((first, *others)))
     if in_fp32:
-        results[0] = tl.tensor(as_bf16(results[0].handle.data), _retyped(results[0].type, tl.bfloat16))
+        results[0] = tl.tensor(builder.to_bf16(results[0].handle.data), _with_dtype(results[0].type, tl.bfloat16))
     for each in results:
-        interpreter_builder.derived(each.handle, *(operand.handle for operand in operands))
+        builder.propagate_unknown(each.handle, *(operand.handle for operand in operands))
     return results[0] if isinstance(given, tl.tensor) else tuple(results)
 
 
-class _Reduction(ReduceOps):  # type: ignore[misc]
-    def apply_impl(self, operands: Any) -> Any:
-        with suppress(ValueError):  # NumPy has no argmax of a row of NaN
-            return super().apply_impl(operands)
-        return self.generic_reduce(operands)
-
+class _TreeReduction(Reduction):
     def generic_reduce(self, operands: Any) -> Any:
-        """Combines neighbours until one is left."""
+        """Reduces by combining neighbouring elements in pairs, until one is left."""
         shape = operands[0].handle.data.shape
         rows = [
             x.handle.data.ravel() if self.axis is None else np.moveaxis(x.handle.data, self.axis, -1) for x in operands
@@ -50,13 +50,13 @@ class _Reduction(ReduceOps):  # type: ignore[misc]
                 rows = _combine(self.combine_fn, operands, [x[..., ::2] for x in rows], [x[..., 1::2] for x in rows])
         except BlockCondition:
             return super().generic_reduce(operands)
-        left = np.broadcast_to(0, shape).sum(self.axis, keepdims=self.keep_dims).shape
-        return [self.to_tensor(row.reshape(left), each.dtype) for row, each in zip(rows, operands, strict=True)]
+        result_shape = np.broadcast_to(0, shape).sum(self.axis, keepdims=self.keep_dims).shape
+        return [self.to_tensor(row.reshape(result_shape), each.dtype) for row, each in zip(rows, operands, strict=True)]
 
 
-class _Scan(ScanOps):  # type: ignore[misc]
+class _ParallelScan(Scan):
     def generic_scan(self, operands: Any) -> Any:
-        """Combines each element with the one 1, 2, 4 and so on before it."""
+        """Scans in log2(n) steps, which combine each element with the one 1, 2, 4 and so on places before it."""
         rows = [np.moveaxis(each.handle.data, self.axis, -1) for each in operands]
         places = np.arange(rows[0].shape[-1])
         try:
@@ -69,6 +69,7 @@ class _Scan(ScanOps):  # type: ignore[misc]
 
 
 def _combine(function: Any, operands: Any, earlier: list[Any], later: list[Any]) -> list[Any]:
+    """Calls a combining function on NumPy arrays, which take the dtypes of `operands`, and returns arrays."""
     dtypes = [each.dtype for each in operands]
     results = function(*map(_block, earlier, dtypes), *map(_block, later, dtypes))
     results = [results] if isinstance(results, tl.tensor) else results
@@ -76,8 +77,9 @@ def _combine(function: Any, operands: Any, earlier: list[Any], later: list[Any])
 
 
 def _block(data: Any, dtype: Any) -> Any:
+    """Wraps a NumPy array as a `tl.tensor`."""
     return tl.tensor(TensorHandle(np.ascontiguousarray(data), dtype), tl.block_type(dtype, list(data.shape)))
 
 
-def _retyped(old: Any, dtype: Any) -> Any:
+def _with_dtype(old: Any, dtype: Any) -> Any:
     return old.with_element_ty(dtype) if old.is_block() else dtype

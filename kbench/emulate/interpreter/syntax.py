@@ -1,4 +1,4 @@
-"""Rewrites a kernel's function, so that Python runs each statement as the compiler reads it."""
+"""Rewrites a kernel's function, so that Python gives each statement the meaning that Triton's compiler gives it."""
 
 import ast
 import copy
@@ -11,24 +11,24 @@ from typing import Any
 
 from . import language
 
-_HELPERS, _SKIPPED = "_kbench", "_kbench_skipped"
+# The names of two variables that a rewritten function gets.
+_HELPERS = "_kbench"  # the module `language`
+_SKIPPED = "_kbench_skipped"  # the number of loop iterations that were skipped before the current one
 
 
 @cache
 def rewritten(function: FunctionType) -> Callable[..., Any]:
-    lines, first_line = inspect.getsourcelines(function)
-    # Under an `if`, a nested function parses with its indentation, whatever its strings and comments look like.
-    is_nested = lines[0][0].isspace()
-    tree = ast.parse("if 1:\n" * is_nested + "".join(lines))
-    ast.increment_lineno(tree, first_line - 1 - is_nested)
-    definition = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
-    definition.decorator_list = []
+    """Returns a copy of a kernel's function whose calls, assignments, branches and loops go through `language`."""
+    definition = _parse(function)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     cells[_HELPERS] = CellType(language)
+    # The function is compiled inside another, whose parameters become its free variables.
     outer: Any = ast.parse(f"def outer({', '.join(cells)}): global {definition.name}")
-    outer.body[0].body[definition.name not in cells :] = [_Rewriter().visit(definition)]
+    if definition.name in cells:
+        outer.body[0].body.clear()
+    outer.body[0].body.append(_Rewriter().visit(definition))
     module = compile(ast.fix_missing_locations(outer), function.__code__.co_filename, "exec", dont_inherit=True)
-    code = _inner(_inner(module, "outer"), definition.name)
+    code = _nested_code(_nested_code(module, "outer"), definition.name)
     closure = tuple(cells[name] for name in code.co_freevars)
     made = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     made.__kwdefaults__ = function.__kwdefaults__
@@ -36,15 +36,28 @@ def rewritten(function: FunctionType) -> Callable[..., Any]:
 
 
 def is_in_kernel(frame: FrameType) -> bool:
-    """In a kernel or a function that it calls, other than those of `triton.language`."""
+    """Whether a stack frame belongs to a `@triton.jit` function, other than one of Triton's own library."""
     return _HELPERS in frame.f_code.co_freevars and not frame.f_globals.get("__name__", "").startswith("triton.")
 
 
-def _inner(code: CodeType, name: str) -> CodeType:
+def _parse(function: FunctionType) -> ast.FunctionDef:
+    """Returns a function's syntax tree, with the line numbers of its file and without its decorators."""
+    lines, first_line = inspect.getsourcelines(function)
+    if lines[0][0].isspace():
+        # Under an `if`, a nested function parses with its indentation, whatever its strings and comments look like.
+        lines, first_line = ["if 1:\n", *lines], first_line - 1
+    tree = ast.increment_lineno(ast.parse("".join(lines)), first_line - 1)
+    definition = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    definition.decorator_list = []
+    return definition
+
+
+def _nested_code(code: CodeType, name: str) -> CodeType:
     return next(each for each in code.co_consts if isinstance(each, CodeType) and each.co_name == name)
 
 
-def _helper(name: str, like: ast.AST, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.Call:
+def _helper_call(name: str, like: ast.AST, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.Call:
+    """Returns the syntax of a call of `language.<name>`, at the source position of the node `like`."""
     function = ast.Attribute(ast.Name(_HELPERS, ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(function, list(args), keywords or []), like)
 
@@ -54,55 +67,60 @@ def _name_called(node: ast.AST) -> str:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Replaces each construct that Triton's compiler reads differently from Python with a call of `language`."""
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        node.func = _helper("callee", node, node.func)
+        node.func = _helper_call("resolve_callee", node, node.func)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
-        return _helper("value_of", node, node.value) if node.attr == "value" else node
+        return _helper_call("constexpr_value", node, node.value) if node.attr == "value" else node
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         is_atomic = _name_called(node.value).startswith("atomic_")
         self.generic_visit(node)
         if is_atomic and isinstance(call := node.value, ast.Call):
-            node.value = _helper("dropping_result", call, call.func, *call.args, keywords=call.keywords)
+            node.value = _helper_call("call_ignoring_result", call, call.func, *call.args, keywords=call.keywords)
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
-        node.value = _helper("unpacked" if isinstance(node.targets[0], ast.Tuple) else "assigned", node, node.value)
+        node.value = _helper_call(
+            "assigned_values" if isinstance(node.targets[0], ast.Tuple) else "assigned_value", node, node.value
+        )
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         self.generic_visit(node)
         if node.value and "constexpr" not in ast.unparse(node.annotation):
-            node.value = _helper("assigned", node, node.value)
+            node.value = _helper_call("assigned_value", node, node.value)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
-        """It is compiled only for debugging."""
+        """Removes an `assert`, which Triton compiles only in debug mode."""
         return ast.copy_location(ast.Pass(), node)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
         self.generic_visit(node)
-        node.test = _helper("truth", node.test, node.test)
+        node.test = _helper_call("is_true", node.test, node.test)
         return node
 
     visit_IfExp = visit_While = visit_If
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
-        return _helper("negation", node, node.operand) if isinstance(node.op, ast.Not) else node
+        return _helper_call("logical_not", node, node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
         no_arguments = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
         operands = [ast.Lambda(no_arguments, each) for each in node.values]
-        return _helper("combine", node, ast.Constant(isinstance(node.op, ast.And)), *operands)
+        return _helper_call("and_or", node, ast.Constant(isinstance(node.op, ast.And)), *operands)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """Turns a chained comparison `a < b < c` into `a < b and b < c`."""
         if len(node.ops) == 1:
             return self.generic_visit(node)
         pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
@@ -114,21 +132,25 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         catching_up = ast.If(ast.Name(_SKIPPED, ast.Load()), [*self._catch_up(node), ast.Pass()], [])
         self.generic_visit(call)
-        node.iter = _helper("loop", call, call.func, *call.args, keywords=call.keywords)
+        node.iter = _helper_call("loop_iterations", call, call.func, *call.args, keywords=call.keywords)
         node.target = ast.Tuple([node.target, ast.Name(_SKIPPED, ast.Store())], ast.Store())
         node.body = [catching_up, *map(self.visit, node.body)]
         return node
 
     def _catch_up(self, loop: ast.For) -> Iterator[ast.stmt]:
-        """Does the work of iterations that were left out. Only a variable that takes equal steps stays known."""
+        """Yields the statements that update a loop's variables after skipped iterations.
+
+        A variable that grows by a loop-invariant step is advanced. Every other one that the loop assigns is unknown.
+        """
         changed = Counter(each.id for each in _names(loop) if isinstance(each.ctx, ast.Store))
-        steps = dict(filter(None, map(_step_of, loop.body)))
+        steps = dict(filter(None, map(_increment_in, loop.body)))
         for name in changed.keys() - {each.id for each in _names(loop.target)}:
             step = steps.get(name) if changed[name] == 1 else None
             if step and not any(each.id in changed for each in _names(step)):
-                value = f"{_HELPERS}.stepped({name}, {ast.unparse(self.visit(copy.deepcopy(step)))}, {_SKIPPED})"
+                step_source = ast.unparse(self.visit(copy.deepcopy(step)))
+                value = f"{_HELPERS}.advance_variable({name}, {step_source}, {_SKIPPED})"
             else:
-                value = f"{_HELPERS}.forgotten({_HELPERS}.builtins.locals().get({name!r}))"
+                value = f"{_HELPERS}.forget_variable({_HELPERS}.builtins.locals().get({name!r}))"
             statement = ast.parse(f"{name} = {value}").body[0]
             for each in ast.walk(statement):
                 ast.copy_location(each, loop.iter)
@@ -139,7 +161,8 @@ def _names(node: ast.AST) -> list[ast.Name]:
     return [each for each in ast.walk(node) if isinstance(each, ast.Name)]
 
 
-def _step_of(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+def _increment_in(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    """Returns the variable and step of `x += step`, `x = x + step` or `x = tl.advance(x, step)`, or else None."""
     match statement:
         case ast.AugAssign(ast.Name(name), ast.Add(), step):
             return name, step

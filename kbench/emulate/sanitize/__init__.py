@@ -1,4 +1,8 @@
-"""Finds a Triton kernel's GPU faults with no GPU: stray accesses, races, int32 overflow and faults of its tuning."""
+"""Finds a Triton kernel's GPU faults with no GPU: out-of-bounds accesses, data races, int32 overflow, bad tuning.
+
+After `install()`, every launch goes in, and its faults come out in the report of `emulate.recording`.
+`addresses.check_addresses` checks a case that is too large to run, and `run_program.sanitize` a whole program.
+"""
 
 import importlib.util
 import os
@@ -6,12 +10,12 @@ from functools import cache
 
 from ...model.targets import TARGETS
 
-TARGET = TARGETS["sm_90"]  # what a wrapper is told when it asks about the card
+_FAKE_TARGET = TARGETS["sm_90"]  # the GPU that a wrapper is told about
 
 
 @cache
 def install() -> None:
-    """Triton kernels then run under the interpreter, and are watched. Call this before any is imported."""
+    """Makes Triton kernels run on the CPU with their accesses checked. Call it before Triton is imported."""
     if not importlib.util.find_spec("triton"):
         return
     os.environ["TRITON_INTERPRET"] = "1"
@@ -25,9 +29,9 @@ def install() -> None:
 
 @cache
 def install_with_card() -> None:
-    """As `install`, and a wrapper may ask about the card."""
+    """Installs the sanitizer, and makes `torch.cuda` and Triton's driver answer as an H100 would."""
     install()
     if importlib.util.find_spec("triton"):
         from ..fake_gpu import card
 
-        card.install(card.FakeDriver(TARGET))
+        card.install(_FAKE_TARGET)

@@ -10,24 +10,26 @@ from ...model.sweeps import Case
 from ...model.text import count
 from ..autotuners import TunedCall, steering
 from ..fake_gpu.tensors import MetaTensors
-from ..interpreter.log import begin
+from ..reports import recording
 
 
 def check_addresses(kernel: Callable[..., Any], reference: Callable[..., Any], case: Case) -> Outcome:
-    """A failure, or a skip whose findings say what was checked."""
+    """Checks a case's addresses on tensors with no storage. Returns a failure, or a skip that says what was checked."""
     tensors = MetaTensors()
     # Once the wrapper has read a value that does not exist, any argument of a launch may come from that.
-    log = begin(lambda: Skipped(Cause.NEEDS_DATA) if tensors.reads else None)
-    try:
-        with tensors, steering(TunedCall.launch_each):
-            blank_call(kernel, reference, case)
-        is_complete = not log.partly_checked
-    except Exception:  # it needs real tensors, unless there is a fault
-        is_complete = False
-    if log.faults:
-        return log.faults[0].outcome
-    checked = f"no stray access or int32 overflow at the grid's corners, in {count(log.launches, 'launch', 'launches')}"
-    unjudged = f"{'some' if log.launches else 'its'} addresses depend on data, and are not judged"
-    return Outcome(
-        Cause.NEEDS_GPU, findings=(checked,) * bool(log.launches) + (unjudged,) * (log.launched and not is_complete)
-    )
+    with recording(lambda: Skipped(Cause.NEEDS_DATA) if tensors.reads else None) as report:
+        try:
+            with tensors, steering(TunedCall.launch_each):
+                blank_call(kernel, reference, case)
+            is_complete = not report.partly_checked
+        except Exception:  # it needs real tensors, unless there is a fault
+            is_complete = False
+    if report.faults:
+        return report.faults[0].outcome
+    findings = []
+    if report.launches:
+        launches = count(report.launches, "launch", "launches")
+        findings.append(f"no stray access or int32 overflow at the grid's corners, in {launches}")
+    if report.launched and not is_complete:
+        findings.append(f"{'some' if report.launches else 'its'} addresses depend on data, and are not judged")
+    return Outcome(Cause.NEEDS_GPU, findings=tuple(findings))

@@ -1,7 +1,7 @@
 """Which tensor a pointer belongs to, and which bytes are that tensor's.
 
 The top bits of a pointer hold the number of the argument that it came from. Arithmetic keeps them, so an access is
-held against its own tensor, even where it lands in another.
+checked against its own tensor, even where it lands in another.
 """
 
 import gc
@@ -12,13 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..._compat.triton.interpreter import reinterpreted_base
 from ...calls.dispatch import PLAIN_TYPES, span
 
-_TAG_SHIFT = 54  # a process has addresses of 47 bits
-_MADE_UP_ADDRESS = 2**46  # of a tensor with no storage
+_TAG_SHIFT_BITS = 54  # addresses have 47 bits, so a stray offset of up to about 2**53 bytes leaves the tag intact
+_MADE_UP_ADDRESS = 2**46  # of a tensor with no storage: the middle of the address space
+# An untagged pointer is blamed on a storage if it is past its end by less than the storage's size and one page.
+_PAGE_BYTES = 4096
 
 
 class Storage(NamedTuple):
+    """The address and the size in bytes of a tensor's storage."""
+
     address: int
     size: int
 
@@ -32,18 +37,18 @@ class Region:
         storage = tensor.untyped_storage()
         self.storage = Storage(storage.data_ptr() if self.has_storage else _MADE_UP_ADDRESS, storage.nbytes())
         self.start_in_storage = int(tensor.storage_offset()) * self.itemsize
-        self.pointer = (tag << _TAG_SHIFT) + self.storage.address + self.start_in_storage
+        self.pointer = (tag << _TAG_SHIFT_BITS) + self.storage.address + self.start_in_storage
         dims = sorted((stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
         self._dims = [(stride, size) for stride, size in dims if stride]
         self.elements = span(tensor)
         self.size = self.elements * self.itemsize
 
     def outside(self, offsets: Any, width: int) -> Any:
-        """For accesses of `width` bytes."""
+        """Returns the mask of accesses, of `width` bytes at byte `offsets`, that are out of bounds."""
         return (offsets < 0) | (offsets > self.size - width)
 
     def in_gaps(self, offsets: Any, width: int) -> Any:
-        """For accesses that are inside."""
+        """Returns the mask of in-bounds accesses that hit a gap between a view's elements, or None if it has none."""
         if not self._has_gaps:
             return None
         rest = (offsets[:, None] + np.arange(0, width, self.itemsize)) // self.itemsize
@@ -55,7 +60,7 @@ class Region:
 
     @cached_property
     def _has_gaps(self) -> bool:
-        """Rows that overlap or interleave count as having none."""
+        """Whether the strides skip memory. A view whose rows overlap or interleave counts as having no gaps."""
         reach, has_gaps = 1, False
         for stride, size in self._dims:
             if stride < reach:
@@ -66,12 +71,13 @@ class Region:
 
 
 class Memory:
-    """The tensors of one launch."""
+    """The tensor arguments of one launch, with the tagged pointer that the kernel gets for each."""
 
     def __init__(self) -> None:
         self.arguments: list[Region] = []
 
     def pointer_to(self, name: str, argument: Any) -> int:
+        """Registers a tensor argument, and returns its address with its number in the top bits."""
         tensor, shift = argument, 0
         if not isinstance(argument, torch.Tensor):  # anything with `data_ptr` may be passed
             tensor, shift = _tensor_behind(argument)
@@ -81,10 +87,11 @@ class Memory:
         return region.pointer + shift
 
     def are_arguments(self, pointers: Any) -> bool:
+        """Whether every pointer derives from a tensor argument, and none was made from an integer."""
         return bool(_tag(pointers.view(np.int64)).all())
 
     def regions_of(self, pointers: Any) -> Iterator[tuple[Region | None, Any]]:
-        """Each with the index of its lanes. A wild pointer has no region."""
+        """Yields each region that the pointers belong to, with the index of its lanes. A wild pointer has None."""
         first, last = _tag(int(pointers.min())), _tag(int(pointers.max()))
         if first == last and 0 < first <= len(self.arguments):
             yield self.arguments[first - 1], slice(None)
@@ -95,35 +102,41 @@ class Memory:
             if tag:
                 yield self.arguments[tag - 1] if 0 < tag <= len(self.arguments) else None, lanes
             else:
-                yield from self._by_address(pointers, lanes)
+                yield from self._regions_by_address(pointers, lanes)
 
-    def _by_address(self, pointers: Any, lanes: Any) -> Iterator[tuple[Region | None, Any]]:
-        """A pointer that was made from an integer, as in a table of them, may reach all of any live storage."""
-        starts, regions = self._storages
+    def _regions_by_address(self, pointers: Any, lanes: Any) -> Iterator[tuple[Region | None, Any]]:
+        """Yields the live storage that each untagged pointer points into, with its lanes, as for a pointer table."""
+        starts, regions = self._live_storages
         places = np.searchsorted(starts, pointers[lanes], "right") - 1
         for place in np.unique(places):
             region, among = regions[place], lanes[places == place]
-            is_near = (place >= 0) & (pointers[among] < region.pointer + 2 * region.size + 4096)
-            yield from ((x, among[y]) for x, y in ((region, is_near), (None, ~is_near)) if y.any())
+            is_near = (place >= 0) & (pointers[among] < region.pointer + 2 * region.size + _PAGE_BYTES)
+            if is_near.any():
+                yield region, among[is_near]
+            if not is_near.all():
+                yield None, among[~is_near]
 
     @cached_property
-    def _storages(self) -> tuple[Any, list[Region]]:
+    def _live_storages(self) -> tuple[Any, list[Region]]:
+        """The sorted start addresses of all CPU tensors' storages in this process, and a region for each."""
         names = {each.storage.address: each.name for each in self.arguments}
         regions: dict[int, Region] = {}
         for each in gc.get_objects():
             if type(each) in PLAIN_TYPES and each.layout is torch.strided and each.is_cpu and each.numel():
                 whole = Region(names.get(each.untyped_storage().data_ptr(), ""), _whole_storage(each))
                 regions[whole.pointer] = max(regions.get(whole.pointer, whole), whole, key=lambda x: x.size)
-        # The guards' buffers hold those of the tensors between them, and the inner one starts later.
+        # A tensor between guard bands lies inside a larger storage. It starts later, so a search finds it first.
         return np.array(sorted(regions) or [0]), [regions[each] for each in sorted(regions)] or [_NOWHERE]
 
 
 def untagged(pointers: Any) -> Any:
-    return pointers - (_tag(pointers) << _TAG_SHIFT)
+    """Returns the real addresses of tagged pointers."""
+    return pointers - (_tag(pointers) << _TAG_SHIFT_BITS)
 
 
 def _tag(pointers: Any) -> Any:
-    return (pointers + (1 << _TAG_SHIFT - 1)) >> _TAG_SHIFT
+    """Returns the number of the argument that each pointer derives from, or 0 for an untagged pointer."""
+    return (pointers + (1 << _TAG_SHIFT_BITS - 1)) >> _TAG_SHIFT_BITS
 
 
 def _is_meta(tensor: torch.Tensor) -> bool:
@@ -135,11 +148,12 @@ def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _tensor_behind(wrapper: Any) -> tuple[torch.Tensor | None, int]:
-    """And how far into it the wrapper points. One that shifts a tensor has strides of its own."""
-    from triton.runtime.jit import TensorWrapper
+    """Returns the tensor inside an object that has a `data_ptr`, and the byte offset at which that points.
 
-    if isinstance(wrapper, TensorWrapper) and isinstance(wrapper.base, torch.Tensor):
-        return wrapper.base, 0
+    A wrapper that shifts a tensor has strides of its own, so it is given the whole storage.
+    """
+    if isinstance(base := reinterpreted_base(wrapper), torch.Tensor):
+        return base, 0
     for each in getattr(wrapper, "__dict__", {}).values():
         if isinstance(each, torch.Tensor):
             whole = _whole_storage(each)

@@ -1,52 +1,57 @@
-"""Runs a program on tensors that have no storage. Whatever comes from a load is unknown, and is never judged."""
+"""Checks a kernel's addresses on tensors that have no storage. An address that depends on a load is not judged."""
 
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from triton.runtime.interpreter import TensorDescHandle, TensorHandle
 
+from ..._compat.triton.interpreter import TensorHandle, descriptor_fields, numpy_dtype
 from ...model import nested
 from ...model.outcome import Fault, Program
-from ..interpreter.arithmetic import numpy_dtype
 from ..interpreter.launch import Launch
-from ..interpreter.log import log
-from .overflow import Widening
-from .races import Kind
+from .overflow import OverflowBuilder
+from .races import AccessKind
 
-_UNKNOWN = "kbench.unknown"
-_ENDS_OF_A_LOOP = 2  # iterations, at each end
-_MOST_PATHS = 16
-_BUDGET_S = 0.8  # of processor time, for a launch
+_UNKNOWN_KEY = "kbench.unknown"  # in the `attr` of a value that depends on data
+# These three are judgements that trade coverage for time. Extreme offsets come at the ends of a loop, and the second
+# iteration is the first to use a step.
+_ITERATIONS_AT_EACH_END = 2
+_MAX_PATHS = 16  # of one program; enough for four independent branches on data
+_MAX_LAUNCH_CPU_S = 0.8  # so that a launch with a long `while` loop still ends within a second
 
 
 class _Unjudged(Exception):
-    """The rest of this program cannot be followed."""
+    """Ends a program early, because its further course depends on data or the launch is out of time."""
 
 
-class Storageless(Widening):
+class StoragelessBuilder(OverflowBuilder):
+    """A checking builder for tensors with no storage: it checks addresses, and treats loaded values as unknown."""
+
     def run_corners(self, launch: Launch) -> None:
-        self._deadline, self.is_complete = time.thread_time() + _BUDGET_S, True
+        """Runs the programs at the corners of the grid, and reports the faults that they have whatever the data."""
+        self._deadline, self._is_complete = time.thread_time() + _MAX_LAUNCH_CPU_S, True
         for program in launch.corners():
             for fault in self._certain_faults(launch, program):
-                log.add(fault)
-        log.partly_checked += not self.is_complete
+                self.report.add(fault)
+        if not self._is_complete:
+            self.report.partly_checked += 1
 
     def _certain_faults(self, launch: Launch, program: Program) -> list[Fault]:
-        """Where it branches on data, a fault counts only if every way through the program has one."""
-        known, faults, self._path = log.found, list[Fault](), list[bool]()
+        """Runs each path through a program's data-dependent branches. Returns faults only if every path has one."""
+        earlier_findings, faults = self.report.findings, list[Fault]()
+        self._path: list[bool] = []  # the choice at each data-dependent branch, searched depth first
         try:
-            for _ in range(_MOST_PATHS):
-                log.found, self._branches = {}, 0
+            for _ in range(_MAX_PATHS):
+                self.report.findings, self._branches = {}, 0
                 self._misled.clear()
                 try:
                     launch.run(program)
                 except _Unjudged:
-                    self.is_complete = False
-                if not log.faults:
+                    self._is_complete = False
+                if not self.report.faults:
                     return []
-                faults = faults or log.faults
+                faults = faults or self.report.faults
                 while self._path and self._path[-1]:
                     self._path.pop()
                 if not self._path:
@@ -54,100 +59,118 @@ class Storageless(Widening):
                 self._path[-1] = True
             return []
         finally:
-            log.found = known
+            self.report.findings = earlier_findings
 
-    def decide(self, condition: Any) -> bool:
-        self._keep_to_budget()
-        if _UNKNOWN not in condition.attr:
-            return super().decide(condition)
-        if log.faults:  # what follows cannot undo it
+    def takes_branch(self, condition: Any) -> bool:
+        self._check_deadline()
+        if _UNKNOWN_KEY not in condition.attr:
+            return super().takes_branch(condition)
+        if self.report.faults:  # what follows cannot undo the fault
             raise _Unjudged
-        self.is_complete, self._branches = False, self._branches + 1
-        self._path += [False] * (self._branches - len(self._path))
+        self._is_complete = False
+        self._branches += 1
+        if self._branches > len(self._path):
+            self._path.append(False)
         return self._path[self._branches - 1]
 
     def iterations(self, bounds: list[Any]) -> Iterator[tuple[int, int]]:
+        """Yields a loop's first and last iterations, each with the number of those skipped just before it."""
         if _any_unknown(bounds):
             raise _Unjudged
-        values, ends = range(*(bound.data.item() for bound in bounds)), _ENDS_OF_A_LOOP
-        yield from ((each, 0) for each in values[:ends])
-        last = values[ends:][-ends:]
-        yield from ((each, (len(values) - ends - len(last)) * (each == last[0])) for each in last)
+        values = range(*(bound.data.item() for bound in bounds))
+        first, rest = values[:_ITERATIONS_AT_EACH_END], values[_ITERATIONS_AT_EACH_END:]
+        last = rest[-_ITERATIONS_AT_EACH_END:]
+        for value in first:
+            yield value, 0
+        skipped = len(rest) - len(last)
+        for value in last:
+            yield value, skipped
+            skipped = 0
 
-    def unknown(self, value: Any) -> Any:
-        value.attr[_UNKNOWN] = True
+    def mark_unknown(self, value: Any) -> Any:
+        value.attr[_UNKNOWN_KEY] = True
         return value
 
-    def derived(self, result: Any, *operands: Any) -> Any:
+    def propagate_unknown(self, result: Any, *operands: Any) -> Any:
         if _any_unknown(operands):
             for each in _handles(result):
-                self.unknown(each)
+                self.mark_unknown(each)
         return result
 
     def create_masked_load(self, pointers: Any, mask: Any, *others: Any, **named: Any) -> Any:
-        return self._access(Kind.LOAD, pointers, mask)
+        return self._access(AccessKind.LOAD, pointers, mask)
 
     def create_masked_store(self, pointers: Any, values: Any, mask: Any, *options: Any) -> None:
-        self._access(Kind.STORE, pointers, mask)
+        self._access(AccessKind.STORE, pointers, mask)
 
     def create_atomic_store(self, pointers: Any, values: Any, mask: Any, *order: Any) -> None:
-        self._access(Kind.ATOMIC, pointers, mask)
+        self._access(AccessKind.ATOMIC, pointers, mask)
 
     def create_atomic_rmw(self, operation: Any, pointers: Any, values: Any, mask: Any, *order: Any) -> Any:
-        return self._access(Kind.ATOMIC, pointers, mask)
+        return self._access(AccessKind.ATOMIC, pointers, mask)
 
     def create_atomic_cas(self, pointers: Any, *others: Any) -> Any:
-        return self._access(Kind.ATOMIC, pointers, self.get_int1(True))
+        return self._access(AccessKind.ATOMIC, pointers, self.get_int1(True))
 
     def create_atomic_poll(self, *operands: Any) -> Any:
         raise _Unjudged
 
     def create_assume(self, condition: Any) -> None:
-        """The checks of a real run hold a kernel to this."""
+        """Ignores `tl.assume`, whose condition may be unknown here. A run on real tensors checks it."""
 
-    def _access(self, kind: Kind, pointers: Any, mask: Any) -> Any:
-        self._keep_to_budget()
+    def _access(self, kind: AccessKind, pointers: Any, mask: Any) -> Any:
+        """Checks an access if its addresses and mask are known, touches no memory, and returns an unknown value."""
+        self._check_deadline()
         if _any_unknown((pointers, mask)) or not self.memory.are_arguments(pointers.data):
-            self.is_complete = False
+            self._is_complete = False
         else:
             self.check(kind, pointers, mask)
         dtype = pointers.get_element_ty()
-        return self.unknown(TensorHandle(np.zeros(pointers.data.shape, numpy_dtype(dtype)), dtype))
+        return self.mark_unknown(TensorHandle(np.zeros(pointers.data.shape, numpy_dtype(dtype)), dtype))
 
-    def _keep_to_budget(self) -> None:
+    def _check_deadline(self) -> None:
         if time.thread_time() > self._deadline:
             raise _Unjudged
 
 
 def _handles(value: Any) -> Iterator[Any]:
+    """Yields the interpreter's values inside a nested structure, including the fields of tensor descriptors."""
     for each in nested.leaves(value):
-        if isinstance(each, TensorDescHandle):
-            yield from _handles([each.base, each.shape, each.strides])
-        elif isinstance(each, TensorHandle):
+        if isinstance(each, TensorHandle):
             yield each
+        elif fields := descriptor_fields(each):
+            yield from _handles(fields)
 
 
 def _any_unknown(values: Any) -> bool:
-    return any(_UNKNOWN in each.attr for each in _handles(values))
+    return any(_UNKNOWN_KEY in each.attr for each in _handles(values))
 
 
-def _passing_on_the_unknown(operation: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda builder, *operands, **named: builder.derived(operation(builder, *operands, **named), *operands)
+def _propagating_unknown(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a builder's operation, so that its result is unknown if any operand is."""
+
+    def compute(builder: Any, *operands: Any, **named: Any) -> Any:
+        return builder.propagate_unknown(operation(builder, *operands, **named), *operands)
+
+    return compute
 
 
-def _through_a_descriptor(operation: Callable[..., Any], has_values: bool) -> Callable[..., Any]:
+def _descriptor_access(operation: Callable[..., Any], has_values: bool) -> Callable[..., Any]:
+    """Wraps a load or store through a tensor descriptor, so that an unknown address ends the program unjudged."""
+
     def access(builder: Any, descriptor: Any, *operands: Any, **named: Any) -> Any:
-        if not _any_unknown((descriptor, operands[has_values:])):
-            result = operation(builder, descriptor, *operands, **named)
-            return result if result is None else builder.unknown(result)
-        raise _Unjudged
+        indices = operands[1:] if has_values else operands
+        if _any_unknown((descriptor, indices)):
+            raise _Unjudged
+        result = operation(builder, descriptor, *operands, **named)
+        return None if result is None else builder.mark_unknown(result)
 
     return access
 
 
-for _name in dir(Widening):
+for _name in dir(OverflowBuilder):
     if _name.startswith("create_descriptor_"):
         _has_values = _name.endswith(("store", "scatter"))
-        setattr(Storageless, _name, _through_a_descriptor(getattr(Widening, _name), _has_values))
-    elif _name.startswith("create_") and _name not in {*vars(Storageless), "create_make_tensor_descriptor"}:
-        setattr(Storageless, _name, _passing_on_the_unknown(getattr(Widening, _name)))
+        setattr(StoragelessBuilder, _name, _descriptor_access(getattr(OverflowBuilder, _name), _has_values))
+    elif _name.startswith("create_") and _name not in {*vars(StoragelessBuilder), "create_make_tensor_descriptor"}:
+        setattr(StoragelessBuilder, _name, _propagating_unknown(getattr(OverflowBuilder, _name)))

@@ -13,6 +13,7 @@ from .watch import watch
 
 
 def run(command: Command) -> None:
+    """Runs a script or a module as `__main__`, and saves the sanitizer's report of it."""
     reporter = watch()
     sys.argv = [command.name, *command.arguments]
     sys.path.insert(0, str(Path.cwd() if command.is_module else Path(command.name).resolve().parent))
@@ -22,12 +23,14 @@ def run(command: Command) -> None:
         else:
             runpy.run_path(command.name, run_name="__main__")
     except SystemExit as exit_:
-        said = f"with status {exit_.code}" if isinstance(exit_.code, int) else f"with: {one_line(str(exit_.code), 300)}"
-        reporter.failure = f"it exited {said}" if exit_.code else reporter.failure
+        if exit_.code and isinstance(exit_.code, int):
+            reporter.failure = f"it exited with status {exit_.code}"
+        elif exit_.code:
+            reporter.failure = f"it exited with: {one_line(str(exit_.code), 300)}"
     except KeyboardInterrupt:
         reporter.failure = "it was interrupted"
     except Exception as error:
-        if reporter.note(error):
+        if reporter.note_exception(error):
             _print_traceback(error)
     reporter.save()
 

@@ -22,19 +22,24 @@ from ...model.text import one_line
 from ...system.descendants import adopt_orphans, children, kill_children
 from .. import fake_gpu
 
-_REPORT_S = 5  # for an interrupted program to say what it had found
-_BACKGROUND_S = 60  # for the processes that a program leaves running
-_POLL_S = 0.1  # a process that launches a kernel lives much longer
-_STARTUP = Path(__file__).with_name("startup")
+# Both waits are judgements: a longer one loses fewer findings, and keeps the user waiting on a process that is stuck.
+_MAX_INTERRUPT_WAIT_S = 5  # for an interrupted program to save its report
+_MAX_BACKGROUND_WAIT_S = 60  # for the processes that a program leaves running
+_POLL_INTERVAL_S = 0.1  # a process that imports Triton lives much longer, so none is missed
+_STARTUP_FOLDER = Path(__file__).with_name("startup")
 
 
 def sanitize(command: Command, keeps_stdout_clear: bool) -> Sanitized:
+    """Runs a program under the sanitizer in a new process, and returns the combined report of all its processes.
+
+    With `keeps_stdout_clear`, the program's own output goes to stderr.
+    """
     if not importlib.util.find_spec("triton"):
         raise UsageError("sanitize needs Triton, which is not installed")
     if not (command.is_module or Path(command.name).exists()):
         raise UsageError(f"there is no file {command.name}")
     with tempfile.TemporaryDirectory(prefix="kbench-", ignore_cleanup_errors=True) as folder:
-        paths = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+        paths = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH")]))
         variables = {**fake_gpu.ENVIRONMENT, "TRITON_INTERPRET": "1", "PYTHONPATH": paths, REPORTS_VARIABLE: folder}
         words = ["-m" if command.is_module else "--", command.name, *command.arguments]
         earlier_children, escaped = children(), set[str]()
@@ -69,14 +74,15 @@ def _wait(process: "subprocess.Popen[bytes]", earlier_children: set[int], escape
             if status == 0:
                 if not pythons:
                     return ""
-                if time.monotonic() > (deadline := min(deadline, time.monotonic() + _BACKGROUND_S)):
+                deadline = min(deadline, time.monotonic() + _MAX_BACKGROUND_WAIT_S)
+                if time.monotonic() > deadline:
                     kill_children(but=earlier_children)
-                    return f"a Python that it started was still running {_BACKGROUND_S} s after it had ended"
-            time.sleep(_POLL_S)
+                    return f"a Python that it started was still running {_MAX_BACKGROUND_WAIT_S} s after it had ended"
+            time.sleep(_POLL_INTERVAL_S)
     except KeyboardInterrupt:
         process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_REPORT_S)
+            process.wait(_MAX_INTERRUPT_WAIT_S)
         kill_children(but=earlier_children)
         return "it was interrupted"
     return f"it was killed by {signal_name(status)}" if status < 0 else f"it exited with status {status}"
@@ -95,7 +101,10 @@ def _pythons(pids: set[int]) -> list[psutil.Process]:
 
 
 def _command_if_escaped(python: psutil.Process) -> str:
-    """A Python escapes our `sitecustomize` if it is started with -I, or by a launcher that replaces PYTHONPATH."""
+    """Returns the command line of a Python that has loaded Triton without the sanitizer, or else "".
+
+    A Python misses our `sitecustomize` if it is started with -I, or by a launcher that replaces PYTHONPATH.
+    """
     with suppress(OSError, psutil.Error):
         mapped = Path(f"/proc/{python.pid}/maps").read_bytes()
         is_whole = b"[stack]" in mapped  # the list of a process that is ending may be cut short

@@ -11,7 +11,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
@@ -25,40 +25,53 @@ from ...model.stops import Skipped
 from ...model.text import one_line
 from ..fake_gpu.limits import lacks_a_gpu
 from ..fake_gpu.tensors import HostAndGpuTensors
-from ..interpreter.log import Log, begin, log
+from ..reports import recording
 from . import install_with_card
 
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)  # a pool ends by others
+# SIGTERM and SIGKILL are left out, since a pool uses them to end its healthy workers.
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
 class Reporter:
+    """Records all launches of this process, and keeps a file with their report up to date."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._open_recording = folder, ExitStack()
         self.restart()
 
     def restart(self) -> None:
         """Begins an empty report, as a fork must, since its parent reports what came before."""
-        begin(stops_at_fault=False)
-        self._file, self._seen, self._lock = self._folder / uuid.uuid4().hex, Log(), threading.Lock()
+        self._file, self._lock = self._folder / uuid.uuid4().hex, threading.Lock()
+        self._open_recording.close()
+        self._report = self._open_recording.enter_context(recording(stops_at_fault=False, after_launch=self.save))
         self.failure = ""
         self.children: list[Any] = []  # multiprocessing's handles on those that this process started
 
     def save(self) -> None:
+        """Replaces this process's report file atomically."""
         with self._lock, suppress(FileNotFoundError):  # kbench has stopped waiting for this process
-            for code in (each.returncode for each in self.children if -(each.returncode or 0) in _CRASHES):
-                self.failure = self.failure or f"a child process was killed by {signal_name(code)}"
-            seen = self._seen  # `assert_matches` has a log of its own for a while
-            seen.found, seen.refusals = log.found | seen.found, seen.refusals | log.refusals
-            found = seen.faults, seen.harmless, log.launches, log.partly_checked, list(seen.refusals.values())
-            self._file.write_bytes(pickle.dumps(Sanitized(*found, log.block_pointers, self.failure)))
+            for child in self.children:
+                if child.returncode and -child.returncode in _CRASH_SIGNALS:
+                    self.failure = self.failure or f"a child process was killed by {signal_name(child.returncode)}"
+            report = self._report
+            sanitized = Sanitized(
+                faults=report.faults,
+                harmless=report.harmless,
+                launches=report.launches,
+                partly_checked=report.partly_checked,
+                refusals=list(report.refusals.values()),
+                block_pointers=report.used_removed_block_pointers,
+                failure=self.failure,
+            )
+            self._file.write_bytes(pickle.dumps(sanitized))
             self._file.replace(self._file.with_suffix(".report"))
 
-    def note(self, error: BaseException, where: str = "") -> bool:
+    def note_exception(self, error: BaseException, where: str = "") -> bool:
         """Records an exception that nothing caught. Returns False if it comes from a limit of the fake GPU."""
-        if isinstance(error, Skipped):  # the log has the reason
+        if isinstance(error, Skipped):  # the report has the reason
             return False
         if skip := lacks_a_gpu(error):
-            log.refusals[""] = skip.message + located(skip.location)
+            self._report.refusals[""] = skip.message + located(skip.location)
             return False
         said = f"{type(error).__name__}: {one_line(tracebacks.message(error), 300)}{located(tracebacks.locate(error))}"
         self.failure = self.failure or where + said
@@ -71,11 +84,9 @@ def watch() -> Reporter:
     install_with_card()
     from .. import autotuners
     from ..fake_gpu import whole_program
-    from ..interpreter import kernels
     from .tuning import EveryConfiguration
 
     reporter = Reporter(Path(os.environ[REPORTS_VARIABLE]))
-    kernels.listeners.append(reporter.save)
     atexit.register(reporter.save)
     os.register_at_fork(after_in_child=reporter.restart)
     autotuners.steer(EveryConfiguration())
@@ -99,6 +110,7 @@ def _wrap_run(kind: type, starter: str, wrapper: Callable[[Callable[[], None]], 
 
 
 def _note_children(reporter: Reporter) -> None:
+    """Has the reporter track each `multiprocessing` child, so that it can report one that crashes."""
     original = BaseProcess.start
 
     def start(self: Any) -> None:
@@ -114,7 +126,7 @@ def _run_thread(reporter: Reporter, run: Callable[[], None]) -> None:
         with HostAndGpuTensors():  # torch keeps its modes for each thread
             run()
     except Exception as error:
-        reporter.note(error, "in a thread, ")
+        reporter.note_exception(error, "in a thread, ")
         raise
 
 
@@ -122,7 +134,7 @@ def _run_process(reporter: Reporter, run: Callable[[], None]) -> None:
     try:
         run()
     except Exception as error:
-        reporter.note(error, "in a child process, ")
+        reporter.note_exception(error, "in a child process, ")
         raise
     finally:
         reporter.save()  # multiprocessing leaves without running `atexit`

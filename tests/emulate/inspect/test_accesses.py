@@ -1,4 +1,4 @@
-from kbench.emulate.inspect.accesses import in_llvm, in_ptx
+from kbench.emulate.inspect.accesses import widths_in_llvm, widths_in_ptx
 
 PTX = """
 .func helper(.param .b64 helper_param_0)
@@ -47,8 +47,8 @@ declare <4 x i32> @llvm.amdgcn.raw.ptr.buffer.load.v4i32(ptr addrspace(8) readon
 
 
 def test_ptx():
-    assert in_ptx(PTX, ["out", "a", "b"]) == ({"a": 16, "b": 4, "?": 1}, {"out": 8})
+    assert widths_in_ptx(PTX, ["out", "a", "b"]) == ({"a": 16, "b": 4, "?": 1}, {"out": 8})
 
 
 def test_llvm():
-    assert in_llvm(LLVM, ["out", "a", "table"]) == ({"a": 8, "table": 8}, {"out": 16, "?": 2})
+    assert widths_in_llvm(LLVM, ["out", "a", "table"]) == ({"a": 8, "table": 8}, {"out": 16, "?": 2})

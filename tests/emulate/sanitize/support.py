@@ -1,12 +1,12 @@
-from kbench.emulate.interpreter.log import begin
+from kbench.emulate import recording
 
 
 def found(launch):
     """All that the sanitizer says of what `launch` does, harmless or not."""
-    log = begin(stops_at_fault=False)
-    launch()
-    assert log.launches
-    return list(log.found.values())
+    with recording(stops_at_fault=False) as report:
+        launch()
+    assert report.launches
+    return list(report.findings.values())
 
 
 def kinds(launch):

@@ -18,9 +18,15 @@ from pathlib import Path
 from typing import Any
 
 _FOLDER = str(Path(__file__).parent)
-_REPORTS = "KBENCH_SANITIZE_REPORTS"  # as in model/sanitized.py
-_PASSED_ON = (_REPORTS, "TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "TORCHDYNAMO_DISABLE")
-_settings = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+_REPORTS_VARIABLE = "KBENCH_SANITIZE_REPORTS"  # as in model/sanitized.py
+_INHERITED_VARIABLES = (
+    _REPORTS_VARIABLE,
+    "TRITON_INTERPRET",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "TORCHDYNAMO_DISABLE",
+)
+_settings = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
 
 
 class _AfterImport:
@@ -55,8 +61,9 @@ class _AfterImport:
 
 
 def _report_unchecked(reason: str) -> None:
+    """Tells `kbench sanitize` why this process could not be checked."""
     with suppress(OSError):
-        Path(_settings[_REPORTS], f"{os.urandom(8).hex()}.skip").write_bytes(os.fsencode(reason))
+        Path(_settings[_REPORTS_VARIABLE], f"{os.urandom(8).hex()}.skip").write_bytes(os.fsencode(reason))
 
 
 def _pass_on_to_subprocesses() -> None:
@@ -65,7 +72,7 @@ def _pass_on_to_subprocesses() -> None:
 
     def start(self: Any, args: Any, *rest: Any, env: Mapping[str, str] | None = None, **options: Any) -> None:
         env = os.environ if env is None else env
-        if env.get(_REPORTS) != "":  # as kbench's own workers have it
+        if env.get(_REPORTS_VARIABLE) != "":  # kbench's own workers opt out with an empty value
             paths = dict.fromkeys(filter(None, [_FOLDER, *env.get("PYTHONPATH", "").split(os.pathsep)]))
             env = {**env, **_settings, "PYTHONPATH": os.pathsep.join(paths)}
         original(self, args, *rest, env=env, **options)
@@ -73,7 +80,8 @@ def _pass_on_to_subprocesses() -> None:
     subprocess.Popen.__init__ = start  # type: ignore[method-assign, assignment]
 
 
-def _run_the_hidden_sitecustomize() -> None:
+def _run_shadowed_sitecustomize() -> None:
+    """Runs the `sitecustomize` module that Python would have found without this one, if there is one."""
     others = [each for each in sys.path if each != _FOLDER]
     if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others)) and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
@@ -84,7 +92,7 @@ if __name__ == "sitecustomize":
     with Path(__file__).open("rb") as _file:
         _marker = mmap.mmap(_file.fileno(), 1, access=mmap.ACCESS_READ)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_marker))  # or it would go as Python shuts down, before Triton does
-    _run_the_hidden_sitecustomize()
-    if _settings.get(_REPORTS):
+    _run_shadowed_sitecustomize()
+    if _settings.get(_REPORTS_VARIABLE):
         sys.meta_path.insert(0, _AfterImport())
         _pass_on_to_subprocesses()

@@ -8,11 +8,14 @@ from ...model.outcome import Program
 
 
 class _Cancelled(BaseException):
-    """Unwinds a waiting program, once another has raised."""
+    """Unwinds the stack of a suspended program, once another program has raised."""
 
 
 class Scheduler:
-    """Only one thread runs at any time, so a launch always goes the same way."""
+    """Runs a launch's programs in order, and lets one that spins on a lock or a barrier yield to the others.
+
+    Only one thread runs at any time, so a launch is deterministic.
+    """
 
     def __init__(self, programs: Iterable[Program], run: Callable[[Program], None]) -> None:
         self._pending, self._run = iter(programs), run
@@ -22,6 +25,7 @@ class Scheduler:
 
     @property
     def waiting(self) -> int:
+        """The number of suspended programs."""
         return len(self._waiting)
 
     def run_all(self) -> None:
@@ -31,7 +35,7 @@ class Scheduler:
             raise self._error
 
     def give_way(self) -> None:
-        """Called by a program. It returns when the others have had a turn."""
+        """Suspends the calling program, and returns when the other programs have had a turn."""
         turn = threading.Semaphore(0)
         self._waiting.append(turn)
         if program := next(self._pending, None):
@@ -43,6 +47,7 @@ class Scheduler:
             raise _Cancelled
 
     def _work(self, program: Program | None) -> None:
+        """Runs `program` and all that have not started, and then resumes a suspended one."""
         try:
             while program:
                 self._run(program)
