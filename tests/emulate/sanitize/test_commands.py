@@ -1,11 +1,16 @@
+import importlib.util
 import json
+import os
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import kbench as api
-from tests.support.commands import run_apart, run_here
+from tests.support.commands import ROOT, run_apart, run_here
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
@@ -36,10 +41,12 @@ def test_each_finding_is_given_once_and_outranks_the_programs_failure(folder):
 
 
 def test_under_pytest_a_fault_of_another_configuration_is_found(folder):
+    """With pytest-xdist installed, the launch is made in one of its workers."""
     test = "def test_it():\n    tuned(masked=False)(torch.ones(100).cuda(), torch.ones(100).cuda())\n"
     (folder / "test_mine.py").write_text(f"import torch\nfrom programs import tuned\n{test}")
-    run = run_apart("sanitize", "-m", "pytest", "-q", "test_mine.py", cwd=folder, COLUMNS="200")
-    assert run.returncode == 1 and "1 passed" in run.stdout
+    workers = ["-n", "1"] if importlib.util.find_spec("xdist") else []
+    run = run_apart("sanitize", "-m", "pytest", "-q", *workers, "test_mine.py", cwd=folder, COLUMNS="200")
+    assert run.returncode == 1 and "1 passed" in run.stdout, run.stdout + run.stderr
     assert "FAIL double: reads out of bounds" in run.stdout and "BLOCK=64, MASKED=False" in run.stdout
 
 
@@ -50,55 +57,73 @@ from concurrent.futures import ThreadPoolExecutor
 import torch, triton, triton.language as tl
 
 @triton.jit
-def copy(x, out, n):
+def copy(x, out, n, WHICH: tl.constexpr):
     at = tl.arange(0, 128)
-    tl.store(out + at, tl.load(x + at, at < n), at < 100)
+    tl.store(out + at, tl.load(x[WHICH] + at, at < n), at < 100)
 
-def launch(stray=False):
+def launch(stray=0):
+    "With a number from 1 to 4, it reads past the end of x[stray], so that each caller has a finding of its own."
     x = torch.randn(100, device="cuda")
-    copy[(1,)](x, out := torch.empty_like(x), 100 + stray)
+    copy[(1,)]((x,) * 5, out := torch.empty_like(x), 101 if stray else 100, stray)
     assert x.is_cuda and torch.equal(x, out)
 
 def start(kind, *args, **options):
     kind(*args, **options).start()
 
-CHILD = ["-c", "import elsewhere; elsewhere.launch(True)"]
+CHILD = ["-c", "import elsewhere; elsewhere.launch(4)"]
 if __name__ == "__main__":
     launch()
-    exec(sys.argv[1])
+    for statement in sys.argv[1:]:
+        exec(statement)
 """
 
 
+def sanitize_statements(folder, *statements):
+    """Each run imports torch anew, so a test gives several statements whose effects can be told apart."""
+    (folder / "elsewhere.py").write_text(ELSEWHERE)
+    run = run_apart("sanitize", "--format", "json", "elsewhere.py", *statements, cwd=folder)
+    return run.returncode, json.loads(run.stdout)
+
+
+def test_faults_in_other_threads_and_processes_are_found(tmp_path):
+    status, report = sanitize_statements(
+        tmp_path,
+        "start(multiprocessing.get_context('fork').Process, target=launch, args=[1])",
+        "start(multiprocessing.get_context('spawn').Process, target=launch, args=[2])",
+        "subprocess.Popen([sys.executable, *CHILD], env={})",
+        "start(threading.Timer, 0.5, launch, [3])",
+    )
+    assert (status, report["launches"], report["error"], report["skipped"]) == (1, 5, None, [])
+    assert sorted(each["argument"] for each in report["findings"]) == ["x[1]", "x[2]", "x[3]", "x[4]"]
+
+
+def test_concurrent_launches_and_an_isolated_python_without_triton_are_fine(tmp_path):
+    status, report = sanitize_statements(
+        tmp_path,
+        "list(ThreadPoolExecutor(4).map(launch, [0] * 40))",
+        "subprocess.run([sys.executable, '-W', 'ignore', '-I', '-c', 'pass'])",
+    )
+    assert (status, report["launches"]) == (0, 41), report
+
+
+def test_a_thread_that_raises_and_a_python_that_escapes_are_named(tmp_path):
+    status, report = sanitize_statements(
+        tmp_path,
+        "start(threading.Thread, target=lambda: 1 / 0)",
+        """os.system(f"PYTHONPATH= {shlex.quote(sys.executable)} -c 'import time, triton; time.sleep(1)'")""",
+    )
+    assert status == 2 and "in a thread, ZeroDivisionError" in report["error"]
+    assert "loaded Triton without the sanitizer" in report["skipped"][0]
+
+
 @pytest.mark.parametrize(
-    ("statement", "status", "said"),
-    [
-        ("start(threading.Timer, 0.5, launch, [True])", 1, "1 finding in 2 launches"),
-        ("list(ThreadPoolExecutor(4).map(launch, [False] * 40))", 0, "No findings in 41 launches"),
-        ("start(threading.Thread, target=lambda: 1 / 0)", 2, "in a thread, ZeroDivisionError"),
-        (
-            "start(multiprocessing.get_context('fork').Process, target=launch, args=[True])",
-            1,
-            "1 finding in 2 launches",
-        ),
-        ("start(multiprocessing.get_context('fork').Process, target=lambda: 1 / 0)", 2, "in a child process, Zero"),
-        ("start(multiprocessing.get_context('spawn').Process, target=launch, args=[True])", 1, "in 2 launches"),
-        ("subprocess.Popen([sys.executable, *CHILD], env={})", 1, "1 finding in 2 launches"),
-        ("os.system(f'PYTHONPATH= {shlex.join([sys.executable, *CHILD])}')", 2, "loaded Triton without the sanitizer"),
-        ("start(multiprocessing.Process, target=os.abort)", 2, "a child process was killed by SIGABRT"),
-        ("subprocess.run([sys.executable, '-W', 'ignore', '-I', '-c', 'pass'])", 0, "No findings in 1 launch"),
-    ],
+    ("target", "said"),
+    [("lambda: 1 / 0", "in a child process, ZeroDivisionError"), ("os.abort", "a child process was killed by SIGABRT")],
 )
-def test_launches_in_other_threads_and_processes_count(tmp_path, statement, status, said):
-    (tmp_path / "elsewhere.py").write_text(ELSEWHERE)
-    run = run_apart("sanitize", "elsewhere.py", statement, cwd=tmp_path, COLUMNS="400")
-    assert (run.returncode, said in run.stdout) == (status, True), run.stdout + run.stderr
-
-
-def test_launches_in_the_workers_of_pytest_xdist_count(tmp_path):
-    pytest.importorskip("xdist")
-    (tmp_path / "test_mine.py").write_text(f"{ELSEWHERE}\ndef test_it():\n    launch(True)\n")
-    run = run_apart("sanitize", "-m", "pytest", "-q", "-n", "1", "test_mine.py", cwd=tmp_path)
-    assert (run.returncode, "1 finding in 1 launch" in run.stdout) == (1, True), run.stdout + run.stderr
+def test_a_child_that_fails_is_status_2(tmp_path, target, said):
+    statement = f"start(multiprocessing.get_context('fork').Process, target={target})"
+    status, report = sanitize_statements(tmp_path, statement)
+    assert status == 2 and said in report["error"]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +138,7 @@ def test_launches_in_the_workers_of_pytest_xdist_count(tmp_path):
 def test_no_verdict_is_status_2(folder, program, said):
     run = run_apart("sanitize", "programs.py", program, cwd=folder)
     assert run.returncode == 2 and said in run.stdout
-    assert "kbench/worker" not in run.stderr
+    assert "kbench/emulate" not in run.stderr
 
 
 @pytest.mark.parametrize(
@@ -137,6 +162,7 @@ def test_a_case_that_fits_nowhere_has_its_addresses_checked(folder, device):
 def test_a_findings_script_shows_it_again(folder):
     words = ["--cases", "programs.py", "--backend", "unmasked", "-k", "a/100/", "--device", "cpu", "--out", "a.csv"]
     run = run_here("run", *words, cwd=folder)
-    (command,) = (line.split()[1:] for line in run.stdout.splitlines() if line.startswith("  kbench sanitize"))
-    again = run_apart(*command, cwd=folder)
-    assert again.returncode == 1 and "programs.py:15" in again.stdout
+    (script,) = (shlex.split(line)[-1] for line in run.stdout.splitlines() if line.startswith("  python"))
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    again = subprocess.run([sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert again.returncode == 1 and "reads out of bounds" in again.stderr and "programs.py, line 15" in again.stderr

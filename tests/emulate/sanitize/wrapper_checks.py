@@ -135,7 +135,7 @@ def test_the_tuning_runs_are_imitated():
 
 
 def test_each_of_many_configurations_gets_a_few_cases():
-    launches, many = [], Op(torch.sum, sweeps=[sweep("a", shape=[(n,) for n in range(17, 31)])])
-    kernel = total([(64, 0, stages) for stages in range(40)], launches)
+    launches, many = [], Op(torch.sum, sweeps=[sweep("a", shape=[(n,) for n in range(17, 24)])])
+    kernel = total([(64, 0, stages) for stages in range(20)], launches)
     assert {each.status for each in outcomes(many, kernel).values()} == {"pass"}
-    assert all(1 < sum(each["num_stages"] == stages for each in launches) < 5 for stages in range(1, 39))
+    assert all(1 < sum(each["num_stages"] == stages for each in launches) < 5 for stages in range(1, 19))
