@@ -14,7 +14,7 @@ from ..model.sweeps import Case
 
 
 class NativeKernel(Implementation):
-    """A backend of the table's `kernel`, as kbench's own kernels are. It must copy torch in everything."""
+    """One backend of a table's `kernel`, as kbench's own kernels are. It must match torch's strides and errors too."""
 
     rules = first_rules = Rules(strict=True)
 
@@ -40,7 +40,7 @@ class NativeKernel(Implementation):
 
 
 class InterpretedKernel(NativeKernel):
-    """The table's Triton kernels under the interpreter. That is slow, and they meet the other guards on a GPU."""
+    """A table's Triton kernels, run by the interpreter on the CPU. That is slow, so each case gets only one call."""
 
     rules = first_rules = Rules(strict=True, repeats=0)
 
@@ -51,13 +51,16 @@ class InterpretedKernel(NativeKernel):
 
 
 class UserKernel(Implementation):
+    """The base class of the implementations that a user wrote, which are called more often to expose kept state."""
+
+    # The counts trade the chance of seeing a rare fault for run time. A kernel that goes wrong after many calls does
+    # so on any case, so only the first case that passes gets many.
     rules = Rules(repeats=16)
-    # A kernel that wears out does so on any case, so only the first that passes is worth many calls.
     first_rules = Rules(repeats=128, repeats_s=1.0)
 
 
 class TableKernel(UserKernel):
-    """One of the table's `impls`."""
+    """A function in the `impls` of a user's table."""
 
     def load(self) -> Callable[..., Any]:
         return self.table.load().impls[self.name]
@@ -69,7 +72,7 @@ class TableKernel(UserKernel):
 
 @dataclass(frozen=True)
 class NamedKernel(UserKernel):
-    """One that `--impl` or [tool.kbench] names."""
+    """A function that `--impl` or `[tool.kbench]` names."""
 
     entry_point: EntryPoint
     file: Path | None = field(default=None, compare=False)  # that it was found in
@@ -87,5 +90,6 @@ class NamedKernel(UserKernel):
 
 
 def _prepare(implementation: Implementation) -> None:
+    """Calls the table's `prepare` hook for an implementation, if the table has one."""
     if prepare := implementation.table.load().prepare:
         prepare(implementation.name)

@@ -1,4 +1,4 @@
-"""What the readers of other people's formats have in common: a problem, its solution, and inputs that it draws."""
+"""The base classes of a problem and a solution in another harness's format, and helpers that the formats share."""
 
 import hashlib
 import os
@@ -6,14 +6,13 @@ import random
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..model.caches import unpacked_dir
 from ..model.call import Call
-from ..model.implementation import Rules
 from ..model.op import Table
 from ..model.outcome import Cause, Outcome
 from ..model.stops import Skipped
@@ -21,15 +20,19 @@ from ..model.sweeps import Sweep
 from ..model.values import Drawn
 from .implementations import UserKernel
 
-# The modules of languages and libraries that kernels are written in.
-_LANGUAGES = (
+# Kernel languages and libraries. A solution that imports a missing one is not judged; any other bad import is an error.
+_KERNEL_LANGUAGE_MODULES = (
     *("triton", "tilelang", "helion", "cutlass", "cudnn", "cuda", "cuda.tile", "cuda.bindings", "cuda.core"),
     *("cupy", "numba", "pycuda", "warp", "taichi", "tvm", "flashinfer"),
 )
+_DIGEST_CHARACTERS = 20  # 80 bits, which keeps the cache's paths short and collisions negligible
+_SEED_STEP_PER_DRAW = 7919  # an arbitrary large prime, so that nearby seeds share no draw
 
 
 @dataclass(frozen=True)
 class Problem(Table):
+    """An operator that is defined in another harness's format. `load` turns its files into an `Op`."""
+
     path: Path
 
     is_users, can_take_judge = True, False
@@ -43,22 +46,31 @@ class Problem(Table):
         return [self.path]
 
     def data_files(self) -> list[Path]:
+        """Returns the files of input tensors that this problem reads, which a cluster must be sent too."""
         return []
 
     @abstractmethod
-    def solved_by(self, name: str, file: Path, problems: int) -> "Solution": ...
+    def solved_by(self, name: str, file: Path, problems: int) -> "Solution":
+        """Returns the solution in `file` as the backend `name`. Raises UsageError if it is in another format.
+
+        `problems` is the number of selected problems, by which the solutions' score is divided.
+        """
 
 
 @dataclass(frozen=True)
 class Solution(UserKernel):
-    """The harnesses that these are written for call them on the default stream, and capture no graph."""
+    """A file that implements a `Problem`. Each runs in a worker of its own.
+
+    The harnesses that solutions are written for call them on the default stream and capture no CUDA graph, so a
+    solution need not support either another stream or a capture.
+    """
 
     table: Problem
     path: Path
     problems: int = field(default=0, compare=False)  # that were selected with its own, solved or not
 
-    rules = Rules(repeats=16, any_stream=False, is_searched=True)
-    first_rules = Rules(repeats=128, repeats_s=1.0, any_stream=False, is_searched=True)
+    rules = replace(UserKernel.rules, any_stream=False, is_searched=True)
+    first_rules = replace(UserKernel.first_rules, any_stream=False, is_searched=True)
     is_one_of_many = True
 
     @property
@@ -80,7 +92,7 @@ class Solution(UserKernel):
     def excuse(self, error: BaseException) -> Outcome | None:
         """Returns the skip `unsupported` if a kernel language is not installed. Any other bad import is an error."""
         missing = next((x for x in (error, error.__cause__) if isinstance(x, ModuleNotFoundError)), None)
-        if missing and missing.name in _LANGUAGES:
+        if missing and missing.name in _KERNEL_LANGUAGE_MODULES:
             return Outcome(Cause.UNSUPPORTED, f"it imports {missing.name}, which is not installed")
         return None
 
@@ -88,7 +100,10 @@ class Solution(UserKernel):
         return bool(re.search(rb"triton\.jit|@jit\b|load_inline\(|__global__", self.path.read_bytes()))
 
     def use_own_build_folder(self) -> Path:
-        """torch names a build after its extension, and half of all solutions call theirs the same."""
+        """Points TORCH_EXTENSIONS_DIR at a cache folder for this solution alone, and returns that folder.
+
+        torch names a build after its extension, and many solutions give theirs the same name.
+        """
         import torch
 
         folder = unpacked_dir() / digest_of(self.path.read_bytes() + torch.__version__.encode())
@@ -97,12 +112,17 @@ class Solution(UserKernel):
 
 
 def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_CHARACTERS]
 
 
 def as_name(text: str) -> str:
     """Replaces the characters that the name of an operator or a backend may not have with underscores."""
     return re.sub(r"^\W|[^\w.-]", "_", text)
+
+
+def fold_name(name: str) -> str:
+    """Returns a problem's name in lower case and without spaces, for matching names that are spelt differently."""
+    return "".join(name.split()).casefold()
 
 
 def require_nvcc(device: str) -> None:
@@ -116,11 +136,12 @@ def require_nvcc(device: str) -> None:
 
 
 def problem_sweep(name: str, call: Callable[..., Call], axes: Mapping[str, Any], suite: str, **others: Any) -> Sweep:
-    """Unlike `sweep`, it lets an axis have any name."""
-    return Sweep(name, call, axes, {"cpu": suite, "cuda": suite}, None, False, **others)
+    """Returns a `Sweep` for the CPU and the GPU whose axes may have any names, even those of `sweep`'s keywords."""
+    return Sweep(name, call, axes, {"cpu": suite, "cuda": suite}, raises=None, any_shape=False, **others)
 
 
 def seed_everything(seed: int) -> None:
+    """Seeds the global generators of torch, NumPy and `random`, any of which a problem's code may draw from."""
     import numpy as np
     import torch
 
@@ -130,20 +151,25 @@ def seed_everything(seed: int) -> None:
 
 
 class DrawnTogether:
-    """Tensors that one function makes all at once. Each is let go as it is handed out, since they are often large."""
+    """Hands out, one at a time, the input tensors that a problem's own function makes all at once.
+
+    The function runs again for each seed, draw and device. A tensor is not kept once it is handed out, since it may be
+    large.
+    """
 
     def __init__(self, make: Callable[[Any], dict[Any, Any]]) -> None:
-        """`make(device)` gives them by key."""
+        """`make(device)` returns the tensors in a dict."""
         self._make = make
         self._made: dict[Any, Any] = {}
         self._made_for: object = None
 
     def values(self, key: object) -> Drawn:
+        """Returns the `values` of a `Tensor` that is to hold the tensor with this key."""
         return Drawn(partial(self._take, key))
 
     def _take(self, key: object, seed: int, draw: int, device: Any) -> Any:
         if self._made_for != (seed, draw, device) or key not in self._made:
             self._made.clear()
-            seed_everything(seed + 7919 * draw)
+            seed_everything(seed + _SEED_STEP_PER_DRAW * draw)
             self._made, self._made_for = self._make(device), (seed, draw, device)
         return self._made.pop(key)

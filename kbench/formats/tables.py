@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from .._compat.opinfo import OPINFO_MODULE as OPINFO_MODULE
 from ..loading.importing import import_file
 from ..loading.paths import files_in_folder, may_be_table
 from ..model.builtin import builtin_tables
@@ -14,11 +15,11 @@ from ..model.op import Op, Table
 from ..model.selection import TORCH_PREFIX, Selection
 from .problem_sets import problems_at
 
-OPINFO_MODULE = "torch.testing._internal.common_methods_invocations"
-
 
 @dataclass(frozen=True)
 class BuiltInTable(Table):
+    """The table of one of kbench's own operators, in `kbench.cases`."""
+
     @property
     def file(self) -> Path | None:
         return builtin_tables().get(self.op)
@@ -30,6 +31,8 @@ class BuiltInTable(Table):
 
 @dataclass(frozen=True)
 class UserTable(Table):
+    """An `Op` that is declared in a Python file which `--cases` names."""
+
     path: Path
 
     is_users = True
@@ -44,6 +47,8 @@ class UserTable(Table):
 
 @dataclass(frozen=True)
 class OpInfoTable(Table):
+    """The table of `torch:NAME`, which is generated from the samples in torch's own tests."""
+
     can_take_judge = False
 
     def load(self) -> Op:
@@ -53,7 +58,10 @@ class OpInfoTable(Table):
 
 
 def select_tables(selection: Selection) -> list[Table]:
-    """Imports the user's tables. With no operator named, it is theirs that run."""
+    """Returns the tables of the selected operators, importing the user's files to find theirs.
+
+    If no operator is named, the user's own are selected, or else all of kbench's.
+    """
     users = user_tables(selection.cases)
     known: dict[str, Table] = {**{name: BuiltInTable(name) for name in builtin_tables()}, **users}
     named = selection.ops or [*users, *filter(None, (each.op for each in selection.impls))] or known
@@ -64,7 +72,10 @@ def select_tables(selection: Selection) -> list[Table]:
 
 
 def user_tables(paths: Iterable[str]) -> dict[str, Table]:
-    """Imports the user's tables. In a folder, files without an operator are passed over."""
+    """Returns the tables and problems at the paths of `--cases`, by operator. Tables are imported, and problems not.
+
+    Raises UsageError if a path declares no operator, or if two files declare the same one.
+    """
     found: dict[str, Table] = {}
     for path in map(Path, paths):
         declared: list[Table] = [*problems_at(path)]
@@ -81,9 +92,14 @@ def user_tables(paths: Iterable[str]) -> dict[str, Table]:
 
 
 def _tables_in_folder(folder: Path, beside_problems: bool) -> list[UserTable]:
-    """An operator that one file imports from another is declared once. Problems and solutions are not run for it."""
+    """Imports a folder's files and returns their tables. An `Op` that one file imports from another counts once.
+
+    If the folder also holds problems, only the files that look like tables are imported, so that no solution is run.
+    """
     tables: dict[int, UserTable] = {}
-    for file in filter(may_be_table, files_in_folder(folder)) if beside_problems else files_in_folder(folder):
+    for file in files_in_folder(folder):
+        if beside_problems and not may_be_table(file):
+            continue
         try:
             declared = _declared_in(file)
         except UsageError as error:
@@ -95,6 +111,7 @@ def _tables_in_folder(folder: Path, beside_problems: bool) -> list[UserTable]:
 
 @cache
 def _declared_in(file: Path) -> dict[str, Op]:
+    """Imports a file, and returns the `Op`s in its public variables by their operators' names."""
     found: dict[str, Op] = {}
     for variable, op in vars(import_file(file)).items():
         if isinstance(op, Op) and not variable.startswith("_"):

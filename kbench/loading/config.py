@@ -1,4 +1,4 @@
-"""`[tool.kbench]`, in the nearest pyproject.toml."""
+"""Reads `[tool.kbench]` from the nearest pyproject.toml."""
 
 import os
 import sys
@@ -18,25 +18,29 @@ _KEYS = ("cases", "impl", "build")
 
 
 class Build(NamedTuple):
+    """The shell command that builds a project's kernels, from `build` in `[tool.kbench]`."""
+
     command: str  # for a shell
     folder: Path  # to run it in
 
 
 class Config(NamedTuple):
+    """The settings in `[tool.kbench]`: defaults for `--cases` and `--impl`, and a build command."""
+
     cases: tuple[str, ...] = ()
     impls: tuple[EntryPoint, ...] = ()
     build: Build | None = None
 
 
 def read_config(start: Path) -> Config:
-    """Paths in it start at its own folder."""
+    """Returns the settings of the first pyproject.toml in or above `start`. Their paths start at that file's folder."""
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
     file = next(filter(os.path.isfile, files), None)
     if file is None:
         return Config()
     try:
         content = file.read_bytes()
-        if b"kbench" not in content:  # someone else's file is not ours to find fault with
+        if b"kbench" not in content:  # a file that does not configure kbench may be malformed without harm
             return Config()
         section = tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("kbench", {})
     except (OSError, ValueError, AttributeError) as error:
@@ -50,8 +54,9 @@ def read_config(start: Path) -> Config:
 def _parse(section: Any, folder: Path) -> Config:
     if not isinstance(section, dict):
         raise UsageError("it must be a table")
-    for key in section.keys() - _KEYS:
-        raise unknown("key", key, _KEYS)
+    for key in section:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
     by_op = section.get("impl", {})
     if not isinstance(by_op, dict):
         raise UsageError('impl says which operator each is for, as in impl.sub = "my.py:my_sub"')
@@ -64,6 +69,7 @@ def _parse(section: Any, folder: Path) -> Config:
 
 
 def _texts(key: str, given: Any) -> list[str]:
+    """Returns a setting that is a string or a list of strings as a list."""
     listed = given if isinstance(given, list) else [given]
     if not all(isinstance(each, str) for each in listed):
         raise UsageError(f"{key} takes a string or a list of strings")

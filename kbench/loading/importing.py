@@ -1,4 +1,4 @@
-"""Imports a user's file or module, as Python would if it were run from where it lies."""
+"""Imports a user's file or module as Python would from the file's own folder, and reports errors as UsageError."""
 
 import importlib
 import importlib.util
@@ -12,24 +12,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._compat.opinfo import unfreeze_backend_flags as unfreeze_backend_flags
 from ..model.errors import UsageError, unknown
 from ..model.selection import EntryPoint
 from .tracebacks import cannot_load
 
 listeners: list[Callable[[str], None]] = []  # each is told what is being loaded, and "" when that is over
-in_progress: list[str] = []
+in_progress: list[str] = []  # what is being loaded, the innermost last
 built_packages: set[str] = set()  # a gate's side imports these from its build, wherever their source lies
 
-_roots: list[str] = []
+_roots: list[str] = []  # the folders that have been put at the front of sys.path
 
 
 class NoSuchFunction(UsageError):
-    pass
+    """The function or the module that `--impl` names does not exist."""
 
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
-    """Around any code of the user's that runs before the first case."""
+    """Marks a block in which the user's code is being loaded, so that a hang or a crash there can be attributed."""
 
     def announce() -> None:
         for listener in listeners:
@@ -46,6 +47,7 @@ def loading(what: str) -> Iterator[None]:
 
 @cache
 def load_function(impl: EntryPoint) -> Callable[..., Any]:
+    """Imports and returns the function that `--impl` names. Raises UsageError if it is missing or is not callable."""
     module = import_file(Path(impl.source)) if impl.is_file else _import_module(impl.source)
     try:
         function = reduce(getattr, impl.function.split("."), module)
@@ -61,19 +63,14 @@ def load_function(impl: EntryPoint) -> Callable[..., Any]:
 
 
 def file_of(impl: EntryPoint) -> Path | None:
-    """Loads it, since a module's file is known only then."""
+    """Returns the relative path of an implementation's file, or None if it has none. This imports it."""
     load_function(impl)
     file = impl.source if impl.is_file else getattr(sys.modules[impl.source], "__file__", None)
-    return Path(os.path.relpath(file)) if file else None  # which means the same on a cluster's driver
-
-
-def unfreeze_backend_flags() -> None:
-    """Importing OpInfo forbids setting flags such as cudnn.allow_tf32, as many a kernel's file does."""
-    sys.modules["torch"].backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
+    return Path(os.path.relpath(file)) if file else None  # relative, so that it also holds on a cluster's driver
 
 
 def import_name(file: Path) -> tuple[Path, str]:
-    """The folder to import from, and the module's name there: a file in a package may import its neighbours."""
+    """Returns the folder to put on sys.path for a file, and its dotted module name, which includes its packages."""
     folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (folder / "__init__.py").is_file() and folder.name.isidentifier():
         folder, parts = folder.parent, [folder.name, *parts]
@@ -82,6 +79,7 @@ def import_name(file: Path) -> tuple[Path, str]:
 
 @cache
 def import_file(path: Path) -> ModuleType:
+    """Imports a Python file once. It gets its natural module name if that is free, and a unique one otherwise."""
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its neighbours
     root, name = import_name(file)
     top = name.partition(".")[0]
@@ -103,7 +101,7 @@ def import_file(path: Path) -> ModuleType:
 
 @contextmanager
 def importing_from(file: Path) -> Iterator[None]:
-    """Around running a file, which is given by its absolute path. Whatever that raises becomes a UsageError."""
+    """Sets up sys.path and torch's seed for running the file at an absolute path. Any error becomes a UsageError."""
     _search_first(str(import_name(file)[0]))
     sys.path += [each for each in dict.fromkeys(map(str, (file.parent, Path.cwd()))) if each not in sys.path]
     shown = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
@@ -128,14 +126,17 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _seed_torch() -> None:
-    """A module that a file makes as it is imported must get the same weights in every worker."""
+    """Seeds torch, so that an `nn.Module` which a file builds on import has the same weights in every worker."""
     import torch
 
     torch.manual_seed(0)
 
 
 def _search_first(folder: str) -> None:
-    """Two folders may each hold a `kernel.py`, and a file must get the one beside it."""
+    """Puts a folder first on sys.path, and unloads the modules of earlier folders that it shadows.
+
+    Two folders may each hold a `kernel.py`, and a file must get the one beside it.
+    """
     for name, module in list(sys.modules.items()):
         top, file = name.partition(".")[0], vars(module).get("__file__") if isinstance(module, ModuleType) else None
         elsewhere = file and any(file.startswith(f"{root}{os.sep}{top}") for root in _roots if root != folder)

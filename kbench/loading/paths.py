@@ -1,4 +1,4 @@
-"""What `--impl` and `--cases` name, checked without importing any of it."""
+"""Parses the arguments of `--impl` and `--cases`, and lists and reads the files that they name. It imports none."""
 
 import os
 import re
@@ -13,17 +13,22 @@ from ..model.backends import RESERVED
 from ..model.errors import UsageError
 from ..model.selection import EntryPoint
 
-_FORMS = "FILE.py:FUNCTION or package.module:name"
-_SOLUTIONS = "a .py file with ModelNew, a .json file or a folder"
-_NAMED = re.compile(r"(\w[\w.-]*)=(.+)")
+_FUNCTION_FORMS = "FILE.py:FUNCTION or package.module:name"
+_SOLUTION_FORMS = "a .py file with ModelNew, a .json file or a folder"
+_NAME_AND_SOURCE = re.compile(r"(\w[\w.-]*)=(.+)")
+_SUFFIXES = (".py", ".json")  # of tables, and of the problems and solutions in every format
+_NUMBER_WIDTH = 12  # digits; numbers in paths are padded to this, so that they sort by value
 
 T = TypeVar("T")
 
-_remembered: ContextVar[dict[object, object]] = ContextVar("remembered")
+_search_cache: ContextVar[dict[object, object]] = ContextVar("search_cache")
 
 
 def parse_impls(texts: Iterable[str], folder: Path | None = None, op: str = "") -> list[EntryPoint]:
-    """Each is named after its function, and after its file too where that is ambiguous. Paths start at `folder`."""
+    """Parses the arguments of `--impl`, and gives each a unique backend name. Relative paths start at `folder`.
+
+    The name is the one given, or else the function's, with its file's in front where two would be the same.
+    """
     parsed = [_parse(text, folder, op) for text in dict.fromkeys(texts)]
     uses = Counter(each.name or each.default_name for each in parsed)
     impls = []
@@ -43,22 +48,23 @@ def _parse(text: str, folder: Path | None, op: str) -> EntryPoint:
         return solutions
     source, _, function = text.strip().rpartition(":")
     if not source or not all(part.isidentifier() for part in function.split(".")):
-        raise UsageError(f"--impl takes {_FORMS}, or else solutions: {_SOLUTIONS}; not {text[:80]!r}")
+        raise UsageError(f"--impl takes {_FUNCTION_FORMS}, or else solutions: {_SOLUTION_FORMS}; not {text[:80]!r}")
     name = ""
-    if (named := _NAMED.fullmatch(source)) and not os.path.isfile(_joined(source, folder)):  # noqa: PTH113
+    if (named := _NAME_AND_SOURCE.fullmatch(source)) and not os.path.isfile(_joined(source, folder)):  # noqa: PTH113
         name, source = named.groups()
     if source.endswith(".py"):
-        return EntryPoint(name, _existing("--impl", source, folder), function, op)
+        return EntryPoint(name, _existing_path("--impl", source, folder), function, op)
     if not all(part.isidentifier() for part in source.split(".")):
-        raise UsageError(f"--impl takes {_FORMS}, and {source[:80]!r} is neither a .py file nor a module")
+        raise UsageError(f"--impl takes {_FUNCTION_FORMS}, and {source[:80]!r} is neither a .py file nor a module")
     return EntryPoint(name, source, function, op)
 
 
 def _as_solutions(text: str, folder: Path | None, op: str) -> EntryPoint | None:
-    named = not os.path.exists(_joined(text, folder)) and _NAMED.fullmatch(text)  # noqa: PTH110 - never raises
+    """Parses an argument of `--impl` that names a solution or a folder of them. Returns None for any other."""
+    named = not os.path.exists(_joined(text, folder)) and _NAME_AND_SOURCE.fullmatch(text)  # noqa: PTH110 - never raises
     name, source = named.groups() if named else ("", text)
-    if source.endswith((".py", ".json")) or (source and os.path.isdir(_joined(source, folder))):  # noqa: PTH112
-        path = _existing("--impl", source, folder, or_folder=True)
+    if source.endswith(_SUFFIXES) or (source and os.path.isdir(_joined(source, folder))):  # noqa: PTH112
+        path = _existing_path("--impl", source, folder, or_folder=True)
         if not path.endswith(".py") or mentions(Path(path), "ModelNew"):
             return EntryPoint(name, path, "", op)
     return None
@@ -66,12 +72,12 @@ def _as_solutions(text: str, folder: Path | None, op: str) -> EntryPoint | None:
 
 @contextmanager
 def searching() -> Iterator[None]:
-    """Marks one pass over a set of problems, in which `once_per_search` functions remember their results."""
-    token = _remembered.set(_remembered.get({}))
+    """Marks one pass over a set of problems, during which `once_per_search` functions cache their results."""
+    token = _search_cache.set(_search_cache.get({}))
     try:
         yield
     finally:
-        _remembered.reset(token)
+        _search_cache.reset(token)
 
 
 def once_per_search(function: Callable[[Path], T]) -> Callable[[Path], T]:
@@ -81,7 +87,7 @@ def once_per_search(function: Callable[[Path], T]) -> Callable[[Path], T]:
     """
 
     def remembering(path: Path) -> T:
-        known = _remembered.get({})
+        known = _search_cache.get({})
         if (function, path) not in known:
             known[function, path] = function(path)
         return cast(T, known[function, path])
@@ -90,6 +96,7 @@ def once_per_search(function: Callable[[Path], T]) -> Callable[[Path], T]:
 
 
 def content_of(file: Path) -> bytes:
+    """Returns a file's bytes. Raises UsageError if it cannot be read."""
     try:
         return file.read_bytes()
     except OSError as error:
@@ -97,6 +104,7 @@ def content_of(file: Path) -> bytes:
 
 
 def mentions(file: Path, *words: str) -> bool:
+    """Whether a file contains every one of `words`."""
     content = content_of(file)
     return all(each.encode() in content for each in words)
 
@@ -112,13 +120,14 @@ def files_below(folder: Path, *suffixes: str) -> list[Path]:
     for parent, below, names in os.walk(folder):
         below[:] = [] if "pyvenv.cfg" in names else [each for each in below if not each.startswith((".", "__"))]
         found += [Path(parent, name) for name in names if name.endswith(suffixes) and not name.startswith((".", "__"))]
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(12), str(file)))
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(_NUMBER_WIDTH), str(file)))
 
 
 def parse_tables(texts: Iterable[str], folder: Path | None = None) -> tuple[str, ...]:
-    paths = dict.fromkeys(_existing("--cases", text, folder, or_folder=True) for text in texts)
+    """Returns the distinct paths in the arguments of `--cases`. Raises UsageError if one is missing or unsuitable."""
+    paths = dict.fromkeys(_existing_path("--cases", text, folder, or_folder=True) for text in texts)
     for path in paths:
-        if not (path.endswith((".py", ".json")) or Path(path).is_dir()):
+        if not (path.endswith(_SUFFIXES) or Path(path).is_dir()):
             raise UsageError(f"--cases takes a .py file, a .json definition or a folder, not {path[:80]!r}")
     return tuple(paths)
 
@@ -128,7 +137,7 @@ def files_in_folder(folder: Path) -> list[Path]:
     return sorted(x for x in folder.glob("[!_.]*.py") if x.is_file() and x.name not in ("setup.py", "conftest.py"))
 
 
-def _existing(option: str, text: str, folder: Path | None, or_folder: bool = False) -> str:
+def _existing_path(option: str, text: str, folder: Path | None, or_folder: bool = False) -> str:
     """Returns the path that an option names, or raises UsageError if nothing is there.
 
     A path below the current directory is made relative, so that a result file names no home directory.
@@ -143,4 +152,5 @@ def _existing(option: str, text: str, folder: Path | None, or_folder: bool = Fal
 
 
 def _joined(text: str, folder: Path | None) -> str:
+    """Returns a path with `~` expanded, starting at `folder` if it is relative."""
     return os.path.join(folder or "", os.path.expanduser(text))  # noqa: PTH111, PTH118

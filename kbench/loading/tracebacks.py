@@ -1,4 +1,4 @@
-"""An exception as its user needs it: what it says, and the line of their code that it came from."""
+"""Extracts from an exception what a user needs: its message, and the line of their own code that it came from."""
 
 import os
 import re
@@ -13,18 +13,24 @@ from ..model.outcome import Location
 from ..model.sweeps import TableError
 from ..model.text import one_line
 
-_KBENCH = f"{Path(__file__).parents[1]}{os.sep}"
-_LIBRARIES = tuple(f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "platstdlib", "purelib", "platlib"))
-_WRAPPERS = ("InterpreterError", "CompilationError")  # Triton's, around the error inside a kernel
+_KBENCH_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARY_FOLDERS = tuple(
+    f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "platstdlib", "purelib", "platlib")
+)
+_TRITON_WRAPPER_ERRORS = ("InterpreterError", "CompilationError")  # raised from the error inside a kernel
+_MAX_SOURCE_CHARACTERS = 120  # a whole line in most code styles
+_MAX_MESSAGE_CHARACTERS = 300  # a few lines of a terminal
 
 
 def root_cause(error: BaseException) -> BaseException:
-    while type(error).__name__ in _WRAPPERS and error.__cause__:
+    """Returns the exception that Triton has wrapped in one of its own, or else the exception itself."""
+    while type(error).__name__ in _TRITON_WRAPPER_ERRORS and error.__cause__:
         error = error.__cause__
     return error
 
 
 def message(error: BaseException) -> str:
+    """Returns an exception's message, without the source listing or build log that a compiler's error comes with."""
     if isinstance(error, SyntaxError):
         return error.msg
     if str(error).startswith("Error building extension") and (complaints := compiler_errors(error)):
@@ -33,12 +39,12 @@ def message(error: BaseException) -> str:
 
 
 def compiler_errors(error: BaseException) -> str:
-    """Out of the log of a build, without the folders of its files."""
+    """Returns the `error:` lines of the build log in an exception, joined and without their files' folders."""
     return " ".join(re.sub(r"^\S*/", "", line) for line in str(error).splitlines() if re.search(r"error( #.*)?:", line))
 
 
 def locate(error: BaseException) -> Location | None:
-    """None if no line of the user's is involved."""
+    """Returns the line of the user's code that an exception came from, or None if none is involved."""
     frames = traceback.extract_tb(error.__traceback__)
     if (cause := root_cause(error)) is not error:
         frames += traceback.extract_tb(cause.__traceback__)
@@ -50,16 +56,18 @@ def locate(error: BaseException) -> Location | None:
 
 
 def in_table(error: BaseException, declared_at: tuple[str, int]) -> Location | None:
-    """The line of the user's that raised, or else that of the sweep."""
+    """Returns the line of the user's table that raised an exception, or else the line that declares the sweep."""
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not is_library(each.filename)]
     return locate_in(frames) or line_of(declared_at)
 
 
 def line_of(place: tuple[str, int]) -> Location | None:
+    """Returns the `Location` of a (file, line number) pair, or None if it is not in the user's code."""
     return locate_in([traceback.FrameSummary(*place, "")]) if place[0] else None
 
 
 def locate_in(frames: Iterable[traceback.FrameSummary]) -> Location | None:
+    """Returns the innermost line of the user's code in a stack, or else the outermost of an installed package."""
     outside = [each for each in frames if not (is_kbench(each.filename) or each.filename.startswith("<"))]
     # A kernel that was installed lies among the libraries, and is the first of them to be called.
     installed = [each for each in outside if "site-packages" in each.filename][:1]
@@ -68,12 +76,13 @@ def locate_in(frames: Iterable[traceback.FrameSummary]) -> Location | None:
 
 
 def location(frame: traceback.FrameSummary) -> Location:
+    """Returns a frame's file, line number and source. A path below the current directory is made relative."""
     name = os.path.relpath(frame.filename) if Path(frame.filename).is_relative_to(Path.cwd()) else frame.filename
-    return Location(name, frame.lineno or 0, one_line(frame.line or "", 120))
+    return Location(name, frame.lineno or 0, one_line(frame.line or "", _MAX_SOURCE_CHARACTERS))
 
 
 def is_kbench(file: str) -> bool:
-    return file.startswith(_KBENCH)
+    return file.startswith(_KBENCH_FOLDER)
 
 
 def is_harness_module(name: str) -> bool:
@@ -82,10 +91,13 @@ def is_harness_module(name: str) -> bool:
 
 
 def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or "site-packages" in file
+    """Whether a file belongs to the standard library or to an installed package."""
+    return file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file
 
 
 def cannot_load(what: str, error: BaseException) -> UsageError:
+    """Returns the UsageError for an exception in loading `what`, with its message and the user's line."""
     cause = root_cause(error)
     kind = "" if isinstance(cause, UsageError | TableError) else f"{type(cause).__name__}: "
-    return UsageError(f"cannot load {what}: {kind}{one_line(message(cause), 300)}{located(locate(error))}")
+    reason = one_line(message(cause), _MAX_MESSAGE_CHARACTERS)
+    return UsageError(f"cannot load {what}: {kind}{reason}{located(locate(error))}")

@@ -8,11 +8,15 @@ import shlex
 import pytest
 
 import kbench as api
+from kbench.formats import problem_sets
+from kbench.formats.problem_format import Match, ProblemFormat
+from kbench.formats.problems import Problem, Solution
 from kbench.formats.user_files import user_files
 from kbench.model.errors import UsageError
 from kbench.render.solutions import scores
 from kbench.results.schema import Row
 from kbench.runs.options import Options, parse_selection
+from kbench.spec import Op, sweep
 from tests.support.commands import git
 from tests.support.problems import definition, plan_of, problem, problem_folder, solution, submission, write
 
@@ -99,6 +103,40 @@ def test_a_language_that_is_not_installed_gives_no_verdict_and_a_made_up_module_
     assert (status, "1 of 3 solutions correct (33%), 2 not judged" in out) == (2, True)
     solution(tmp_path / "tries/neg_made_up.py", "return -x", head="import fast_kernels")
     assert kbench(*run)[0] == 1
+
+
+class TaskProblem(Problem):
+    def load(self):
+        return Op(abs, sweeps=[sweep("a", shape=[4])])
+
+    def solved_by(self, name, file, problems):
+        return TaskSolution(self, name, file, problems)
+
+
+class TaskSolution(Solution):
+    def load(self):
+        return abs
+
+
+class TaskFormat(ProblemFormat):
+    suffix, problem_type = ".py", TaskProblem
+
+    def is_problem(self, file):
+        return file.read_text().startswith("TASK")
+
+    def read_problem(self, file):
+        return TaskProblem(file.stem, file) if self.is_problem(file) else None
+
+    def match(self, file, problems):
+        return Match(problems.by_prefix(file), looks_like_solution=False)
+
+
+def test_a_new_format_needs_only_a_line_in_the_list(tmp_path, monkeypatch):
+    monkeypatch.setattr(problem_sets, "PROBLEM_FORMATS", [*problem_sets.PROBLEM_FORMATS, TaskFormat()])
+    write(tmp_path / "set/abs.py", "TASK = 1"), write(tmp_path / "tries/abs_mine.py", "x = 1")
+    problem(tmp_path / "set/neg.py", "return -x"), solution(tmp_path / "tries/neg.py", "return -x")
+    paired = {(job.key[0], job.implementation.solution.name) for job in plan_of("set", "tries").jobs}
+    assert paired == {("abs", "abs_mine.py"), ("neg", "neg.py")}
 
 
 def test_naming_one_problem_does_not_give_it_the_solutions_of_others(tmp_path):

@@ -1,6 +1,7 @@
 """The JSON of SOL-ExecBench and FlashInfer Trace."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -92,6 +93,21 @@ def test_a_solution_in_python(judge, solved, cause, device):
 def test_a_solution_in_cpp_is_bound_through_tvm_ffi_as_flashinfer_does(judge):
     (outcome,) = judge(flashinfers(THROUGH_TVM_FFI, "k.cpp", "cpp")).values()
     assert (outcome.status, outcome.remarks) == ("pass", (Remark.WITHIN_TOLERANCE,))
+
+
+def test_only_a_solution_that_binds_through_tvm_ffi_needs_it_and_is_told_of_the_extra(judge, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tvm_ffi", None)  # as if it were not installed
+    (outcome,) = judge(flashinfers(THROUGH_TVM_FFI, "k.cpp", "cpp")).values()
+    assert outcome.cause.value == "unsupported"
+    assert "apache-tvm-ffi, which is in kbench's extra `traces`" in outcome.message
+    assert causes(judge(flashinfers(submission()["sources"][0]["content"]))) == [None]
+
+
+def test_a_blob_without_safetensors_names_the_extra(judge, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    write(tmp_path / "blob/x.safetensors", "")
+    (outcome,) = judge(None, [workload(x=BLOB)]).values()
+    assert outcome.cause.value == "unsupported" and "extra `traces`" in outcome.message
 
 
 @pytest.mark.gpu

@@ -16,6 +16,7 @@ from kbench.model.op import Variation
 from kbench.model.selection import EntryPoint
 from kbench.model.stops import Skipped
 from kbench.spec import Call
+from kbench.stress import cases_of
 from tests.support.commands import git
 
 HEAD = "import torch\nfrom kbench.spec import *\n"
@@ -126,7 +127,7 @@ def test_a_folders_tables_are_found_by_importing_its_files(write):
 def test_a_mistake_in_a_table_is_named(write, text, message):
     write("t.py", HEAD + text)
     with pytest.raises(UsageError) as raised:
-        tables.cases_of(tables.user_tables(["t.py"])["t"], Variation())
+        cases_of(tables.user_tables(["t.py"])["t"], Variation())
     assert message in str(raised.value)
     assert "Op(" not in text or "(t.py, line 3: OP = " in str(raised.value)
 

@@ -1,4 +1,4 @@
-"""A KernelBench problem as an `Op`, with its inputs described and none of them made."""
+"""Turns a KernelBench problem into an `Op`. Its inputs are described from meta tensors, so none is allocated."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -16,58 +16,68 @@ from ...model.op import Op, PerCase
 from ...model.stops import Skipped
 from ...model.sweeps import Stress
 from ..problems import DrawnTogether, problem_sweep, seed_everything
-from .devices import OnDevice, Signed
 from .files import Sizes, run_problem, sizes_in
-from .models import reference_of
+from .models import make_reference
+from .modes import OnDevice, Signed
 
 
 @cache
 def make_op(path: Path) -> Op:
-    reference = PerCase(partial(reference_of, path))
+    """Returns a problem's `Op`, with the cases `own` and `signed`. Dtypes other than its own are in the full suite."""
+    reference = PerCase(partial(make_reference, path))
     try:
         problem = run_problem(path, ())
-    except Skipped:  # and so is its reference, when its one case comes
+    except Skipped:  # a package is missing; the reference raises this again, which gives one row that says so
         return Op(reference, sweeps=[problem_sweep("own", Call, {}, "smoke")])
     try:
-        own = _own_dtype(_outline(path, ()))
+        own = _own_dtype(_meta_inputs(path, ()))
     except Exception as error:
         raise cannot_load(f"the inputs of {path}", error) from None
-    place = str(path.absolute()), getattr(getattr(problem.get_inputs, "__code__", None), "co_firstlineno", 1)
+    line = getattr(getattr(problem.get_inputs, "__code__", None), "co_firstlineno", 1)
     sweeps = []
     for suite, choices in (("smoke", [own]), ("full", [each for each in dtypes.FLOATS if each != own])):
         for name, stress in (("own", None), ("signed", Stress("signed"))):
-            call, sizes = partial(_call, path, bool(stress)), sizes_in(problem)
-            others = {"defaults": sizes, "stress": stress, "casts": suite == "full", "declared_at": place}
-            sweeps.append(problem_sweep(name, call, {"dtype": choices}, suite, **others))
+            sweep = problem_sweep(
+                name,
+                partial(_call, path, bool(stress)),
+                {"dtype": choices},
+                suite,
+                defaults=sizes_in(problem),
+                stress=stress,
+                casts=suite == "full",
+                declared_at=(str(path.absolute()), line),
+            )
+            sweeps.append(sweep)
     return Op(reference, sweeps=sweeps)
 
 
 def _call(path: Path, is_signed: bool, /, dtype: str, **replaced: Any) -> Call:
+    """Describes the arguments that `get_inputs` returns, cast to `dtype` and with the sizes in `replaced`."""
     sizes = tuple(replaced.items())
-    outline, get_inputs = _outline(path, sizes), run_problem(path, sizes).get_inputs
-    uncast = _needed_as_drawn(path, sizes)
-    drawn = DrawnTogether(lambda device: dict(enumerate(_tensors(_inputs(get_inputs, device, is_signed)))))
+    meta_inputs, get_inputs = _meta_inputs(path, sizes), run_problem(path, sizes).get_inputs
+    uncast = _uncast_positions(path, sizes)
+    drawn = DrawnTogether(lambda device: dict(enumerate(_tensors(_draw_inputs(get_inputs, device, is_signed)))))
     specs = {}
-    for place, each in enumerate(_tensors(outline)):
-        shape, kind = tuple(each.shape), str(each.dtype) if place in uncast else dtype
-        specs[id(each)] = Tensor(shape, kind, layout_with(shape, each.stride()) or "contiguous", drawn.values(place))
-    return Call(*nested.replace_leaves(outline, lambda each: specs.get(id(each), each)))
+    for position, each in enumerate(_tensors(meta_inputs)):
+        shape, kind = tuple(each.shape), str(each.dtype) if position in uncast else dtype
+        specs[id(each)] = Tensor(shape, kind, layout_with(shape, each.stride()) or "contiguous", drawn.values(position))
+    return Call(*nested.replace_leaves(meta_inputs, lambda each: specs.get(id(each), each)))
 
 
 @cache
-def _needed_as_drawn(path: Path, sizes: Sizes) -> list[int]:
-    """Returns the places of the inputs that keep their dtype.
+def _uncast_positions(path: Path, sizes: Sizes) -> list[int]:
+    """Returns the positions of the input tensors that keep their dtype.
 
     KernelBench casts every input tensor to the run's precision, masks too, and solutions count on that. It also
     casts indices and class labels, and then fails. So an input is cast only if the model runs with it, which is
     tried on meta tensors.
     """
-    outline = _outline(path, sizes)
-    tensors, own = _tensors(outline), dtypes.to_torch(_own_dtype(outline))
+    meta_inputs = _meta_inputs(path, sizes)
+    tensors, own = _tensors(meta_inputs), dtypes.to_torch(_own_dtype(meta_inputs))
 
     def runs_with(cast: torch.Tensor) -> bool:
         problem = run_problem(path, sizes)
-        inputs = nested.replace_leaves(outline, lambda each: each.to(own) if each is cast else each)
+        inputs = nested.replace_leaves(meta_inputs, lambda each: each.to(own) if each is cast else each)
         try:
             with torch.no_grad(), torch.device("meta"), OnDevice("meta"):
                 problem.Model(*problem.get_init_inputs())(*inputs)
@@ -76,27 +86,28 @@ def _needed_as_drawn(path: Path, sizes: Sizes) -> list[int]:
         return True
 
     def is_cast(tensor: torch.Tensor) -> bool:
-        is_argument = any(each is tensor for each in outline)  # one inside a list is passed as it is
+        is_argument = any(each is tensor for each in meta_inputs)  # one inside a list is passed as it is
         return tensor.is_floating_point() or (is_argument and not tensor.is_complex() and runs_with(tensor))
 
-    return [place for place, each in enumerate(tensors) if not is_cast(each)]
+    return [position for position, each in enumerate(tensors) if not is_cast(each)]
 
 
 @cache
-def _outline(path: Path, sizes: Sizes) -> list[Any]:
-    """The inputs, as tensors without storage."""
+def _meta_inputs(path: Path, sizes: Sizes) -> list[Any]:
+    """Returns the result of a problem's `get_inputs`, with meta tensors in place of real ones."""
     get_inputs = run_problem(path, sizes).get_inputs
     seed_everything(0)
     try:
-        return _inputs(get_inputs, "meta")
+        return _draw_inputs(get_inputs, "meta")
     except (RuntimeError, TypeError):  # it reads what it has drawn
         seed_everything(0)
-        real = _inputs(get_inputs, "cpu")
+        real = _draw_inputs(get_inputs, "cpu")
     blank = {id(each): torch.empty_like(each, device="meta") for each in _tensors(real)}
     return list(nested.replace_leaves(real, lambda each: blank.get(id(each), each)))
 
 
-def _inputs(get_inputs: Callable[[], Any], device: Any, is_signed: bool = False) -> list[Any]:
+def _draw_inputs(get_inputs: Callable[[], Any], device: Any, is_signed: bool = False) -> list[Any]:
+    """Calls `get_inputs` with every tensor made on `device`, and with `randn` for `rand` if `is_signed`."""
     with torch.no_grad(), torch.device(device), OnDevice(device), Signed() if is_signed else nullcontext():
         given = get_inputs()
     if not isinstance(given, list | tuple):
@@ -105,9 +116,10 @@ def _inputs(get_inputs: Callable[[], Any], device: Any, is_signed: bool = False)
 
 
 def _tensors(inputs: list[Any]) -> list[torch.Tensor]:
-    """One that is passed twice counts once."""
+    """Returns the distinct tensors in a nested list of inputs."""
     return list({id(each): each for each in nested.leaves(inputs) if isinstance(each, torch.Tensor)}.values())
 
 
 def _own_dtype(inputs: list[Any]) -> str:
+    """Returns the dtype of the first float input, or fp32 if there is none."""
     return dtypes.parse(next((each.dtype for each in _tensors(inputs) if each.is_floating_point()), "fp32"))

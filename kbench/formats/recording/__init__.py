@@ -1,4 +1,11 @@
-"""Records the calls that a model makes of one function, and saves them as a table: the work behind `kbench.record`."""
+"""Records the calls that a model makes of one function, and saves them as a table. This is `kbench.record`.
+
+In: a function, and the calls made inside `with`. Out: a Python file with an `Op`, whose cases have the shapes, strides
+and plain arguments of those calls, and none of their tensors' elements.
+
+`targets.py` decides which function to watch, and `hooks.py` intercepts it. `calls.py` describes each call, with
+`tensors.py` and `contents.py`. `table.py` writes the source, with `values.py`.
+"""
 
 import os
 import threading
@@ -11,15 +18,14 @@ from typing import Any
 
 from ...model.errors import UsageError
 from ...results.destination import check_path, write_text
-from .calls import CallForm, Seen, describe
-from .checksum import is_unedited, with_checksum
+from .calls import CallForm, CallStats, describe
 from .contents import Contents
-from .hooks import hooked
+from .hooks import hooks_for
 from .names import NotRecordable
-from .table import table_source
+from .table import is_unedited, table_source, with_checksum
 from .targets import target_of
 
-MOST_DISTINCT = 10_000  # bounds the memory, where a scalar differs in every call
+_MAX_DISTINCT_CALLS = 10_000  # bounds the memory if a scalar differs in every call; 100 times what is saved by default
 
 
 class Recording:
@@ -27,7 +33,7 @@ class Recording:
 
     def __init__(self, function: object) -> None:
         self._target = target_of(function)
-        self._seen: dict[CallForm, Seen] = {}
+        self._seen: dict[CallForm, CallStats] = {}
         self._left_out: Counter[str] = Counter()  # by the reason
         self._hooks: ExitStack | None = None
         self._thread = threading.local()
@@ -37,7 +43,7 @@ class Recording:
         if self._hooks:
             raise UsageError(f"this recording of {self._target.title} is running already")
         with ExitStack() as hooks:
-            for each in hooked(self._target.watched, self._on_call):
+            for each in hooks_for(self._target.watched, self._on_call):
                 hooks.enter_context(each)
             self._hooks = hooks.pop_all()
         return self
@@ -55,11 +61,11 @@ class Recording:
 
     @property
     def total(self) -> int:
-        """How many calls were recorded. `len` counts the distinct ones."""
+        """The number of recorded calls, including repeats. `len` counts the distinct ones."""
         return sum(each.count for each in self._seen.values())
 
     def save(self, file: str | os.PathLike[str], *, limit: int = 100) -> None:
-        """Writes a table of the `limit` most frequent calls. Warns of what it lacks.
+        """Writes a table of the `limit` most frequent calls. Warns of calls that are left out.
 
         Raises `kbench.UsageError` if the file exists, unless it is a recorded table that has not been edited.
         """
@@ -67,21 +73,23 @@ class Recording:
             raise UsageError(f"a table is a Python file, such as cases.py, unlike {file!r}")
         if not (isinstance(limit, int) and limit > 0):
             raise UsageError(f"limit is a number of distinct calls, 1 or more, unlike {limit!r}")
-        lacks = [f"{_calls(count)} left out, because {reason}" for reason, count in self._left_out.most_common()]
+        omissions = [
+            f"{_calls_are(count)} left out, because {reason}" for reason, count in self._left_out.most_common()
+        ]
         if not self._seen:
-            problem = "; ".join(lacks) or "it was not called inside the with block, or only by compiled code"
+            problem = "; ".join(omissions) or "it was not called inside the with block, or only by compiled code"
             raise UsageError(f"no call of {self._target.title} was recorded: {problem}")
         ranked = sorted(self._seen.items(), key=lambda each: -each[1].count)
         if rare := sum(seen.count for _, seen in ranked[limit:]):
-            lacks.append(f"{_calls(rare)} left out, because only the {limit:,} most frequent are saved")
-        source, blanks = table_source(self._target, dict(ranked[:limit]), lacks)
+            omissions.append(f"{_calls_are(rare)} left out, because only the {limit:,} most frequent are saved")
+        source, todos = table_source(self._target, dict(ranked[:limit]), omissions)
         path = check_path(os.fspath(file), "save", "an unedited table from kbench.record", is_unedited)
         write_text(path, with_checksum(source))
-        for each in [*lacks, *blanks]:
+        for each in [*omissions, *todos]:
             warnings.warn(f"{file}: {each}", stacklevel=2)
 
     def _on_call(self, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """One call may pass several hooks, so only the outermost counts. One that raises does not."""
+        """Makes an intercepted call and records it, unless it raises or is nested in one that is being recorded."""
         if getattr(self._thread, "in_call", False) or not self._target.takes(args):
             return run()
         self._thread.in_call = True
@@ -104,17 +112,18 @@ class Recording:
             return f"reading the arguments raised {type(error).__name__}"
 
     def _count(self, described: tuple[CallForm, list[Contents]] | str) -> None:
+        """Adds one call to the counts, given its description or the reason why it is left out."""
         if isinstance(described, str):
             self._left_out[described] += 1
             return
         form, contents = described
         if form in self._seen:
-            self._seen[form] = self._seen[form].once_more(contents)
-        elif len(self._seen) < MOST_DISTINCT:
-            self._seen[form] = Seen(1, contents)
+            self._seen[form] = self._seen[form].with_call(contents)
+        elif len(self._seen) < _MAX_DISTINCT_CALLS:
+            self._seen[form] = CallStats(1, contents)
         else:
-            self._left_out[f"a recording holds {MOST_DISTINCT:,} distinct calls at most"] += 1
+            self._left_out[f"a recording holds {_MAX_DISTINCT_CALLS:,} distinct calls at most"] += 1
 
 
-def _calls(count: int) -> str:
+def _calls_are(count: int) -> str:
     return "1 call is" if count == 1 else f"{count:,} calls are"

@@ -1,4 +1,4 @@
-"""Describes one real call, in text and numbers that hold on to none of its arguments."""
+"""Describes one real call as source text and numbers, which keep none of its arguments alive."""
 
 import keyword
 import math
@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from ..._compat.interception import without_modes
 from .contents import Contents, contents_of
 from .modules import attributes_read, is_method_call
 from .names import Name, NotRecordable, name_of
 from .targets import Target
 from .tensors import TensorForm, form_of
 
-TENSOR = "\0"  # on both sides of a tensor's number in an argument's source; repr never writes it
+TENSOR_MARK = "\0"  # on both sides of a tensor's number in an argument's source; repr never writes it
 
-_MOST_ITEMS = 256  # a longer list of plain values is data
+_MAX_LIST_ITEMS = 256  # far more than a shape or a list of options has; a longer list may be the user's data
 
 
-class Reference(NamedTuple):
-    """What the table's reference has to set up around the recorded function."""
+class ReferenceSetup(NamedTuple):
+    """The context that a table's reference must recreate around the recorded function: autocast, and a module."""
 
     autocast: str = ""  # the arguments of torch.autocast
     module: Name | None = None  # the class, if the function is a method of a module
@@ -30,47 +30,52 @@ class Reference(NamedTuple):
 
 
 class CallForm(NamedTuple):
-    """Calls of the same form are one case."""
+    """A hashable description of a call, without its tensors' values. Calls with equal forms become one case."""
 
-    reference: Reference
+    reference: ReferenceSetup
     arguments: tuple[str, ...]  # as source
     tensors: tuple[TensorForm, ...]
     imports: frozenset[str]
     sizes: frozenset[int]  # every dimension and integer argument
 
 
-class Seen(NamedTuple):
+class CallStats(NamedTuple):
+    """The number of recorded calls of one form, and a summary of the values that their tensors held."""
+
     count: int  # type: ignore[assignment]
     contents: list[Contents]  # of each tensor, over all the calls
 
-    def once_more(self, contents: list[Contents]) -> "Seen":
-        return Seen(self.count + 1, [old.joined(new) for old, new in zip(self.contents, contents, strict=True)])
+    def with_call(self, contents: list[Contents]) -> "CallStats":
+        """Returns these statistics with one more call added, whose tensors held `contents`."""
+        return CallStats(self.count + 1, [old.merged(new) for old, new in zip(self.contents, contents, strict=True)])
 
 
 def describe(target: Target, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[CallForm, list[Contents]]:
-    reference = Reference()
+    """Returns a call's form, and a summary of each tensor's values. Raises NotRecordable if no table can hold it."""
+    reference = ReferenceSetup()
     if not target.is_bound and is_method_call(target.watched, args):
         kind, attributes = type(args[0]), attributes_read(args[0], target.watched)
         if twice := attributes.keys() & kwargs.keys():
             raise NotRecordable(f"{min(twice)} is both a keyword and an attribute of the module")
-        reference = Reference(module=name_of(kind) or Name("", kind.__name__), attributes=tuple(attributes))
+        reference = ReferenceSetup(module=name_of(kind) or Name("", kind.__name__), attributes=tuple(attributes))
         args, kwargs = args[1:], {**kwargs, **attributes}
-    speller = _Speller()
+    writer = _ArgumentWriter()
     # Neither another recording nor a profiler of the user's should see what is done here.
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
-        arguments = (*map(speller.spell, args[target.is_bound :]), *(speller.keyword(*each) for each in kwargs.items()))
-        tensors = speller.tensors
+    with without_modes():
+        positional = args[1:] if target.is_bound else args
+        arguments = (*map(writer.spell, positional), *(writer.keyword(*each) for each in kwargs.items()))
+        tensors = writer.tensors
         device = next((each.device.type for each in tensors if not each.is_cpu), "cpu")
         forms = tuple(form_of(each, device) for each in tensors)
-        contents = [contents_of(each.detach(), speller.integers, kwargs.get("ignore_index")) for each in tensors]
+        contents = [contents_of(each.detach(), writer.integers, kwargs.get("ignore_index")) for each in tensors]
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
         reference = reference._replace(autocast=f'"{device}", {torch.get_autocast_dtype(device)}')
-    sizes = frozenset([*speller.integers, *(size for each in forms for size in each.shape)])
-    return CallForm(reference, arguments, forms, frozenset(speller.imports), sizes), contents
+    sizes = frozenset([*writer.integers, *(size for each in forms for size in each.shape)])
+    return CallForm(reference, arguments, forms, frozenset(writer.imports), sizes), contents
 
 
-class _Speller:
-    """Writes values as source, and collects what it meets in them."""
+class _ArgumentWriter:
+    """Writes arguments as Python source, and collects the tensors, integers and imports in them."""
 
     def __init__(self) -> None:
         self.tensors: list[torch.Tensor] = []
@@ -78,10 +83,12 @@ class _Speller:
         self.imports: set[str] = set()
 
     def keyword(self, name: str, value: Any) -> str:
+        """Returns the source of a keyword argument."""
         is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
         return f"{name}={self.spell(value)}" if is_plain else f"**{self.spell({name: value})}"
 
     def spell(self, value: Any) -> str:
+        """Returns the source of a value, with a placeholder for each tensor. Raises NotRecordable if it has none."""
         if isinstance(value, np.generic):
             value = value.item()
         kind = type(value)
@@ -110,25 +117,28 @@ class _Speller:
         raise NotRecordable(f"a table cannot spell an argument of type {kind.__name__}; record a function inside")
 
     def _tensor(self, tensor: torch.Tensor) -> str:
+        """Returns a tensor's placeholder. A tensor that is passed twice gets the same one."""
         number = next((index for index, each in enumerate(self.tensors) if each is tensor), len(self.tensors))
-        self.tensors[number : number + 1] = [tensor]
-        return f"{TENSOR}{number}{TENSOR}"
+        if number == len(self.tensors):
+            self.tensors.append(tensor)
+        return f"{TENSOR_MARK}{number}{TENSOR_MARK}"
 
     def _container(self, value: Any) -> str:
         if isinstance(value, dict):
             items = [f"{self.spell(key)}: {self.spell(each)}" for key, each in value.items()]
         else:
             items = [self.spell(each) for each in value]
-        if sum(each.count(",") + 1 for each in items if TENSOR not in each) > _MOST_ITEMS:
-            raise NotRecordable(f"an argument lists over {_MOST_ITEMS} values, which may be your data")
+        if sum(each.count(",") + 1 for each in items if TENSOR_MARK not in each) > _MAX_LIST_ITEMS:
+            raise NotRecordable(f"an argument lists over {_MAX_LIST_ITEMS} values, which may be your data")
         inside = ", ".join(items)
         if hasattr(value, "_fields"):
             return f"{self._imported(type(value))}({inside})"
         if isinstance(value, tuple):
-            return f"({inside}{',' * (len(items) == 1)})"
+            return f"({inside},)" if len(items) == 1 else f"({inside})"
         return f"[{inside}]" if isinstance(value, list) else f"{{{inside}}}"
 
     def _imported(self, value: Any) -> str:
+        """Returns the qualified name of a function or a class, and notes that its module must be imported."""
         if not (name := name_of(value)):
             raise NotRecordable(f"an argument needs {value.__name__}, which has no importable name")
         self.imports.add(name.module)

@@ -1,6 +1,5 @@
-"""Sees the calls of one function, whichever name its callers have for it."""
+"""Intercepts the calls of one function, under whichever name its callers imported it."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -8,27 +7,30 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 
-from ..._compat.dispatch import DispatchMode
+from ..._compat.dispatch import DispatchMode, is_operator, is_overload
+from ..._compat.interception import active_function_modes, autograd_function_of
+from ..._compat.torch_compile import forget_signature
 
 # Takes a function that makes the call, and the call's arguments. Returns the call's result.
 Listener = Callable[[Callable[[], Any], tuple[Any, ...], Mapping[str, Any]], Any]
 
 # The method of each of these takes other arguments than torch's function, or the same in another order.
 _UNLIKE_THEIR_METHODS = ("where", "reshape", "permute", "flip", "tile", "broadcast_to", "squeeze", "count_nonzero")
-_FORWARD = "_kbench_forward"
+_FORWARD = "_kbench_forward"  # a keyword-only parameter, whose default gives replaced code its function to call
 
 _listeners: dict[FunctionType, list[Listener]] = {}
 _originals: dict[FunctionType, FunctionType] = {}
 
 
-def hooked(function: Any, listener: Listener) -> list[AbstractContextManager[object]]:
+def hooks_for(function: Any, listener: Listener) -> list[AbstractContextManager[object]]:
+    """Returns the context managers inside which every call of `function` goes through `listener`."""
     if isinstance(function, FunctionType):
-        return [_diverted(function, listener)]
+        return [_hook_python_function(function, listener)]
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
-        return [_applied(function, listener)]
-    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return [_hook_autograd_function(function, listener)]
+    if is_operator(function):
         return [_FunctionHook([function], listener), _OperatorHook(function, listener)]
     name = function.__name__
     if name.startswith("__"):  # torch reports `a @ b` as Tensor.matmul
@@ -38,24 +40,27 @@ def hooked(function: Any, listener: Listener) -> list[AbstractContextManager[obj
     return [_FunctionHook([function, getattr(torch.Tensor, method, function)], listener)]
 
 
-def _applied(kind: Any, listener: Listener) -> AbstractContextManager[None]:
-    """Sees the calls of an autograd.Function's `apply`, which is compiled, through the method that gets its `ctx`."""
+def _hook_autograd_function(kind: Any, listener: Listener) -> AbstractContextManager[None]:
+    """Intercepts an `autograd.Function`'s `apply`, which is compiled, through the Python method that gets `ctx`."""
     has_setup = kind.setup_context is not torch.autograd.Function.setup_context
 
-    def tell(run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if getattr(args[0] if args else None, "_forward_cls", None) is not kind:
+    def on_call(run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if not args or autograd_function_of(args[0]) is not kind:
             return run()
         # That method runs with gradients off. The caller had them on if the node has edges.
         inside = torch.set_grad_enabled(torch.is_grad_enabled())(run)
         with torch.set_grad_enabled(bool(args[0].next_functions)):
             return listener(inside, args[1] if has_setup else args[1:], kwargs)
 
-    return _diverted(kind.setup_context if has_setup else kind.forward, tell)
+    return _hook_python_function(kind.setup_context if has_setup else kind.forward, on_call)
 
 
 @contextmanager
-def _diverted(function: FunctionType, listener: Listener) -> Iterator[None]:
-    """Callers may hold the function itself, so it is its code that is replaced. Recordings may end in any order."""
+def _hook_python_function(function: FunctionType, listener: Listener) -> Iterator[None]:
+    """Intercepts a Python function by replacing its code object, since callers may hold the function itself.
+
+    Several recordings may hook one function, and may end in any order.
+    """
     if function not in _listeners:
         original = FunctionType(function.__code__, function.__globals__, None, None, function.__closure__)
         original.__defaults__, original.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
@@ -64,7 +69,7 @@ def _diverted(function: FunctionType, listener: Listener) -> Iterator[None]:
         vars(function)["__wrapped__"] = original  # which keeps its signature: transformers chooses arguments by that
         function.__kwdefaults__ = {
             **(original.__kwdefaults__ or {}),
-            _FORWARD: _telling(original, _listeners[function]),
+            _FORWARD: _through_listeners(original, _listeners[function]),
         }
         _set_code(function, _forwarding_code(function.__code__))
     _listeners[function].append(listener)
@@ -81,10 +86,14 @@ def _diverted(function: FunctionType, listener: Listener) -> Iterator[None]:
             vars(function).update(vars(original))
 
 
-def _telling(original: FunctionType, listeners: list[Listener]) -> Callable[..., Any]:
+def _through_listeners(original: FunctionType, listeners: list[Listener]) -> Callable[..., Any]:
+    """Returns a function of (args, kwargs) that calls `original` through each of the current listeners."""
+
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         run = partial(original, *args, **kwargs)
-        for each in () if torch.compiler.is_compiling() else listeners:
+        if torch.compiler.is_compiling():
+            return run()
+        for each in listeners:
             run = partial(each, run, args, kwargs)
         return run()
 
@@ -106,12 +115,11 @@ def _forwarding_code(like: CodeType) -> CodeType:
 
 def _set_code(function: FunctionType, code: CodeType) -> None:
     function.__code__ = code
-    # torch.compile remembers the parameters of each function that it has traced.
-    getattr(sys.modules.get("torch._dynamo.variables.functions"), "_spec_cache", {}).pop(function, None)
+    forget_signature(function)
 
 
 class _FunctionHook(TorchFunctionMode):
-    """Calls that Python code makes of torch's compiled functions."""
+    """Intercepts the calls that Python code makes of torch's compiled functions."""
 
     def __init__(self, watched: list[Any], listener: Listener) -> None:
         super().__init__()
@@ -132,21 +140,22 @@ class _FunctionHook(TorchFunctionMode):
 
 
 def _can_look_inside(func: Any, types: Any) -> bool:
-    """A mode is off within the call that it handles, which would hide the `linear` in multi-head attention.
+    """Whether the hook can stay active inside a Python function of torch, such as multi-head attention.
 
-    Keeping it on passes over every other handler, so there must be none.
+    torch turns a mode off within the call that it handles, which would hide the `linear` there. Keeping it on bypasses
+    every other `__torch_function__` handler, so there must be none.
     """
     return (
         isinstance(func, FunctionType)
         and (func.__module__ in ("torch.nn.functional", "torch.autograd") or func is torch.Tensor.backward)
         and hasattr(torch.overrides, "redispatch_function")
         and all(each is torch.Tensor for each in types)
-        and all(isinstance(each, _FunctionHook) for each in _get_current_function_mode_stack())
+        and all(isinstance(each, _FunctionHook) for each in active_function_modes())
     )
 
 
 class _OperatorHook(DispatchMode):
-    """Calls that torch itself makes of an operator, as of `mm` in the backward of `linear`."""
+    """Intercepts the calls that torch itself makes of an operator, such as of `mm` in the backward of `linear`."""
 
     def __init__(self, watched: Any, listener: Listener) -> None:
         super().__init__()
@@ -160,4 +169,5 @@ class _OperatorHook(DispatchMode):
 
 
 def _is_call_of(watched: Any, func: Any) -> bool:
-    return func is watched or (isinstance(func, torch._ops.OpOverload) and func.overloadpacket is watched)
+    """Whether `func` is the watched function, or an overload of the watched operator."""
+    return func is watched or (is_overload(func) and func.overloadpacket is watched)

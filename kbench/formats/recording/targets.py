@@ -1,4 +1,4 @@
-"""What the user asks to record, and which function has to be watched for it."""
+"""Works out which function must be intercepted to record what the user passed to `kbench.record`."""
 
 import inspect
 from collections.abc import Callable
@@ -6,25 +6,29 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Metho
 from typing import Any, NamedTuple
 
 import torch
-from torch._library.custom_ops import CustomOpDef
 from torch.nn import Module
 
+from ..._compat.dispatch import is_operator
+from ..._compat.interception import custom_op_overload, is_custom_op
 from ...model.errors import UsageError
 from .modules import attributes_read
 from .names import Name, NotRecordable, global_name_of, name_of
 
-_COMPILED = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
+_COMPILED_FUNCTION_TYPES = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
 
 
 class Target(NamedTuple):
-    watched: Any
-    title: str
+    """The function that a recording intercepts, and how its table names it."""
+
+    watched: Any  # the function, operator or autograd.Function to hook
+    title: str  # in messages
     name: Name | None  # of the reference
     takes: Callable[[tuple[Any, ...]], bool] = lambda args: True  # whether a call of `watched` is one of the target
     is_bound: bool = False  # `watched` gets a first argument that the reference does not
 
 
 def target_of(function: object) -> Target:
+    """Returns the target for a function, an operator, a method or a module. Raises UsageError for anything else."""
     if isinstance(function, Module):
         target = _method_of(function, function.forward)
         # Hugging Face turns some functions, such as apply_rotary_pos_emb, into modules that hold nothing.
@@ -41,15 +45,15 @@ def target_of(function: object) -> Target:
     if isinstance(function, MethodType):
         return _method_of(function.__self__, function)
     name = name_of(function)
-    if isinstance(function, CustomOpDef):
-        return Target(function._opoverload, str(name or function._opoverload), name)
-    is_torchs = isinstance(function, _COMPILED) and name and name.module.partition(".")[0] == "torch"
-    if is_torchs or isinstance(function, FunctionType | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if is_custom_op(function):
+        overload = custom_op_overload(function)
+        return Target(overload, str(name or overload), name)
+    is_torchs = isinstance(function, _COMPILED_FUNCTION_TYPES) and name and name.module.partition(".")[0] == "torch"
+    if is_torchs or isinstance(function, FunctionType) or is_operator(function):
         return Target(function, str(name or function.__qualname__), name)  # type: ignore[attr-defined]
-    raise UsageError(
-        f"record takes a function of torch, a Python function, a method or an nn.Module, not {type(function).__name__}"
-        + "; record the Python function that it calls, or one that calls it" * callable(function)
-    )
+    accepted = "a function of torch, a Python function, a method or an nn.Module"
+    advice = "; record the Python function that it calls, or one that calls it" if callable(function) else ""
+    raise UsageError(f"record takes {accepted}, not {type(function).__name__}{advice}")
 
 
 def _is_torchs_apply(method: Any) -> bool:
@@ -58,6 +62,7 @@ def _is_torchs_apply(method: Any) -> bool:
 
 
 def _method_of(owner: object, method: Any) -> Target:
+    """Returns the target for a bound method. Only the calls on `owner` are recorded."""
     kind = owner if isinstance(owner, type) else type(owner)
     function = getattr(method, "__func__", None)
     _require_python(function, kind.__name__)
@@ -74,5 +79,6 @@ def _method_of(owner: object, method: Any) -> Target:
 
 
 def _require_python(method: object, owner: str) -> None:
+    """Raises UsageError unless a method is a plain Python function, whose code can be hooked."""
     if not inspect.isfunction(method):
         raise UsageError(f"this method of {owner} is compiled or was replaced; record a function that it calls")

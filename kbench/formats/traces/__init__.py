@@ -1,5 +1,10 @@
-"""The JSON of SOL-ExecBench and FlashInfer Trace. Reading it needs no torch, so what does is imported when used."""
+"""The JSON format of SOL-ExecBench and FlashInfer Trace: a definition, its workloads, and solutions.
 
+In: those files. Out: an `Op` for a definition, with a case for each workload, and a function to call for a solution.
+Reading and pairing the files needs no torch, so the modules that do need it are imported only on loading.
+"""
+
+import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,14 +13,18 @@ from ...model.errors import UsageError, unknown
 from ...model.op import Op
 from ...model.outcome import Cause
 from ...model.stops import Skipped
-from ..problems import Problem, Solution, require_nvcc
+from ..problem_format import Match, ProblemFormat, ProblemIndex
+from ..problems import Problem, Solution, as_name, require_nvcc
 from .building import build, cutlass_folder
-from .definitions import read_definition
-from .solutions import NATIVE, PYTHON, TORCH, TVM_FFI, read_solution
+from .definitions import is_definition, read_definition
+from .pairing import match_solution
+from .solutions import NATIVE_LANGUAGES, PYTHON_LANGUAGES, TORCH_BINDING, TVM_FFI_BINDING, read_solution
 from .workloads import Blob, read_workloads, workload_files
 
 
 class TraceProblem(Problem):
+    """A definition's JSON file, together with its files of workloads."""
+
     def load(self) -> Op:
         from .table import make_op
 
@@ -34,20 +43,27 @@ class TraceProblem(Problem):
         return list(filter(None, map(Blob.find, blobs)))
 
     def solved_by(self, name: str, file: Path, problems: int) -> Solution:
-        if file.suffix != ".json":
+        if file.suffix != TraceFormat.suffix:
             raise UsageError(f"{self.path} is a definition, so its solution is a .json file or FILE.py:FUNCTION")
         return TraceSolution(self, name, file, problems)
 
 
 class TraceSolution(Solution):
+    """A solution's JSON file, which holds its sources in Python or C++."""
+
     def require_runnable(self, device: str) -> None:
         solution = read_solution(self.path)
-        for language in (each for each in solution.languages if each not in (*PYTHON, *NATIVE)):
-            raise Skipped(Cause.UNSUPPORTED, str(unknown("language", language, (*PYTHON, *NATIVE))))
-        if solution.is_native and solution.binding not in (TORCH, TVM_FFI):
+        known = (*PYTHON_LANGUAGES, *NATIVE_LANGUAGES)
+        for language in solution.languages:
+            if language not in known:
+                raise Skipped(Cause.UNSUPPORTED, str(unknown("language", language, known)))
+        if solution.is_native and solution.binding not in (TORCH_BINDING, TVM_FFI_BINDING):
             raise Skipped(Cause.UNSUPPORTED, f"kbench builds no solution with the binding {solution.binding[:40]}")
         if solution.uses_cuda:
             require_nvcc(device)
+        if solution.is_native and solution.binding == TVM_FFI_BINDING and not importlib.util.find_spec("tvm_ffi"):
+            needs = "needs apache-tvm-ffi, which is in kbench's extra `traces`: pip install apache-tvm-ffi"
+            raise Skipped(Cause.UNSUPPORTED, f"its binding {TVM_FFI_BINDING} {needs}")
         if "cutlass" in solution.languages and not (cutlass_folder() / "include").is_dir():
             raise Skipped(Cause.UNSUPPORTED, f"it needs CUTLASS, which is not in {cutlass_folder()}; set CUTLASS_DIR")
 
@@ -57,3 +73,22 @@ class TraceSolution(Solution):
         solution = read_solution(self.path)
         function = build(solution, self.use_own_build_folder())
         return as_kernel(read_definition(self.table.path), function, solution)
+
+
+class TraceFormat(ProblemFormat):
+    """Recognises definitions and solutions by their fields, and broken ones by their paths."""
+
+    suffix = ".json"
+    problem_type = TraceProblem
+
+    def is_problem(self, file: Path) -> bool:
+        return is_definition(file)
+
+    def read_problem(self, file: Path) -> Problem:
+        return TraceProblem(as_name(read_definition(file).name), file)
+
+    def match(self, file: Path, problems: ProblemIndex) -> Match:
+        return match_solution(file, problems)
+
+    def check_solution(self, file: Path) -> None:
+        read_solution(file)

@@ -7,17 +7,23 @@ B200 = 100
 
 
 def targets_in(flags: Sequence[str]) -> list[str]:
-    """Returns the code that nvcc's flags ask for: machine code such as `sm_100a`, and PTX such as `compute_80`."""
+    """Returns the targets that nvcc's flags name: machine code such as `sm_100a`, and PTX such as `compute_80`."""
     found = []
     for flag in " ".join(flags).split():
         is_gencode = "code=" in flag
         names = re.findall(r"(?:sm|compute)_\d+[af]?", flag.rpartition("code=")[2])
-        found += names if is_gencode else [*names, *(each.replace("sm", "compute") for each in names)]  # -arch has both
+        found += names
+        if not is_gencode:  # -arch embeds PTX as well as machine code
+            found += [each.replace("sm", "compute") for each in names]
     return list(dict.fromkeys(found))
 
 
 def can_run(target: str, gpu: int) -> bool:
-    """Whether a GPU runs such code: plain PTX on any later one, `a` on just that one, the rest in its family."""
+    """Whether a GPU can run code that was compiled for a target such as `sm_90a` or `compute_80`.
+
+    Plain PTX runs on any later GPU, and a target that ends in `a` only on that one. Any other runs on the later GPUs of
+    the same major version.
+    """
     kind, _, version = target.partition("_")
     number = int(version.rstrip("af"))
     if version.endswith("a"):

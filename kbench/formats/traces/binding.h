@@ -1,4 +1,4 @@
-// Ends the entry file of a solution that exposes no function to Python itself.
+// Binds the function KBENCH_ENTRY to Python. It is appended to a solution that has no PYBIND11_MODULE of its own.
 #include <torch/extension.h>
 
 #define KBENCH_TEXT(name) #name

@@ -1,4 +1,4 @@
-"""Turns the source in a JSON file into a function. Triton and the compilers need it in real files."""
+"""Writes the sources in a JSON file to the cache, and imports or compiles them. Triton and nvcc need real files."""
 
 import os
 import re
@@ -17,17 +17,19 @@ from ...model.outcome import Cause
 from ...model.stops import Skipped
 from ..problems import digest_of
 from .architectures import B200, can_run, target_for, targets_in
-from .solutions import TORCH, Submission
+from .solutions import TORCH_BINDING, SolutionSpec
 
-_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 
 
 def import_reference(source: str) -> ModuleType:
+    """Imports the source of a definition's reference as a module."""
     name = PurePosixPath(f"reference_{digest_of(_encoded(source))}.py")
     return import_file(_unpack({name: source}, unpacked_dir() / name.stem) / name)
 
 
-def build(solution: Submission, folder: Path) -> Callable[..., Any]:
+def build(solution: SolutionSpec, folder: Path) -> Callable[..., Any]:
+    """Unpacks a solution into `folder`, imports or compiles it, and returns its entry function."""
     if solution.is_native:
         module = _compile(solution, folder)
     else:
@@ -41,11 +43,14 @@ def build(solution: Submission, folder: Path) -> Callable[..., Any]:
     return found
 
 
-def _compile(solution: Submission, folder: Path) -> Any:
-    """Builds for the current GPU, unless the solution's flags name a target. Raises Skipped if it needs another."""
+def _compile(solution: SolutionSpec, folder: Path) -> Any:
+    """Compiles and loads a C++ solution for the current GPU, unless its own flags name a target.
+
+    Raises Skipped if it needs another GPU.
+    """
     import torch
 
-    load = _with_torch if solution.binding == TORCH else _with_tvm_ffi
+    load = _build_with_torch if solution.binding == TORCH_BINDING else _build_with_tvm_ffi
     if not solution.uses_cuda or torch.version.hip:
         return load(solution, folder, "")
     major, minor = torch.cuda.get_device_capability()
@@ -64,7 +69,8 @@ def _compile(solution: Submission, folder: Path) -> Any:
     raise Skipped(Cause.NEEDS_GPU, f"it compiles only for the B200 that it names, and this GPU is sm_{gpu}")
 
 
-def _with_torch(solution: Submission, folder: Path, target: str) -> Any:
+def _build_with_torch(solution: SolutionSpec, folder: Path, target: str) -> Any:
+    """Builds a solution as a torch extension. `target` is one such as `90a`, or empty to add no flag for it."""
     from torch.utils import cpp_extension
 
     sources = dict(solution.sources)
@@ -76,7 +82,7 @@ def _with_torch(solution: Submission, folder: Path, target: str) -> Any:
     with loading(str(solution.entry_file)):
         return cpp_extension.load(
             "solution",
-            _to_compile(solution, top),
+            _files_to_compile(solution, top),
             extra_cflags=solution.flags["cflags"],
             extra_cuda_cflags=[*gencode, *solution.flags["cuda_cflags"]],
             extra_ldflags=_linker_flags(solution),
@@ -85,7 +91,8 @@ def _with_torch(solution: Submission, folder: Path, target: str) -> Any:
         )
 
 
-def _with_tvm_ffi(solution: Submission, folder: Path, target: str) -> Any:
+def _build_with_tvm_ffi(solution: SolutionSpec, folder: Path, target: str) -> Any:
+    """Builds a solution as a TVM FFI module. `target` is one such as `90a`, or empty for that library's default."""
     import tvm_ffi.cpp
 
     top = _unpack(solution.sources, folder / "sources")
@@ -94,7 +101,7 @@ def _with_tvm_ffi(solution: Submission, folder: Path, target: str) -> Any:
     with loading(str(solution.entry_file)):
         return tvm_ffi.cpp.load(
             "solution",
-            sources=_to_compile(solution, top),
+            sources=_files_to_compile(solution, top),
             extra_cflags=solution.flags["cflags"],
             extra_cuda_cflags=solution.flags["cuda_cflags"],
             extra_ldflags=_linker_flags(solution),
@@ -103,8 +110,8 @@ def _with_tvm_ffi(solution: Submission, folder: Path, target: str) -> Any:
         )
 
 
-def _linker_flags(solution: Submission) -> list[str]:
-    """Adds the driver and cuBLAS, as FlashInfer does, to a solution's own flags if it uses CUDA."""
+def _linker_flags(solution: SolutionSpec) -> list[str]:
+    """Returns a solution's linker flags, plus the driver and cuBLAS if it uses CUDA, as FlashInfer links them."""
     from torch.utils.cpp_extension import CUDA_HOME
 
     own = solution.flags["ld_flags"]
@@ -123,12 +130,12 @@ def _include_paths(top: Path) -> list[str]:
     return [str(top), str(cutlass_folder() / "include"), str(cutlass_folder() / "tools/util/include")]
 
 
-def _to_compile(solution: Submission, top: Path) -> list[str]:
-    return [str(top / each) for each in solution.sources if each.suffix in _COMPILED]
+def _files_to_compile(solution: SolutionSpec, top: Path) -> list[str]:
+    return [str(top / each) for each in solution.sources if each.suffix in _COMPILED_SUFFIXES]
 
 
 def _unpack(sources: Mapping[PurePosixPath, str], top: Path) -> Path:
-    """A file that is there already keeps its date, so that nothing is built again."""
+    """Writes sources below the folder `top`, and returns it. An unchanged file is left alone, to avoid a rebuild."""
     top.mkdir(parents=True, exist_ok=True)
     with FileLock(top.with_suffix(".lock")):
         for path, source in sources.items():

@@ -1,4 +1,4 @@
-"""A definition: the axes, tensors and reference of one problem."""
+"""Reads a definition: the JSON file with the axes, the tensors and the reference of one problem."""
 
 import ast
 from collections.abc import Mapping
@@ -15,20 +15,26 @@ from ...model.layouts import Shape
 from .documents import Field, read_json
 from .expressions import Expression
 
-MOST_AXES = 1000
+_MAX_AXES = 1000  # far more than a real definition has; it bounds the work that a generated file can cause
+_MAX_SIZE_DIGITS = 17  # as many as the largest size, 2^56, has
 
 
 class Operand(NamedTuple):
+    """An input or an output, as a definition declares it. Its shape holds sizes and the names of axes."""
+
     shape: tuple[str | int, ...] | None  # None for a Python scalar
     dtype: str  # as the file spells it
     description: str = ""
 
-    def sized(self, sizes: Mapping[str, int]) -> Shape:
+    def shape_for(self, sizes: Mapping[str, int]) -> Shape:
+        """Returns this operand's shape, given the size of each axis."""
         return tuple(sizes[each] if isinstance(each, str) else each for each in self.shape or ())
 
 
 @dataclass(frozen=True)
 class Definition:
+    """The validated content of a definition's JSON file."""
+
     name: str
     constants: Mapping[str, int]
     variables: tuple[str, ...]
@@ -36,7 +42,7 @@ class Definition:
     inputs: Mapping[str, Operand]
     outputs: Mapping[str, Operand]
     reference: str  # its source
-    makes_inputs: str  # the name of a function there, if it has one
+    input_function: str  # the name of the function in that source which makes custom inputs; may be empty
     op_type: str
 
     @property
@@ -55,46 +61,44 @@ class Definition:
         return known
 
 
-def loosely(name: str) -> str:
-    """Returns a definition's name as it is matched: without regard to case or to spaces."""
-    return "".join(name.split()).casefold()
-
-
 def is_definition(file: Path) -> bool:
-    """Whether a file in a folder is a definition. One that lies where definitions do counts, however broken."""
+    """Whether a JSON file is a definition, by its fields or by its path. The path lets a broken one be reported."""
     is_in_place = file.name == "definition.json" or "definitions" in file.absolute().parts[-3:]
     return is_in_place or (mentions(file, '"axes"', '"reference"') and not mentions(file, '"sources"'))
 
 
 def read_definition(file: Path) -> Definition:
+    """Reads and validates a definition. Raises UsageError with the file and the field if it is malformed."""
     whole = read_json(file)
     if "sources" in whole.of(dict) and "axes" not in whole.of(dict):
         raise UsageError(f"{file} is a solution, which --impl takes; --cases takes its definition")
     axes = whole.required("axes").members()
-    if len(axes) > MOST_AXES:
-        whole.get("axes").fail(f"is past the limit of {MOST_AXES:,} axes")
+    if len(axes) > _MAX_AXES:
+        whole.get("axes").fail(f"is past the limit of {_MAX_AXES:,} axes")
     kinds = {name: each.required("type").of(str) for name, each in axes.items()}
-    for name in (name for name, kind in kinds.items() if kind not in ("const", "var", "expr")):
-        axes[name].get("type").fail(f"must be const, var or expr, not {kinds[name]!r}")
+    for name, kind in kinds.items():
+        if kind not in ("const", "var", "expr"):
+            axes[name].get("type").fail(f"must be const, var or expr, not {kind!r}")
     if not (outputs := _operands(whole.required("outputs"), kinds)):
         whole.get("outputs").fail("is empty")
     if not whole.required("name").of(str):
         whole.get("name").fail("is empty")
-    makes_inputs = whole.get("custom_inputs_entrypoint", "").of(str)
+    input_function = whole.get("custom_inputs_entrypoint", "").of(str)
     return Definition(
-        whole.get("name").of(str),
-        {name: each.required("value").size() for name, each in axes.items() if kinds[name] == "const"},
-        tuple(name for name in axes if kinds[name] == "var"),
-        _expressions(axes, kinds),
-        _operands(whole.required("inputs"), kinds),
-        outputs,
-        _source(whole.required("reference"), *filter(None, ["run", makes_inputs])),
-        makes_inputs,
-        str(whole.get("op_type", "").value),
+        name=whole.get("name").of(str),
+        constants={name: each.required("value").size() for name, each in axes.items() if kinds[name] == "const"},
+        variables=tuple(name for name in axes if kinds[name] == "var"),
+        expressions=_expressions(axes, kinds),
+        inputs=_operands(whole.required("inputs"), kinds),
+        outputs=outputs,
+        reference=_source(whole.required("reference"), *filter(None, ["run", input_function])),
+        input_function=input_function,
+        op_type=str(whole.get("op_type", "").value),
     )
 
 
 def _expressions(axes: Mapping[str, Field], kinds: Mapping[str, str]) -> dict[str, tuple[Expression, Field]]:
+    """Parses the axes that are expressions, and returns them in an order in which they can be evaluated."""
     found = {}
     for name in (name for name in axes if kinds[name] == "expr"):
         given = axes[name].required("expression")
@@ -102,8 +106,8 @@ def _expressions(axes: Mapping[str, Field], kinds: Mapping[str, str]) -> dict[st
             found[name] = Expression(given.of(str)), given
         except ValueError as error:
             given.fail(str(error))
-        for unknown in (each for each in found[name][0].names if each not in axes):
-            given.fail(f"names {unknown}, which is no axis")
+        if unknown := [each for each in found[name][0].names if each not in axes]:
+            given.fail(f"names {unknown[0]}, which is no axis")
     try:
         order = list(TopologicalSorter({name: each.names for name, (each, _) in found.items()}).static_order())
     except CycleError as cycle:
@@ -121,11 +125,12 @@ def _operands(listed: Field, axes: Mapping[str, str]) -> dict[str, Operand]:
 
 
 def _dimension(given: Field, axes: Mapping[str, str]) -> str | int:
+    """Returns one entry of a shape, as the name of an axis or as a size."""
     if isinstance(given.value, int):
         return given.size()
     if (name := given.of(str)) not in axes and not name.isdecimal():
         given.fail(f"names {name[:40]!r}, which is no axis")
-    return name if name in axes else int(name[:17])
+    return name if name in axes else int(name[:_MAX_SIZE_DIGITS])
 
 
 def _dtype(given: Field) -> str:
@@ -137,11 +142,13 @@ def _dtype(given: Field) -> str:
 
 
 def _source(given: Field, *functions: str) -> str:
+    """Returns the Python source in a field, after checking that it parses and defines `functions`."""
     try:
         tree = ast.parse(given.of(str))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         given.fail(f"is not Python: {error}")
     bound = {getattr(node, part, None) for node in ast.walk(tree) for part in ("name", "asname", "id")}
-    for name in set(functions) - bound:
-        given.fail(f"defines no function {name}")
+    for name in functions:
+        if name not in bound:
+            given.fail(f"defines no function {name}")
     return given.of(str)

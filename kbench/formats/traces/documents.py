@@ -1,4 +1,4 @@
-"""JSON that says, when it is not as expected, in which file and field."""
+"""Reads JSON files, with errors that name the file and the field."""
 
 import json
 from pathlib import Path
@@ -10,9 +10,9 @@ from ...model.text import one_line
 
 T = TypeVar("T")
 
-MOST_BYTES = 64 * 2**20
+_MAX_FILE_BYTES = 64 * 2**20  # far above any real file; it bounds the memory that a stray data file can take
 
-_KINDS: dict[type, str] = {
+_TYPE_DESCRIPTIONS: dict[type, str] = {
     dict: "an object",
     list: "a list",
     str: "a string",
@@ -23,6 +23,8 @@ _KINDS: dict[type, str] = {
 
 
 class Field(NamedTuple):
+    """A value in a JSON file, with its path there. Its methods raise UsageError if it is not as expected."""
+
     value: Any
     file: str
     name: str = ""  # such as axes.M.type
@@ -31,17 +33,19 @@ class Field(NamedTuple):
         raise UsageError(one_line(f"cannot read {self.file}: {self.name or 'it'} {problem}", 600))
 
     def of(self, kind: type[T]) -> T:
+        """Returns the value, which must be of this type. An integer counts as a float."""
         if type(self.value) is not kind and not (kind is float and type(self.value) is int):
-            self.fail(f"must be {_KINDS[kind]}, not {json.dumps(self.value)[:40]}")
+            self.fail(f"must be {_TYPE_DESCRIPTIONS[kind]}, not {json.dumps(self.value)[:40]}")
         return cast(T, self.value)
 
     def size(self) -> int:
+        """Returns the value, which must be an integer that a tensor's dimension can have."""
         if not 0 <= self.of(int) < 2**56:
             self.fail("must be a size, from 0 to 2^56")
         return self.of(int)
 
     def get(self, key: str, default: Any = None) -> "Field":
-        """A null counts as left out."""
+        """Returns a member of this object, with the value `default` if it is absent or null."""
         value = self.of(dict).get(key)
         return Field(default if value is None else value, self.file, f"{self.name}.{key}".lstrip("."))
 
@@ -57,6 +61,7 @@ class Field(NamedTuple):
         return [Field(each, self.file, f"{self.name}[{place}]") for place, each in enumerate(self.of(list))]
 
     def texts(self) -> list[str]:
+        """Returns the value, which must be a list of strings."""
         return [each.of(str) for each in self.items()]
 
 
@@ -70,8 +75,8 @@ def read_json_lines(file: Path) -> list[Field]:
 
 
 def _content(file: Path) -> bytes:
-    if file.is_file() and file.stat().st_size > MOST_BYTES:
-        raise UsageError(f"cannot read {file}: it is past the limit of {MOST_BYTES // 2**20} MiB")
+    if file.is_file() and file.stat().st_size > _MAX_FILE_BYTES:
+        raise UsageError(f"cannot read {file}: it is past the limit of {_MAX_FILE_BYTES // 2**20} MiB")
     return content_of(file)
 
 

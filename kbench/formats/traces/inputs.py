@@ -1,4 +1,4 @@
-"""The arguments of one workload."""
+"""Describes the arguments of one workload, and reads or draws those that are not plain random tensors."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -25,16 +25,17 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
         return Call()
     scalars = {name: axes.get(name, each.value) for name, each in workload.inputs.items() if isinstance(each, Scalar)}
     sizes = definition.sizes(axes)
-    make_custom = partial(_custom, definition, workload, sizes | scalars)
-    custom, arguments = DrawnTogether(make_custom), list[Any]()
+    make_custom = partial(_make_custom_inputs, definition, workload, sizes | scalars)
+    custom = DrawnTogether(make_custom)
+    arguments: list[Any] = []
     for name, operand in definition.inputs.items():
-        source, shape = workload.inputs[name], operand.sized(sizes)
+        source, shape = workload.inputs[name], operand.shape_for(sizes)
         if isinstance(source, Scalar):
             arguments.append(scalars[name])
         elif isinstance(source, Blob):
-            arguments.append(Tensor(shape, operand.dtype, values=Drawn(partial(_take_blob, source))))
+            arguments.append(Tensor(shape, operand.dtype, values=Drawn(partial(_read_blob, source))))
         elif operand.shape is None:
-            arguments.append(_custom_scalar(make_custom, name) if source == CUSTOM else _some_scalar(operand))
+            arguments.append(_custom_scalar(make_custom, name) if source == CUSTOM else _fixed_scalar(operand))
         elif source == CUSTOM:
             arguments.append(Tensor(shape, operand.dtype, values=custom.values(name)))
         else:
@@ -43,22 +44,23 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
 
 
 def require_blobs(definition: Definition, workload: Workload, axes: Mapping[str, Any]) -> None:
-    """Raises Skipped."""
+    """Raises Skipped unless each safetensors input of a workload can be read and has the shape that its axes give."""
     sizes = definition.sizes(axes)
     for name, source in workload.inputs.items():
-        wanted = definition.inputs[name].sized(sizes)
-        if isinstance(source, Blob) and (shape := _shape_of(source)) != wanted:
+        wanted = definition.inputs[name].shape_for(sizes)
+        if isinstance(source, Blob) and (shape := _blob_shape(source)) != wanted:
             shapes = f"{format_shape(shape)}, and the axes ask for {format_shape(wanted)}"
             raise Skipped(Cause.MISSING_FILE, f"{source.key} in {source.path} has the shape {shapes}")
 
 
-def _shape_of(blob: Blob) -> Shape:
+def _blob_shape(blob: Blob) -> Shape:
+    """Returns the shape of a tensor in a safetensors file. Raises Skipped if it cannot be read."""
     if not (file := blob.find()):
         raise Skipped(Cause.MISSING_FILE, f"there is no file {blob.path}")
     try:
         from safetensors import SafetensorError, safe_open
     except ImportError:
-        needs = "needs safetensors, which is kbench's extra `traces`: pip install safetensors"
+        needs = "needs safetensors, which is in kbench's extra `traces`: pip install safetensors"
         raise Skipped(Cause.UNSUPPORTED, f"{blob.path} {needs}", stage=Stage.INPUTS) from None
     try:
         with safe_open(file, "pt") as opened:
@@ -67,28 +69,31 @@ def _shape_of(blob: Blob) -> Shape:
         raise Skipped(Cause.MISSING_FILE, f"cannot read {blob.key} from {blob.path}: {error}") from None
 
 
-def _take_blob(blob: Blob, *_: object) -> Any:
+def _read_blob(blob: Blob, *_: object) -> Any:
     from safetensors import safe_open
 
     with safe_open(str(blob.find()), "pt") as opened:
         return opened.get_tensor(blob.key)
 
 
-def _custom(definition: Definition, workload: Workload, given: Mapping[str, Any], device: Any) -> dict[str, Any]:
-    made = getattr(import_reference(definition.reference), definition.makes_inputs)(dict(given), device)
+def _make_custom_inputs(
+    definition: Definition, workload: Workload, given: Mapping[str, Any], device: Any
+) -> dict[str, Any]:
+    """Calls a definition's own input function, checks the shapes, and returns the custom inputs by name."""
+    made = getattr(import_reference(definition.reference), definition.input_function)(dict(given), device)
     wanted = [name for name, source in workload.inputs.items() if source == CUSTOM]
     for name in wanted:
         operand = definition.inputs[name]
         if name not in made:
-            raise ValueError(f"{definition.makes_inputs} does not return {name}")
-        if operand.shape is not None and tuple(made[name].shape) != operand.sized(given):
-            shapes = f"{format_shape(tuple(made[name].shape))}, not {format_shape(operand.sized(given))}"
-            raise ValueError(f"{definition.makes_inputs} gives {name} the shape {shapes}")
+            raise ValueError(f"{definition.input_function} does not return {name}")
+        if operand.shape is not None and tuple(made[name].shape) != operand.shape_for(given):
+            shapes = f"{format_shape(tuple(made[name].shape))}, not {format_shape(operand.shape_for(given))}"
+            raise ValueError(f"{definition.input_function} gives {name} the shape {shapes}")
     return {name: made[name] for name in wanted}
 
 
 def _custom_scalar(make_custom: Any, name: str) -> Any:
-    """A call's scalars are fixed when it is listed."""
+    """Returns the value of a custom scalar input. It is drawn once with seed 0, since a case's scalars are fixed."""
     seed_everything(0)
     try:
         value = make_custom(torch.device("meta"))[name]
@@ -99,6 +104,8 @@ def _custom_scalar(make_custom: Any, name: str) -> Any:
     return value.item() if torch.is_tensor(value) else value
 
 
-def _some_scalar(operand: Operand) -> float:
+def _fixed_scalar(operand: Operand) -> float:
     """Returns a fixed value for a scalar input that its workload marks as random."""
-    return 0.5 if dtypes.has_fractions(operand.dtype) else True if operand.dtype == "bool" else 1
+    if operand.dtype == "bool":
+        return True
+    return 0.5 if dtypes.has_fractions(operand.dtype) else 1

@@ -1,4 +1,4 @@
-"""A definition and its workloads as an `Op`, and the functions that are called for it."""
+"""Turns a definition and its workloads into an `Op`, and wraps its reference and solutions to be called alike."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -18,30 +18,33 @@ from ..problems import problem_sweep
 from .building import import_reference
 from .definitions import Definition, read_definition
 from .inputs import make_call, require_blobs
-from .solutions import Submission
+from .solutions import SolutionSpec
 from .workloads import Scalar, Workload, read_workloads
 
 
 @cache
 def make_op(path: Path) -> Op:
-    """A workload is known by its axes. Those that repeat an earlier one's are numbered."""
+    """Returns a definition's `Op`, with a case for each workload. Workloads with the same axes are numbered."""
     definition, sweeps, by_call = read_definition(path), [], {}
     seen: Counter[object] = Counter()
     for workload in read_workloads(path, definition):
-        seen[axes := tuple(workload.axes.values())] += 1
-        sweeps.append(_sweep("workload" + f"-{seen[axes]}" * (seen[axes] > 1), definition, workload))
+        axes = tuple(workload.axes.values())
+        seen[axes] += 1
+        name = "workload" if seen[axes] == 1 else f"workload-{seen[axes]}"
+        sweeps.append(_sweep(name, definition, workload))
         by_call[sweeps[-1].call] = workload
 
     def make_reference(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
         if dtype := definition.unsupported_dtype:
             raise Skipped(Cause.UNSUPPORTED, f"kbench has no dtype {dtype}", stage=Stage.INPUTS)
         require_blobs(definition, by_call[case.sweep.call], case.point)
-        return partial(_as_declared, definition, device, import_reference(definition.reference).run)
+        return partial(_call_reference, definition, device, import_reference(definition.reference).run)
 
     return Op(PerCase(make_reference), sweeps=sweeps)
 
 
 def _sweep(name: str, definition: Definition, workload: Workload) -> Sweep:
+    """Returns a sweep that has one workload as its only case."""
     floats = (x.dtype for x in definition.inputs.values() if x.shape and x.dtype in (*dtypes.FLOATS, *dtypes.FP8))
     return problem_sweep(
         name,
@@ -54,25 +57,26 @@ def _sweep(name: str, definition: Definition, workload: Workload) -> Sweep:
     )
 
 
-def as_kernel(definition: Definition, function: Callable[..., Any], solution: Submission) -> PerCase:
+def as_kernel(definition: Definition, function: Callable[..., Any], solution: SolutionSpec) -> PerCase:
     """Wraps a solution's function so that it returns its outputs, whichever way it gives them."""
 
     def make(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
         if not solution.passes_outputs:
             return lambda *args: _as_tensors(definition, device, function(*args))
         sizes, allocate = definition.sizes(case.point), torch.zeros if solution.is_sol_execbench else torch.empty
-        forms = [(each.sized(sizes), dtypes.to_torch(each.dtype)) for each in definition.outputs.values()]
+        forms = [(each.shape_for(sizes), dtypes.to_torch(each.dtype)) for each in definition.outputs.values()]
 
         def outputs() -> list[torch.Tensor]:
             return [allocate(shape, dtype=dtype, device=device) for shape, dtype in forms]
 
-        call = _PassingOutputs(function, outputs)
-        return call if solution.is_sol_execbench else call.__call__  # only zeroing takes time worth leaving out
+        call = _DestinationPassing(function, outputs)
+        # Zeroing is slow enough to keep out of the timed span, which a `Prepared` object does and a method does not.
+        return call if solution.is_sol_execbench else call.__call__
 
     return PerCase(make)
 
 
-class _PassingOutputs(Prepared):
+class _DestinationPassing(Prepared):
     """A solution in destination-passing style, which gets new outputs after its inputs in each call."""
 
     def __init__(self, function: Callable[..., Any], allocate: Callable[[], list[torch.Tensor]]) -> None:
@@ -88,7 +92,8 @@ class _PassingOutputs(Prepared):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _listed(definition: Definition, result: Any) -> list[Any]:
+def _output_list(definition: Definition, result: Any) -> list[Any]:
+    """Returns the outputs in a function's result, which may be one value, a tuple, a list or a dict by name."""
     if isinstance(result, Mapping) and result.keys() >= definition.outputs.keys():
         result = [result[name] for name in definition.outputs]
     return list(result) if isinstance(result, list | tuple) else [result]
@@ -96,16 +101,16 @@ def _listed(definition: Definition, result: Any) -> list[Any]:
 
 def _as_tensors(definition: Definition, device: torch.device, result: Any) -> Any:
     """Returns one output by itself, or several in a tuple. As in both harnesses, a Python number becomes a tensor."""
-    outputs = _listed(definition, result)
+    outputs = _output_list(definition, result)
     for place, (each, declared) in enumerate(zip(outputs, definition.outputs.values(), strict=False)):
         if isinstance(each, Number):
             outputs[place] = torch.tensor(each, dtype=dtypes.to_torch(declared.dtype), device=device)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _as_declared(definition: Definition, device: torch.device, run: Callable[..., Any], *args: Any) -> Any:
+def _call_reference(definition: Definition, device: torch.device, run: Callable[..., Any], *args: Any) -> Any:
     """Calls the reference, and casts its outputs to the declared dtypes, to which a solution is held."""
-    outputs = _listed(definition, run(*args))
+    outputs = _output_list(definition, run(*args))
     if len(outputs) != len(definition.outputs):
         raise ValueError(f"it returns {len(outputs)} outputs, and the definition has {len(definition.outputs)}")
     pairs = zip(outputs, definition.outputs.values(), strict=True)

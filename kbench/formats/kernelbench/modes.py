@@ -1,4 +1,4 @@
-"""Runs a problem's own code on another device than it names, or with values of either sign."""
+"""Torch function modes that run a problem's own code on another device than it names, or with signed values."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ _UNSIGNED = {signed: each for each, signed in _SIGNED.items()}
 
 
 class OnDevice(TorchFunctionMode):
-    """Whatever asks for `cuda` gets this device."""
+    """Redirects `.cuda()`, `.to("cuda")` and `device="cuda"` to the given device."""
 
     def __init__(self, device: str | torch.device) -> None:
         super().__init__()
         self._device = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._device == "meta":  # where torch draws these in Python, after seconds of imports
+        if self._device == "meta":  # there, torch implements randn in Python, which costs seconds of imports
             func = _UNSIGNED.get(func, func)
         if func is torch.Tensor.cuda:
             return args[0].to(self._device)
@@ -29,7 +29,10 @@ class OnDevice(TorchFunctionMode):
 
 
 class Signed(TorchFunctionMode):
-    """`torch.rand` draws from the normal distribution. So a triangle stays a triangle, and a softmax sums to one."""
+    """Replaces `torch.rand` with `torch.randn`, so that a problem's own code draws values of both signs.
+
+    Whatever that code does with them still happens: a triangular input stays triangular, and a softmax sums to one.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _SIGNED.get(func, func)(*args, **(kwargs or {}))
