@@ -26,7 +26,7 @@ class Operand(NamedTuple):
     dtype: str  # as the file spells it
     description: str = ""
 
-    def shape_for(self, sizes: Mapping[str, int]) -> Shape:
+    def sized(self, sizes: Mapping[str, int]) -> Shape:
         """Returns this operand's shape, given the size of each axis."""
         return tuple(sizes[each] if isinstance(each, str) else each for each in self.shape or ())
 

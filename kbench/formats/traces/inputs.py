@@ -29,7 +29,7 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
     custom = DrawnTogether(make_custom)
     arguments: list[Any] = []
     for name, operand in definition.inputs.items():
-        source, shape = workload.inputs[name], operand.shape_for(sizes)
+        source, shape = workload.inputs[name], operand.sized(sizes)
         if isinstance(source, Scalar):
             arguments.append(scalars[name])
         elif isinstance(source, Blob):
@@ -47,7 +47,7 @@ def require_blobs(definition: Definition, workload: Workload, axes: Mapping[str,
     """Raises Skipped unless each safetensors input of a workload can be read and has the shape that its axes give."""
     sizes = definition.sizes(axes)
     for name, source in workload.inputs.items():
-        wanted = definition.inputs[name].shape_for(sizes)
+        wanted = definition.inputs[name].sized(sizes)
         if isinstance(source, Blob) and (shape := _blob_shape(source)) != wanted:
             shapes = f"{format_shape(shape)}, and the axes ask for {format_shape(wanted)}"
             raise Skipped(Cause.MISSING_FILE, f"{source.key} in {source.path} has the shape {shapes}")
@@ -86,8 +86,8 @@ def _make_custom_inputs(
         operand = definition.inputs[name]
         if name not in made:
             raise ValueError(f"{definition.input_function} does not return {name}")
-        if operand.shape is not None and tuple(made[name].shape) != operand.shape_for(given):
-            shapes = f"{format_shape(tuple(made[name].shape))}, not {format_shape(operand.shape_for(given))}"
+        if operand.shape is not None and tuple(made[name].shape) != operand.sized(given):
+            shapes = f"{format_shape(tuple(made[name].shape))}, not {format_shape(operand.sized(given))}"
             raise ValueError(f"{definition.input_function} gives {name} the shape {shapes}")
     return {name: made[name] for name in wanted}
 

@@ -64,7 +64,7 @@ def as_kernel(definition: Definition, function: Callable[..., Any], solution: So
         if not solution.passes_outputs:
             return lambda *args: _as_tensors(definition, device, function(*args))
         sizes, allocate = definition.sizes(case.point), torch.zeros if solution.is_sol_execbench else torch.empty
-        forms = [(each.shape_for(sizes), dtypes.to_torch(each.dtype)) for each in definition.outputs.values()]
+        forms = [(each.sized(sizes), dtypes.to_torch(each.dtype)) for each in definition.outputs.values()]
 
         def outputs() -> list[torch.Tensor]:
             return [allocate(shape, dtype=dtype, device=device) for shape, dtype in forms]
