@@ -1,5 +1,7 @@
-"""Paths that the user asks kbench to write to."""
+"""Checks, locks and replaces the files that the user asks kbench to write, so that no other file is lost."""
 
+import fcntl
+import io
 import os
 import shutil
 import tempfile
@@ -12,10 +14,10 @@ _REPORT_TITLE = b"<title>kbench report</title>"
 
 
 def check_path(text: str, option: str, kind: str, is_of_kind: Callable[[Path], bool]) -> Path:
-    """Refuses a path that cannot be written, or holds another kind of file, without touching it."""
+    """Returns the path that an option names. Raises UsageError if it is unwritable or holds another kind of file."""
     path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     try:
-        problem = f"{option} takes a file name" if text.strip() in ("", "-") else _obstacle(text, path)
+        problem = f"{option} takes a file name" if text.strip() in ("", "-") else _why_unwritable(text, path)
         if not problem and path.is_file() and path.stat().st_size and not is_of_kind(path):
             problem = f"it exists and is not {kind}"
     except (OSError, ValueError) as error:
@@ -25,7 +27,7 @@ def check_path(text: str, option: str, kind: str, is_of_kind: Callable[[Path], b
     return path
 
 
-def _obstacle(text: str, path: Path) -> str | None:
+def _why_unwritable(text: str, path: Path) -> str | None:
     if path.is_dir() or text.endswith(os.sep):
         return "it is a directory; give a file name"
     if not path.parent.is_dir():
@@ -35,6 +37,27 @@ def _obstacle(text: str, path: Path) -> str | None:
     if path.is_file() or not path.exists():
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     return None
+
+
+def open_locked(path: Path) -> io.FileIO:
+    """Opens or creates a file for appending, and locks it so that no other run writes it.
+
+    The lock is released when the process ends, however it ends. Raises UsageError if another process holds it.
+    """
+    while True:
+        file = io.FileIO(path, "ab")
+        if not path.is_file():  # any number of runs may write /dev/null
+            return file
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise UsageError(f"cannot write {path}: another kbench is writing it") from None
+        except OSError:  # this file system has no locks
+            return file
+        if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            return file
+        file.close()  # it became another run's backup meanwhile
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -48,6 +71,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def check_page_destination(text: str) -> Path:
+    """Returns the path of `--html`, which may replace only an earlier report."""
     return check_path(text, "--html", "a kbench report", _is_report)
 
 

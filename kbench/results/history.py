@@ -1,22 +1,23 @@
-"""Several result files as one story for each machine: the latest of every row, and how times moved."""
+"""Combines result files into a history for each machine: the latest result of each case, and trends in time."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from statistics import geometric_mean
+from statistics import geometric_mean, mode
 from typing import NamedTuple
 
 from ..model.job import Key
 from .reader import Results
 from .schema import Row, by_kernel
 
-_MOVERS = 5
-_NOTABLE_SHARE, _NOTABLE_US = 0.05, 2  # or the jitter of the shortest kernels would fill the list
+_MAX_MOVERS = 5  # for each kernel; enough to show where a trend comes from
+_MIN_MOVE_SHARE = 0.05  # the default threshold of `kbench compare`
+_MIN_MOVE_US = 2  # or the jitter of the shortest kernels would fill the list
 
 
 class Point(NamedTuple):
-    """One run of one kernel. Changes are geometric means, each case against the first run that timed it."""
+    """One run in a kernel's trend. Its changes are geometric means, each case against the first run that timed it."""
 
-    run: int
+    run: int  # an index into History.runs
     cases: int
     broken: int
     raw_change: float | None
@@ -24,12 +25,16 @@ class Point(NamedTuple):
 
 
 class Mover(NamedTuple):
+    """A case whose time changed notably between the first and the last run that timed it."""
+
     case: str
     times_us: Sequence[float | None]  # for each point
     change: float
 
 
 class Trend(NamedTuple):
+    """How the times of one operator and backend changed from run to run."""
+
     op: str
     backend: str
     points: Sequence[Point]
@@ -37,6 +42,8 @@ class Trend(NamedTuple):
 
 
 class History(NamedTuple):
+    """The runs of one machine, with the latest row of each case and each kernel's trend."""
+
     machine: str
     runs: Sequence[Results]  # oldest first
     latest: Sequence[Row]
@@ -44,13 +51,13 @@ class History(NamedTuple):
 
 
 def histories(files: Sequence[Results]) -> list[History]:
-    """Times from different machines make no trend, so each has its own."""
+    """Returns a history for each machine among the files, since times from different machines are not comparable."""
     if all(each.rows[0].started for each in files):
         files = sorted(files, key=lambda each: each.rows[0].started)
     by_machine = defaultdict(list)
     for each in files:
         timed = [row for row in each.rows if row.time_us]
-        by_machine[Counter(row.machine for row in timed or each.rows).most_common(1)[0][0]].append(each)
+        by_machine[mode(row.machine for row in timed or each.rows)].append(each)
     return [
         History(machine, runs, list({row.key: row for run in runs for row in run.rows}.values()), _trends(runs))
         for machine, runs in by_machine.items()
@@ -92,6 +99,6 @@ def _movers(runs: Sequence[Sequence[Row]]) -> list[Mover]:
     movers = []
     for case, series in times.items():
         known = [time for time in series if time]
-        if known and abs(known[-1] - known[0]) >= max(_NOTABLE_US, _NOTABLE_SHARE * known[0]):
+        if known and abs(known[-1] - known[0]) >= max(_MIN_MOVE_US, _MIN_MOVE_SHARE * known[0]):
             movers.append(Mover(case, series, known[-1] / known[0] - 1))
-    return sorted(movers, key=lambda mover: -max(1 + mover.change, 1 / max(1 + mover.change, 1e-18)))[:_MOVERS]
+    return sorted(movers, key=lambda mover: -max(1 + mover.change, 1 / max(1 + mover.change, 1e-18)))[:_MAX_MOVERS]

@@ -1,4 +1,4 @@
-"""The `kernels` cell of an inspection: what each Triton kernel that a case launches was compiled to."""
+"""Formats and parses the `kernels` column of an inspection: the resources and access widths of compiled kernels."""
 
 import re
 from collections import Counter
@@ -10,11 +10,13 @@ Widths = Mapping[str, int]  # for each pointer parameter, the bytes of the wides
 UNTRACED = "?"  # stands for the pointers that were loaded from memory
 
 _WIDTHS = r"((?:[^\s:,]+:[0-9]{1,4}(?:,(?=\S)|(?=\s|$)))*)"
-_N = "([0-9]{1,9})"
-_KERNEL = re.compile(rf"(\S+) registers={_N} spills={_N} shared={_N} loads={_WIDTHS} stores={_WIDTHS}(?: .*)?")
+_INT = "([0-9]{1,9})"
+_KERNEL = re.compile(rf"(\S+) registers={_INT} spills={_INT} shared={_INT} loads={_WIDTHS} stores={_WIDTHS}(?: .*)?")
 
 
 class Kernel(NamedTuple):
+    """The registers, spills, shared memory and access widths of one compiled Triton kernel."""
+
     name: str  # with `[...]` for one of an autotuner's candidates, and `#2` for a second variant
     registers: int  # of a thread
     spills: int  # bytes of a thread's stack
@@ -24,6 +26,7 @@ class Kernel(NamedTuple):
 
     @property
     def is_candidate(self) -> bool:
+        """Whether this is one of an autotuner's candidate configurations."""
         return "[" in self.name
 
 
@@ -33,16 +36,18 @@ def format_kernels(kernels: Iterable[Kernel]) -> str:
     for name, registers, spills, shared, *widths in kernels:
         seen[name] += 1
         loads, stores = (",".join(f"{pointer}:{width}" for pointer, width in each.items()) for each in widths)
-        label = name + f"#{seen[name]}" * (seen[name] > 1)
+        label = f"{name}#{seen[name]}" if seen[name] > 1 else name
         parts.append(f"{label} registers={registers} spills={spills} shared={shared} loads={loads} stores={stores}")
     return "; ".join(parts)
 
 
 @lru_cache(maxsize=4096)
 def parse_kernels(cell: str) -> tuple[Kernel, ...]:
-    """Raises ValueError. Figures that a later kbench adds at the end are passed over."""
+    """Parses a `kernels` cell, or raises ValueError. Fields that a later kbench appends are ignored."""
+    if not cell:
+        return ()
     kernels = []
-    for part in cell.split(";") if cell else ():
+    for part in cell.split(";"):
         if not (found := _KERNEL.fullmatch(part.strip())):
             raise ValueError("is not as `kbench inspect` wrote it")
         name, registers, spills, shared, loads, stores = found.groups()

@@ -1,80 +1,74 @@
-"""Numbers as spreadsheets write them: with decimal commas, thousands separators or a percent sign."""
+"""Parses numbers as spreadsheets write them: with a decimal comma, thousands separators or a percent sign."""
 
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import islice
+from collections.abc import Mapping, Sequence
 
-BLANKS = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"])
+# What spreadsheets, pandas and R write for a missing value, in lower case.
+MISSING_VALUES = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"])
 
-_GROUPING = re.compile("[ '\u00a0\u2019\u202f]")
-_EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_NUMBER = {
-    mark: re.compile(rf"[+-]?([0-9]*|[1-9][0-9]{{0,2}}([{other}][0-9]{{3}})+)([{mark}][0-9]*)?([eE][+-]?[0-9]+)?")
-    for mark, other in (".,", ",.")
+# For each decimal mark, the thousands separators that go with it: the other mark, a space or an apostrophe.
+_SEPARATORS = {".": ", \u00a0\u202f'\u2019", ",": ". \u00a0\u202f'\u2019"}
+_NUMBER_PATTERNS = {
+    mark: re.compile(
+        rf"[+-]?(?=[.,]?\d)\d*([{mark}]\d*)?([eE][+-]?\d+)?"  # 1234.5 or 1.2345e3
+        rf"|[+-]?[1-9]\d{{0,2}}([{separators}]\d{{3}})+([{mark}]\d*)?"  # 1,234.5
+    )
+    for mark, separators in _SEPARATORS.items()
 }
 
 
-Parser = Callable[[str], float | None]
+def find_decimal_marks(columns: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, str | None]:
+    """Returns the decimal mark of each numeric column of a file, or None where the file does not settle it.
+
+    A cell that can be read in only one way, such as 4,5 or 0.25, settles it for its column. A column with no such cell
+    follows the other columns, if they agree. They may not, since a spreadsheet can leave a column as text.
+    """
+    has_commas = any("," in "".join(cells) for cells in columns.values())
+    if not has_commas and delimiter != ";":
+        return dict.fromkeys(columns, ".")
+    shown = {name: {mark for mark in ".," if _shows_decimal_mark(cells, mark)} for name, cells in columns.items()}
+    in_file = set().union(*shown.values())
+    if not in_file and has_commas and delimiter == ";":
+        in_file = {","}  # spreadsheets use semicolons in the locales that have a decimal comma
+    return {name: _only(marks or in_file) for name, marks in shown.items()}
 
 
-def has_decimal_commas(text: str, delimiter: str) -> bool:
-    """Whether some cell holds nothing but numbers, and one of them has a comma that can hardly be anything else."""
-    decimals = "[0-9]+" if delimiter == ";" else "(?:[0-9]{1,2}|[0-9]{4,})"
-    edge = f"[{re.escape(delimiter)}\n]"
-    numbers = rf"(?:[0-9.]{{1,20}} ){{0,100}}[ +-]*[0-9][0-9.]{{0,20}},{decimals}(?: [0-9., ]{{0,2000}})?%?"
-    cell = rf'{edge}"?{numbers}"?(?:{edge}|$)'
-    return delimiter != "," and re.search(cell, text) is not None
+def _only(marks: set[str]) -> str | None:
+    return next(iter(marks)) if len(marks) == 1 else None
 
 
-def number_parsers(
-    columns: Mapping[str, Sequence[str]], delimiter: str, commas_elsewhere: bool = False
-) -> dict[str, Parser]:
-    """One for each numeric column. A cell such as 1,234 is read as its column shows, or else the whole file."""
-    if not commas_elsewhere and not any("," in "".join(cells) for cells in columns.values()):
-        return dict.fromkeys(columns, parse_plain)
-    shown = {name: _decimal_marks(cells) for name, cells in columns.items()}
-    in_file = set().union(*shown.values()) or ({","} if delimiter == ";" or commas_elsewhere else set())
-    return {name: partial(_parse, known_marks=marks or in_file) for name, marks in shown.items()}
-
-
-def _decimal_marks(cells: Sequence[str]) -> set[str]:
-    marked = (cell for cell in cells if "," in cell or "." in cell)
-    shown = (marks[0] for cell in marked if len(marks := _possible_marks(_bare(cell))) == 1)
-    text = "".join(cells)
-    return set(shown if "," in text and "." in text else islice(shown, 1))
-
-
-def parse_plain(cell: str) -> float | None:
-    try:
-        number = float(cell)
-    except ValueError:
-        return _parse(cell, {"."})
-    return number if number == number else None
-
-
-def _parse(cell: str, known_marks: set[str]) -> float | None:
-    if known_marks == {","} and cell.replace(",", "", 1).isdecimal():
-        return float(cell.replace(",", "."))
-    if cell.strip().lower() in BLANKS:
-        return None
-    text = _bare(cell)
-    marks = _possible_marks(text)
-    if _EITHER_WAY.fullmatch(text):
-        if len(known_marks) != 1:
-            raise ValueError("could have a decimal mark or a thousands separator; save numbers without the latter")
-        marks = list(known_marks)
-    if marks:
-        text = text.replace("," if marks[0] == "." else ".", "").replace(",", ".")
-    try:
-        return float(text) / (100 if cell.strip().endswith("%") else 1)
-    except ValueError:
-        raise ValueError("is not a number") from None
-
-
-def _bare(cell: str) -> str:
-    return _GROUPING.sub("", cell.strip().removesuffix("%")).replace("\u2212", "-")
+def _shows_decimal_mark(cells: Sequence[str], mark: str) -> bool:
+    return any(_possible_marks(cell.strip().removesuffix("%")) == [mark] for cell in cells if mark in cell)
 
 
 def _possible_marks(text: str) -> list[str]:
-    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
+    return [mark for mark, pattern in _NUMBER_PATTERNS.items() if pattern.fullmatch(text)]
+
+
+def parse_number(cell: str, decimal_mark: str | None) -> float | None:
+    """Returns a cell's number, or None for a missing value. Raises ValueError if it is ambiguous or not a number."""
+    text = cell.strip()
+    if text.lower() in MISSING_VALUES:
+        return None
+    if text.endswith("%"):
+        return _to_float(text[:-1].rstrip(), decimal_mark) / 100
+    return _to_float(text, decimal_mark)
+
+
+def _to_float(text: str, decimal_mark: str | None) -> float:
+    if text.lower() in ("inf", "infinity"):
+        return math.inf
+    marks = _possible_marks(text)
+    if not marks:
+        raise ValueError("is not a number")
+    if decimal_mark in marks:
+        mark = decimal_mark
+    elif len(marks) == 1 or not ("." in text or "," in text):
+        mark = marks[0]
+    else:
+        raise ValueError(
+            "could have a decimal mark or a thousands separator; "
+            "save the file with commas between cells, decimal points and no thousands separators"
+        )
+    return float(re.sub(f"[{_SEPARATORS[mark]}]", "", text).replace(",", "."))

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
 from operator import attrgetter
 from pathlib import Path
@@ -13,48 +13,53 @@ import numpy as np
 from ..model.errors import UsageError
 from ..model.job import Key
 from ..model.text import count, one_line
-from .arrays import medians, rounds_of
-from .columns import Columns, parse_columns
-from .schema import COLUMNS, RATE_COLUMNS, ROUNDS_OF, Row, with_rates
+from .arrays import medians, unpad_rounds
+from .parsing import ParsedSheet, parse_sheet
+from .schema import COLUMNS, COLUMNS_BY_NAME, DEFAULTS, NUMBER_COLUMNS, ROUNDS_OF, Row, with_rates
 from .sheet import BadFile, NoRows, read_sheet
 
-# A time may differ this much from the median of its rounds, as when a spreadsheet saved what it showed.
-_ROUNDING_SHARE, _ROUNDING_US = 0.005, 0.051
-_PROVENANCE = ("kbench", "commit", "started", "planned_in_all", "settings", "code", "loaded")
-_COMPARED = {*COLUMNS} - {*RATE_COLUMNS, *_PROVENANCE, "bytes", "flops", "bound", "max_error", "margin"}
+# A spreadsheet may save a time as it showed it. These allow for three significant digits, or for one decimal place.
+_MAX_ROUNDING_SHARE = 0.005
+_MAX_ROUNDING_US = 0.051
 
 
 @dataclass(frozen=True)
 class Results:
+    """The rows of one run, with the name to show for it and any warnings from reading its file."""
+
     name: str
     rows: Sequence[Row]
     warnings: Sequence[str] = ()
 
     @property
     def is_cut_short(self) -> bool:
+        """Whether there are fewer rows than the run planned."""
         return len(self.rows) < _planned(self.rows)
 
 
 def load_results(file: str | Path, *, may_lack_rows: bool = False, size: int | None = None) -> Results:
-    """With `size`, only that many bytes count."""
+    """Reads a result file, or only its first `size` bytes. Raises UsageError if it is unreadable."""
     results = _load(file, COLUMNS, may_lack_rows, size)
     return replace(results, rows=[with_rates(row) if _has_stale_rates(row) else row for row in results.rows])
 
 
 def _has_stale_rates(row: Row) -> bool:
-    """As in a row that was edited, or made by hand."""
+    """Whether a timed row was edited or made by hand, so that its speedup and bandwidth must be computed again."""
     return bool(row.time_us) and not (row.rounds_us and row.ref_rounds_us and row.speedup)
 
 
 def load_to_compare(file: str) -> Results:
-    """Without the columns that no verdict needs."""
-    return _load(file, _COMPARED)
+    """Reads only the columns of a result file that `kbench compare` needs, which is faster than `load_results`."""
+    return _load(file, [name for name, column in COLUMNS_BY_NAME.items() if column.compared])
 
 
-def _load(file: str | Path, wanted: Container[str], may_lack_rows: bool = False, size: int | None = None) -> Results:
-    name, path = one_line(str(file)), Path(os.path.expanduser(file))  # noqa: PTH111 - Path's raises on an unknown user
+def _load(file: str | Path, wanted: Collection[str], may_lack_rows: bool = False, size: int | None = None) -> Results:
+    name = one_line(str(file))
+    path = Path(os.path.expanduser(file))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     try:
-        rows, warnings = _make_rows(parse_columns(read_sheet(path, wanted, size)))
+        # Any numeric column may settle the decimal mark, and every command must read a file alike.
+        parsed = parse_sheet(read_sheet(path, {*wanted, *NUMBER_COLUMNS}, size), wanted)
+        rows, warnings = _make_rows(parsed)
     except BadFile as problem:
         if may_lack_rows and isinstance(problem, NoRows):
             return Results(name, [])
@@ -68,62 +73,61 @@ def _planned(rows: Sequence[Row]) -> int:
     return max(map(attrgetter("planned"), rows), default=0)
 
 
-def _make_rows(columns: Columns) -> tuple[list[Row], list[str]]:
+def _make_rows(parsed: ParsedSheet) -> tuple[list[Row], list[str]]:
+    """Returns the rows of a parsed file, and warnings about edited times and duplicate rows."""
     warnings: list[str] = []
     for name in ROUNDS_OF:
-        if indices := _drop_stale_rounds(columns, name):
-            where = _rows_at([columns.lines[index] for index in indices])
+        if indices := _drop_stale_rounds(parsed, name):
+            where = _describe_lines([parsed.lines[index] for index in indices])
             warnings.append(
                 f"{name} does not agree with {ROUNDS_OF[name]} in {where}. "
                 f"It is taken as edited, and those rounds are ignored."
             )
-    values = {**columns.values, **{name: rounds_of(matrix) for name, matrix in columns.rounds.items()}}
-    rows = list(map(Row, *(values.get(column.name) or repeat(column.default) for column in fields(Row))))
+    values = parsed.values | {name: unpad_rounds(matrix) for name, matrix in parsed.rounds.items()}
+    rows = list(map(Row, *(values.get(name) or repeat(DEFAULTS[name]) for name in COLUMNS)))
     for index, row in enumerate(rows):
-        if row.status != "pass" and row.time_us:
-            rows[index] = replace(
-                row, time_us=None, kernel_us=None, host_us=None, speedup=None
-            )  # a wrong kernel gets no time
+        if row.status != "pass" and row.time_us:  # a wrong kernel gets no time
+            rows[index] = replace(row, time_us=None, kernel_us=None, host_us=None, speedup=None)
 
-    repeats = _find_repeats(rows, columns.lines)
-    if repeats:
-        where = _rows_at([columns.lines[index] for index in sorted(repeats)])
+    if duplicates := _find_duplicates(rows, parsed.lines):
+        where = _describe_lines([parsed.lines[index] for index in sorted(duplicates)])
         warnings.append(f"ignored an exact duplicate of an earlier row in {where}.")
-        rows = [row for index, row in enumerate(rows) if index not in repeats]
+        rows = [row for index, row in enumerate(rows) if index not in duplicates]
     return rows, warnings
 
 
-def _find_repeats(rows: Sequence[Row], lines: Sequence[int]) -> set[int]:
-    found: dict[Key, int] = {}
-    repeats = set()
+def _find_duplicates(rows: Sequence[Row], lines: Sequence[int]) -> set[int]:
+    """Returns the indices of exact copies of earlier rows. Raises BadFile if two different rows have one key."""
+    first_with_key: dict[Key, int] = {}
+    duplicates = set()
     for index, row in enumerate(rows):
-        if (first := found.setdefault(row.key, index)) != index:
+        if (first := first_with_key.setdefault(row.key, index)) != index:
             if rows[first] != row:
                 both = f"lines {lines[first]} and {lines[index]}"
                 raise BadFile(f"{both} are duplicate rows that disagree ({one_line(' '.join(row.key), 200)}); keep one")
-            repeats.add(index)
-    return repeats
+            duplicates.add(index)
+    return duplicates
 
 
-def _drop_stale_rounds(columns: Columns, name: str) -> list[int]:
-    """Returns the rows where a time is no longer the median of its rounds."""
-    if name not in columns.values or ROUNDS_OF[name] not in columns.rounds:
+def _drop_stale_rounds(parsed: ParsedSheet, name: str) -> list[int]:
+    """Clears the rounds of each row whose time in column `name` is not their median. Returns those rows' indices."""
+    if name not in parsed.values or ROUNDS_OF[name] not in parsed.rounds:
         return []
-    rounds = columns.rounds[ROUNDS_OF[name]]
-    times, middles = np.array(columns.values[name], dtype=float), medians(rounds)
-    agrees = np.abs(times - middles) <= np.maximum(_ROUNDING_US, _ROUNDING_SHARE * middles)
+    rounds = parsed.rounds[ROUNDS_OF[name]]
+    times, middles = np.array(parsed.values[name], dtype=float), medians(rounds)
+    agrees = np.abs(times - middles) <= np.maximum(_MAX_ROUNDING_US, _MAX_ROUNDING_SHARE * middles)
     stale: list[int] = np.flatnonzero(~agrees & ~np.isnan(middles)).tolist()
     for index in stale:
         time, middle = times[index], middles[index]
         if any(math.isclose(time, middle * 10**places, rel_tol=1e-5) for places in (3, 4, 5)):
             raise BadFile(
-                f"line {columns.lines[index]}: {name} is {time:g}, but its rounds say {middle:g}. The decimal point "
+                f"line {parsed.lines[index]}: {name} is {time:g}, but its rounds say {middle:g}. The decimal point "
                 f"was lost, as when a spreadsheet takes it for a thousands separator; use the original file"
             )
     rounds[stale] = np.nan
     return stale
 
 
-def _rows_at(lines: Sequence[int]) -> str:
+def _describe_lines(lines: Sequence[int]) -> str:
     shown = ", ".join(map(str, lines[:3])) + (", ..." if len(lines) > 3 else "")
     return f"{count(len(lines), 'row')} (line {shown})"

@@ -1,4 +1,4 @@
-"""Goes on writing a result file that an earlier run began."""
+"""Appends to the result file of an interrupted run. Unlike `writer.py`, this imports the reader, and so pandas."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -10,10 +10,10 @@ from .writer import HEADER, ResultWriter
 
 
 class ResumingWriter(ResultWriter):
-    """Holds the file and reads its `rows`. Nothing in it changes before `go_on`."""
+    """A writer that locks an existing result file and reads its `rows`. It leaves the file unchanged until `go_on`."""
 
     def _begin(self, rows: Iterable[Row]) -> None:
-        with self._naming_errors(self.path), self.path.open("rb") as file:
+        with self._abort_on_os_error(self.path), self.path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         self._is_as_written = HEADER.startswith(data[: len(HEADER)])
         # A run that was killed may have left half a row.
@@ -27,12 +27,12 @@ class ResumingWriter(ResultWriter):
         if not self._is_as_written:  # a spreadsheet saved it, and a row of ours would not fit its columns
             self._start_afresh(self.rows)
             return
-        with self._naming_errors(self.path):
+        with self._abort_on_os_error(self.path):
             self._file.truncate(self._size)
         if not self._size:
             self._append(HEADER)
 
 
 def _may_be_the_interruption(row: Row) -> bool:
-    """Whoever ends a whole job may reach the worker a moment before its parent."""
+    """Whether a row's worker may have died of the signal that ended the run, which can reach the worker first."""
     return row.cause == Cause.KILLED or row.error == "SIGTERM"

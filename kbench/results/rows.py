@@ -13,14 +13,18 @@ from .schema import Row, with_rates
 
 
 class Result(NamedTuple):
+    """A finished job, with its outcome and the machine that ran it."""
+
     job: Job
     outcome: Outcome
     machine: Machine
 
 
 def make_row(result: Result, **run_columns: Any) -> Row:
+    """Returns the row for a finished job. `run_columns` are the columns that describe the run, such as `seed`."""
     job, outcome, machine = result
-    (op, case, backend), wrong, location = job.key, outcome.elements, outcome.location
+    op, case, backend = job.key
+    wrong, location = outcome.elements, outcome.location
     row = Row(
         op=op,
         case=case,

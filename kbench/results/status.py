@@ -1,4 +1,4 @@
-"""The one function that turns rows into an exit status."""
+"""Decides a run's exit status from its rows."""
 
 from collections.abc import Container, Sequence
 from enum import IntEnum
@@ -9,8 +9,8 @@ from ..model.selection import TORCH_PREFIX
 from ..model.sweeps import is_backward
 from .schema import Row, by_kernel
 
-# Any large set has such problems, and its summary counts them.
-_NO_FAULT_OF_A_SOLUTION = (Cause.RANDOM_REFERENCE, Cause.MEANINGLESS, Cause.MISSING_FILE)
+# Skips that are the fault of a problem and not of its solution. Any large set has some, and its summary counts them.
+_CAUSES_IN_THE_PROBLEM = (Cause.RANDOM_REFERENCE, Cause.MEANINGLESS, Cause.MISSING_FILE)
 
 
 class ExitStatus(IntEnum):
@@ -21,14 +21,19 @@ class ExitStatus(IntEnum):
 
 
 class Ending(NamedTuple):
+    """A run's exit status, with the reason if that is NOT_JUDGED."""
+
     status: ExitStatus
-    reason: str = ""  # why nothing was judged
+    reason: str = ""
 
 
 def exit_status(
     rows: Sequence[Row], user_kernels: Container[str], interrupted: bool = False, is_shard: bool = False
 ) -> Ending:
-    """Whether anything was checked is a question for the whole run, so a shard leaves it to `kbench merge`."""
+    """Returns a run's exit status: failed if any row is broken, and not judged if a kernel went unchecked.
+
+    A shard is never "not judged", since another may have checked the kernel. `kbench merge` decides that.
+    """
     if interrupted:
         return Ending(ExitStatus.INTERRUPTED)
     if any(row.is_broken for row in rows):
@@ -44,8 +49,10 @@ def nothing_checked(rows: Sequence[Row], user_kernels: Container[str]) -> str:
     kernels = by_kernel(rows)
     for (op, name), own in kernels.items():
         if name in user_kernels and (unchecked := _unchecked_part(own)):
-            has_namesake = sum(each == name for _, each in kernels) > 1
-            return f"nothing of {unchecked[0]}{name}{f' for {op}' * has_namesake} was checked: {unchecked[1]}"
+            part, reason = unchecked
+            has_namesake = sum(backend == name for _, backend in kernels) > 1
+            kernel = f"{name} for {op}" if has_namesake else name
+            return f"nothing of {part}{kernel} was checked: {reason}"
     return f"nothing was checked: {reason}" if (reason := _why_unchecked(rows)) else ""
 
 
@@ -61,11 +68,11 @@ def _unchecked_part(rows: Sequence[Row]) -> tuple[str, str] | None:
 
 def _is_the_problems_fault(row: Row) -> bool:
     needs_more = row.cause == Cause.UNSUPPORTED and row.stage == Stage.INPUTS  # such as a dtype or a package
-    return bool(row.solution) and (needs_more or row.cause in _NO_FAULT_OF_A_SOLUTION)
+    return bool(row.solution) and (needs_more or row.cause in _CAUSES_IN_THE_PROBLEM)
 
 
 def _why_unchecked(rows: Sequence[Row]) -> str:
-    """A selection of nothing but calls to refuse has been given all that it asked for."""
+    """Says why no row checked a result. Empty if one did, or if all are calls that were refused as they must be."""
     if any(row.status != "skip" and not row.is_vacuous for row in rows):
         return ""
     if any(row.status == "skip" for row in rows):

@@ -1,4 +1,4 @@
-"""Writes rows one at a time, so that whatever stops a run leaves a whole file."""
+"""Writes a result file row by row, so that a run that is interrupted leaves only complete rows."""
 
 import csv
 import io
@@ -11,18 +11,19 @@ from itertools import count
 from pathlib import Path
 
 from ..model.errors import RunAborted, UsageError
-from ..model.text import one_line
-from .destination import check_path, replace_file
-from .lock import open_locked
-from .schema import COLUMNS, MAX_BYTES, NEEDS_TEXT_MARK, TEXT_MARK, Row
+from .destination import check_path, open_locked, replace_file
+from .schema import COLUMNS, COLUMNS_BY_NAME, MAX_BYTES, Row
 
 RUNS = Path("results", "runs")
 HEADER = f"{','.join(COLUMNS)}\n".encode()
-_SIGNATURE = ",".join(COLUMNS[:4]).encode()
+_SIGNATURE = ",".join(COLUMNS[:4]).encode()  # how every file that kbench wrote begins
 
 
 def check_destination(text: str, to_resume: bool = False) -> Path:
-    """A file to resume is judged when it is read."""
+    """Returns the path of `--out`, which may replace only an earlier result file.
+
+    A file to resume may have been saved by a spreadsheet, so its content is left for the reader to check.
+    """
     path = check_path(text, "--out", "a kbench result file", lambda path: to_resume or _is_result_file(path))
     if to_resume and path.exists() and not path.is_file():
         raise UsageError(f"cannot resume {path}: it is not a regular file")
@@ -44,6 +45,7 @@ def _backup_path(path: Path) -> Path:
 
 
 def _is_replaceable(backup: Path) -> bool:
+    """Whether a path is a plain, writable result file to which the user has added no column."""
     if backup.is_symlink() or not backup.is_file() or not os.access(backup, os.R_OK | os.W_OK):
         return False
     with backup.open("rb") as file:
@@ -60,7 +62,7 @@ class ResultWriter:
     def __init__(self, path: Path | None, label: str, rows: Iterable[Row] = ()) -> None:
         self.backup: Path | None = None
         self.rows: Sequence[Row] = ()  # of the run that is resumed
-        with self._naming_errors(path or RUNS):
+        with self._abort_on_os_error(path or RUNS):
             self.path = path or _new_run_file(label)
             self._file = open_locked(self.path)
         try:
@@ -70,19 +72,19 @@ class ResultWriter:
             raise
 
     def write(self, row: Row) -> None:
-        self._append(_line(row))
+        self._append(_format_row(row))
 
     def revise(self, rows: Sequence[Row]) -> bool:
-        """Puts these in the place of as many last rows at one stroke, if it can. Nothing may be written after them."""
+        """Atomically replaces the file's last rows, and returns whether it could. No row may be written afterwards."""
         try:
             kept = self.path.read_bytes().splitlines(keepends=True)[: -len(rows)]
-            replace_file(self.path, b"".join([*kept, *map(_line, rows)]))
+            replace_file(self.path, b"".join([*kept, *map(_format_row, rows)]))
         except OSError:  # as for a file that is mounted by itself; the rows that it has are sound
             return False
         return True
 
     def go_on(self) -> None:
-        """The run is known to fit the file. Only one that is resumed has waited for that."""
+        """Prepares the file for new rows, once the run is known to match it. Only a resumed file needs this."""
 
     def close(self) -> None:
         self._file.close()
@@ -91,9 +93,9 @@ class ResultWriter:
         self._start_afresh(rows)
 
     def _start_afresh(self, rows: Iterable[Row]) -> None:
-        """If the new file cannot be begun, the earlier one goes back to its place."""
+        """Moves any earlier file to its backup, and writes the header and `rows`. If that fails, it is moved back."""
         real = self.path.resolve() if self.path.is_symlink() else self.path
-        with self._naming_errors(self.path), ExitStack() as undo:
+        with self._abort_on_os_error(self.path), ExitStack() as undo:
             if self.path.is_file() and self.path.stat().st_size:
                 self.backup = real.replace(_backup_path(real))
                 with self._file:
@@ -116,7 +118,7 @@ class ResultWriter:
             raise UsageError(
                 f"cannot write {self.path}: a result file holds {MAX_BYTES // 2**20} MiB; split the rows with --shard"
             )
-        with self._naming_errors(self.path):
+        with self._abort_on_os_error(self.path):
             try:
                 rest = line
                 while rest:
@@ -129,17 +131,20 @@ class ResultWriter:
 
     @staticmethod
     @contextmanager
-    def _naming_errors(path: Path) -> Iterator[None]:
+    def _abort_on_os_error(path: Path) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise RunAborted(f"cannot write {path}: {error.strerror}") from None
 
 
-def _line(row: Row) -> bytes:
-    cells, line = {column: getattr(row, column) for column in COLUMNS}, io.StringIO()
-    cells["first_index"] = None if row.first_index is None else str(list(row.first_index))
-    csv.writer(line, lineterminator="\n").writerow(map(_cell, cells.values()))
+def _format_row(row: Row) -> bytes:
+    cells = []
+    for name, column in COLUMNS_BY_NAME.items():
+        value = getattr(row, name)
+        cells.append("" if value is None else column.cell_type.write(value))
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
     return line.getvalue().encode()
 
 
@@ -147,26 +152,15 @@ def _new_run_file(label: str) -> Path:
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
     try:
         RUNS.mkdir(parents=True, exist_ok=True)
-        return _claim(RUNS, stem)
+        return _create_unique(RUNS, stem)
     except OSError:  # the current directory is not ours to write
-        return _claim(Path(tempfile.mkdtemp(prefix="kbench-")), stem)
+        return _create_unique(Path(tempfile.mkdtemp(prefix="kbench-")), stem)
 
 
-def _claim(folder: Path, stem: str) -> Path:
+def _create_unique(folder: Path, stem: str) -> Path:
     for attempt in count(1):
         path = folder / (f"{stem}.csv" if attempt == 1 else f"{stem}-{attempt}.csv")
         with suppress(FileExistsError):
             path.touch(exist_ok=False)
             break
     return path
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, str):
-        text = one_line(value)
-        return TEXT_MARK + text if text.startswith(NEEDS_TEXT_MARK) else text
-    return " ".join(map(_cell, value)) if isinstance(value, Iterable) else str(value)

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kbench.model.errors import UsageError
-from kbench.results.numbers import number_parsers
+from kbench.results.numbers import find_decimal_marks, parse_number
 from kbench.results.reader import load_results, load_to_compare
-from kbench.results.schema import MAX_BYTES, MAX_ROWS
+from kbench.results.schema import MAX_BYTES
 from tests.support.runs import HOSTILE, judged, news, run, save, untimed
 
 ROWS = [*run(1, 3, time_us=4.5), untimed(run(1, 4)[3], "error", HOSTILE), untimed(run(1, 5)[4])]
@@ -47,16 +47,24 @@ def edited(text, line, **cells):
     return out.getvalue()
 
 
+def first_number(delimiter, *columns):
+    marks = find_decimal_marks({str(number): cells for number, cells in enumerate(columns)}, delimiter)
+    return parse_number(columns[0][0], marks["0"])
+
+
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16 with tabs": lambda text: frame(text).to_csv(sep="\t", index=False).encode("utf-16"),
-    "utf-16 with no bom": lambda text: text.encode("utf-16-le"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "no last newline": str.rstrip,
     "decimal commas": lambda text: frame(text).to_csv(sep=";", decimal=",", index=False),
     "quoted decimal commas": lambda text: frame(text).to_csv(decimal=",", index=False),
+    "a column left with points": lambda text: (
+        frame(text).astype({"ceiling_share": str}).to_csv(sep=";", decimal=",", index=False)
+    ),
+    "pipes": lambda text: frame(text).to_csv(sep="|", index=False),
+    "local time": lambda text: text.replace("2026-01-01T00:00:00Z", "2026-01-01 05:30:00+05:30"),
     "sep line": lambda text: "sep=;\n" + frame(text).to_csv(sep=";", index=False),
     "index": lambda text: frame(text).to_csv(),
     "spelt NaN": lambda text: frame(text).fillna({"detail": "", "timer": ""}).to_csv(na_rep="NaN"),
@@ -90,7 +98,8 @@ def test_a_saved_file_reads_like_the_clean_one(clean, load, how):
         (["1,234", "4.5"], ",", 1234),
         (["1,234"], ";", 1.234),
         (["1.234", "0,5"], ";", 1234),
-        (["1.234"], ";", 1.234),
+        (["1.234", "0.5"], ";", 1.234),
+        (["1.234"], "\t", 1.234),
         (["1.234,5"], ";", 1234.5),
         (["1,234,567.5"], ",", 1234567.5),
         (["1\u202f234,5"], ";", 1234.5),
@@ -99,32 +108,57 @@ def test_a_saved_file_reads_like_the_clean_one(clean, load, how):
     ],
 )
 def test_numbers(cells, delimiter, first):
-    assert number_parsers({"a": cells}, delimiter)["a"](cells[0]) == first
-    assert number_parsers({"a": cells[:1], "b": cells[1:]}, delimiter)["a"](cells[0]) == first
+    assert first_number(delimiter, cells) == first
+    assert first_number(delimiter, cells[:1], cells[1:]) == first
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "columns"),
+    [
+        (",", [["1,234"]]),
+        ("\t", [["1,234"]]),
+        (";", [["1.234"]]),
+        (";", [["1,234", "4,5", "4.5"]]),
+        (";", [["1,234"], ["4,5"], ["4.5"]]),
+    ],
+)
+def test_an_ambiguous_number_is_never_guessed(delimiter, columns):
+    with pytest.raises(ValueError, match="decimal mark or a thousands separator"):
+        first_number(delimiter, *columns)
+
+
+@pytest.mark.parametrize("cell", ["12 34", "1,23,4", ".", "e5", "%"])
+def test_stray_separators_make_no_number(cell):
+    with pytest.raises(ValueError, match="is not a number"):
+        parse_number(cell, ".")
 
 
 def test_a_column_that_was_left_as_text_does_not_confuse_the_others():
-    assert number_parsers({"a": ["1,234", "4,5"], "b": ["4.5"]}, ";")["a"]("1,234") == 1.234
+    assert first_number(";", ["1,234", "4,5"], ["4.5"]) == 1.234
 
 
 @pytest.mark.parametrize(
     ("delimiter", "column", "cell", "time"),
     [
         (";", "speedup", "1,25", 2400),
-        (";", "my own column", "0,5", 2400),
-        (";", "rounds_us", "2399,5 2400 2401,5", 2400),
         ("\t", "speedup", '"1,25"', 2400),
-        (";", "detail", "1,234 of 2,145 elements", 2.4),
-        ("\t", "bytes", "12,288", 2.4),
+        ("\t", "detail", "1,234 of 2,145 elements", 2.4),
+        ("\t", "bytes", "12,288.0", 2.4),
     ],
 )
-def test_a_decimal_comma_in_any_cell_says_what_a_point_means(tmp_path, delimiter, column, cell, time):
+def test_a_decimal_comma_in_any_numeric_column_says_what_a_point_means(tmp_path, delimiter, column, cell, time):
     (tmp_path / "a.csv").write_text(f"op;case;backend;time_us;{column}\na;b;c;2.400;{cell}\n".replace(";", delimiter))
     assert load_to_compare(str(tmp_path / "a.csv")).rows[0].time_us == time
 
 
 def test_a_column_of_notes_may_have_the_name_of_one_of_ours(load):
     assert load("Remarks,op,case,backend,time_us,remarks\nlook at this,a,b,c,1,varies").rows[0].remarks == "varies"
+
+
+def test_a_cell_may_be_longer_than_the_csv_module_allows_by_default(load):
+    limit = csv.field_size_limit()
+    assert len(load(f"op,case,backend,time_us,loaded\na,b,c,1,{'x' * 2 * limit}").rows[0].loaded) == 2 * limit
+    assert csv.field_size_limit() == limit
 
 
 def test_a_name_is_the_same_however_its_accents_are_composed(load):
@@ -135,11 +169,6 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
     ("damage", "message"),
     [
         (lambda text: text[:-60], "line 6 is cut off"),
-        (lambda text: frame(text).loc[:, :"suite"].to_csv(index=False)[:-3], "line 6 is cut off in its last cell"),
-        (
-            lambda text: frame(text).loc[:, :"code"].assign(code="x123456").to_csv(index=False)[:-3],
-            "line 6 is cut off in its last cell",
-        ),
         (lambda text: text[: text.index("<script>")], "line 5 is cut off inside a quoted cell"),
         (lambda text: gzip.compress(text.encode())[:-20], "gzip file that is cut off"),
         (lambda text: edited(text, 3, case="c0"), r"lines 2 and 3 are duplicate rows that disagree \(sub c0 triton\)"),
@@ -155,14 +184,19 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
         (lambda text: edited(text, 4, rounds_us="1 " * 101), "more than 100 rounds"),
         (lambda text: edited(text, 2, time_us="4512", rounds_us="4.512"), "line 2: .* decimal point was lost"),
         (lambda text: edited(text, 2, first_index="third"), r"line 2: first_index 'third' is not an index"),
-        (lambda text: text + "a" + "," * 500 + "\n", "line 7 has 501 cells"),
+        (lambda text: text + "a," * 500 + "a\n", "line 7 has 501 cells"),
         (lambda text: edited(edited(text, 2, detail="two\nlines"), 3, time_us="-1"), "line 4: time_us '-1'"),
         (lambda text: bytes(range(128, 256)) * 9, "not text"),
+        (lambda text: text.encode("cp1252"), "save it as CSV UTF-8"),
+        (lambda text: text.encode("utf-16-le"), "save it as CSV UTF-8"),
+        (lambda text: text.encode("utf-32"), "save it as CSV UTF-8"),
+        (lambda text: 'op,case,backend,time_us\na,"b"c,d,1\n', "line 2 is not valid CSV"),
         (lambda text: edited(text, 2, status="ok"), "line 2: status 'ok' is not one of pass, fail"),
         (lambda text: edited(text, 2, case=" "), "line 2: case is empty"),
         (lambda text: edited(text, 6, format="2", time_us="?"), "has format 2, and this kbench reads up to 1"),
         (lambda text: "format,kernel\n2,a\n", "has format 2"),
-        (lambda text: edited(text, 1, host_us="Time_US"), "two columns named time_us"),
+        (lambda text: edited(text, 1, host_us="time_us"), "two columns named time_us"),
+        (lambda text: edited(text, 1, time_us="Time (µs)", host_us="Time_US"), "two columns named time_us"),
         (lambda text: edited(text, 1, backend="x"), "no column backend"),
         (lambda text: edited(text, 1, time_us="time_ms"), "no column time_us"),
         (lambda text: text.partition("\n")[0], "a header and no rows"),
@@ -172,12 +206,18 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
         (lambda text: "op,case,backend,time_us\na,b,c,nan\n", "line 2: time_us is NaN"),
         (lambda text: "op,case,backend,time_us,host_us\na,b,c,,1\n", "line 2: time_us is empty"),
         (lambda text: 'op,case,backend,time_us\na,b,c,"1,234"\n', "decimal mark or a thousands separator"),
-        (lambda text: "op,case,backend,time_us\n" + "a,b,c,1\n" * (MAX_ROWS + 1), "more than 250,000 rows"),
     ],
 )
 def test_damage_is_named(clean, load, damage, message):
     with pytest.raises(UsageError, match=f"cannot read .*a.csv: .*{message}"):
         load(damage(clean.read_text()))
+
+
+def test_the_row_limit(load, monkeypatch):
+    monkeypatch.setattr("kbench.results.sheet.MAX_ROWS", 1000)
+    for rows in (1001, 3000):
+        with pytest.raises(UsageError, match="more than 1,000 rows"):
+            load("op,case,backend,time_us\n" + "a,b,c,1\n" * rows)
 
 
 def test_the_size_limit_holds_before_and_after_decompression(tmp_path, load, monkeypatch):
@@ -228,7 +268,7 @@ def test_a_hand_made_file_is_compared_by_threshold(load):
     assert "Judged by the threshold alone" in comparison.notes[0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["a", "µs", "größe", "é", "café €", "{[(*^%$#@!)]}" * 9])
 @pytest.mark.parametrize("rows", [1, 300])
 def test_a_name_survives_each_encoding(load, encoding, name, rows):
@@ -236,7 +276,7 @@ def test_a_name_survives_each_encoding(load, encoding, name, rows):
     assert load(f"op,case,backend,time_us\n{others}sub,{name},mine,1\n".encode(encoding)).rows[-1].case == name
 
 
-@pytest.mark.parametrize("name", ["形状", "размер", "🙂"])
+@pytest.mark.parametrize("name", ["形状", "размер", "🙂", "ж±", "€1"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_any_script_survives_unicode(load, encoding, name):
     assert load(f"op,case,backend,time_us\nsub,{name},mine,1\n".encode(encoding)).rows[0].case == name

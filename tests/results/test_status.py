@@ -57,4 +57,4 @@ def test_a_pass_for_one_operator_says_nothing_of_another():
 def test_a_pass_in_one_direction_says_nothing_of_the_other(op, forward, backwards, reason):
     cases = {"x": forward, **{f"{number}/backward": each for number, each in enumerate(backwards)}}
     ending = exit_status([Row(op=op, case=x, backend="mine", status=each) for x, each in cases.items()], ["mine"])
-    assert (ending.status, ending.reason.partition(":")[0]) == (2 * bool(reason), reason)
+    assert (ending.status, ending.reason.partition(":")[0]) == (2 if reason else 0, reason)

@@ -11,6 +11,7 @@ import pytest
 from kbench import read_results
 from kbench.model.errors import UsageError
 from kbench.results.kernels import parse_kernels
+from kbench.results.reader import load_results
 from kbench.results.schema import Row
 from kbench.results.writer import ResultWriter, check_destination
 from tests.support.commands import ROOT
@@ -92,6 +93,13 @@ def test_the_later_columns_of_format_1_open_whole():
     inspected = read_results(released / "format-1-inspection.csv").iloc[2]
     (kernel,) = parse_kernels(inspected.kernels)
     assert (inspected.target, kernel.name, kernel.loads) == ("sm_90", "flat", {"a": 16, "b": 16})
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda file: file.name)
+def test_a_released_file_is_written_again_with_the_same_cells_in_the_same_order(tmp_path, file):
+    again = write(tmp_path / "a.csv", *load_results(file).rows).path
+    old, new = (list(csv.reader(each.read_text("utf-8").splitlines())) for each in (file, again))
+    assert [cells[: len(old[0])] for cells in new] == old
 
 
 def test_a_released_file_gets_todays_columns_empty():

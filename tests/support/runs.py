@@ -14,7 +14,7 @@ HOSTILE = '=cmd() [bold]x[/oops] <script>a</script> | `b` ]]> & "q" $\\frac$ *c*
 
 
 def timed_row(case, noise, time_us=100.0, jitter=0.002, luck=0.0, kernel_us=None, **columns):
-    """`jitter` is the noise of a round, and `luck` that of the whole row, which its rounds do not show."""
+    """Returns a row with seven noisy rounds. `jitter` is the noise of each round, and `luck` an offset of them all."""
     times, kernel_times = {}, (kernel_us, 1.2 * kernel_us) if kernel_us else ()
     for column, typical in zip(ROUNDS_OF, (time_us, 1.2 * time_us, 50.0, 10.0, *kernel_times), strict=False):
         level = typical * noise.lognormvariate(0, luck)
@@ -34,7 +34,7 @@ def run(seed, cases=30, **options):
 
 
 def scaled(rows, only=None, **factors):
-    """`factors` are by column, as in time_us=1.1, and apply to the rounds too."""
+    """Multiplies times and their rounds by `factors`, such as time_us=1.1, in every case or those in `only`."""
 
     def scale(row):
         for column, factor in factors.items():
@@ -59,7 +59,7 @@ def judged(base, new, **criteria):
 
 
 def news(comparison):
-    """Each verdict other than `same`, by case."""
+    """Returns each verdict other than `same`, by case."""
     return {entry.case: entry.verdict.value for entry in comparison.entries if entry.verdict.value != "same"}
 
 
