@@ -1,4 +1,4 @@
-"""Consoles that print text as it is: no markup, emoji codes or highlighting are read into it."""
+"""Makes rich consoles and tables that print text literally, with no markup, emoji codes or highlighting."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def print_indented(console: Console, text: str, style: str = "", indent: int = 2
 
 
 def make_table(left: Iterable[str], right: Iterable[str] = ()) -> Table:
-    """Text columns fold when the terminal is narrow; figures are never cut."""
+    """Returns a table with the headers of its text columns, which may wrap, and of its figures, which never do."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for header in left:
         table.add_column(header, overflow="fold")

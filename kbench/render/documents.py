@@ -1,4 +1,4 @@
-"""JSON, JUnit and Markdown, as runs and comparisons both use them. The user's text stays text in each."""
+"""Builds JSON, JUnit XML and Markdown for runs and comparisons, escaping the user's text in each."""
 
 import json
 import re
@@ -10,27 +10,31 @@ from xml.etree import ElementTree
 from ..model.detail import DETAIL_LIMIT
 from ..model.text import one_line
 
-Result = Literal["failure", "error", "skipped"]
+JUnitResult = Literal["failure", "error", "skipped"]
 
-_MOST_INDENTED = 5000  # items; indenting takes json several times as long, and nobody reads so many
+# Indenting makes the json module several times slower, and nobody reads a longer document by eye.
+_MAX_INDENTED_ITEMS = 5000
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#!@^]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]", re.IGNORECASE)
 
 
 def json_document(head: dict[str, Any], name: str, items: Sequence[Any]) -> str:
-    return json.dumps({**head, name: items}, indent=2 if len(items) <= _MOST_INDENTED else None) + "\n"
+    """Returns one JSON object with the keys of `head`, followed by `items` under the key `name`."""
+    return json.dumps({**head, name: items}, indent=2 if len(items) <= _MAX_INDENTED_ITEMS else None) + "\n"
 
 
 class JUnitTest(NamedTuple):
+    """One <testcase> element of a JUnit report."""
+
     suite: str
     name: str
-    result: Result | None = None  # None for a pass
+    result: JUnitResult | None = None  # None for a pass
     kind: str = ""
     message: str = ""
     advice: str = ""
 
 
-def junit_document(tests: Sequence[JUnitTest], context: Sequence[str]) -> str:
-    """`context` is the output of the first suite."""
+def junit_document(tests: Sequence[JUnitTest], notes: Sequence[str]) -> str:
+    """Returns tests as JUnit XML, grouped by suite. `notes` become the <system-out> of the first suite."""
     suites: dict[str, list[JUnitTest]] = defaultdict(list)
     for test in tests:
         suites[test.suite].append(test)
@@ -43,8 +47,8 @@ def junit_document(tests: Sequence[JUnitTest], context: Sequence[str]) -> str:
             if test.result:
                 result = ElementTree.SubElement(case, test.result, type=test.kind, message=test.message)
                 result.text = f"{test.message}\n{one_line(test.advice)}".strip()  # some readers show only this
-    if len(root) and context:
-        ElementTree.SubElement(root[0], "system-out").text = "\n".join(map(one_line, context))
+    if len(root) and notes:
+        ElementTree.SubElement(root[0], "system-out").text = "\n".join(map(one_line, notes))
     ElementTree.indent(root)
     # In ASCII, which is UTF-8 in any locale.
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "us-ascii").decode()}\n'
@@ -57,6 +61,7 @@ def _totals(name: str, tests: Sequence[JUnitTest]) -> dict[str, str]:
 
 
 def markdown_table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Returns a Markdown table. `left` and `right` are the headers of its left- and right-aligned columns."""
     rule = ["---"] * len(left) + ["---:"] * len(right)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [[*left, *right], rule, *rows])
 
@@ -71,4 +76,5 @@ def markdown_code(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
+    """Escapes text so that GitHub reads no markup, link, mention or emoji into it."""
     return _MARKUP.sub(r"\\\g<0>", text)

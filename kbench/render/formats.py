@@ -1,6 +1,5 @@
 """Prints a run or a comparison in the format that was asked for."""
 
-import importlib
 import os
 import sys
 from pathlib import Path
@@ -24,28 +23,33 @@ def parse_format(text: str) -> str:
 
 
 def publish_run(run: "Run", format_: str, every_row: bool) -> None:
-    print_out(importlib.import_module(f".run.{format_}", __package__).render(run, every_row))
+    """Prints a run on stdout."""
+    from .run.formats import RENDERERS  # imports runs/, which `kbench compare` does not need
+
+    print_out(RENDERERS[format_](run, every_row))
 
 
 def publish_comparison(comparison: "Comparison", format_: str, every_row: bool) -> None:
-    """In a GitHub workflow, also to the job's summary."""
+    """Prints a comparison on stdout. In a GitHub workflow, it also appends Markdown to the job's summary."""
+    from .comparison import json, junit, markdown, table  # these import compare/, which `kbench run` does not need
+
+    renderers = {"table": table.render, "markdown": markdown.render, "json": json.render, "junit": junit.render}
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _append_summary(comparison, Path(summary))
-    print_out(importlib.import_module(f".comparison.{format_}", __package__).render(comparison, every_row))
+        _append_summary(Path(summary), markdown.render(comparison, every_row=False))  # GitHub drops one of over 1 MiB
+    print_out(renderers[format_](comparison, every_row))
 
 
 def print_out(text: str) -> None:
+    """Writes text to stdout, and ignores a closed pipe, so that `| head` does not change the exit status."""
     try:
         print(text, end="", flush=True)
-    except BrokenPipeError:  # `| head` must not change the exit status
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _append_summary(comparison: "Comparison", path: Path) -> None:
-    from .comparison import markdown
-
+def _append_summary(path: Path, text: str) -> None:
     try:
         with path.open("a", encoding="utf-8") as file:
-            file.write("\n" + markdown.render(comparison, every_row=False))  # GitHub drops a summary of over 1 MiB
+            file.write("\n" + text)
     except OSError as error:
         print(f"kbench: cannot append to {one_line(str(path))}: {error.strerror}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The listings of `kbench list` and `kbench env`."""
+"""Prints the listings of `kbench list` and `kbench env`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -27,9 +27,10 @@ def print_backends(console: Console, backends: Sequence[BackendEntry]) -> None:
 
 
 def print_cases(console: Console, cases: Sequence[CaseEntry]) -> None:
-    """One line a case, never folded, so that an id can be copied or piped."""
+    """Prints one unwrapped line for each case, so that an id can be copied or piped."""
     lines = [CaseEntry("op", "case", "layout", "suite"), *cases]
-    op_width, layout_width = (max(len(line[column]) for line in lines) for column in (0, 2))
+    op_width = max(len(line.op) for line in lines)
+    layout_width = max(len(line.layout) for line in lines)
     for line in lines:
         text = f"{line.op:{op_width}}  {line.suite:7}  {line.layout:{layout_width}}  {line.id}"
         console.print(text, style="bold" if line is lines[0] else None, soft_wrap=True)

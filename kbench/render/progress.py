@@ -1,4 +1,4 @@
-"""Notes on stderr, and a progress bar if that is a terminal."""
+"""Shows a run's progress on stderr: notes, and a progress bar if stderr is a terminal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,8 @@ from .console import make_console
 
 
 class _Notes(Progress):
+    """Prints notes and shows no progress bar."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
 
@@ -20,7 +22,7 @@ class _Notes(Progress):
 
 
 class _Bar(_Notes):
-    """It is drawn only when told: a redraw thread would disturb CPU timings."""
+    """A progress bar that is redrawn only when it is updated, since a refresh thread would disturb CPU timings."""
 
     def __init__(self, bar: progress.Progress) -> None:
         super().__init__(bar.console)

@@ -1,4 +1,4 @@
-"""The report of `kbench sanitize`."""
+"""Prints the report of `kbench sanitize`, as text or as JSON."""
 
 import json
 from typing import Any
@@ -19,7 +19,10 @@ def print_table(found: Sanitized) -> None:
         for fault in faults:
             console.print(Text.assemble((word, STATUS_STYLES[style]), f" {fault.kernel}: {title_of(fault)}"))
             print_indented(console, one_line(describe_fault(fault)))
-            for each in dict.fromkeys([fault.location, *([fault.other.location] if fault.other else [])]):
+            locations = [fault.location]
+            if fault.other and fault.other.location != fault.location:
+                locations.append(fault.other.location)
+            for each in locations:
                 console.print(f"  {one_line(each.file)}:{each.line}", style="cyan", soft_wrap=True)
                 print_indented(console, each.source, "dim", 4)
             console.print()
@@ -37,8 +40,8 @@ def print_json(found: Sanitized) -> None:
         "passed": not found.exit_status,
         "launches": found.launches,
         "partly_checked": found.partly_checked,
-        "findings": list(map(_finding, found.faults)),
-        "remarks": list(map(_finding, found.harmless)),
+        "findings": list(map(_json_finding, found.faults)),
+        "remarks": list(map(_json_finding, found.harmless)),
         "skipped": found.refusals,
         "error": found.failure or None,
     }
@@ -49,24 +52,24 @@ def _summary(found: Sanitized) -> str:
     if not (found.launches or found.faults):
         return "No Triton kernel was checked." if found.refusals or found.failure else "It launched no Triton kernel."
     findings = count(len(found.faults), "finding") if found.faults else "No findings"
-    in_part = f" ({found.partly_checked:,} of other autotune configurations, in part)" * bool(found.partly_checked)
+    in_part = f" ({found.partly_checked:,} of other autotune configurations, in part)" if found.partly_checked else ""
     return f"{findings} in {count(found.launches, 'launch', 'launches')} checked{in_part}."
 
 
-def _finding(fault: Fault) -> dict[str, Any]:
+def _json_finding(fault: Fault) -> dict[str, Any]:
     return {
         "cause": fault.kind.value,
         "kernel": fault.kernel,
-        **_place(fault.location, fault.access),
+        **_json_location(fault.location, fault.access),
         "argument": fault.argument or None,
         "offset": fault.offset,
         "elements": fault.elements,
         "configuration": fault.configuration or None,
-        "other": _place(fault.other.location, fault.other) if fault.other else None,
+        "other": _json_location(fault.other.location, fault.other) if fault.other else None,
         "detail": f"{title_of(fault)}: {describe_fault(fault)}",
     }
 
 
-def _place(location: Location, access: Access | None) -> dict[str, Any]:
+def _json_location(location: Location, access: Access | None) -> dict[str, Any]:
     made = {"access": access.kind, "program": access.program} if access else {"access": None, "program": None}
     return {**location._asdict(), **made}

@@ -1,4 +1,4 @@
-"""The times of an operator's implementations, with a line for each case and a column for each implementation."""
+"""Lays out the times of an operator's implementations, with a line for each case and a column for each of them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
@@ -13,28 +13,37 @@ from .figures import microseconds
 BEST = "\N{BULLET}"
 BEST_LEGEND = f"{BEST} marks the fastest. Times are in µs. One --backend alone shows more figures."
 
-_NARROWEST = 8  # characters of a column
+_MIN_COLUMN_CHARS = 8  # fits the mark and a time of six digits
+COLUMN_GAP_CHARS = 2  # the padding and the border of `make_table`
 
 
 def implementations(cases: Sequence[Mapping[str, Row]]) -> list[str]:
-    """The control is one of them, unless it was run by itself."""
+    """Returns the backends that ran these cases, and torch too if it was timed as their control."""
     names = dict.fromkeys(name for rows in cases for name in rows)
     has_control = any(row.ref_us for rows in cases for row in rows.values())
     return list(names | {TORCH: None} if has_control else names)
 
 
-def in_groups(names: Sequence[str], room: float) -> Iterator[dict[str, str]]:
-    """As many as fit beside each other, each with its header. A long name is folded if it must be."""
-    fitting = max(int(min(room / (_NARROWEST + 2), len(names))), 1)
+def split_columns(names: Sequence[str], width: float) -> Iterator[dict[str, str]]:
+    """Splits implementations into groups that fit `width` characters, and yields each group's headers by name.
+
+    A long name is wrapped over several lines if that is needed.
+    """
+    fitting = max(int(min(width / (_MIN_COLUMN_CHARS + COLUMN_GAP_CHARS), len(names))), 1)
     for start in range(0, len(names), fitting):
         group = names[start : start + fitting]
-        step = max(map(len, group))
-        while step > _NARROWEST and sum(max(min(len(name), step), _NARROWEST) + 2 for name in group) > room:
-            step -= 1
-        yield {name: "\n".join(name[at : at + step] for at in range(0, len(name), step)) for name in group}
+        wrap = max(map(len, group))
+        while wrap > _MIN_COLUMN_CHARS and _total_width(group, wrap) > width:
+            wrap -= 1
+        yield {name: "\n".join(name[at : at + wrap] for at in range(0, len(name), wrap)) for name in group}
+
+
+def _total_width(names: Sequence[str], wrap: int) -> int:
+    return sum(max(min(len(name), wrap), _MIN_COLUMN_CHARS) + COLUMN_GAP_CHARS for name in names)
 
 
 def times_of(rows: Mapping[str, Row]) -> dict[str, float]:
+    """Returns one case's time by backend. Unless torch has a row, its time is the median of the controls."""
     times = {name: row.time_us for name, row in rows.items() if row.time_us}
     if controls := [row.ref_us for row in rows.values() if row.ref_us and row.time_us]:
         times.setdefault(TORCH, median(controls))
@@ -48,7 +57,7 @@ def cells(rows: Mapping[str, Row], names: Iterable[str]) -> list[Text]:
 
 def timed_cell(times: Mapping[str, float], name: str, is_traced: bool) -> Text:
     shown = microseconds(times[name], is_traced)
-    # What reads the same is marked the same.
+    # Times that are equal as displayed all get the mark.
     is_best = len(times) > 1 and shown == microseconds(min(times.values()), is_traced)
     return Text(f"{BEST} {shown}", "bold green") if is_best else Text(shown)
 

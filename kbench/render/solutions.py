@@ -1,4 +1,4 @@
-"""The score of a set of solutions: the share that is correct, and KernelBench's fast_p."""
+"""Scores a set of solutions: the share that is correct, and KernelBench's fast_p."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,22 +11,24 @@ from ..model.text import count
 from ..results.schema import Row, by_kernel
 from .timings import mean_speedup
 
-_SPEEDUPS = (0, 1, 1.5, 2)
+_FAST_P_THRESHOLDS = (0, 1, 1.5, 2)  # the values of p that are shown: correct, faster than torch, and clearly faster
 
 
 class _Verdict(NamedTuple):
+    """The verdict on one solution, over all the cases of its problem."""
+
     word: str
     speedup: float | None = None
     is_torch_only: bool = False
-    is_partial: bool = False
+    is_partial: bool = False  # some cases were skipped
 
     def is_fast(self, p: float) -> bool:
-        """Whether it counts towards fast_p. Any correct solution counts towards fast_0, even with no time."""
+        """Whether the solution counts towards fast_p. Any correct one counts towards fast_0, even with no time."""
         return self.word == "correct" and (not p or (self.speedup or 0) > p)
 
 
 def scores(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
-    """Yields the name and the lines of each set that has several solutions or problems."""
+    """Yields the name of each set of several solutions or problems, with the lines of text that give its score."""
     sets: dict[str, dict[str, list[_Verdict]]] = defaultdict(lambda: defaultdict(list))
     selected: Counter[str] = Counter()
     for (op, backend), own in by_kernel([row for row in rows if row.solution and not row.target]).items():
@@ -35,7 +37,7 @@ def scores(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
         selected[name] = max(selected[name], own[0].problems or 0, len(sets[name]))
     for name, problems in sets.items():
         if max(sum(map(len, problems.values())), selected[name]) > 1:
-            yield name, list(_lines(list(problems.values()), selected[name] - len(problems)))
+            yield name, list(_score_lines(list(problems.values()), selected[name] - len(problems)))
 
 
 def _verdict(rows: Sequence[Row]) -> _Verdict:
@@ -50,7 +52,7 @@ def _verdict(rows: Sequence[Row]) -> _Verdict:
     return _Verdict("correct", mean_speedup(passes), all(row.has(Remark.TORCH_ONLY) for row in passes), is_partial)
 
 
-def _lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[str]:
+def _score_lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[str]:
     """Yields the score of one set, from the verdicts on each problem's solutions and the number that have none."""
     verdicts = [each for own in problems for each in own]
     total, words = len(verdicts), Counter(each.word for each in verdicts)
@@ -61,7 +63,7 @@ def _lines(problems: Sequence[Sequence[_Verdict]], unsolved: int) -> Iterator[st
     speedups, in_all = [each.speedup for each in verdicts if each.speedup], len(problems) + unsolved
     shares = (
         f"fast_{p:g} {sum(fmean(each.is_fast(p) for each in own) for own in problems) / in_all:.0%}"
-        for p in (_SPEEDUPS if speedups else _SPEEDUPS[:1])
+        for p in (_FAST_P_THRESHOLDS if speedups else [0])
     )
     meaning = "correct, and more than p times as fast as torch" if speedups else "correct"
     yield f"{', '.join(shares)}: the share of {count(in_all, 'problem')} that is {meaning}"

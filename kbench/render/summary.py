@@ -1,4 +1,4 @@
-"""The totals of a run, for each operator and backend."""
+"""Prints the totals of a run for each operator and backend: counts, worst margin, mean speedup and remarks."""
 
 import math
 from collections import Counter
@@ -16,11 +16,11 @@ from .solutions import scores
 from .timings import is_large, mean_speedup
 
 ALL_ROWS_ADVICE = "--all-rows shows every row by itself."
-_OF_THE_MACHINE = (Remark.NO_TRACER, Remark.OTHER_PROFILER)  # so they are said once
+_MACHINE_REMARKS = (Remark.NO_TRACER, Remark.OTHER_PROFILER)  # printed once, and not for each kernel
 
 
 def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = False) -> None:
-    """`hides_rows` says that a table before it did."""
+    """Prints each kernel's totals and each solution set's score. With `hides_rows`, it first advises --all-rows."""
     if hides_rows:
         console.print(ALL_ROWS_ADVICE, style="dim", end="\n\n")
     kernels, ops = by_kernel(rows), list(dict.fromkeys(row.op for row in rows))
@@ -30,7 +30,7 @@ def print_summary(console: Console, rows: Sequence[Row], hides_rows: bool = Fals
         console.print(Text.assemble("\n", (name, "bold"), f": {headline}"))
         for line in others:
             print_indented(console, line)
-    for remark in _OF_THE_MACHINE:
+    for remark in _MACHINE_REMARKS:
         if any(row.has(remark) for row in rows):
             console.print(f"There is {REMARKS[remark]}.", style="yellow")
 
@@ -42,9 +42,9 @@ def _print_totals(console: Console, name: str, rows: Sequence[Row]) -> None:
     counts = Text(", ").join(Text(phrase, STATUS_STYLES[status]) for status, phrase in phrases.items())
     untimed = "" if any(row.time_us or row.target for row in rows) else " (not timed)"
     console.print(Text.assemble((name, "bold"), ": ", counts, untimed))
-    if margin := worst_margin(rows):
+    if margin := describe_margin(rows):
         print_indented(console, f"worst margin: {margin}")
-    if speedups := mean_speedups(rows):
+    if speedups := describe_speedups(rows):
         print_indented(console, f"geometric-mean speedup: {speedups}")
     if len(machines := dict.fromkeys(row.machine for row in rows if row.time_us and row.hardware)) > 1:
         print_indented(console, f"Mixed hardware: {'; '.join(machines)}", "yellow")
@@ -52,20 +52,27 @@ def _print_totals(console: Console, name: str, rows: Sequence[Row]) -> None:
         print_indented(console, f"{count(times, 'row')} disturbed: {cause}", "yellow")
     passes = [row for row in rows if row.status == "pass" and not row.is_vacuous]
     for remark, words in REMARKS.items():
-        if remark not in _OF_THE_MACHINE and (times := sum(row.has(remark) for row in passes)):
+        if remark not in _MACHINE_REMARKS and (times := sum(row.has(remark) for row in passes)):
             print_indented(console, f"{count(times, 'pass', 'passes')}: {words}", "dim")
 
 
-def worst_margin(rows: Sequence[Row]) -> str:
-    """Empty if no row has one."""
+def describe_margin(rows: Sequence[Row]) -> str:
+    """Formats the largest ratio of error to tolerance among the rows. Empty if no row has a margin."""
     worst = max((row.margin for row in rows if row.margin is not None), default=None)
-    if worst is None or worst in (0, math.inf):
-        return {None: "", 0: "0 (exact)", math.inf: "infinite (an error where none is allowed)"}[worst]
+    if worst is None:
+        return ""
+    if worst == 0:
+        return "0 (exact)"
+    if worst == math.inf:
+        return "infinite (an error where none is allowed)"
     return f"{worst:.2f}" if 0.01 <= worst < 1000 else f"{worst:.1e}"
 
 
-def mean_speedups(rows: Sequence[Row]) -> str:
-    """Small cases outnumber large ones and measure something else, so the large get a mean of their own."""
+def describe_speedups(rows: Sequence[Row]) -> str:
+    """Formats the geometric-mean speedup of all the cases, and that of the large ones alone.
+
+    Small cases outnumber large ones and mostly measure launch overhead, so they would hide the large ones.
+    """
     rows = [row for row in rows if row.speedup]
     large = list(filter(is_large, rows))
     overall = f"{mean_speedup(rows):.2f}x on {count(len(rows), 'case')}" if rows else ""
@@ -75,6 +82,7 @@ def mean_speedups(rows: Sequence[Row]) -> str:
 
 
 def tally(rows: Sequence[Row]) -> dict[str, str]:
+    """Returns a phrase such as "3 passed" for each status that occurs among the rows."""
     totals: Counter[str] = Counter(row.status for row in rows)
     phrases = {
         "pass": f"{totals['pass']:,} {'compiled' if any(row.target for row in rows) else 'passed'}",

@@ -97,12 +97,9 @@ def test_markdown_has_failures_and_times_and_no_markup_of_the_users(run):
     assert {"wrong-values", "n/1", "speedup", "1 passed, 1 failed, 1 error, 1 skipped"} <= set(texts)
 
 
-@pytest.mark.slow
 def test_a_pipe_gets_notes_and_no_progress(project):
-    (project / "tables/mixed.py").write_text(
-        (project / "tables/mixed.py").read_text().replace("range(60)", "range(210)")
-    )
-    done = run_here("run", "--cases", "tables/mixed.py", "--no-time", "--device", "cpu", cwd=project, FORCE_COLOR="1")
+    command = ("run", "--cases", "tables/mixed.py", "-k", "n/23", "--no-time", "--device", "cpu")
+    done = run_here(*command, cwd=project, FORCE_COLOR="1")
     assert ("Shrunk to" in done.stdout, done.stderr) == (True, "")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kbench.render.console import make_console
-from kbench.render.problems import print_problems
+from kbench.render.failures import print_failures
 from kbench.render.summary import print_summary
 from kbench.render.timings import print_timings
 from kbench.results.schema import Row
@@ -58,7 +58,7 @@ def test_each_operator_is_summed_up_apart_with_its_worst_margin(capsys):
 
 def test_a_flood_of_failures_is_cut_short_and_counted(capsys):
     rows = [replace(ROW, status="error", cause="exception", location=f"my.py:{line}") for line in range(25)]
-    text = shown(capsys, 80, lambda console: print_problems(console, rows, False))
+    text = shown(capsys, 80, lambda console: print_failures(console, rows, False))
     assert text.count("ERROR") == 10
     assert "15 more" in text
 

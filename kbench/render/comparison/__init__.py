@@ -1,1 +1,1 @@
-"""A comparison, in each format."""
+"""Renders a comparison of two runs. In: a `Comparison`. Out: its text in each `--format`."""

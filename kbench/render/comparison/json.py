@@ -1,4 +1,4 @@
-"""A comparison as JSON. Scripts read it: add keys, never redefine one."""
+"""Renders a comparison as JSON. Scripts read it, so add keys and never redefine one."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
-"""A comparison as JUnit XML: a suite for each operator and backend, and a test for each case."""
+"""Renders a comparison as JUnit XML, with a suite for each operator and backend and a test for each case."""
 
 from ...compare.verdicts import Change, Comparison, Entry, Verdict
-from ..documents import JUnitTest, Result, junit_document
+from ..documents import JUnitResult, JUnitTest, junit_document
 from ..figures import figure, percent
 from . import wording
 
@@ -18,7 +18,11 @@ def _test(entry: Entry) -> JUnitTest:
     if not (entry.fails or entry.verdict in _SKIPPED):
         return JUnitTest(suite, entry.case)
     cause = entry.reason or "; ".join(map(_describe, wording.shown_changes(entry, every_row=False)))
-    result: Result = "failure" if entry.fails else "error" if entry.is_undecided else "skipped"
+    result: JUnitResult = "skipped"
+    if entry.fails:
+        result = "failure"
+    elif entry.is_undecided:
+        result = "error"
     return JUnitTest(suite, entry.case, result, verdict, f"{verdict}: {cause}")
 
 

@@ -1,4 +1,4 @@
-"""A comparison as GitHub's Markdown."""
+"""Renders a comparison as GitHub's Markdown."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,8 @@ def _blocks(comparison: Comparison, every_row: bool) -> Iterator[str]:
     yield f"## kbench: {wording.outcome(comparison)}"
     counts = ", ".join(phrase for _, phrase in wording.tally(comparison))
     yield f"**{counts}.** {markdown_text(wording.subject(comparison))}."
-    yield from filter(None, [wording.sensitivity(comparison)])
+    if sensitivity := wording.sensitivity(comparison):
+        yield sensitivity
     if comparison.notes:
         yield "\n".join(f"- {markdown_text(note)}" for note in comparison.notes)
 

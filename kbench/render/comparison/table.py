@@ -1,4 +1,4 @@
-"""A comparison in the terminal."""
+"""Renders a comparison as tables for the terminal."""
 
 from rich.console import Console
 from rich.text import Text
@@ -55,12 +55,16 @@ def _print_section(console: Console, section: wording.Section, name_backend: boo
     def label(entry: Entry) -> str:
         return f"{entry.op} {entry.backend} {entry.case}" if name_backend else f"{entry.op} {entry.case}"
 
-    table = make_table(["\ncase"], ["\n".join(each.rpartition(" ")[::2]) for each in wording.CHANGE_HEADERS])
+    # Each header takes two lines, with its last word on the second.
+    headers = [header.replace(" ", "\n") if " " in header else f"\n{header}" for header in wording.CHANGE_HEADERS]
+    table = make_table(["\ncase"], headers)
     by_reason: dict[str, list[Entry]] = {}
     for entry in section.entries:
         if entry.reason or not entry.changes:
             by_reason.setdefault(entry.reason, []).append(entry)
-        for change in wording.shown_changes(entry, every_row) if entry.is_about_time else ():
+        if not entry.is_about_time:
+            continue
+        for change in wording.shown_changes(entry, every_row):
             *times, size, interval = wording.change_cells(change)
             styled = Text(size, _STYLES[change.verdict])
             table.add_row(label(entry) + wording.metric_label(entry, change), *times, styled, interval)

@@ -1,4 +1,4 @@
-"""The words and figures that the formats for people share."""
+"""Chooses which cases of a comparison to show, and words them, for the terminal, Markdown and JUnit alike."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,13 +17,16 @@ MEAN_HEADERS = ("cases", "raw", "change", "host cost")
 KERNEL_TIME_LEGEND = "Times are kernel times, from the GPU's own trace, where both runs have them."
 RAW_MARK, GROUP_MARK = "*", "^"
 
-_EVERYTHING_UP_TO = 20
-_SHOWN = {Verdict.INCONCLUSIVE: 5, Verdict.ADDED: 5, Verdict.SAME: 0}
-_SHOWN_OTHERWISE = 40
-_MEANS_SHOWN = 40
+# Without --all-rows, these keep the output to a few screens. Verdicts that call for no action get the fewest lines.
+_MAX_UNABRIDGED_CASES = 20
+_MAX_CASES_SHOWN = 40  # of one verdict
+_MAX_CASES_SHOWN_BY_VERDICT = {Verdict.INCONCLUSIVE: 5, Verdict.ADDED: 5, Verdict.SAME: 0}
+_MAX_MEANS_SHOWN = 40
 
 
 class Section(NamedTuple):
+    """The cases of a comparison that have one verdict."""
+
     verdict: Verdict
     title: str
     entries: Sequence[Entry]  # those to show
@@ -31,10 +34,10 @@ class Section(NamedTuple):
 
 
 def sections(comparison: Comparison, every_row: bool) -> Iterator[Section]:
-    everything = every_row or len(comparison.entries) <= _EVERYTHING_UP_TO
+    everything = every_row or len(comparison.entries) <= _MAX_UNABRIDGED_CASES
     for verdict, group in groupby(comparison.entries, lambda entry: entry.verdict):
         entries = list(group)
-        shown = entries if everything else entries[: _SHOWN.get(verdict, _SHOWN_OTHERWISE)]
+        shown = entries if everything else entries[: _MAX_CASES_SHOWN_BY_VERDICT.get(verdict, _MAX_CASES_SHOWN)]
         title = f"{verdict.value.capitalize()}: {count(len(entries), 'case')}"
         if len(shown) < len(entries):
             title += f" (the first {len(shown)})"
@@ -43,20 +46,23 @@ def sections(comparison: Comparison, every_row: bool) -> Iterator[Section]:
 
 
 def shown_means(comparison: Comparison, every_row: bool) -> Sequence[Mean]:
-    return comparison.means if every_row else comparison.means[:_MEANS_SHOWN]
+    return comparison.means if every_row else comparison.means[:_MAX_MEANS_SHOWN]
 
 
 def shown_changes(entry: Entry, every_row: bool) -> list[Change]:
-    """The one behind the verdict, and any other that has the same news."""
+    """Returns the change that decided a case's verdict, and any other that regressed or improved with it."""
     lead = entry.changes[0]
-    news = entry.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
-    return [each for each in entry.changes if every_row or each is lead or (news and each.verdict is entry.verdict)]
+    has_moved = entry.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    return [
+        each for each in entry.changes if every_row or each is lead or (has_moved and each.verdict is entry.verdict)
+    ]
 
 
 def metric_label(entry: Entry, change: Change) -> str:
-    """Nothing for the time that the case is judged by."""
-    is_whole_call = change.metric == TIME.name and _has_kernel_time(entry)
-    return " (host)" if change.metric == HOST.name else " (whole call)" * is_whole_call
+    """Returns the suffix that names a change's metric: " (host)", " (whole call)", or nothing for the main time."""
+    if change.metric == HOST.name:
+        return " (host)"
+    return " (whole call)" if change.metric == TIME.name and _has_kernel_time(entry) else ""
 
 
 def _has_kernel_time(entry: Entry) -> bool:
@@ -64,7 +70,12 @@ def _has_kernel_time(entry: Entry) -> bool:
 
 
 def change_cells(change: Change) -> list[str]:
-    marks = RAW_MARK * change.basis.is_fallback + GROUP_MARK * change.with_group
+    """Returns the cells of one change, in the order of CHANGE_HEADERS."""
+    marks = ""
+    if change.basis.is_fallback:
+        marks += RAW_MARK
+    if change.with_group:
+        marks += GROUP_MARK
     return [
         microseconds(change.base_us, change.metric == KERNEL.name),
         microseconds(change.new_us, change.metric == KERNEL.name),
@@ -75,6 +86,7 @@ def change_cells(change: Change) -> list[str]:
 
 
 def interval(change: Change) -> str:
+    """Formats the confidence interval of a change, with decimals only if it is narrow."""
     if change.interval is None:
         return "-"
     low, high = change.interval
@@ -101,6 +113,7 @@ def legend(shown: Sequence[Section], every_row: bool) -> Iterator[str]:
 
 
 def tally(comparison: Comparison) -> list[tuple[Verdict, str]]:
+    """Returns a phrase such as "3 regressed" for each verdict that occurs."""
     return [(verdict, f"{number:,} {verdict.value}") for verdict, number in comparison.counts.items() if number]
 
 
@@ -131,5 +144,6 @@ def _rounded_up(change: float) -> str:
 
 
 def subject(comparison: Comparison) -> str:
+    """Returns a comparison's heading: the names of its two sides, and the threshold or the target."""
     terms = f"compiled for {comparison.target}" if comparison.target else f"threshold {100 * comparison.threshold:g}%"
     return f"{comparison.new} against {comparison.base}, {terms}"

@@ -1,1 +1,1 @@
-"""Saved runs, in the terminal or as a page."""
+"""Renders `kbench report`. In: a `History` for each machine. Out: text in the terminal, or one HTML page."""

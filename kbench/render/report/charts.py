@@ -1,4 +1,4 @@
-"""The page's charts, as SVG data URLs. No text from a result file is drawn in them."""
+"""Draws the charts of the HTML report, as SVG data URLs. No text from a result file is drawn in them."""
 
 import base64
 import io
@@ -12,25 +12,25 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 
 from ...results.history import Point
 from ..side_by_side import times_of
-from ..timings import a_timed_row
+from ..timings import first_timed_row
 from .operators import Case, bytes_of
 
 TORCH_COLOUR, CEILING_COLOUR = "#9aa0a6", "#202124"
 _RAW_COLOUR, _RELATIVE_COLOUR = TORCH_COLOUR, "#0072b2"
-_MOST_POINTS = 300
+_MAX_ROOFLINE_CASES = 300  # each point adds to the page's size and to the time to draw it
 
 
 def size_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
-    """Time against the bytes that a call moves, with a line for each implementation."""
+    """Plots time against the bytes that a call moves, with a line for each implementation."""
     axes = _log_axes("bytes moved", "time, µs")
     axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
     points = pd.DataFrame(map(times_of, cases), index=list(map(bytes_of, cases))).groupby(level=0).median()
     for name, times in points.items():
         axes.plot(times.dropna(), marker="o", markersize=3.5, linewidth=1.4, color=colours[str(name)])
-    _widen(axes)
+    _widen_limits(axes)
     ceilings = {
         row.bytes: row.bytes / row.ceiling_gbps / 1e3
-        for row in map(a_timed_row, cases)
+        for row in map(first_timed_row, cases)
         if row.bytes and row.ceiling_gbps
     }
     axes.plot(list(ceilings), list(ceilings.values()), "--", color=CEILING_COLOUR, linewidth=1)
@@ -38,10 +38,11 @@ def size_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
 
 
 def roofline_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
-    """A roof for each peak, as dtypes have their own."""
-    axes, roofs = _log_axes("FLOP for each byte", "TFLOP/s"), dict[float, float]()
-    for case in cases[:_MOST_POINTS]:
-        if (row := a_timed_row(case)).flops and row.bytes and row.peak_tflops and row.ceiling_gbps:
+    """Plots TFLOP/s against arithmetic intensity, with a roofline for each dtype's peak."""
+    axes = _log_axes("FLOP for each byte", "TFLOP/s")
+    roofs: dict[float, float] = {}  # for each peak in TFLOP/s, the bandwidth in TB/s
+    for case in cases[:_MAX_ROOFLINE_CASES]:
+        if (row := first_timed_row(case)).flops and row.bytes and row.peak_tflops and row.ceiling_gbps:
             roofs[row.peak_tflops] = max(row.ceiling_gbps / 1e3, roofs.get(row.peak_tflops, 0))
             for name, time in times_of(case).items():
                 axes.plot(
@@ -49,7 +50,7 @@ def roofline_chart(cases: Sequence[Case], colours: Mapping[str, str]) -> str:
                 )
     for peak, slope in roofs.items():
         axes.plot([peak / slope / 3, 3 * peak / slope], [peak, peak], alpha=0)  # so that the ridge is in view
-    _widen(axes)
+    _widen_limits(axes)
     left, right = axes.get_xlim()
     for peak, slope in roofs.items():
         axes.plot([left, peak / slope, right], [left * slope, peak, peak], "--", color=CEILING_COLOUR, linewidth=1)
@@ -64,8 +65,8 @@ def _log_axes(x_label: str, y_label: str) -> Axes:
     return axes
 
 
-def _widen(axes: Axes) -> None:
-    """So that each axis has two ticks. What is drawn later does not move the limits."""
+def _widen_limits(axes: Axes) -> None:
+    """Widens the limits of both logarithmic axes to hold at least two ticks, and fixes them there."""
     for axis, (low, high), limit in (
         (axes.xaxis, axes.get_xlim(), axes.set_xlim),
         (axes.yaxis, axes.get_ylim(), axes.set_ylim),
@@ -75,6 +76,7 @@ def _widen(axes: Axes) -> None:
 
 
 def trend_chart(points: Sequence[Point]) -> str:
+    """Plots a kernel's mean change in time from run to run, both raw and relative to torch."""
     axes = _axes("run", "change in time")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:+.4g}%" if value else "0"))

@@ -1,4 +1,4 @@
-"""A report as one HTML page that loads nothing and runs nothing."""
+"""Renders a report as one self-contained HTML page with no scripts."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -11,19 +11,21 @@ from ...model.backends import TORCH
 from ...results.groups import group_problems
 from ...results.history import History
 from ...results.schema import Row, by_kernel
-from .. import kernels as compiled
-from .. import side_by_side, timings
+from .. import inspection, side_by_side, timings
 from ..figures import figure, microseconds, percent
 from ..repeat import repeat_command
-from ..summary import mean_speedups, tally
+from ..summary import describe_speedups, tally
 from . import charts, operators, wording
 
-MOST_CHARTED = 24  # operators of one machine
-MOST_LISTED = 2000  # rows of one table
+# These bound the time to draw the page, and its size, for a sweep of hundreds of operators.
+MAX_CHARTED_OPERATORS = 24  # of one machine
+MAX_LISTED_ROWS = 2000  # of one table
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#808000")
 
 
 class Operator(NamedTuple):
+    """What the page shows in one operator's section."""
+
     name: str
     rows: dict[str, list[Row]]  # by backend
     timed: dict[str, list[Row]]
@@ -50,19 +52,19 @@ def render_page(histories: Sequence[History]) -> str:
         warnings=[warning for history in histories for run in history.runs for warning in run.warnings],
         charts=charts,
         operators=operators,
-        compiled=compiled,
+        inspection=inspection,
         wording=wording,
         timings=timings,
         tally=tally,
-        mean_speedups=mean_speedups,
+        describe_speedups=describe_speedups,
         repeat_command=repeat_command,
-        most_charted=MOST_CHARTED,
-        most_listed=MOST_LISTED,
+        max_charted=MAX_CHARTED_OPERATORS,
+        max_listed=MAX_LISTED_ROWS,
     )
 
 
 def _operators(rows: Sequence[Row]) -> list[Operator]:
-    """An implementation has one colour all over the page."""
+    """Returns the section of each operator on one machine. An implementation has the same colour in all of them."""
     names = dict.fromkeys(row.backend for row in rows if row.time_us and row.backend != TORCH)
     colours = dict(zip(names, cycle(_PALETTE))) | {TORCH: charts.TORCH_COLOUR}
     found: list[Operator] = []
@@ -70,9 +72,8 @@ def _operators(rows: Sequence[Row]) -> list[Operator]:
         by_backend = {backend: each for (_, backend), each in by_kernel(own).items()}
         timed = {name: some for name, each in by_backend.items() if (some := [row for row in each if row.time_us])}
         cases = timings.by_case([row for row in own if row.backend in timed])
-        series, others = (
-            operators.split_by_size(cases) if sum(bool(x.timed) for x in found) < MOST_CHARTED else ([], [])
-        )
+        is_charted = sum(bool(each.timed) for each in found) < MAX_CHARTED_OPERATORS
+        series, others = operators.split_by_size(cases) if is_charted else ([], [])
         drawn = [(each.title, charts.size_chart(each.cases, colours)) for each in series]
         if (series or others) and any(row.roofline_share for row in own):
             drawn.append(("roofline", charts.roofline_chart(cases, colours)))

@@ -1,4 +1,4 @@
-"""A report in the terminal."""
+"""Prints `kbench report` in the terminal."""
 
 from pathlib import PurePath
 
@@ -7,14 +7,14 @@ from rich.text import Text
 
 from ...results.history import History, Trend
 from ..console import make_table
+from ..failures import print_failures
 from ..figures import figure, percent
-from ..kernels import print_kernels
-from ..problems import print_problems
+from ..inspection import print_kernels
 from ..summary import print_summary
 from ..timings import print_timings
 from . import wording
 
-_RUNS_ACROSS = 5
+_MAX_RUN_COLUMNS = 5  # the first run and the latest four, which fit 80 characters beside a case's id
 
 
 def print_history(console: Console, history: History, every_row: bool) -> None:
@@ -22,20 +22,22 @@ def print_history(console: Console, history: History, every_row: bool) -> None:
     if history.machine:
         console.print(history.machine, style="bold underline")
     for number, run in enumerate(history.runs, 1):
-        console.print(Text.assemble(f"{number}. " * several, (run.name, "bold")), soft_wrap=True)
+        prefix, indent = (f"{number}. ", "   ") if several else ("", "")
+        console.print(Text.assemble(prefix, (run.name, "bold")), soft_wrap=True)
         if facts := wording.describe(run):
-            console.print(f"{'   ' * several}{facts}", style="dim", soft_wrap=True)
+            console.print(indent + facts, style="dim", soft_wrap=True)
     console.print()
 
-    hidden = print_problems(console, history.latest, every_row)
+    hides_rows = print_failures(console, history.latest, every_row)
     if several:
         console.print("Times are the latest of each case.", style="dim")
-    hidden |= print_timings(console, history.latest, every_row) | print_kernels(console, history.latest, every_row)
+    hides_rows |= print_timings(console, history.latest, every_row)
+    hides_rows |= print_kernels(console, history.latest, every_row)
     for trend in history.trends:
         _print_trend(console, history, trend)
     if history.trends:
         console.print(wording.TREND_LEGEND, style="dim", end="\n\n")
-    print_summary(console, history.latest, hidden)
+    print_summary(console, history.latest, hides_rows)
 
 
 def _print_trend(console: Console, history: History, trend: Trend) -> None:
@@ -46,7 +48,7 @@ def _print_trend(console: Console, history: History, trend: Trend) -> None:
     console.print(table, "", sep="\n")
     if trend.movers:
         places = range(len(trend.points))
-        shown = [0, *places[1:][1 - _RUNS_ACROSS :]]
+        shown = [0, *places[1:][1 - _MAX_RUN_COLUMNS :]]
         table = make_table(["moved most, µs"], [*(f"run {trend.points[each].run + 1}" for each in shown), "raw"])
         for mover in trend.movers:
             table.add_row(mover.case, *(figure(mover.times_us[each]) for each in shown), percent(mover.change))

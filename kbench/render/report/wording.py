@@ -1,4 +1,4 @@
-"""The words and figures that both forms of a report share."""
+"""Phrases and table cells that the terminal report and the HTML report share."""
 
 import re
 
@@ -11,6 +11,7 @@ TREND_LEGEND = "Geometric means, each case against the first run that timed it. 
 
 
 def describe(run: Results) -> str:
+    """Returns one line with a run's start time, its commit, and its versions of torch and Triton."""
     row = run.rows[0]
     commit, dirty, _ = row.commit.partition("-dirty")
     facts = {"": re.sub(r"T(..:..):..Z", r" \1 UTC", row.started), "commit ": commit[:10] + dirty}

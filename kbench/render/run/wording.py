@@ -1,4 +1,4 @@
-"""The words about a run as a whole."""
+"""Phrases about a run as a whole: why it was not judged, how long it took, and where it was saved."""
 
 from collections.abc import Iterator
 
@@ -7,12 +7,13 @@ from ...results.status import nothing_checked
 from ...runs.session import Run
 
 
-def shortfall(run: Run) -> str:
-    """Why a run is no success though no row failed."""
+def why_not_judged(run: Run) -> str:
+    """Says that a run was interrupted, or why it checked nothing. Empty if neither holds."""
     return _interruption(run) if run.is_interrupted else run.ending.reason
 
 
 def closing_lines(run: Run, seconds: float) -> Iterator[str]:
+    """Yields the lines that end a run's output: its shard, its duration, its result file and how to resume it."""
     plan = run.plan
     if shard := plan.selection.shard:
         yield f"Shard {shard} holds {len(plan.jobs):,} of the selection's {count(plan.size_in_all, 'row')}."
@@ -20,14 +21,14 @@ def closing_lines(run: Run, seconds: float) -> Iterator[str]:
             yield "A kernel had nothing checked in this shard. `kbench merge` fails if that holds for all of them."
     if run.resumed:
         yield f"Resumed after {count(run.resumed, 'row')}."
-    yield from saved_in(
-        f"{_interruption(run) if run.is_interrupted else 'Finished'} in {seconds:.0f} s", run.file, run.backup
-    )
+    ending = _interruption(run) if run.is_interrupted else "Finished"
+    yield from saved_in(f"{ending} in {seconds:.0f} s", run.file, run.backup)
     if run.is_interrupted and run.file and run.file.is_file() and not plan.settings.target:
         yield "The same command with --resume goes on from there."
 
 
 def saved_in(what: str, file: object, backup: object) -> Iterator[str]:
+    """Yields `what` with the name of the result file, and then the name of any backup of an earlier file."""
     yield f"{what}. Results: {one_line(str(file))}"
     if backup:
         yield f"The file that was there is now {one_line(str(backup))}"

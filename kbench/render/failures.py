@@ -1,4 +1,4 @@
-"""What went wrong in a run."""
+"""Prints a run's failures, errors and skips, each with the command or the script that repeats it."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -16,14 +16,14 @@ from .console import STATUS_STYLES, print_indented
 from .repeat import repeat_command
 
 
-def print_problems(
+def print_failures(
     console: Console,
     rows: Sequence[Row],
     every_row: bool,
     scripts: Mapping[Key, Script] | None = None,
     hints: Mapping[Key, str] | None = None,
 ) -> bool:
-    """Skips, then errors and failures. Rows with one cause are shown once. Returns whether any group is left out."""
+    """Prints skips, then errors and failures, once for each kernel and cause. Returns whether any are left out."""
     hides_rows = False
     for statuses in (("skip",), BROKEN):
         groups = group_problems(rows, statuses, every_row)
