@@ -6,9 +6,9 @@ import io
 import math
 import re
 import zlib
-from collections.abc import Container, Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from operator import itemgetter
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +20,11 @@ from .schema import KEY_COLUMNS, MAX_BYTES, MAX_ROWS
 _ENCODINGS = ["utf_8", "utf_16"]
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_LINE = 50  # room for any title that an export puts above the table
+_CHUNK_ROWS = 128  # transposed at a time; at about 3 kB of strings each, they stay in the CPU's L2 cache
 _GZIP_MAGIC = b"\x1f\x8b"
 _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
+
+_Record = tuple[int, list[str]]  # the line on which a CSV record ends, and its cells
 
 
 class BadFile(Exception):
@@ -35,7 +38,7 @@ class NoRows(BadFile):
 class Sheet(NamedTuple):
     """The cells of a CSV file, as text."""
 
-    columns: dict[str, Sequence[str]]
+    columns: dict[str, list[str]]
     lines: list[int]  # for each row, the line of the file on which it ends
     delimiter: str
 
@@ -47,16 +50,25 @@ def read_sheet(path: Path, wanted: Container[str], size: int | None = None) -> S
     with closing(_records(lines, delimiter, header_line)) as records:
         _, header = next(records)
         places = _place_columns(header, wanted, header_line)
-        pick = itemgetter(*places.values(), 0)  # with an extra index, so that it always returns a tuple
-        rows, row_lines = [], []
-        for line, cells in _data_rows(records, header):
-            rows.append(pick(cells))
-            row_lines.append(line)
-    if not rows:
+        sheet = Sheet({name: [] for name in places}, [], delimiter)
+        rows = _data_rows(records, header)
+        while chunk := list(islice(rows, _CHUNK_ROWS)):
+            _append_rows(sheet, places, chunk)
+    if not sheet.lines:
         raise NoRows("it has a header and no rows")
-    if len(rows) > MAX_ROWS:
+    if len(sheet.lines) > MAX_ROWS:
         raise _too_many_rows()
-    return Sheet(dict(zip(places, zip(*rows, strict=True), strict=False)), row_lines, delimiter)
+    return sheet
+
+
+def _append_rows(sheet: Sheet, places: Mapping[str, int], rows: Sequence[_Record]) -> None:
+    sheet.lines.extend(line for line, _ in rows)
+    columns = list(zip(*(cells for _, cells in rows), strict=False))  # rows may differ in their trailing blank cells
+    for name, place in places.items():
+        cells = columns[place]
+        if cells.count(cells[0]) == len(cells):  # as in most columns; sharing one string saves memory and hashing
+            cells = (cells[0],) * len(cells)
+        sheet.columns[name].extend(cells)
 
 
 def missing_columns(names: Sequence[str]) -> BadFile:
@@ -141,7 +153,7 @@ def _place_columns(header: Sequence[str], wanted: Container[str], line: int) -> 
     return places
 
 
-def _records(lines: Sequence[str], delimiter: str, first_line: int) -> Generator[tuple[int, list[str]], None, None]:
+def _records(lines: Sequence[str], delimiter: str, first_line: int) -> Generator[_Record, None, None]:
     """Yields each CSV record from `first_line` on, with the number of the line on which it ends."""
     with_ends = (f"{line}\n" for line in lines[first_line - 1 :])
     reader = csv.reader(with_ends, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -159,7 +171,7 @@ def _records(lines: Sequence[str], delimiter: str, first_line: int) -> Generator
         csv.field_size_limit(earlier_limit)
 
 
-def _data_rows(records: Iterator[tuple[int, list[str]]], header: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def _data_rows(records: Iterator[_Record], header: Sequence[str]) -> Iterator[_Record]:
     """Yields the records that hold data, and raises BadFile at one that has too few or too many cells.
 
     Blank rows are left out, and so is a repeated header, as in files that were joined with cat.

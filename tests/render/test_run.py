@@ -98,7 +98,7 @@ def test_markdown_has_failures_and_times_and_no_markup_of_the_users(run):
 
 
 def test_a_pipe_gets_notes_and_no_progress(project):
-    command = ("run", "--cases", "tables/mixed.py", "-k", "n/23", "--no-time", "--device", "cpu")
+    command = ("run", "--cases", "tables/mixed.py", "-k", "number=23", "--no-time", "--device", "cpu")
     done = run_here(*command, cwd=project, FORCE_COLOR="1")
     assert ("Shrunk to" in done.stdout, done.stderr) == (True, "")
 
