@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from string import ascii_lowercase
+from typing import Any
 
-from kbench.spec import FLOATS, INTEGERS, Call, Sweep, sweep
+from kbench.spec import FLOATS, INTEGERS, Call, Sweep, Tensor, require_rank, sweep
 
 Shape = tuple[int, ...]
 
@@ -33,3 +34,17 @@ def large(forms: Mapping[str, Callable[..., Call]], dtypes: Sequence[str]) -> It
             elif name == "channels-last":  # a ResNet's first feature maps
                 shape = (168 // itemsize(dtype), 256, 56, 56)
             yield sweep(f"large-{name}", shape=[shape], dtype=[dtype], call=call, suite={"cuda": "full"})
+
+
+def per_row(shape: Shape, dtype: str) -> Tensor:
+    require_rank(shape, 2)
+    return Tensor((*shape[:-1], 1), dtype)
+
+
+def per_column(shape: Shape, dtype: str) -> Tensor:
+    require_rank(shape, 2)
+    return Tensor(shape[-1:], dtype)
+
+
+def trainable(shape: Shape, dtype: str, other: Shape, **options: Any) -> Call:
+    return Call(Tensor(shape, dtype, requires_grad=True), Tensor(other, dtype, requires_grad=True), **options)

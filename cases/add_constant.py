@@ -83,5 +83,6 @@ OP = Op(
     kernel=add_constant,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
+    precision="exact",
     sweeps=SWEEPS,
 )

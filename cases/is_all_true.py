@@ -76,6 +76,7 @@ OP = Op(
     kernel=is_all_true,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
+    precision="exact",
     bytes_moved=bytes_moved,
     sweeps=SWEEPS,
 )

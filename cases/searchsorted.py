@@ -152,5 +152,6 @@ OP = Op(
     kernel=searchsorted,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
+    precision="exact",
     sweeps=[*RIGHT, *REFUSED, *SPEED],
 )

@@ -8,8 +8,7 @@ import torch
 from kbench.kernels.sub import BACKENDS, FAST_PATH, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, large
-from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row, trainable
+from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in, large, per_column, per_row, trainable
 
 
 def pair(shape: Shape, dtype: str, values: str = "normal", **options: Any) -> Call:
@@ -244,8 +243,6 @@ OP = Op(
     kernel=sub,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
-    inexact=INEXACT,
-    impl_inexact=IMPL_INEXACT,
     broadcasts=True,
     sweeps=[*SHAPES, *LAYOUTS, *VALUES, *SCALARS, *PROMOTION, *OUT, *COMPLEX, *GRADIENTS, *REFUSED, *SPEED],
 )

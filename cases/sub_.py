@@ -7,8 +7,7 @@ import torch
 from kbench.kernels.sub import BACKENDS, FAST_PATH, sub_
 from kbench.spec import FLOATS, Call, Op, Tensor, sweep
 
-from ._common import DTYPES, GPU_SIZED, MAIN, drop_in, large
-from ._sub_common import IMPL_INEXACT, INEXACT, per_column, per_row, trainable
+from ._common import DTYPES, GPU_SIZED, MAIN, drop_in, large, per_column, per_row, trainable
 
 FORMS = {
     "contiguous": lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype)),
@@ -77,8 +76,6 @@ OP = Op(
     kernel=sub_,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
-    inexact=INEXACT,
-    impl_inexact=IMPL_INEXACT,
     broadcasts=True,
     sweeps=SWEEPS,
 )

@@ -169,6 +169,7 @@ OP = Op(
     kernel=sub_tile,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,
+    precision="exact",
     bytes_moved=bytes_moved,
     sweeps=SWEEPS,
 )

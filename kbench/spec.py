@@ -1,11 +1,11 @@
-"""The words that a table is written in. The names of `__all__` are public, and docs/tables.md has them."""
+"""The classes and functions that a table is written with. Those in `__all__` are public; see docs/tables.md."""
 
 from .model.call import Call, Tensor
 from .model.call import View as View
 from .model.dtypes import COMPLEX, FLOATS, FP8, INTEGERS
 from .model.layouts import require_rank
 from .model.op import PRECISIONS as PRECISIONS
-from .model.op import Inexact, Op
+from .model.op import Op
 from .model.sweeps import SUITES as SUITES
 from .model.sweeps import Case as Case
 from .model.sweeps import Sweep as Sweep
@@ -20,7 +20,6 @@ __all__ = [
     "FP8",
     "INTEGERS",
     "Call",
-    "Inexact",
     "Op",
     "Tensor",
     "between",

@@ -15,14 +15,12 @@ from ..model.call import RESULT
 from ..model.comparator import Difference
 from ..model.outcome import Cause
 from ..model.stops import WrongResult
+from ..numerics import Effort, Leniency, OutputsInPieces, summarise
 from ..numerics.elements import distinct_bytes
-from ..numerics.large import OutputsInPieces
-from ..numerics.reference_outputs import Effort, Leniency
-from ..numerics.whereabouts import summarise
 
 
 class Mismatch(WrongResult):
-    """Values that are not right. Why not is for a diagnosis to say."""
+    """Raised for an output whose values are outside their tolerance. A diagnosis may add the cause later."""
 
     def __init__(
         self, name: str, got: torch.Tensor, expected: torch.Tensor, difference: Difference, is_complex: bool
@@ -38,6 +36,8 @@ class Mismatch(WrongResult):
 
 
 class Expected:
+    """The reference's outputs for one draw of a case's inputs, against which a kernel's are compared."""
+
     def __init__(
         self,
         reference: Callable[..., Any],
@@ -48,10 +48,10 @@ class Expected:
         leniency: Leniency,
         device: torch.device,
     ) -> None:
-        """`inputs` are as the reference left them, and `remake` makes them as they were."""
+        """Takes `inputs` as the reference left them, and `remake`, which makes them as they were before."""
         self.result, self.inputs, self.written, self._device = result, inputs, written, device
         self.outputs = collect(result, inputs, written)
-        # No method, since a cycle would hold on to gigabytes.
+        # Not a cached method, whose reference cycle would keep gigabytes of tensors alive.
         self._original: Callable[[], Inputs] = cache(remake) if written else lambda: inputs
         numbers = [name for name, each in returned(result).items() if isinstance(as_number(each), float | complex)]
         run = partial(_outputs_of, reference, written)
@@ -80,6 +80,7 @@ class Expected:
         return Difference(max_error, margin)
 
     def accepts(self, got: Outputs) -> bool:
+        """Whether all the outputs are right. Stops at the first wrong part."""
         with full_precision(self._device):
             return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
 
@@ -93,10 +94,11 @@ class Expected:
             return self.standard.may_vary(name) or (follows_ties and self.standard.has_ties)
 
     def allow(self, precision: str | None) -> None:
+        """Sets the precision that the kernel may round to in later comparisons."""
         self.standard = replace(self.standard, leniency=self.standard.leniency._replace(precision=precision))
 
     def leave_result_to_judge(self) -> None:
-        """All that is left to compare are the arguments that were written and not returned."""
+        """Drops the returned values from the comparison, which keeps only the arguments that were written."""
         given = {id(each) for each in returned(self.result).values()}
         rest = [] if self.result is None else [x for x in self.written if id(self.inputs.tensors()[x]) not in given]
         self.standard = replace(self.standard, outputs={x: self.outputs[x] for x in rest if x in self.outputs})

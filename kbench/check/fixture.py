@@ -22,15 +22,16 @@ from ..model.op import Op, PerCase, made_for
 from ..model.outcome import Stage
 from ..model.parameters import positional_names
 from ..model.sweeps import Case
-from ..numerics import elements
-from ..numerics.reference_outputs import Leniency
+from ..numerics import Leniency, elements
 from .expected import Expected
 from .guarded_call import Conditions, GuardedInputs, Observed
 from .meaning import require_meaningful
 from .reference import destinations, run_reference, with_incoming, written_by_reference
 
-_COPIES = 2.25  # of a call's tensors: the kernel's, the reference's, and the piece that is being compared
-_WORTH_ASKING = 2**28  # bytes; the first call on meta tensors takes a second
+# Copies of a call's tensors that a check holds: the kernel's, the reference's, and a quarter for the piece in hand.
+_PEAK_COPIES = 2.25
+# Smaller results are only guessed at, because the first call on meta tensors takes a second.
+_MIN_BYTES_FOR_META_RUN = 2**28
 
 
 class Fixture:
@@ -50,9 +51,9 @@ class Fixture:
         self.seed, self.rules, self.enter = seed, rules, enter
         self._as_given = op, case, kernel  # `set_up` replaces all three
         self.written: list[str] = []  # the arguments that the operator writes
-        self.overwritable: list[str] = []  # the others that a kernel may destroy
+        self.overwritable: list[str] = []  # the other arguments that a kernel may destroy
         self.judge = None if case.backward else op.judge
-        self.precision = op.precision  # which is TF32 too once the kernel is seen to leave that to cuDNN
+        self.precision = op.precision  # becomes "tf32" if the kernel turns out to use cuDNN's default TF32
         self._guards_allocations = rules.guards
 
     @property
@@ -134,16 +135,17 @@ class Fixture:
             self.enter(Stage.INPUTS)
 
     def values(self, draw: int) -> Inputs:
+        """Returns new input tensors with the values of that draw. The same draw always gives the same values."""
         with skip_if_out_of_memory(self.device), full_precision(self.device):
             return make_inputs(self.case, self.device, self.seed, draw)
 
     def expect(self, draw: int, values: Inputs | None = None) -> Expected:
-        """Runs the reference. It may write to `values`, which are those of `draw`."""
+        """Runs the reference on one draw of the inputs. If `values` holds that draw already, it may be written to."""
         values = values or self.values(draw)
         return self._expected(self._run_reference(values), values, draw)
 
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
-        """Runs the kernel. Without `values`, its inputs stay as they are."""
+        """Runs the kernel between guard bands. Without `values`, its inputs stay as the last call left them."""
         self.enter(Stage.KERNEL)
         conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
         call = partial(
@@ -174,10 +176,10 @@ class Fixture:
 
     def _expected(self, result: Any, values: Inputs, draw: int) -> Expected:
         op, remake = self.op, partial(_as_before, self.case, self.device, self.seed, draw, values, self.written)
-        inexact = None if self.case.backward else op.inexact if self.rules.strict else op.impl_inexact or op.inexact
-        is_exact = op.precision == "exact" if self.case.backward else op.is_exact
         leniency = Leniency(
-            is_exact, self.precision, inexact, bool(self.case.stress and not self.case.stress.changes_form)
+            self.precision,
+            is_drop_in=self.rules.strict and not self.case.backward,
+            is_stressed=bool(self.case.stress and not self.case.stress.changes_form),
         )
         expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device)
         if self.judge:
@@ -206,11 +208,11 @@ def bytes_to_check(case: Case, reference: Callable[..., Any]) -> int:
     tensors = case.call.tensors
     inputs = sum(each.buffer_bytes for each in tensors)
     results = case.elements * max((dtypes.itemsize(each.dtype) for each in tensors), default=0)
-    if results > _WORTH_ASKING:
+    if results > _MIN_BYTES_FOR_META_RUN:
         results = _result_bytes(case, reference) or results
     is_incomplete = case.backward and not case.call.parts.incoming
-    gradients = sum(each.buffer_bytes for each in tensors if each.requires_grad) * is_incomplete
-    return int(_COPIES * (inputs + results + gradients))
+    gradients = sum(each.buffer_bytes for each in tensors if each.requires_grad) if is_incomplete else 0
+    return int(_PEAK_COPIES * (inputs + results + gradients))
 
 
 def _result_bytes(case: Case, reference: Callable[..., Any]) -> int | None:

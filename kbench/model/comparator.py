@@ -1,4 +1,4 @@
-"""How one output of a kernel is held against the reference's. `kbench.numerics` has the comparators."""
+"""The interface for comparing one output of a kernel with the reference's. `kbench.numerics` implements it."""
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -9,15 +9,19 @@ if TYPE_CHECKING:
 
 
 class Difference(NamedTuple):
+    """The result of comparing one output with the reference's. The default means that they are equal."""
+
     max_error: float = 0.0
-    margin: float = 0.0  # the worst error over its allowance; infinite where none is allowed
-    wrong: "Tensor | None" = None  # a mask, if any element is
-    bias: Bias | None = None  # if that is all that is wrong
+    margin: float = 0.0  # the worst error divided by its tolerance; infinite where the tolerance is zero
+    wrong: "Tensor | None" = None  # the mask of the wrong elements, or None if there is none
+    bias: Bias | None = None  # set if each element is within tolerance but their mean error is not
 
 
 class Comparator(Protocol):
+    """Compares a kernel's values with one output of the reference."""
+
     def compare(self, got: "Tensor") -> Difference:
-        """`got` has the shape and the dtype of the reference's output."""
+        """Returns how `got` differs from the reference's output, whose shape and dtype it has."""
 
     def may_vary(self) -> bool:
         """Whether two calls on the same values may differ, as sums of atomic additions do."""

@@ -18,20 +18,12 @@ from .sweeps import Case, Sweep, TableError
 
 PRECISIONS = ("exact", "fp32", "tf32", "fp16", "bf16")
 
-Axes = Sequence[tuple[str, tuple[str, ...]]]  # of --set: each name, and its choices as text
-
-
-@dataclass(frozen=True)
-class Inexact:
-    """How to judge the calls that have more than one right answer. Both take the call's arguments."""
-
-    working_dtype: Callable[..., Any]  # the torch dtype that may be rounded to; None if the answer is unique
-    intermediates: Callable[..., Iterable[Any]]  # given float64 tensors: each value that may be rounded once
+Axes = Sequence[tuple[str, tuple[str, ...]]]  # what --set gives: the name of each axis, and its choices as text
 
 
 @dataclass(frozen=True)
 class PerCase:
-    """A reference or a kernel that is made for each case, as a model is whose sizes the case gives.
+    """A reference or a kernel that is built anew for each case, such as a model whose sizes depend on the case.
 
     `make(case, device, seed)` may raise Skipped. A case's reference is made before its kernel.
     """
@@ -43,14 +35,15 @@ class PerCase:
 
 
 class Prepared(ABC):
-    """A kernel that has work to do before each call which is not its own, and so must not be timed."""
+    """A kernel that needs untimed set-up before each call."""
 
     @abstractmethod
     def prepare(self) -> None:
-        """Does that work for the next call. A call that was not prepared does it itself."""
+        """Does the set-up for the next call. A call that was not prepared does its own."""
 
 
 def made_for(function: Callable[..., Any], case: Case, device: Any, seed: int) -> Callable[..., Any]:
+    """Returns the function to call for a case: `function` itself, or what a `PerCase` builds."""
     return function.make(case, device, seed) if isinstance(function, PerCase) else function
 
 
@@ -66,15 +59,13 @@ class Op:
     backends: Sequence[str] = ()
     sweeps: Sequence[Sweep] = ()
     prepare: Callable[[str], object] | None = None  # builds a backend
-    inexact: Inexact | None = None
-    control: Callable[..., Any] | None = None  # the torch code to time, where the reference is no fair match
-    bytes_moved: Callable[..., int] | None = None  # where a call need not touch all of its tensors
+    control: Callable[..., Any] | None = None  # the torch baseline to time, if not the reference
+    bytes_moved: Callable[..., int] | None = None  # for a call that need not touch all of its tensors
     broadcasts: bool = False  # operands of different shapes count as the layout "broadcast"
     impls: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     flops: Callable[..., int] | None = None
     precision: str | None = None  # "exact", or a format narrower than the result's that a kernel may round to
-    name: str | None = None  # else the file's, for the variable OP, or the variable's in lower case
-    impl_inexact: Inexact | None = None  # replaces `inexact` for every implementation but `kernel`
+    name: str | None = None  # by default the variable's name in lower case, or the file's name for `OP`
     may_overwrite: bool | Collection[str] = False  # all inputs, or names of the reference's parameters and "grad"
     judge: Callable[..., object] | None = None  # judge(got, expected, *args, **kwargs) raises AssertionError
 
@@ -88,7 +79,8 @@ class Op:
                 raise TypeError(f"{what} must be a function, not {type(function).__name__}")
             if isinstance(function, type) and hasattr(function, "register_buffer"):
                 raise TypeError(f"{what} is a class; give a module that is made, as in {function.__name__}(...)")
-        for name in [*self.impls, *filter(None, [self.name])]:
+        names = [*self.impls, self.name] if self.name else self.impls
+        for name in names:
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)):
                 raise ValueError(f"a name is made of letters, digits, '_', '.' and '-', unlike {name!r}")
         if "torch" in self.impls:
@@ -105,17 +97,12 @@ class Op:
         _require_few_enough(self.sweeps)
 
     @property
-    def is_exact(self) -> bool:
-        """Whether floats are bit-equal wherever `inexact` does not say otherwise."""
-        return self.precision == "exact" or (self.precision is None and bool(self.kernel or self.inexact))
-
-    @property
     def timed_reference(self) -> Callable[..., Any]:
         """The torch code that a kernel is timed against."""
         return self.control or self.reference
 
     def cases(self, extra_shapes: Sequence[Shape] = (), axes: Axes = ()) -> dict[str, Case]:
-        """The table's cases by id, then those that only `extra_shapes` bring. A backward follows its forward."""
+        """Returns the table's cases by id, then those that `extra_shapes` add. A backward follows its forward."""
         return {each.id: each for case in self.listed(extra_shapes, axes) for each in case.directions()}
 
     def listed(self, extra_shapes: Sequence[Shape] = (), axes: Axes = ()) -> list[Case]:
@@ -136,7 +123,10 @@ class Op:
         return [replace(case, broadcasts=self.broadcasts) for case in found.values()]
 
     def _require_gradients_possible(self, case: Case) -> None:
-        """Indices may ask for them on behalf of a module, as for an embedding."""
+        """Raises TableError if only tensors that cannot have a gradient ask for one.
+
+        With a module as the reference, integer indices may ask on behalf of its parameters, as for an embedding.
+        """
         asking = [each.dtype for each in case.call.tensors if each.requires_grad]
         if asking and not any(map(dtypes.has_gradients, asking)) and not is_module(self.reference):
             raise TableError(case.sweep, f"a tensor of {asking[0]} cannot have requires_grad")
@@ -167,12 +157,17 @@ def _with_axes(sweep: Sweep, axes: Axes) -> Sweep:
 
 
 def _at_shapes(sweeps: Sequence[Sweep], shapes: Sequence[Shape]) -> Iterator[Case]:
-    """A table that marks no sweep lends each to shapes of a rank that it lists."""
+    """Yields the cases that --shape adds: each shape in every sweep that is marked `any_shape`.
+
+    If no sweep is marked, a shape goes to the sweeps that list a shape of the same rank.
+    """
     marked = any(each.any_shape for each in sweeps)
     for shape, each in itertools.product(shapes, sweeps):
         ranks = {len(as_shape(listed)) for listed in each.axes.get("shape", ())}
         is_a_length = len(shape) == 1 and all(isinstance(listed, int) for listed in each.axes.get("shape", [()]))
-        for point in each.points() if each.any_shape or (not marked and len(shape) in ranks) else ():
+        if not (each.any_shape or (not marked and len(shape) in ranks)):
+            continue
+        for point in each.points():
             try:
                 yield each.case({**point, "shape": shape[0] if is_a_length else shape})
             except ShapeDoesNotFit:
@@ -181,11 +176,11 @@ def _at_shapes(sweeps: Sequence[Sweep], shapes: Sequence[Shape]) -> Iterator[Cas
 
 @dataclass(frozen=True)
 class Table(ABC):
-    """Where an operator is declared. Unlike an `Op` it can pass between processes, and only a worker loads it."""
+    """A handle to an operator's declaration. Unlike an `Op` it can be pickled, and only a worker loads it."""
 
     op: str
 
-    is_users: ClassVar[bool] = False  # so a mistake in it is theirs to hear of
+    is_users: ClassVar[bool] = False  # a user wrote it, so an error in it is reported as bad input
     can_take_judge: ClassVar[bool] = True
 
     @property
@@ -194,7 +189,7 @@ class Table(ABC):
 
     @property
     def why_empty(self) -> str:
-        """What to say if it has no case."""
+        """The explanation to print if the table has no case."""
         return ""
 
     @abstractmethod
@@ -205,7 +200,7 @@ class Table(ABC):
 
 
 class Variation(NamedTuple):
-    """What brings cases that a table does not list."""
+    """The options that add cases which a table does not list, such as --shape, --set and --stress."""
 
     shapes: tuple[Shape, ...] = ()
     axes: Axes = ()

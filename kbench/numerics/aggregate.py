@@ -26,7 +26,7 @@ class Aggregate:
         working: float,
         precision: str | None,
     ) -> None:
-        """`working` is the size of a rounding, and `precision` what the table declares."""
+        """Takes the relative size of one rounding as `working`, and the table's declaration as `precision`."""
         self._expected, self._working, self._usual = expected, working, usual
         self._size, self._torch_error = exact.nan_to_num(0, 0, 0).abs(), (expected - exact).nan_to_num(0, 0, 0).abs()
         self._is_declared = ROUNDING.get(precision or "") == working
@@ -43,7 +43,7 @@ class Aggregate:
             means.append(averager.mean(deviation))
 
     def finish(self, by_constants: Sequence[torch.Tensor], as_written: torch.Tensor) -> None:
-        """After the last run. `as_written` is the output with every step of the reference really rounded."""
+        """Computes the allowed bias after the last run. `as_written` is the output with every step rounded."""
         self._is_finished = True
         for averager in self._means:
             mean = averager.mean_error_of(as_written)
@@ -55,9 +55,10 @@ class Aggregate:
             )
 
     def sharpen(self, allowance: Allowance, spread: torch.Tensor, in_fp32: torch.Tensor) -> Allowance:
-        """`spread` is how far each element moved, and `in_fp32` what is allowed it besides narrow roundings.
+        """Returns the tolerance with a tighter limit on the RMS error, and with limits on the bias.
 
-        Until it is finished, it gives no room for what a few runs cannot measure.
+        `spread` is how far each element moved, and `in_fp32` its tolerance apart from narrow roundings. Until `finish`,
+        there is no room for what a few runs cannot measure.
         """
         count = self._size.numel()
         is_measured = self._is_finished or count >= _ENOUGH_TO_AVERAGE

@@ -11,6 +11,8 @@ ROUNDING = {"fp32": 2.0**-24, "tf32": 2.0**-10, "fp16": 2.0**-11, "bf16": 2.0**-
 
 
 class Allowance(NamedTuple):
+    """The tolerance of one output: its float64 values, a unit of error for each, and limits in those units."""
+
     exact: torch.Tensor
     unit: torch.Tensor  # of error, for each element
     worst: float  # units that one element may be off by
@@ -20,7 +22,7 @@ class Allowance(NamedTuple):
     bias_limits: Sequence[BiasLimit] = ()
 
     def errors(self, got: torch.Tensor) -> torch.Tensor:
-        """In units; infinite for an infinity or a NaN that has no excuse."""
+        """Returns each element's error in units. An infinity or a NaN that rounding does not explain gives infinity."""
         got, exact = got.double(), self.exact
         off = ((got - exact).abs() / self.unit).nan_to_num(torch.inf, torch.inf)
         off = off.where(self.unit.isfinite(), torch.inf)

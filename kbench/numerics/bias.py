@@ -1,4 +1,4 @@
-"""Errors that lean one way. Each may be as small as a rounding, but those of rounding to nearest cancel."""
+"""Bias: a mean error that is not zero. The errors of rounding to nearest cancel, and those of truncation do not."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Averager:
     """Fits errors to the exact values, which finds a wrong scale, or to their sizes, which finds an offset."""
 
     def __init__(self, exact: torch.Tensor, dtype: torch.dtype, usual: float, in_size: bool) -> None:
-        """An element counts for less as it falls below the `usual` one, since it may be the rest of a cancellation."""
+        """Weighs the elements. One that is below `usual` in size counts less, as it may be left by a cancellation."""
         self.exact, self.dtype, self.in_size = exact, dtype, in_size
         self.rounded = exact.to(dtype).double().nan_to_num_(0, 0, 0)
         damped = (self.rounded.square() + usual**2).clamp_(min=torch.finfo(torch.float64).tiny)
@@ -43,7 +43,7 @@ class Averager:
         return MeanError(value, math.sqrt(squares * self.rows / max(self.rows - 1, 1)))
 
     def mean_error_of(self, result: torch.Tensor) -> MeanError:
-        """Against the exact answer rounded to nearest, whose own errors need not cancel."""
+        """Returns a result's mean error against the correctly rounded answer."""
         return self.mean((result.double() - self.rounded).nan_to_num_(0, 0, 0))
 
     @cached_property
@@ -75,7 +75,7 @@ class BiasLimit:
         return Bias(mean.value, self.systematic + by_chance + like_torch, averager.in_size)
 
     def _by_shared_roundings(self, mean: MeanError) -> float:
-        """A kernel that rounds what a row shares has rows that differ. If they agree, it gets no room for that."""
+        """Returns the bias allowed for roundings that a whole row shares. Rows that agree closely get less."""
         variance = sum(each.value**2 for each in self.simulated)
         between_rows, rows = sum(each.standard_error**2 for each in self.simulated), self.averager.rows
         room = _SPREADS * max(math.sqrt(variance / (len(self.simulated) or 1)), mean.standard_error)

@@ -14,7 +14,7 @@ from .ties import TieSurvey, with_choices_of
 
 
 class Choices:
-    """Making one runs the reference."""
+    """Finds the quantisation steps and the ties in which a right kernel may differ, by running the reference."""
 
     def __init__(self, run: Run, inputs: Arguments, written: Collection[str], precision: str | None) -> None:
         self._run, self._inputs, self._written, self._survey = run, inputs, written, TieSurvey()
@@ -38,7 +38,7 @@ class Choices:
 
     @cached_property
     def nudged(self) -> list[Outputs]:
-        """Empty if no step rests on a rounded value."""
+        """The outputs with quantised values nudged down and up, or none if no step depends on a rounded value."""
         fresh = partial(self._inputs.with_copies_of, self._written)
         with checked_indices(self._inputs, always=True):
             return nudged_outputs(self._run, fresh, self._survey, self._leeway)

@@ -1,7 +1,7 @@
 """The ways to hold one output against the reference's."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -18,7 +18,7 @@ _HOPELESS_MARGIN = 1e3  # no better estimate of the allowance would save such a 
 
 @dataclass(frozen=True)
 class ExactComparator:
-    """For an answer that is unique."""
+    """Requires an output to be bit-equal to the reference's."""
 
     expected: torch.Tensor
     either_zero: bool = False  # -0 will do for 0
@@ -37,7 +37,7 @@ class ExactComparator:
 
 @dataclass(frozen=True)
 class StepComparator:
-    """For integers and fp8. An element may lie between what the reference gives when it is nudged either way."""
+    """Compares integers or fp8: each element must lie between the reference's results when nudged either way."""
 
     expected: torch.Tensor
     nudged: Sequence[torch.Tensor]
@@ -53,14 +53,8 @@ class StepComparator:
     def may_vary(self) -> bool:
         return bool(self.nudged)
 
-    def as_allowance(self) -> Iterator[Allowance]:
-        if self.nudged:
-            low, high = self._bounds()
-            unit = ((high - low) / 2).clamp(min=torch.finfo(torch.float64).tiny)
-            yield Allowance((low + high) / 2, unit, 1, math.inf, math.inf, torch.zeros_like(low, dtype=torch.bool))
-
     def widen(self, allowance: Allowance) -> Allowance | None:
-        """For floats that are computed from steps, as dequantised ones are. None if no step can move."""
+        """Returns the tolerance of a dequantised output, widened by how far its steps can move, or None if none can."""
         low, high = self._bounds()
         moved = (high - low).nan_to_num_(0, 0)
         if not moved.any():
@@ -74,12 +68,12 @@ class StepComparator:
 
 @dataclass(frozen=True)
 class AllowanceComparator:
-    """Against the answer in float64, with room for what rounding explains."""
+    """Compares an output with the float64 answer, within the tolerance that rounding explains."""
 
     expected: torch.Tensor
     allowances: Callable[[], Iterable[Allowance]]  # ever better estimates; a result is right if it meets one
     is_sum: Callable[[], bool]
-    widen: Callable[[Allowance], Allowance | None] = lambda allowance: None  # a last resort
+    widen: Callable[[Allowance], Allowance | None]  # a last resort
 
     def compare(self, got: torch.Tensor) -> Difference:
         if (differs := elements.differing(got, self.expected)) is None:
@@ -101,7 +95,7 @@ class AllowanceComparator:
 
 @dataclass(frozen=True)
 class LastBitComparator:
-    """Passes a result that is within a last bit or so of the reference's, to either side. `inner` gets others."""
+    """Passes an output that is within a few ULPs of the reference's and unbiased. `inner` judges any other."""
 
     expected: torch.Tensor
     inner: Comparator
@@ -117,7 +111,7 @@ class LastBitComparator:
         return self.inner.may_vary()
 
     def _margin(self, got: torch.Tensor) -> float:
-        """At most 1, since the last bit is an allowance too."""
+        """Returns the margin by the full tolerance, capped at 1 since the output has already passed."""
         try:
             with skip_if_out_of_memory(got.device):
                 return min(self.inner.compare(got).margin, 1.0)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._compat.aten import is_mutable, result_count
 from ..calls.dispatch import OperatorHook, holds_floats, is_plain, name_of, tensors_in
 from ..calls.inputs import Arguments, is_inexact
 from ..calls.outputs import Outputs
@@ -63,7 +64,7 @@ class AtDecisions(OperatorHook):
     def decide(
         self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """`operands` are the positions of the tensors that it decides by."""
+        """Handles an operator that decides by a float. `operands` are the positions of the tensors it decides by."""
         raise NotImplementedError
 
     def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -73,8 +74,8 @@ class AtDecisions(OperatorHook):
 def _deciding_operands(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
     name = name_of(operator)
     if name in SELECTIONS:
-        gives_indices = name.startswith("arg") or len(operator._schema.returns) == 2
-        return [0] if gives_indices and not operator._schema.is_mutable and args[0].numel() else []
+        gives_indices = name.startswith("arg") or result_count(operator) == 2
+        return [0] if gives_indices and not is_mutable(operator) and args[0].numel() else []
     target = cast_target(operator, args, kwargs)
     if target and not (target is torch.bool or target.is_complex or (target.is_floating_point and target.itemsize > 1)):
         positions = [1 if name == "copy" else 0]
@@ -125,7 +126,7 @@ class Survey(AtDecisions):
 
 
 def _may_round(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """For exact operands."""
+    """Whether an operator can round its result when its operands are exact."""
     name, operands = name_of(operator), nested.leaves((args, kwargs))
     tensors, numbers = [x for x in operands if torch.is_tensor(x)], [x for x in operands if type(x) is float]
     if target := cast_target(operator, args, kwargs):
@@ -140,7 +141,7 @@ def _may_round(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:
-    """Only a float of 32 bits or more has room for their sums."""
+    """Whether a tensor holds whole numbers, in an integer dtype or a float of at least 32 bits."""
     if not holds_floats(tensor):
         return True
     return is_plain(tensor) and _is_real(tensor) and tensor.itemsize > 2 and not elements.sample(tensor).frac().any()

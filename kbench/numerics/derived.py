@@ -21,14 +21,14 @@ _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
 _AT_WORST = 4 / 3  # a rounding's spread just above a power of two, over its spread on average
 _GROSS = 4  # on ill-conditioned values, another formula may lose that much more
 _SAMPLES = (2, 8, 32)
-_TOO_MANY_TO_ALL_CANCEL = 4
-_ENOUGH_FOR_A_MEDIAN = 32
+_MIN_ELEMENTS_FOR_CAP = 4  # fewer may all cancel by chance, so their tolerance is not capped by their size
+_MIN_ELEMENTS_FOR_MEDIAN = 32
 _ZERO_IN_THEORY = 2.0**-44  # of its terms: all that float64 leaves of a result that cancels exactly
 
 
 @dataclass(frozen=True)
 class RoundingModel:
-    """What rounding can do to one call."""
+    """Derives the tolerance of one call from runs of its reference with simulated rounding."""
 
     runs: SimulatedRuns
     precision: str | None
@@ -36,7 +36,7 @@ class RoundingModel:
     pieces: int = 1  # of the call that this is one of
 
     def allowances(self, name: str, window: elements.Window = ()) -> Iterator[Allowance]:
-        """Ever better estimates, for a part of one output. A result is right if it meets one."""
+        """Yields ever better estimates of the tolerance for a window of one output. A right result meets one."""
         runs, declared = self.runs, ROUNDING.get(self.precision or "", 0.0)
         expected, exact = runs.expected[name][window].double(), runs.exact_output(name, window)
         dtype, count, whole = self._dtype_of(name), exact.numel(), runs.expected[name].numel()
@@ -83,8 +83,8 @@ class RoundingModel:
             if usual < nothing:
                 fine += _FAST_MATH_ROUNDINGS * summed_in * scale.max()
             # However ill-conditioned a table's own case is, zeros do not pass.
-            if count >= _TOO_MANY_TO_ALL_CANCEL and not (is_zero or runs.is_stressed):
-                fair = usual if count >= _ENOUGH_FOR_A_MEDIAN else float(size.max())
+            if count >= _MIN_ELEMENTS_FOR_CAP and not (is_zero or runs.is_stressed):
+                fair = usual if count >= _MIN_ELEMENTS_FOR_MEDIAN else float(size.max())
                 coarse = coarse.minimum(size.clamp(min=fair) / 16).maximum(working * size)
             unit = (coarse + fine).hypot(torch_error).mul_(_GROSS if runs.is_stressed else 1)
             allowance = Allowance(exact, unit, worst, typical, info.max, may_overflow)
@@ -98,6 +98,6 @@ class RoundingModel:
 
 
 def _median(size: torch.Tensor) -> float:
-    """Of a sample of the elements that are not zero."""
+    """Returns the median of a sample of the non-zero elements."""
     sample = elements.sample(size)
     return float(finite(sample.where(sample > 0, torch.nan).nanmedian()))

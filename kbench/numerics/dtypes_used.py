@@ -25,6 +25,6 @@ class DtypesUsed(OperatorHook):
         return made
 
     def behind(self, number: float, of_inputs: set[torch.dtype]) -> torch.dtype:
-        """A Python float has 64 bits, and is only as precise as the tensor that it came from."""
+        """Returns the dtype of the tensor that a Python float came from, which limits its precision."""
         candidates = set(self._read.values()) or self._computed or of_inputs or {torch.float64}
         return self._read.get(number) or max(candidates, key=lambda dtype: torch.finfo(dtype).eps)

@@ -80,7 +80,7 @@ def _differs(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
 
 
 def digests(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Copies, or checksums of the large ones. Either tells later whether other tensors are identical."""
+    """Returns copies of small tensors and checksums of large ones, to test later whether others are identical."""
     return {name: _digest(each) for name, each in tensors.items()}
 
 
@@ -112,7 +112,7 @@ def is_zero(tensor: torch.Tensor) -> bool:
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
-    """At an odd step, which lines up with no row whose length is a power of two."""
+    """Returns a few thousand elements, at an odd stride so that they line up with no power-of-two row."""
     return tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1]
 
 
@@ -121,7 +121,7 @@ def how_many(mask: torch.Tensor) -> int:
 
 
 def largest_difference(got: torch.Tensor, expected: torch.Tensor) -> float:
-    """Over the elements at which both are finite."""
+    """Returns the largest absolute difference among the elements at which both tensors are finite."""
     gaps = (got[each].double() - expected[each].double() for each in windows(got.shape))
     return max(float(each.abs_().nan_to_num_(0, 0).max()) for each in gaps)
 

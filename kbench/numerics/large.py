@@ -15,10 +15,10 @@ from .reference_outputs import Effort, ReferenceOutputs
 
 
 class OutputsInPieces(ReferenceOutputs):
-    """A call that is small, or cannot be cut, is judged whole."""
+    """A `ReferenceOutputs` that compares a large call piece by piece, if the call can be cut."""
 
     def _compare_differing(self, got: Outputs, names: list[str], effort: Effort) -> Iterator[tuple[str, Difference]]:
-        if not (self._may_round and self._split):
+        if not self._split:
             yield from super()._compare_differing(got, names, effort)
             return
         tallies = {name: Tally(got[name]) for name in self._by_rows}
@@ -38,24 +38,21 @@ class OutputsInPieces(ReferenceOutputs):
             yield from rest.compare(got, effort)
 
     def may_vary(self, name: str) -> bool:
-        if not (self._may_round and self._split):
+        if not self._split:
             return super().may_vary(name)
         parts = [self._of_piece(self._split.pieces[0]), *self._rests]
         return next(each for each in parts if name in each.outputs).may_vary(name)
 
     @property
     def has_ties(self) -> bool:
-        if not (self._may_round and self._split):
+        if not self._split:
             return super().has_ties
         return any(each.has_ties for each in (self._of_piece(self._split.pieces[0]), *self._rests))
 
-    @property
-    def _may_round(self) -> bool:
-        """An exact comparison needs no pieces."""
-        return not self.leniency.is_exact or bool(self.leniency.inexact)
-
     @cached_property
     def _split(self) -> Split | None:
+        if self.leniency.is_exact:  # a bitwise comparison widens nothing
+            return None
         tensors = [*self.inputs().tensors().values(), *self.outputs.values()]
         if all(each.numel() <= elements.LARGE for each in tensors):
             return None

@@ -45,7 +45,7 @@ class Split(NamedTuple):
 
 
 def find_split(run: Run, inputs: Arguments, outputs: Outputs, written: Collection[str]) -> Split | None:
-    """One that serves the largest output at least."""
+    """Returns a way to cut the call into pieces that reproduces at least its largest output, or None."""
     tensors = list(inputs.tensors().values())
     most = max(each.numel() for each in (*tensors, *outputs.values()))
     wanted = math.ceil(most / elements.window_within(most))
@@ -65,7 +65,7 @@ def find_split(run: Run, inputs: Arguments, outputs: Outputs, written: Collectio
 
 
 def _cuts(inputs: Arguments, wanted: int) -> Iterator[tuple[int, Cut]]:
-    """Dimensions of one size need not be one dimension, as in a square matrix, so there are several guesses."""
+    """Yields guesses at which dimension of each input to cut, each with that dimension's size."""
     tensors = sorted(inputs.tensors().values(), key=lambda each: -each.numel())
     incoming, seen = [id(each) for each in inputs.parts.incoming.values()], []
     for largest in tensors[:2]:
@@ -123,7 +123,7 @@ def _conceivable(whole: torch.Tensor, part: torch.Tensor) -> list[Role]:
 
 
 def _agree(whole: torch.Tensor, part: torch.Tensor, factor: float) -> bool:
-    """To a few roundings, since torch may add in another order at another size."""
+    """Whether `factor * part` equals `whole` within a few roundings. torch may sum in another order at another size."""
     if whole.shape != part.shape:
         return False
     if not is_inexact(whole):

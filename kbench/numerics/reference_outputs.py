@@ -12,12 +12,10 @@ from ..calls.inputs import Arguments, is_inexact
 from ..calls.memory import require_room
 from ..calls.outputs import Outputs
 from ..model.comparator import Comparator, Difference
-from ..model.op import Inexact
 from . import elements
 from .allowance import Allowance
 from .choices import Choices
 from .comparators import AllowanceComparator, ExactComparator, LastBitComparator, StepComparator, Tally
-from .declared import declared_allowance
 from .derived import RoundingModel
 from .pieces import Run
 from .runs import SimulatedRuns, Term
@@ -27,15 +25,20 @@ _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
 
 
 class Leniency(NamedTuple):
-    """What a table and its case say of rounding."""
+    """The facts about a table, a kernel and a case that decide how much rounding is allowed."""
 
-    is_exact: bool = False
-    precision: str | None = None
-    inexact: Inexact | None = None
+    precision: str | None = None  # "exact", or a format that the kernel may round to
+    is_drop_in: bool = False  # the kernel promises to cast as torch does, as kbench's own do
     is_stressed: bool = False  # by values that may be ill-conditioned, where only a gross fault counts
+
+    @property
+    def is_exact(self) -> bool:
+        return self.precision == "exact"
 
 
 class Effort(NamedTuple):
+    """How much work a comparison may do."""
+
     wants_margin: bool = False  # of a result that passes at a glance, too
     estimates: int | None = None  # of an allowance, at most
     wants_every_fault: bool = True  # or else the first wrong part of an output ends the search
@@ -50,6 +53,8 @@ class Effort(NamedTuple):
 
 @dataclass(frozen=True)
 class ReferenceOutputs:
+    """The outputs of one call of a reference, with what it takes to run that call again."""
+
     run: Run
     inputs: Callable[[], Arguments]  # as they were before the call
     outputs: Outputs
@@ -77,29 +82,19 @@ class ReferenceOutputs:
     def may_vary(self, name: str) -> bool:
         return self._comparator(name, (), Effort()).may_vary()
 
-    def allowances(self, name: str, window: elements.Window = ()) -> Iterator[Allowance]:
-        """Ever better estimates; none where the answer is unique."""
+    def _allowances(self, name: str, window: elements.Window) -> Iterator[Allowance]:
+        """Yields ever better estimates of the tolerance for a window of one output."""
         expected = self.outputs[name][window]
-        if not expected.numel() or self._is_exact(name):
-            return
         require_room(_BYTES_PER_ELEMENT * expected.numel(), expected.device)
-        if self._is_stepped(name):
-            yield from self._steps(name, window).as_allowance()
-        elif (inexact := self.leniency.inexact) and (working := self._working_dtype):
-            yield declared_allowance(expected, inexact, self.inputs(), working, lambda x: self.run(x)[name])
-        else:
-            yield from self._rounding.allowances(name, window)
-
-    def widest_allowance(self, name: str) -> Allowance | None:
-        *_, last = None, *self.allowances(name)
-        return last if last is None or self._is_stepped(name) else self._widen(name, (), last) or last
+        yield from self._rounding.allowances(name, window)
 
     @cached_property
     def unique(self) -> Unique | None:
         """The sense in which the floating outputs have one right answer, or None if they may round differently."""
-        if self.leniency.is_exact or self.leniency.precision:
+        if self.leniency.precision:
             return Unique.IN_BITS if self.leniency.is_exact else None
-        return uniqueness(self.run, (self.terms[0][0] if self.terms else self.inputs()).with_copies_of(self.written))
+        inputs = self.terms[0][0] if self.terms else self.inputs()
+        return uniqueness(self.run, inputs.with_copies_of(self.written), self.leniency.is_drop_in)
 
     @property
     def has_ties(self) -> bool:
@@ -108,7 +103,7 @@ class ReferenceOutputs:
 
     def _compare_windows(self, name: str, got: torch.Tensor, effort: Effort) -> Difference:
         most = elements.window_within(got.numel() * self.pieces)
-        if got.numel() <= 2 * most or self._working_dtype:
+        if got.numel() <= 2 * most:
             return self._comparator(name, (), effort).compare(got)
         tally = Tally(got)
         for window in elements.windows(got.shape, most):
@@ -125,10 +120,8 @@ class ReferenceOutputs:
             return self._steps(name, window)
 
         def allowances() -> Iterable[Allowance]:
-            return islice(self.allowances(name, window), effort.estimates)
+            return islice(self._allowances(name, window), effort.estimates)
 
-        if self.unique:
-            return AllowanceComparator(expected, allowances, is_sum=lambda: False)
         widen = partial(self._widen, name, window)
         within = AllowanceComparator(expected, allowances, lambda: self._rounding.runs.is_sum(name), widen)
         return LastBitComparator(expected, within, effort.wants_margin)
@@ -136,10 +129,10 @@ class ReferenceOutputs:
     def _is_exact(self, name: str) -> bool:
         if not self.outputs[name].is_floating_point():
             return self._choices is None
-        return bool(self.unique and not self._working_dtype)
+        return bool(self.unique)
 
     def _is_stepped(self, name: str) -> bool:
-        """fp8 that comes straight out of an operator such as `_scaled_mm` is judged as wider floats are."""
+        """Whether an output holds integers or quantised fp8. fp8 straight from `_scaled_mm` counts as a float."""
         output = self.outputs[name]
         return not (
             is_inexact(output) or (output.is_floating_point() and self._choices and name in self._choices.rounded)
@@ -152,11 +145,6 @@ class ReferenceOutputs:
 
     def _widen(self, name: str, window: elements.Window, allowance: Allowance) -> Allowance | None:
         return self._steps(name, window).widen(allowance)
-
-    @cached_property
-    def _working_dtype(self) -> torch.dtype | None:
-        """Returns the dtype that the table's declared intermediates may be rounded to in this call, if any."""
-        return self.inputs().apply(self.leniency.inexact.working_dtype) if self.leniency.inexact else None
 
     @cached_property
     def _rounding(self) -> RoundingModel:

@@ -36,6 +36,8 @@ _BYTES_PER_ELEMENT = 32  # of a call's tensors, with their intermediates
 
 
 class SimulatedRuns:
+    """Runs a reference in float64, exactly and with simulated rounding, and caches the outputs."""
+
     def __init__(
         self,
         reference: Run,
@@ -44,7 +46,7 @@ class SimulatedRuns:
         terms: Sequence[Term] = (),
         is_stressed: bool = False,
     ) -> None:
-        """With `terms`, each output is their sum, and the whole of `inputs` is never widened."""
+        """Prepares the runs. With `terms`, each output is their sum, and `inputs` is never widened whole."""
         self._reference, self._inputs = reference, inputs
         self.expected = {name: each for name, each in expected.items() if each.is_floating_point()}
         self.is_stressed = is_stressed
@@ -58,14 +60,14 @@ class SimulatedRuns:
 
     @cached_property
     def exact(self) -> Outputs:
-        """Empty if the reference cannot run in float64."""
+        """The outputs in float64, or no outputs if the reference cannot run in float64."""
         tensors = [*self._terms[0][0].tensors().values(), *self.expected.values()]
         require_room(_BYTES_PER_ELEMENT * sum(each.numel() for each in tensors), tensors[-1].device)
         mode = WithCastsNoted()
         return self._run(lambda: mode, seen=lambda name, x: self._coarsest.setdefault(name, mode.coarsest_behind(x)))
 
     def exact_output(self, name: str, window: elements.Window = ()) -> torch.Tensor:
-        """A reference that cannot run in float64 stands in for itself."""
+        """Returns a window of one output in float64, or the reference's own if it cannot run in float64."""
         return self.exact.get(name, self.expected[name])[window].double()
 
     def coarsest_cast(self, name: str) -> float:
@@ -74,11 +76,11 @@ class SimulatedRuns:
 
     @cached_property
     def mirrored(self) -> Outputs:
-        """For negated inputs."""
+        """The float64 outputs for negated inputs."""
         return self._compact(self._run(InFloat64, lambda original, wide: wide.neg_()))
 
     def jittered(self) -> Outputs:
-        """For inputs that are moved off any tie and off zero, by next to nothing."""
+        """Returns the float64 outputs for inputs with tiny noise added, which moves them off ties and zeros."""
 
         def jitter(original: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
             noise = torch.randn(wide.shape, dtype=torch.float64, device="cpu", generator=generator).to(wide.device)
@@ -88,19 +90,19 @@ class SimulatedRuns:
         return self._run(InFloat64, jitter)
 
     def deviations(self, rounding: float, seed: int, is_free: bool) -> Outputs:
-        """From the exact outputs, with each input and each intermediate rounded. `is_free` holds sums in it too."""
+        """Returns the errors that rounding each input and intermediate causes. `is_free` rounds running sums too."""
         if (rounding, seed) not in self._deviations:
             self._deviations[rounding, seed] = self._from_exact(self._with_roundings(rounding, seed, is_free))
         return self._deviations[rounding, seed]
 
     def as_written(self, rounding: float, is_free: bool) -> Outputs:
-        """Likewise, with every step rounded as the dtype itself does."""
+        """Returns the errors that rounding every step to nearest even causes, as the dtype itself would."""
         if rounding not in self._as_written:
             self._as_written[rounding] = self._from_exact(self._with_roundings(rounding, None, is_free))
         return self._as_written[rounding]
 
     def by_constants(self, rounding: float) -> list[Outputs]:
-        """Likewise, with each constant of the reference rounded in turn."""
+        """Returns the errors that rounding each constant of the reference causes, one constant at a time."""
         if rounding not in self._by_constants:
             survey = WithRoundedConstant(rounding)
             self._run(lambda: survey)
@@ -109,7 +111,7 @@ class SimulatedRuns:
         return self._by_constants[rounding]
 
     def terms(self, name: str) -> int:
-        """About how many input elements meet in one output element: up to PROBES times too many."""
+        """Estimates how many input elements contribute to one output element, up to PROBES times too high."""
         count, most = self.expected[name].numel(), 1
         for tensor, reached in self._reached:
             if name in reached:
@@ -135,7 +137,7 @@ class SimulatedRuns:
 
     @cached_property
     def _reached(self) -> list[tuple[torch.Tensor, dict[str, int]]]:
-        """For each input, the elements of each output that a few NaNs in it spread to."""
+        """Each input, with the number of elements of each output that a few NaNs in it spread to."""
 
         def with_nans(chosen: torch.Tensor, original: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
             if (original.data_ptr(), original.stride()) == (chosen.data_ptr(), chosen.stride()):  # or its first piece
@@ -160,7 +162,7 @@ class SimulatedRuns:
             return modes[-1]
 
         def round_input(original: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
-            """Inputs that are narrow already lose nothing, so two of them stand for one rounding of their product."""
+            """Rounds an input. Two that are narrow already count together as one rounding of their product."""
             is_exact = is_narrow(original.dtype) and not is_free
             share = 0.5**0.5 if is_exact and len(self.floats) > 1 else 1
             return wide.add_(finite(modes[-1].round(wide).sub_(wide)), alpha=share)
@@ -174,7 +176,7 @@ class SimulatedRuns:
         return self._compact({name: x - self.exact_output(name) for name, x in outputs.items()})
 
     def _compact(self, outputs: Outputs) -> Outputs:
-        """Only their sizes matter, and a few digits give those."""
+        """Returns large outputs in a narrower dtype, to save memory. Only their magnitudes are needed."""
 
         def dtype_of(name: str) -> torch.dtype:
             if self.expected[name].dtype is torch.float64 or self.expected[name].numel() <= elements.WINDOW // 16:
@@ -189,7 +191,10 @@ class SimulatedRuns:
         change: Change = lambda original, wide: wide,
         seen: Callable[[str, torch.Tensor], object] = lambda name, output: None,
     ) -> Outputs:
-        """Only the outputs that keep their shape, and none if the reference refuses such inputs."""
+        """Runs the reference in float64 under a mode.
+
+        Returns the outputs that kept their shape, or none if it raised.
+        """
         total: Outputs = {}
         for arguments, factors in self._terms:
             mode = make_mode()
@@ -216,7 +221,7 @@ def finite(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _changed(change: Change, original: torch.Tensor) -> torch.Tensor:
-    """fp8 stays fp8, since a reference may round its result to the dtype of an input."""
+    """Returns a changed float64 copy of an input. fp8 stays fp8, since a reference may cast to an input's dtype."""
     if not holds_floats(original):
         return original.clone()
     wide = change(original, widened(original.detach(), copy=True))

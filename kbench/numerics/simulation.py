@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
+from .._compat.aten import decomposition, is_mutable
+from .._compat.dispatch import is_operator
 from ..calls.dispatch import OperatorHook, holds_floats, is_new, is_plain, tensors_in
 from ..calls.inputs import is_inexact
 from ..calls.memory import is_out_of_memory
@@ -28,7 +29,6 @@ _COPIES = {
     *("_to_copy", "clone", "cat", "stack", "index", "index_select", "gather"),
     *("where", "masked_fill", "neg", "abs", "amax", "amin"),
 }
-_OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _LONGEST_FORMULA = 4  # additions in a row; more are a running sum
 
 
@@ -50,7 +50,7 @@ class InFloat64(OperatorHook):
         if operator.overloadpacket.__name__ == "_scaled_mm":
             with self:
                 return _scaled_product(*args, **kwargs)
-        kept = args[:1] if operator._schema.is_mutable else ()
+        kept = args[:1] if is_mutable(operator) else ()
         rest, kwargs = nested.replace_leaves((args[len(kept) :], kwargs), self.widen)
         return self.compute(operator, (*kept, *rest), kwargs)
 
@@ -65,13 +65,13 @@ class InFloat64(OperatorHook):
 
 
 class WithWeightsWidened(TorchFunctionMode):
-    """A model's weights are no inputs, and a convolution refuses them beside float64 before any operator is seen."""
+    """Retries a torch function with all floats in float64 if it rejects mixed dtypes, as a convolution does."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             return func(*args, **(kwargs or {}))
         except RuntimeError as error:
-            may_write = func.__name__.endswith("_") or "out" in (kwargs or {}) or isinstance(func, _OPERATORS)
+            may_write = func.__name__.endswith("_") or "out" in (kwargs or {}) or is_operator(func)
             if may_write or is_out_of_memory(error):
                 raise
         args, kwargs = nested.replace_leaves((args, kwargs or {}), _widened_if_float)
@@ -85,7 +85,7 @@ def _widened_if_float(value: Any) -> Any:
 def _scaled_product(
     left: Any, right: Any, left_scale: Any, right_scale: Any, bias: Any = None, *_: Any, **__: Any
 ) -> Any:
-    """torch's own takes nothing but fp8."""
+    """Computes `torch._scaled_mm` in float64. torch's own takes only fp8."""
     product = (left.double() * left_scale) @ (right.double() * right_scale)
     return product if bias is None else product + bias
 
@@ -105,14 +105,15 @@ class WithCastsNoted(InFloat64):
         is_cast = asked and operator.overloadpacket.__name__ == "_to_copy" and args[0].is_floating_point()
         if is_cast and asked and asked.is_floating_point and not _is_fp8(asked):
             roundings.append(torch.finfo(asked).eps / 2)
-        for each in filter(is_plain, tensors_in(made)) if any(roundings) else ():
-            self._coarsest[each.untyped_storage()] = max(roundings)
+        if any(roundings):
+            for each in filter(is_plain, tensors_in(made)):
+                self._coarsest[each.untyped_storage()] = max(roundings)
         return made
 
 
 class _StepByStep(InFloat64):
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.overloadpacket.__name__ in _FUSED and (steps := decomposition_table.get(operator)):
+        if operator.overloadpacket.__name__ in _FUSED and (steps := decomposition(operator)):
             with suppress(Exception), self:  # not every form of a call can be
                 return steps(*args, **kwargs)
         return super().handle(operator, args, kwargs)
@@ -120,7 +121,7 @@ class _StepByStep(InFloat64):
 
 class WithRoundedIntermediates(_StepByStep):
     def __init__(self, rounding: float, seed: int | None, rounds_running_sums: bool) -> None:
-        """With no seed it rounds as the dtype itself does."""
+        """Rounds to a relative error of `rounding`: on a random grid with a seed, else to nearest even."""
         super().__init__()
         self._dropped_bits = 53 + round(math.log2(rounding))
         self._random = None if seed is None else random.Random(seed)
@@ -128,7 +129,7 @@ class WithRoundedIntermediates(_StepByStep):
         self._additions = WeakTensorKeyDictionary()  # in a row, that led to each tensor
 
     def round(self, tensor: torch.Tensor) -> torch.Tensor:
-        """On a grid that is stretched at random. So each run errs anew, and equal values err alike, as they do."""
+        """Rounds a tensor on a randomly scaled grid, so errors differ between runs but not between equal values."""
         if tensor.dtype is torch.complex128:
             return torch.view_as_complex(self.round(torch.view_as_real(tensor.resolve_conj())))
         if tensor.dtype is not torch.float64:
@@ -142,7 +143,7 @@ class WithRoundedIntermediates(_StepByStep):
         return torch.where(tensor.isfinite(), rounded, tensor, out=rounded)
 
     def widen(self, value: Any) -> Any:
-        """An input in fp8 cannot hold its rounding, so it gets one here."""
+        """Returns a value in float64. An fp8 input is rounded here, since it cannot hold a rounding error itself."""
         wide = super().widen(value)
         return self.round(wide) if isinstance(value, torch.Tensor) and _is_fp8(value) else wide
 
@@ -170,7 +171,7 @@ class WithRoundedLogSumExp(WithRoundedIntermediates):
 
 
 class WithRoundedConstant(_StepByStep):
-    """A kernel may hold a number such as 0.1 in its tensors' dtype, as Triton does."""
+    """Runs torch code in float64 with one constant rounded, as Triton rounds 0.1 to its tensors' dtype."""
 
     def __init__(self, rounding: float, constant: float | None = None) -> None:
         super().__init__()

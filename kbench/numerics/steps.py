@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._compat.aten import is_mutable
 from ..calls.inputs import Arguments
 from ..calls.outputs import Outputs
 from .decisions import AtDecisions, Survey, cast_limits
@@ -19,11 +20,13 @@ class Nudge(NamedTuple):
 def nudged_outputs(
     run: Run, fresh_inputs: Callable[[], Arguments], survey: Survey, leeway: Callable[[int], torch.Tensor]
 ) -> list[Outputs]:
-    """Of two runs, with every value that a step rests on as low and as high as rounding could make it."""
+    """Runs the reference twice, with each value that it quantises as low and as high as rounding could make it."""
     steps = {number: position for number, position in survey.positions.items() if number not in survey.selections}
     nudges = {number: Nudge(position, leeway(number)) for number, position in steps.items()}
+    if not nudges:
+        return []
     found = []
-    for sign in (-1, 1) if nudges else ():
+    for sign in (-1, 1):
         inputs = fresh_inputs()
         try:
             with _Nudged(nudges, sign):
@@ -48,6 +51,6 @@ class _Nudged(AtDecisions):
         moved = operand.add(leeway, alpha=self._sign)
         if limits := cast_limits(operator, args, kwargs):  # or it would wrap around, or become NaN
             moved = moved.clamp(operand.clamp(max=limits[0]), operand.clamp(min=limits[1]))
-        if position == 0 and operator._schema.is_mutable and "out" not in kwargs:
+        if position == 0 and is_mutable(operator) and "out" not in kwargs:
             return operator(operand.copy_(moved), *args[1:], **kwargs)
         return operator(*args[:position], moved.to(operand.dtype), *args[position + 1 :], **kwargs)

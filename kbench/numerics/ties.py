@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._compat.aten import is_mutable, named_arguments
 from ..calls.dispatch import is_plain, name_of
 from ..calls.inputs import Arguments
 from ..calls.outputs import Outputs
@@ -21,7 +22,7 @@ _COPIES = ("_to_copy", "clone", "cat", "stack", "flip")
 
 
 class _Selection(NamedTuple):
-    """With the dimension that it picks from last."""
+    """One call of an operator such as topk, with the dimension that it selects along moved last."""
 
     values: torch.Tensor
     indices: torch.Tensor
@@ -31,7 +32,7 @@ class _Selection(NamedTuple):
 
 
 class TieSurvey(Survey):
-    """Also follows each selection's indices through views and copies, to the outputs that they end up in."""
+    """A `Survey` that also follows each selection's indices through views and copies to the outputs."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +50,7 @@ class TieSurvey(Survey):
         self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         made = super().decide(number, operands, operator, args, kwargs)
-        if name_of(operator) in SELECTIONS and not (options := _options(operator, args, kwargs)).get("stable"):
+        if name_of(operator) in SELECTIONS and not (options := named_arguments(operator, args, kwargs)).get("stable"):
             indices = made if torch.is_tensor(made) else made[1]
             places = torch.arange(self.count, self.count + indices.numel(), device=indices.device).view(indices.shape)
             self._note(indices, places)
@@ -71,7 +72,7 @@ class TieSurvey(Survey):
                 is_plain_copy = name in ("_to_copy", "clone")
                 moved = known[0] if is_plain_copy else operator(known[0] if name == "flip" else known, *args[1:])
                 self._note(made, moved)
-        elif operator._schema.is_mutable and torch.is_tensor(made) and (places := self.places_of(made)) is not None:
+        elif is_mutable(operator) and torch.is_tensor(made) and (places := self.places_of(made)) is not None:
             places.fill_(-1)  # they are other numbers now
         return made
 
@@ -86,7 +87,10 @@ class TieSurvey(Survey):
 def with_choices_of(
     got: Outputs, run: Run, survey: TieSurvey, places: Outputs, leeway: Callable[[int], torch.Tensor]
 ) -> Run | None:
-    """`places` says which index each element of an output is. None if the kernel made no other fair choice."""
+    """Returns the reference with the kernel's tie-breaks, or None if the kernel broke no tie differently.
+
+    `places` says which selected index each element of an output is.
+    """
     device = next(iter(places.values())).device
     named = torch.zeros(survey.count, dtype=torch.int64, device=device)
     is_named = torch.zeros_like(named, dtype=torch.bool)
@@ -109,7 +113,7 @@ def with_choices_of(
 def _fair_choices(
     selection: _Selection, picks: torch.Tensor, shown: torch.Tensor, slack: torch.Tensor | None
 ) -> torch.Tensor:
-    """`picks`, but the reference's own in a row where one is not distinct or picks another value."""
+    """Returns `picks`, with the reference's indices in each row where one repeats or selects another value."""
     values, theirs, length = selection.values, selection.indices, selection.values.shape[-1]
     values = values.double() if values.is_floating_point() else values.long()
     within = picks.clamp(0, length - 1)
@@ -142,20 +146,15 @@ class _WithChoices(AtDecisions):
         made = operator(*args, **kwargs)
         if number not in self._choices:
             return made
-        rows, picks = partial(_as_rows, args[0], _options(operator, args, kwargs)["dim"]), self._choices[number]
+        rows, picks = partial(_as_rows, args[0], named_arguments(operator, args, kwargs)["dim"]), self._choices[number]
         rows(made if torch.is_tensor(made) else made[1]).copy_(picks)
         if not torch.is_tensor(made):
             rows(made[0]).copy_(rows(args[0]).to(made[0].dtype).gather(-1, picks))
         return made
 
 
-def _options(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    schema = operator._schema.arguments
-    return {x.name: x.default_value for x in schema} | dict(zip((x.name for x in schema), args, strict=False)) | kwargs
-
-
 def _as_rows(source: torch.Tensor, dim: int | None, tensor: torch.Tensor) -> torch.Tensor:
-    """Of the source of a selection or of its result, which is then a view."""
+    """Returns a selection's source or result with the selected dimension last. For a result this is a view."""
     if dim is None or not source.dim():
         return tensor.reshape(-1)
     return (tensor if tensor.dim() == source.dim() else tensor.unsqueeze(dim)).movedim(dim, -1)

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from .._compat.aten import named_arguments
 from ..calls.dispatch import OperatorHook, name_of, tensors_in
 from ..calls.inputs import Arguments
-from ..model import nested
 
 # They move, select or compare values, and round nothing.
 LOSSLESS = """_to_copy _unsafe_view abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
@@ -19,13 +19,18 @@ _ONE_ROUNDING = ("add", "sub", "rsub", "mul")  # not div or sqrt, which a GPU ap
 
 
 class Unique(Enum):
+    """The sense in which a reference's floating outputs have one right answer."""
+
     IN_BITS = auto()  # one IEEE operation
     IN_VALUE = auto()  # a selection, which may as well pick either zero
 
 
 class _RoundingCounter(OperatorHook):
-    def __init__(self) -> None:
+    """Counts the operators that round. `is_known` stays True while every operator has a unique result."""
+
+    def __init__(self, is_drop_in: bool) -> None:
         super().__init__()
+        self._is_drop_in = is_drop_in
         self.calls = self.roundings = 0
         self.is_known = True
 
@@ -33,31 +38,50 @@ class _RoundingCounter(OperatorHook):
         made, name = operator(*args, **kwargs), name_of(operator)
         dtypes = {each.dtype for each in tensors_in((args, kwargs, made)) if each.dtype is not torch.bool}
         floats = {each for each in dtypes if each.is_floating_point}
-        self.is_known &= name != "abs" or not any(each.is_complex for each in dtypes)
-        numbers = [each for each in nested.leaves((args, kwargs)) if type(each) in (int, float)]
+        is_complex = any(each.is_complex for each in dtypes)
+        self.is_known &= not (name == "abs" and is_complex)
         self.calls += name != "detach"
-        if name in _ONE_ROUNDING and floats:
+        if name in _ONE_ROUNDING and (floats or is_complex):
             self.roundings += 1
-            is_scaled = kwargs.get("alpha", 1) != 1 or len(args) > 2
-            self.is_known &= len(dtypes) == 1 and not is_scaled and all(_fits(each, *floats) for each in numbers)
+            alpha = named_arguments(operator, args, kwargs).get("alpha", 1)
+            self.is_known &= self._has_unique_result(name, args[:2], alpha, dtypes)
         elif operator.is_view:
             self.is_known &= name != "lift_fresh"  # computed out of sight, as by NumPy
         else:
             self.is_known &= name in LOSSLESS and len(floats) <= 1 and "decimals" not in kwargs
         return made
 
+    def _has_unique_result(self, name: str, operands: tuple[Any, ...], alpha: Any, dtypes: set[torch.dtype]) -> bool:
+        """Whether an addition, subtraction or multiplication on tensors of `dtypes` leaves a kernel no choice."""
+        promoted = torch.result_type(*operands)
+        if promoted.is_complex:
+            # torch's own loops disagree on a complex product, unless a factor is purely real or purely imaginary.
+            return self._is_drop_in and name != "mul" and not (alpha.real and alpha.imag)
+        if not promoted.is_floating_point:
+            return True  # integer arithmetic, which is only cast to a floating `out`
+        if abs(alpha) != 1:
+            return False  # the product with alpha may be rounded, or fused into an FMA
+        if self._is_drop_in:
+            return True
+        # Another kernel may skip a cast to the promoted dtype, as torch does with a scalar on a GPU.
+        return len(dtypes) == 1 and all(_fits(each, promoted) for each in operands if type(each) in (int, float))
+
 
 def _fits(number: float, dtype: torch.dtype) -> bool:
-    """Otherwise a kernel may round it first, or not."""
+    """Whether `dtype` holds `number` exactly."""
     return bool(torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype).item() == number)
 
 
-def uniqueness(reference: Callable[[Arguments], object], arguments: Arguments) -> Unique | None:
+def uniqueness(reference: Callable[[Arguments], object], arguments: Arguments, is_drop_in: bool) -> Unique | None:
+    """Runs the reference, and returns the sense in which its answer is unique, or None if rounding leaves a choice.
+
+    With `is_drop_in` the kernel promises to cast and to pick zeros as torch does, so neither is a choice.
+    """
     try:
-        with _RoundingCounter() as counter:
+        with _RoundingCounter(is_drop_in) as counter:
             reference(arguments)
     except Exception:
         return None
     if not (counter.is_known and counter.calls) or counter.roundings > 1:
         return None
-    return Unique.IN_BITS if counter.roundings == counter.calls else Unique.IN_VALUE
+    return Unique.IN_BITS if is_drop_in or counter.roundings == counter.calls else Unique.IN_VALUE
