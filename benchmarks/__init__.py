@@ -1,1 +1,1 @@
-"""Speed targets, judged on result files. They are never part of the tests."""
+"""Scripts that measure kbench and its kernels: they run it, print figures, and exit 1 on a miss."""

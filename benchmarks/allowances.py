@@ -1,4 +1,4 @@
-"""Measures how often the allowance in 16 bits cries wolf, and how often it passes a subtle fault. Exits 1 on either."""
+"""Counts the false alarms and the missed faults of the tolerance for fp16 and bf16. Exits 1 on either."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -22,7 +22,7 @@ VALUES = ("normal", "uniform", "small", "duplicates")
 
 
 def judge(family: Family, kernel: Kernel, shape: Shape, dtype: str, values: str, seed: int, device: str) -> Outcome:
-    """Of a first call and one on fresh values."""
+    """Checks one kernel on one case, with a first call and one on fresh values, and returns the outcome."""
     op = Op(family.reference, sweeps=[sweep("a", shape=[shape], dtype=[dtype], values=[values], call=family.call)])
     (case,) = op.cases().values()
     checker = Checker(Fixture(op, case, kernel, torch.device(device), seed, Rules(repeats=1)))
@@ -34,7 +34,7 @@ def judge(family: Family, kernel: Kernel, shape: Shape, dtype: str, values: str,
 
 
 def _misjudged(name: str, seeds: int, device: str) -> Iterator[tuple[bool, bool]]:
-    """For each case: whether the kernel is right, and whether it was misjudged."""
+    """Yields for each case of a family whether its kernel is right, and whether kbench misjudged it."""
     family = FAMILIES[name]
     for is_right, kernels in ((True, family.right), (False, family.wrong)):
         cases = list(product(SHAPES if is_right else family.wrong_at, DTYPES, VALUES if is_right else VALUES[:1]))

@@ -15,7 +15,7 @@ TARGET_S = 0.15  # on a GPU
 
 
 class Stopwatch(Progress):
-    """A row's time starts when its job is announced, after any wait for the workers."""
+    """Records how long each row takes, from when its job is announced, so without any wait for the workers."""
 
     def __init__(self) -> None:
         self.costs: list[float] = []

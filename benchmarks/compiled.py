@@ -32,7 +32,7 @@ matmul addmm bmm linear conv1d conv2d avg_pool2d scaled_dot_product_attention
 
 
 def choose(cases: list[Case]) -> list[Case]:
-    """The largest sample, the largest plain call, and the plain calls on hard values. Each costs a compilation."""
+    """Returns the cases worth a compilation: the largest sample, the largest plain call, and those on hard values."""
     cases = [
         each for each in cases if each.layout == "contiguous" and not (each.raises or each.backward or each.stress)
     ]
@@ -42,7 +42,7 @@ def choose(cases: list[Case]) -> list[Case]:
 
 
 def choose_for_training(cases: list[Case]) -> list[Case]:
-    """The backward of the largest sample and of one plain call, and each stressed case in both directions."""
+    """Returns the backward of the largest sample and of one plain call, and each stressed case both ways."""
     backward = [each for each in cases if each.backward and each.layout == "contiguous" and not each.stress]
     samples, plain = ([x for x in backward if x.id.startswith(kind)] for kind in ("sample", "plain"))
     return [*sorted(samples, key=lambda case: case.elements)[-1:], *plain[:1], *(x for x in cases if x.stress)]

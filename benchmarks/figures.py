@@ -1,4 +1,4 @@
-"""The rows of result files that the speed targets and the plot speak of."""
+"""Reads result files, and selects the rows that the speed targets and the plot use."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +13,12 @@ PEERS = ("compile", "flaggems")
 
 
 def searches(*data: str) -> list[str]:
-    """15M values, at lengths that are not powers of two."""
+    """Returns the ids of searchsorted's cases with 15M values, at lengths that are not powers of two."""
     return [f"data/15000000/fp32/seq={n}/{each}" for each in data for n in (300, 5000, 50257, 10**6, 50 * 10**6)]
 
 
 def read(files: Sequence[Path]) -> pd.DataFrame:
-    """Indexed by "op case". Of a row that several files hold, the last one counts.
+    """Returns the rows of result files, indexed by "op case". Of a row that several files hold, the last one counts.
 
     Where a row has kernel times, they take the place of its times, and its speedup and bandwidth follow.
     """
@@ -37,17 +37,17 @@ def read(files: Sequence[Path]) -> pd.DataFrame:
 
 
 def ours(rows: pd.DataFrame) -> pd.DataFrame:
-    """Those of the backend that `backend=None` picks."""
+    """Returns the rows of the backend that `backend=None` picks."""
     on_gpu = rows["op"].map(lambda op: "cuda" if op == "searchsorted" else "triton")
     return rows[(rows["backend"] == "cpu") | (rows["backend"] == on_gpu)]
 
 
 def select(rows: pd.DataFrame, op: str, cases: Sequence[str]) -> pd.DataFrame:
-    """A case that did not run gets a row of NaN."""
+    """Returns the rows of these cases of one operator. A case that did not run gets a row of NaN."""
     return rows.reindex([f"{op} {case}" for case in cases])
 
 
 def fastest_peer(everything: pd.DataFrame, rows: pd.DataFrame) -> "pd.Series[float]":
-    """For each of `rows`, the least time among eager torch and the peers that ran its case."""
+    """Returns for each of `rows` the shortest time among eager torch and the peers that ran its case."""
     peers = everything[everything["backend"].isin(PEERS)]["time_us"].groupby(level=0).min()
     return pd.concat([rows["ref_us"], peers.reindex(rows.index)], axis=1).min(axis=1)

@@ -15,14 +15,15 @@ import torch
 
 from kbench import kernels
 
-_ROUNDS, _CALLS, _MOST = 40, 50, 1.5
-_LONGEST = _ROUNDS * _CALLS + 1
+_ROUNDS, _CALLS_PER_ROUND = 40, 50
+_MAX_COST_RATIO = 1.5  # the target: our host time over torch's
+_MAX_ELEMENTS = _ROUNDS * _CALLS_PER_ROUND + 1
 
-Arguments = Callable[[int], tuple[Any, ...]]  # of a length
+Arguments = Callable[[int], tuple[Any, ...]]  # makes a call's arguments for a length
 
 
 def calls(device: str) -> dict[str, tuple[Callable[..., object], Callable[..., object], Arguments]]:
-    x, y = (torch.randn(_LONGEST, 16, device=device) for _ in range(2))
+    x, y = (torch.randn(_MAX_ELEMENTS, 16, device=device) for _ in range(2))
     flat, ints, mask, sequence = x.flatten(), x.int().flatten(), (x < 9).flatten(), y.flatten().sort().values
     return {
         "sub": (kernels.sub, torch.sub, lambda n: (flat[:n], sequence[:n])),
@@ -52,16 +53,16 @@ def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
     worst, timed = 0.0, partial(seconds, device=device)
     for name, (ours, torchs, of_length) in calls(device).items():
         for function in 2 * (ours, torchs):  # compiles what prewarm does not
-            timed(function, [of_length(length) for length in (1, 2, 16, 17, 40, _LONGEST)])
+            timed(function, [of_length(length) for length in (1, 2, 16, 17, 40, _MAX_ELEMENTS)])
         totals = {ours: 0.0, torchs: 0.0}
         for first in range(_ROUNDS):
-            each_call = [of_length(length) for length in range(first + 1, _LONGEST, _ROUNDS)]
+            each_call = [of_length(length) for length in range(first + 1, _MAX_ELEMENTS, _ROUNDS)]
             for function in (ours, torchs)[:: (-1) ** first]:
                 totals[function] += timed(function, each_call)
-        own, theirs = (1e6 * total / (_ROUNDS * _CALLS) for total in totals.values())
+        own, theirs = (1e6 * total / (_ROUNDS * _CALLS_PER_ROUND) for total in totals.values())
         worst = max(worst, own / theirs)
         print(f"{name:24} {own:6.2f} µs, torch {theirs:6.2f} µs: {own / theirs:.2f}x", flush=True)
-    return int(worst > _MOST)
+    return int(worst > _MAX_COST_RATIO)
 
 
 if __name__ == "__main__":

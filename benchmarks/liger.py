@@ -58,7 +58,7 @@ FAULTS = {
 
 
 def _rows(folder: Path, *flags: str) -> pd.DataFrame:
-    """`folder` comes first on the path."""
+    """Runs the table with `folder` first on the Python path, and returns its rows."""
     path = os.pathsep.join([str(folder), *sys.path])
     command = [sys.executable, "-m", "kbench", "run", "--cases", str(TABLE), "--out", str(folder / "rows.csv"), *flags]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=False)

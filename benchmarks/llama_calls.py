@@ -36,7 +36,10 @@ def _model(llama: Any) -> Any:
 
 
 def _work(model: Any) -> list[torch.Tensor]:
-    """One prompt is padded, which brings masks and ignored labels. Returns the loss, the gradients and the text."""
+    """Runs a training step and generation, and returns the loss, the gradients and the text.
+
+    One prompt is padded, which brings in masks and ignored labels.
+    """
     tokens = torch.randint(3, VOCABULARY, (2, 16), generator=torch.Generator().manual_seed(0))
     attended = torch.ones_like(tokens)
     attended[0, :5] = 0
@@ -56,7 +59,7 @@ def _work_with_both_attentions(model: Any) -> list[torch.Tensor]:
 
 
 def main(keep: Path | None = None) -> None:
-    """--keep names a folder for the tables."""
+    """Records the calls and runs each table. --keep names a folder to keep the tables in."""
     # transformers would take this checkout's kernels/ for Hugging Face's package of that name.
     sys.path[:] = [each for each in sys.path if Path(each).resolve() != ROOT]
     llama = importlib.import_module("transformers.models.llama.modeling_llama")

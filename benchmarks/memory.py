@@ -21,7 +21,7 @@ from kbench.timing.ceiling import bytes_read
 from kbench.timing.measure import measure
 from kbench.timing.rounds import no_turns
 
-TARGET = 2.5
+MAX_PEAK_RATIO = 2.5  # the target: peak memory over the bytes of the call's tensors
 COLUMNS = 4096
 _ROWS_AT_ONCE = 4096
 
@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 
 
 def _by_rows(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
-    """A kernel that rounds otherwise than torch and, like a real one, needs no memory but its result's."""
+    """Returns a kernel that applies `function` to blocks of rows, so that it needs little memory beyond its result."""
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
         first = function(x[:1])
@@ -74,7 +74,7 @@ TRIALS = {
 
 
 def _measure(trial: Trial, gigabytes: float) -> tuple[float, float]:
-    """Returns the peak of the whole, and that of the reference alone, over the call's bytes."""
+    """Returns the peak memory of checking and timing, and of the reference alone, as multiples of the call's bytes."""
     rows, device = int(gigabytes * 1e9 / 2 / COLUMNS), torch.device("cuda:0")
     op = Op(trial.reference, sweeps=[sweep("large", call=lambda: trial.call(rows))])
     *_, case = op.cases().values()
@@ -100,7 +100,7 @@ def main(
         began = time.monotonic()
         whole, alone = _measure(TRIALS[name], gigabytes)
         print(f"{name}: {whole:.2f} times, and the reference alone {alone:.2f}; {time.monotonic() - began:.0f} s")
-        is_well &= whole - (alone - 1) <= TARGET
+        is_well &= whole - (alone - 1) <= MAX_PEAK_RATIO
         torch.cuda.empty_cache()
     raise typer.Exit(int(not is_well))
 

@@ -16,6 +16,8 @@ Shape = tuple[int, int]
 
 
 class Family(NamedTuple):
+    """One operator in 16 bits: its reference, kernels that must pass, and kernels that must fail."""
+
     reference: Kernel
     right: Mapping[str, Kernel]
     wrong: Mapping[str, Kernel]
@@ -33,7 +35,7 @@ def labelled(shape: Shape, dtype: str, values: str) -> spec.Call:
 
 
 def in_fp32(function: Kernel, scale: float = 1, cast: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to) -> Kernel:
-    """`function` on widened arguments, with one cast at the end."""
+    """Returns a kernel that runs `function` on fp32 copies of its arguments, with one cast at the end."""
     return lambda *args: cast(
         scale * function(*(x.float() if x.is_floating_point() else x for x in args)), args[0].dtype
     )
@@ -118,7 +120,7 @@ def weight_gradient(dy: Tensor, x: Tensor) -> Tensor:
 
 
 def three_percent_off(loss: Kernel) -> dict[str, Kernel]:
-    """In fp16 that is far more than a few roundings, so there it is as many of them as in bf16."""
+    """Returns wrong versions of a loss: 3% off in bf16, and off by as many ULPs in fp16."""
 
     def off(sign: int) -> Kernel:
         return lambda *args: in_fp32(loss, 1 + sign * 0.03 * 128 * torch.finfo(args[0].dtype).eps)(*args)

@@ -21,7 +21,7 @@ CASES = {
     "is_all_true, 2^30 elements": "is_all_true contiguous/1073741824/false=none",
 }
 COLOURS = {"kbench": "#0072b2", "torch.compile": "#e69f00", "FlagGems": "#9aa0a6"}
-_BAR = 0.27
+_BAR_HEIGHT = 0.27
 
 
 def main(file: Path, picture: Path) -> None:
@@ -31,7 +31,9 @@ def main(file: Path, picture: Path) -> None:
     axes = figure.subplots()
     for place, (side, (name, colour)) in enumerate(zip(sides, COLOURS.items(), strict=True)):
         speedups = side["speedup"].reindex(list(CASES.values()))
-        bars = axes.barh(np.arange(len(CASES)) + (place - 1) * _BAR, speedups, _BAR, label=name, color=colour)
+        bars = axes.barh(
+            np.arange(len(CASES)) + (place - 1) * _BAR_HEIGHT, speedups, _BAR_HEIGHT, label=name, color=colour
+        )
         axes.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="#202124", linewidth=0.8, zorder=0)
     axes.set_yticks(range(len(CASES)), list(CASES))

@@ -29,12 +29,12 @@ from kbench.formats.traces.definitions import read_definition
 ITSELF = "class ModelNew(Model):\n    pass\n"
 COMPILED = "import torch\n\n\nclass ModelNew(Model):\n    forward = torch.compile(Model.forward)\n"
 
-_MOST_ELEMENTS, _MOST_FLOPS = 2**22, 2**30
-_LEAST_SIZE = 16
+_MAX_ELEMENTS, _MAX_FLOPS = 2**22, 2**30  # what a CPU checks in a few seconds
+_MIN_SIZE = 16
 
 
 def smaller_sizes(path: Path) -> dict[str, Any]:
-    """The first that are small enough, or else the smallest that the model takes."""
+    """Returns reduced sizes for a KernelBench problem: the first that are small enough, or else the smallest."""
     stated = sizes_in(run_problem(path, ()))
     best = {"batch_size": 2} if "batch_size" in stated else {}  # for a model that does not run without storage
     for sizes in _ever_smaller(stated):
@@ -46,17 +46,17 @@ def smaller_sizes(path: Path) -> dict[str, Any]:
         except Exception:
             continue
         best, largest = sizes, max(each.numel() for each in tensors if torch.is_tensor(each))
-        if largest <= _MOST_ELEMENTS and counter.get_total_flops() <= _MOST_FLOPS:
+        if largest <= _MAX_ELEMENTS and counter.get_total_flops() <= _MAX_FLOPS:
             break
     return best
 
 
 def _ever_smaller(stated: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    lengths = {name: each for name, each in stated.items() if type(each) is int and each > _LEAST_SIZE}
+    lengths = {name: each for name, each in stated.items() if type(each) is int and each > _MIN_SIZE}
     shapes = {name: each for name, each in stated.items() if name == "input_shape"}
     for divisor in (1, 2, 4, 8, 16, 64, 256):
-        sizes: dict[str, Any] = {name: max(each // divisor, _LEAST_SIZE) for name, each in lengths.items()}
-        sizes |= {name: tuple(max(x // divisor, min(x, _LEAST_SIZE)) for x in each) for name, each in shapes.items()}
+        sizes: dict[str, Any] = {name: max(each // divisor, _MIN_SIZE) for name, each in lengths.items()}
+        sizes |= {name: tuple(max(x // divisor, min(x, _MIN_SIZE)) for x in each) for name, each in shapes.items()}
         for batch in ({}, {"batch_size": 2}) if "batch_size" in stated else ({},):
             yield {name: each for name, each in (sizes | batch).items() if each != stated[name]}
 
@@ -67,7 +67,7 @@ def model_options(problem: Problem, folder: Path, is_compiled: bool, is_small: b
 
 
 def definition_options(problem: Problem, folder: Path, is_small: bool) -> dict[str, Any] | None:
-    """None for a definition with no workload."""
+    """Returns the options for running a definition against its own reference, or None if it has no workload."""
     definition, cases = read_definition(problem.path), problem.load().cases()
     spec = {"languages": ["pytorch"], "entry_point": "main.py::run", "destination_passing_style": False}
     sources = [{"path": "main.py", "content": definition.reference}]

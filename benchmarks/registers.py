@@ -1,4 +1,4 @@
-"""Holds `kbench inspect` to the kernels that a GPU loads: the same ones for each case, with the same figures.
+"""Checks that `kbench inspect` reports the kernels that a GPU really loads for each case, with the same figures.
 
 python -m benchmarks.registers [OP...] [--suite NAME]
 """
@@ -35,7 +35,7 @@ def inspect(arguments: Sequence[str]) -> Sequence[Row]:
 
 
 def loaded_by(op: Op, case: Case) -> list[Any]:
-    """The compiled kernels that a real call launches, each once."""
+    """Runs a case on the GPU, and returns the compiled kernels that it launched, each once."""
     assert op.kernel
     launched, original = [], JITFunction.run
 

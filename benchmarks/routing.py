@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kbench import kernels
 
-_MOST_SLOWDOWN = 1.02
+_MAX_SLOWDOWN_RATIO = 1.02  # the target: a program's time with routing over its time without
 
 
 def histogram(values: Tensor, edges: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def centre(batch: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 
 def programs(device: str) -> Iterator[tuple[str, Callable[[], Tensor]]]:
-    """A CPU gets smaller batches."""
+    """Yields the torch programs to time, by name. A CPU gets smaller batches."""
     scale, normal = 1 if device == "cpu" else 8, partial(torch.randn, device=device)
     values, edges = normal(scale * 2_000_000), torch.linspace(-4, 4, 1000, device=device)
     yield f"histogram of {len(values):,} values in 1,000 bins", partial(histogram, values, edges)
@@ -51,7 +51,7 @@ def programs(device: str) -> Iterator[tuple[str, Callable[[], Tensor]]]:
 
 
 def seconds(program: Callable[[], Tensor], calls: int, device: str) -> float:
-    """Each call is waited for, so that no cost of the host hides behind the call before."""
+    """Times a program, synchronising after each call so that no host cost hides behind the call before."""
     times = []
     for _ in range(calls):
         began = time.perf_counter()
@@ -63,7 +63,7 @@ def seconds(program: Callable[[], Tensor], calls: int, device: str) -> float:
 
 
 class Transformer(nn.Module):
-    """It has the norm and the bucketed relative positions that many models spell out."""
+    """A small transformer whose norm and bucketed relative positions call the routed operators."""
 
     def __init__(self, vocabulary: int = 64, width: int = 32) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ def main(device: str = "cuda" if torch.cuda.is_available() else "cpu") -> int:
         where = ", ".join(f"{operator} to {destination}" for operator, destination in routing.counts)
         print(f"{name}: {plain:,.0f} -> {routed:,.0f} µs, {speedup:.3f}x ({low:.3f} to {high:.3f})")
         print(f"  {where}; the same result: {is_same}", flush=True)
-        is_well &= speedup * _MOST_SLOWDOWN >= 1
+        is_well &= speedup * _MAX_SLOWDOWN_RATIO >= 1
 
     with kernels.enable(force=True) as routing:
         losses = train(device, 50)

@@ -14,7 +14,7 @@ from statistics import median
 import kbench
 
 CASE = "contiguous/33x65/fp32"
-MOST_COLD, MOST_WARM = 1.75, 0.25  # times the import
+MAX_COLD_RATIO, MAX_WARM_RATIO = 1.75, 0.25  # the targets, as multiples of the time to import torch and Triton
 TRIES = 7
 
 KERNELS = {
@@ -33,17 +33,17 @@ def command(*arguments: str) -> Callable[[], object]:
     return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
-def report(what: str, action: Callable[[], object], most: float) -> bool:
-    """The import is timed before each try, so that both meet the same machine."""
+def report(what: str, action: Callable[[], object], max_ratio: float) -> bool:
+    """Prints an action's time over that of the import, timed in turns, and returns whether it is within the target."""
     action()
     imports, times = zip(
         *((seconds(command("-c", "import torch, triton")), seconds(action)) for _ in range(TRIES)), strict=True
     )
     ratio: float = median(times) / median(imports)
-    verdict = "met" if ratio <= most else "MISSED"
+    verdict = "met" if ratio <= max_ratio else "MISSED"
     measured = f"{median(times):5.2f} s, {ratio:.2f}x the import's {median(imports):.2f} s"
-    print(f"{what:28} {measured}; at most {most}x, {verdict}")
-    return ratio <= most
+    print(f"{what:28} {measured}; at most {max_ratio}x, {verdict}")
+    return ratio <= max_ratio
 
 
 def cold(folder: Path, *options: str) -> Callable[[], object]:
@@ -61,11 +61,11 @@ def warm(session: kbench.Session, file: Path) -> Callable[[], object]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, kbench.Session() as session:
         folder, file = Path(scratch), Path(scratch, "my.py")
-        met = [report("cold, kbench's own", cold(folder), MOST_COLD)]
+        met = [report("cold, kbench's own", cold(folder), MAX_COLD_RATIO)]
         for kind, source in KERNELS.items():
             file.write_text(source)
-            met.append(report(f"cold, {kind}", cold(folder, "--impl", f"{file}:my_sub"), MOST_COLD))
-            met.append(report(f"warm, {kind}", warm(session, file), MOST_WARM))
+            met.append(report(f"cold, {kind}", cold(folder, "--impl", f"{file}:my_sub"), MAX_COLD_RATIO))
+            met.append(report(f"warm, {kind}", warm(session, file), MAX_WARM_RATIO))
     return int(not all(met))
 
 

@@ -18,7 +18,7 @@ from kbench.kernels.sub import BACKENDS, sub
 from kbench.spec import Call, Op, Tensor, sweep
 
 CASES = 10_000
-MOST_GROWTH, MOST_SLOWDOWN = 1.05, 1.25  # from the second tenth to the last; the first holds the start
+MAX_MEMORY_RATIO, MAX_TIME_RATIO = 1.05, 1.25  # the last tenth over the second; the first includes start-up
 
 OP = Op(
     name="long",
@@ -69,7 +69,7 @@ def main() -> int:
     for number, (seconds, parent, workers) in enumerate(tenths, 1):
         print(f"{number * CASES // 10:6,} {seconds:8.1f} {parent:11.0f} {workers:12.0f}")
     early, last = tenths[1], tenths[-1]
-    return int(sum(last[1:]) > MOST_GROWTH * sum(early[1:]) or last.seconds > MOST_SLOWDOWN * early.seconds)
+    return int(sum(last[1:]) > MAX_MEMORY_RATIO * sum(early[1:]) or last.seconds > MAX_TIME_RATIO * early.seconds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Holds the runs of one machine against the speed targets of docs/performance.md. Exits 1 on a miss."""
+"""Checks the result files of one machine against the kernels' speed targets. Exits 1 on a miss."""
 
 import math
 from collections.abc import Iterator
@@ -11,10 +11,12 @@ import typer
 
 from .figures import ELEMENTWISE, PEERS, fastest_peer, ours, read, searches, select
 
-LARGE_BYTES = 256e6
+MIN_LARGE_BYTES = 256e6  # several times a GPU's L2 cache, so that such a case is bound by memory bandwidth
 
 
 class Target(NamedTuple):
+    """One speed target: a figure for each case, and the bound that each must reach."""
+
     name: str
     figures: "pd.Series[float]"  # by case; NaN where one has no time
     bound: float
@@ -26,6 +28,7 @@ class Target(NamedTuple):
 
 
 def mean(speedups: "pd.Series[float]") -> "pd.Series[float]":
+    """Returns the geometric mean of the speedups as a series of one, which is NaN if any is missing."""
     is_whole = len(speedups) and speedups.notna().all()
     return pd.Series({f"geometric mean of {len(speedups)}": geometric_mean(speedups) if is_whole else math.nan})
 
@@ -35,6 +38,7 @@ def elements(rows: pd.DataFrame) -> "pd.Series[int]":
 
 
 def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
+    """Yields the speed targets of a GPU, with their figures from these rows."""
     timed = everything[everything["time_us"].notna() & ~everything["backend"].isin(PEERS)]
     rows, triton, cuda = ours(timed), timed[timed["backend"] == "triton"], timed[timed["backend"] == "cuda"]
     for name, side, data, least_mean, least in [
@@ -46,7 +50,7 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
         yield Target(name, mean(speedups), least_mean)
         yield Target(f"{name}, each row", speedups, least)
 
-    large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= LARGE_BYTES)]
+    large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= MIN_LARGE_BYTES)]
     large = large[~large["layout"].str.contains("stepped")]
     is_odd = large["case"].str.contains("odd-transposed|transposed/(?:8191x8193|2048x50257)")
     is_odd_bytes = is_odd & large["dtype"].str.endswith("int8")

@@ -1,1 +1,1 @@
-"""One table per operator. A file `NAME.py` that defines `OP` is the operator NAME."""
+"""The case tables of kbench's own kernels. A file `NAME.py` that defines `OP` is the operator NAME."""

@@ -1,4 +1,4 @@
-"""What every table shares."""
+"""The dtypes, sweeps and operands that several tables share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ MAIN = ("bf16", "fp32")
 # Large enough for a GPU, and too slow for a small CPU's default run.
 GPU_SIZED = {"cuda": "default", "cpu": "full"}
 
-# Habits of torch that our kernels copy, and that a kernel can lack and still be right.
+# A sweep of torch's own conventions, which our kernels copy and other kernels are not held to.
 drop_in = partial(sweep, drop_in=True)
 
 
@@ -24,7 +24,7 @@ def itemsize(dtype: str) -> int:
 
 
 def large(forms: Mapping[str, Callable[..., Call]], dtypes: Sequence[str]) -> Iterator[Sweep]:
-    """The cases of the GPU's bandwidth target: each form with tensors of 128 MiB, in each dtype."""
+    """Yields the sweeps that measure a GPU's bandwidth: each form of call with tensors of 128 MiB, in each dtype."""
     for name, call in forms.items():
         for dtype in dtypes:
             columns = 16384 // itemsize(dtype)
@@ -37,14 +37,17 @@ def large(forms: Mapping[str, Callable[..., Call]], dtypes: Sequence[str]) -> It
 
 
 def per_row(shape: Shape, dtype: str) -> Tensor:
+    """Returns an operand with one value for each row of `shape`."""
     require_rank(shape, 2)
     return Tensor((*shape[:-1], 1), dtype)
 
 
 def per_column(shape: Shape, dtype: str) -> Tensor:
+    """Returns an operand with one value for each column of `shape`."""
     require_rank(shape, 2)
     return Tensor(shape[-1:], dtype)
 
 
 def trainable(shape: Shape, dtype: str, other: Shape, **options: Any) -> Call:
+    """Returns a call on two tensors that both require gradients."""
     return Call(Tensor(shape, dtype, requires_grad=True), Tensor(other, dtype, requires_grad=True), **options)

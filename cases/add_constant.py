@@ -9,7 +9,7 @@ from kbench.spec import Call, Op, Tensor, sweep
 
 from ._common import GPU_SIZED, Shape, drop_in, large
 
-USUAL = 7
+CONSTANT = 7
 
 
 def reference(src: torch.Tensor, constant: int, *, out: Any = None) -> torch.Tensor:
@@ -20,12 +20,12 @@ def reference(src: torch.Tensor, constant: int, *, out: Any = None) -> torch.Ten
     return torch.add(src, constant, out=out)
 
 
-def plain(shape: Shape, layout: str = "contiguous", constant: Any = USUAL, dtype: str = "int32") -> Call:
+def plain(shape: Shape, layout: str = "contiguous", constant: Any = CONSTANT, dtype: str = "int32") -> Call:
     return Call(Tensor(shape, dtype, layout), constant)
 
 
 def into(shape: Shape, layout: str) -> Call:
-    return Call(Tensor(shape, "int32"), USUAL, out=Tensor(shape, "int32", layout))
+    return Call(Tensor(shape, "int32"), CONSTANT, out=Tensor(shape, "int32", layout))
 
 
 def source_in(layout: str) -> Any:
@@ -34,7 +34,7 @@ def source_in(layout: str) -> Any:
 
 def views(shape: Shape, src: Any, out: Any) -> Call:
     x = Tensor(shape, "int32")
-    return Call(x.view(src), USUAL, out=x.view(out))
+    return Call(x.view(src), CONSTANT, out=x.view(out))
 
 
 # fmt: off
@@ -51,10 +51,10 @@ SWEEPS = [
           call=plain, suite="smoke"),
     sweep("out", shape=[(48, 80)], layout=["transposed", "padded"], call=into),
     drop_in("out-resized", shape=[(33, 65)],
-            call=lambda shape: Call(Tensor(shape, "int32"), USUAL, out=Tensor((0,), "int32"))),
+            call=lambda shape: Call(Tensor(shape, "int32"), CONSTANT, out=Tensor((0,), "int32"))),
     sweep("in-place", shape=[(4097,), (2**20 + 3,)], call=lambda shape: views(shape, lambda x: x, lambda x: x)),
-    # Values span all of int32, so any constant but zero overflows some. The last two wrap to others here.
-    sweep("constant", shape=[(4097,)], constant=[0, -5, 2**31 - 1, -(2**31), 2**31, 2**32 + USUAL], call=plain),
+    # Values span all of int32, so any constant but zero overflows some. The last two wrap to others in use.
+    sweep("constant", shape=[(4097,)], constant=[0, -5, 2**31 - 1, -(2**31), 2**31, 2**32 + CONSTANT], call=plain),
 
     drop_in("refused", shape=[(4,)], dtype=["int64", "fp32"], call=plain, raises=RuntimeError),
     drop_in("refused", shape=[(4,)], constant=[1.5], call=plain, raises=TypeError),

@@ -1,4 +1,4 @@
-"""is_all_true: `torch._is_all_true`. Whatever lies around a strided input is random, and must not count."""
+"""is_all_true: `torch._is_all_true`. The gaps of a strided input hold random bytes, which must not count."""
 
 import torch
 
@@ -11,7 +11,7 @@ WHERE = ("none", "first", "middle", "last")
 
 
 def true_but_one(like: torch.Tensor, false: str | int) -> torch.Tensor:
-    """The one False is at a position that is named or numbered."""
+    """Returns a mask shaped as `like` that is True except at `false`, which is an index or a name in WHERE."""
     flat = torch.ones(like.numel(), dtype=torch.bool, device=like.device)
     if false != "none" and len(flat):
         flat[false if isinstance(false, int) else {"first": 0, "middle": len(flat) // 2, "last": -1}[false]] = False
@@ -27,13 +27,13 @@ def call(shape: Shape, false: str | int, layout: str = "contiguous") -> Call:
 
 
 def any_byte(shape: Shape, dtype: str, false: str) -> Call:
-    """True need not be 1."""
+    """Returns a call whose True elements hold any non-zero byte, and not only 1."""
     raw = Tensor(shape, "uint8", arrange=lambda x: x.clamp(min=1) * true_but_one(x, false))
     return Call(raw.view(lambda x: x.view(torch.bool)))
 
 
 def bytes_moved(input: torch.Tensor) -> int:
-    """The answer, and all of the input; but one False is enough, and a kernel may come upon it at once."""
+    """Returns the bytes that any kernel must touch: the result, and all of the input unless it holds a False."""
     return 1 + (input.numel() if input.all() else 1)
 
 
@@ -45,7 +45,7 @@ SWEEPS = [
     # Each side of one GPU program, and of one CPU thread.
     sweep("contiguous", shape=[(16384,), (16385,), (32768,), (32769,), (65535,), (2**18,), (2**18 + 1,)],
           false=["none", "last"], call=call),
-    sweep("contiguous", shape=[(32,), (33,)], false=["none", "last"], call=call),  # of one warp
+    sweep("contiguous", shape=[(32,), (33,)], false=["none", "last"], call=call),  # each side of one warp
     # Each side of the boundaries between the head, the whole vectors and the tail.
     sweep("view", shape=[(100,)], layout=["misaligned"], false=["none", 0, 14, 15, 18, 94, 95, 99], call=call,
           suite="smoke"),

@@ -42,7 +42,7 @@ def with_sorter(order: list[int], dtype: str = "int64") -> Call:
 
 
 def steps(x: torch.Tensor) -> torch.Tensor:
-    """Every uint8 in turn, with the last ones past 2^31; sorting that many would take too long."""
+    """Fills `x` with ascending runs of uint8 values. Sorting more than 2^31 elements would take too long."""
     for value, run in enumerate(x.tensor_split(250)):
         run.fill_(value)
     x[-5:] = torch.arange(250, 255)[-len(x) :]

@@ -83,7 +83,7 @@ SHAPES = [
           dtype=DTYPES, call=pair),
     sweep("contiguous", shape=[(2**power + step,) for power in (5, 7, 10, 11, 12, 14) for step in (-1, 0, 1)],
           dtype=DTYPES, call=pair, suite="full"),
-    # The least that gets a GPU's kernels for large tensors, with rows that are aligned and rows that are not.
+    # The smallest shapes that take the GPU kernels for large tensors, with rows that are aligned and rows that are not.
     *(sweep(name, shape=[(2064, 2080), (2049, 2051)], dtype=DTYPES, call=call, suite={"cuda": "full"})
       for name, call in FORMS.items()),
     # Each side of the narrowest matrix that is tiled.
@@ -187,7 +187,7 @@ OUT = [
 COMPLEX = [
     *(drop_in(name, shape=[(33, 65)], dtype=["complex64", "complex128"], call=FORMS[name], suite="smoke")
       for name in ("contiguous", "out", "per-row", "transposed", "stepped", "misaligned")),
-    # A product with these is not rounded, so there is one right answer.
+    # A product with these alphas is exact, so there is one right answer.
     drop_in("complex-alpha", shape=[(4099,)], dtype=["complex64", "complex128"], values=["normal", "special"],
             alpha=[-1, 2j], call=pair),
     drop_in("complex-scalar", shape=[(257,)], dtype=["complex64", "fp32", "int32"],

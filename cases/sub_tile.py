@@ -18,7 +18,7 @@ SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint6
 
 
 def regions(src: torch.Tensor, valid: Shape | None, out: torch.Tensor | None) -> tuple[torch.Tensor, ...]:
-    """The part that is read, the part that is written, and the tensor that is returned."""
+    """Returns the part that is read, the part that is written, and the tensor that the call returns."""
     if src.dim() != 2 or src.dtype is torch.bool or (out is not None and out.dtype != src.dtype):
         raise RuntimeError("not a pair of tiles")
     rows, columns = valid or src.shape
@@ -38,6 +38,7 @@ def _as_element(scalar: Any, dtype: torch.dtype, spelling: str) -> Any:
 
 
 def with_torch(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out: Any = None) -> torch.Tensor:
+    """Computes sub_tile with slices and `torch.sub`. This is the timing baseline, with its Python host cost."""
     read, written, result = regions(src, valid, out)
     if twin := SIGNED_TWIN.get(src.dtype):  # the same bits, in a dtype that torch can subtract
         read, written = read.view(twin), written.view(twin)
@@ -49,6 +50,7 @@ def with_torch(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, ou
 
 
 def reference(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out: Any = None) -> torch.Tensor:
+    """Computes sub_tile with torch, or with NumPy for the unsigned dtypes that torch cannot subtract."""
     if src.dtype not in SIGNED_TWIN:
         return with_torch(src, scalar, valid=valid, out=out)
     read, written, result = regions(src, valid, out)
@@ -58,13 +60,16 @@ def reference(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out
 
 
 def bytes_moved(src: torch.Tensor, scalar: Any, *, valid: Shape | None = None, out: Any = None) -> int:
+    """Returns the bytes that are read and written in the valid region. A broadcast dimension is read once."""
     region = valid or src.shape
     read = math.prod(size for size, stride in zip(region, src.stride(), strict=True) if stride)
     return (read + math.prod(region)) * src.itemsize
 
 
 def drawn(dtype: str) -> Any:
-    """A number from the dtype's whole range, short of NaN and infinity, which would hide the tile's values."""
+    """Returns a random scalar from the dtype's whole range, without NaN or infinity, which would hide the tile's
+    values.
+    """
     finite = (lambda x: x.nan_to_num(1.5)) if dtype in FLOATS else None
     return Tensor((), dtype, values="range", arrange=finite, on_cpu=True).view(torch.Tensor.item)
 

@@ -1,1 +1,1 @@
-"""What the operators have in common: argument checks, loop planning, backends and builds."""
+"""What the operators share. A call's arguments go in; checked operands, a launch plan and built kernels come out."""

@@ -16,11 +16,11 @@ from .operands import FLOATS, INTEGERS
 _BY_DEVICE = {"cuda": ("triton", "cuda", "interpret"), "cpu": ("cpu", "interpret")}
 _MODULES = {"triton": "triton_plans", "interpret": "triton_plans", "cuda": "cuda", "cpu": "cpu"}
 
-warmers: list[Callable[[torch.dtype, torch.device], None]] = []  # each operator's part of `prewarm`
+warmers: list[Callable[[torch.dtype, torch.device], None]] = []  # each operator adds its part of `prewarm`
 
 
 def missing_requirement(backend: str) -> str | None:
-    """What this machine lacks to run `backend`, if anything."""
+    """Returns what this machine lacks to run `backend`, or None if it can run."""
     if backend == "cpu":
         return toolchain.problem()
     if backend != "interpret" and not torch.cuda.is_available():
@@ -42,7 +42,7 @@ def _interpreting() -> bool:
 
 
 class Backends:
-    """An operator's backends, best first: modules of its package, imported and built when first chosen."""
+    """An operator's backends, best first. Each is a module of its package, imported and built when first chosen."""
 
     def __init__(self, package: str, names: Iterable[str]) -> None:
         self.names = tuple(names)
@@ -54,7 +54,7 @@ class Backends:
         return self.load(self.name_of(name, device))
 
     def name_of(self, name: str | None, device: torch.device) -> str:
-        """Of the backend that runs when a caller asks for `name`."""
+        """Returns the name of the backend that runs on `device` when a caller asks for `name`, which may be None."""
         if name is not None and not isinstance(name, str):
             raise TypeError(f"backend must be a string or None, not {type(name).__name__}")
         if (name, device) not in self._chosen:
@@ -90,7 +90,7 @@ class Backends:
         raise RuntimeError("; ".join(problems))
 
     def _cuda_problem(self, device: torch.device) -> str | None:
-        """An NVRTC that does not suit this GPU or its driver must not stop a caller who named none."""
+        """Returns why the `cuda` backend cannot build or load a kernel on this GPU, or None if it can."""
         try:
             self.load("cuda").try_out(device)
         except (RuntimeError, OSError) as error:
@@ -99,7 +99,7 @@ class Backends:
 
 
 def prewarm(*, dtypes: Iterable[torch.dtype] | None = None, device: torch.device | str | None = None) -> None:
-    """Compile the kernels' common paths now, so that a first call does not have to.
+    """Compiles the kernels' common paths now, so that a first call does not have to.
 
     By default this covers every dtype, on the current GPU if there is one and else on the CPU.
     """

@@ -1,4 +1,4 @@
-"""Builds, kept on disk and shared safely among processes and machines."""
+"""The cache of built libraries and cubins on disk, which processes and machines can share."""
 
 import hashlib
 import os
@@ -16,15 +16,15 @@ def cache_dir() -> Path:
         return Path(chosen).absolute()
     try:
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kbench").absolute()
-    except RuntimeError:  # no home, as for an id that a container does not know
+    except RuntimeError:  # no home directory, as for a user id that a container does not know
         return Path(os.devnull, "kbench")
 
 
 @contextmanager
 def cached(name: str, suffix: str, identity: object, build: Callable[[Path], Path]) -> Iterator[Path]:
-    """The file that `build` makes in an empty folder. The repr of `identity` holds whatever decides its content.
+    """Yields the path of a cached build, first calling `build` in an empty folder if there is none.
 
-    A cache that cannot be written costs a build, nothing more.
+    The repr of `identity` is the key. If the cache cannot be written, the build goes to a temporary folder.
     """
     entry = cache_dir() / f"{name}-{_digest(repr(identity).encode())[:20]}{suffix}"
     with ExitStack() as stack:
@@ -37,7 +37,7 @@ def _cached_or_built(entry: Path, build: Callable[[Path], Path], stack: ExitStac
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         stack.enter_context(FileLock(entry.with_suffix(".lock")))
-        # Under a fixed name, so that the next build clears what a killed one has left.
+        # The folder has a fixed name, so that the next build clears what a killed one has left.
         shutil.rmtree(folder := entry.with_suffix(".build"), ignore_errors=True)
         folder.mkdir()
     except OSError:
@@ -58,7 +58,7 @@ def _digest(content: bytes) -> str:
 
 
 def _is_whole(entry: Path) -> bool:
-    """Loading a cut-off library kills the process, so it is checked first."""
+    """Whether a cached file matches its checksum. Loading a truncated library would kill the process."""
     try:
         return _digest(entry.read_bytes()).encode() == entry.with_suffix(".sha256").read_bytes()
     except OSError:

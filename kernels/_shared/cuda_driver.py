@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._compat.torch_internals import current_stream
 from . import nvrtc
 from .plans import Call, Entry, flat_words
-from .torch_internals import current_stream
 
-_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's CUfunction_attribute of that name
 
 
 class CudaKernel(NamedTuple):
+    """A kernel in CUDA C++ with its block size. It is compiled and loaded when first launched."""
+
     source: Path
     name: str  # such as `add<float>`
     threads: int
@@ -50,18 +52,20 @@ class _LaunchConfig(ctypes.Structure):
 
 @cache
 def load(source: Path, name: str, gpu: int) -> c_void_p:
+    """Compiles a kernel for a GPU, loads it there, and returns its CUfunction."""
     card: Any = torch.cuda.get_device_properties(gpu)
     binary, module, function = nvrtc.build(source, [name], (card.major, card.minor)), c_void_p(), c_void_p()
     with _context(gpu):
         _check(_driver().cuModuleLoadData(byref(module), binary.code), f"loading {source}")
         _check(_driver().cuModuleGetFunction(byref(function), module, binary.symbols[name].encode()), name)
-        most = card.shared_memory_per_block_optin
-        _check(_driver().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most), name)
+        max_bytes = card.shared_memory_per_block_optin
+        _check(_driver().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, max_bytes), name)
     return function
 
 
 @cache
 def launcher() -> int:
+    """Returns the address of `cuLaunchKernelEx`, for the fast path to call."""
     return ctypes.cast(_driver().cuLaunchKernelEx, c_void_p).value or 0
 
 
@@ -80,7 +84,7 @@ def _primary_context(gpu: int) -> c_void_p:
 
 @contextmanager
 def _context(gpu: int) -> Iterator[None]:
-    """The one that torch uses."""
+    """Makes the GPU's primary context current, which is the one that torch uses."""
     _check(_driver().cuCtxPushCurrent_v2(_primary_context(gpu)), f"choosing GPU {gpu}")
     try:
         yield

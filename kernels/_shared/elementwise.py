@@ -15,13 +15,15 @@ from .strides import Dims, Geometry, broadcast_strides
 
 
 class Prepared(NamedTuple):
+    """An elementwise call that is ready to launch: its result, inputs that are safe to read, and its loop."""
+
     result: torch.Tensor
     inputs: Sequence[Operand]
     loop: Loop
     is_new: bool
 
     def launch(self, planner: plans.Planner, factor: Number, dtype: torch.dtype, *leading: int) -> None:
-        """`result = a + factor * b`. The planner gets the `leading` sizes, `is_new` and the loop."""
+        """Computes `result = a + factor * b`. The planner's sizes are `leading`, then `is_new`, then the loop's."""
         if self.result.numel():
             for operands, piece in pieces(self.loop, (self.result, *self.inputs)):
                 plans.run(planner, (*operands, factor), dtype, (*leading, self.is_new, *piece.as_sizes()))

@@ -1,4 +1,4 @@
-"""The form of a result, and torch's rules for that of an elementwise call. No rule reads a tensor's memory."""
+"""The shape, strides, dtype and device of a result, and torch's rules for them. No rule reads a tensor's memory."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,6 +15,8 @@ _NUMBER: _Metadata = ((), (), None, _CPU)
 
 
 class Form(NamedTuple):
+    """A tensor's shape, strides, dtype and device, without its data."""
+
     shape: Dims
     strides: Dims
     dtype: torch.dtype
@@ -29,7 +31,7 @@ class Form(NamedTuple):
 
 
 def elementwise_form(inputs: Sequence[Operand], out: torch.Tensor | None, dtype: torch.dtype) -> Form:
-    """Of the result in `dtype`, before it is cast to `out`."""
+    """Returns the form that torch gives an elementwise result in `dtype`, before any cast to `out`."""
     described = tuple(map(_metadata, inputs)), None if out is None else _metadata(out), dtype
     try:
         form = _cached_form(*described)
@@ -67,7 +69,7 @@ _cached_form = lru_cache(maxsize=4096)(_form)
 
 
 def _common_device(inputs: Sequence[_Metadata], out: _Metadata | None) -> torch.device:
-    """Numbers and 0-dim CPU tensors go with any device, as long as one input is really there."""
+    """Returns the call's device, or raises if there are two. Numbers and 0-dim CPU inputs go with any device."""
     devices = {device for shape, _, _, device in inputs if shape or device != _CPU} or {_CPU}
     if out is not None:
         devices.add(out[3])

@@ -1,4 +1,4 @@
-"""C++ that is built for this machine on first use."""
+"""Compiles C++ for this machine on first use, and loads it."""
 
 import ctypes
 import os
@@ -17,6 +17,7 @@ from .plans import Call, Entry, flat_words
 
 INCLUDE = Path(__file__).with_name("include")
 _TORCH = Path(torch.__file__).parent
+_SIGNED, _UNSIGNED, _FLOAT, _BFLOAT = range(4)  # the kinds of dtype in include/elements.h
 
 
 class BuildError(RuntimeError):
@@ -24,7 +25,7 @@ class BuildError(RuntimeError):
 
 
 class CpuKernel(NamedTuple):
-    """The `run` of a source, as include/words.h declares it."""
+    """A CPU kernel: a C++ file that exports `run` through `KBENCH_EXPORT` of include/words.h."""
 
     source: Path
 
@@ -40,11 +41,15 @@ class CpuKernel(NamedTuple):
 
 def dtype_word(dtype: torch.dtype) -> int:
     """Encodes a dtype's kind and size as include/elements.h reads them."""
-    kind = 3 if dtype is torch.bfloat16 else 2 if dtype.is_floating_point else 0 if dtype.is_signed else 1
+    if dtype.is_floating_point:
+        kind = _BFLOAT if dtype is torch.bfloat16 else _FLOAT
+    else:
+        kind = _SIGNED if dtype.is_signed else _UNSIGNED
     return kind << 8 | dtype.itemsize
 
 
 def load(source: Path, flags: Sequence[str], libraries: Sequence[str] = ()) -> ctypes.CDLL:
+    """Builds a C++ file as a shared library, or takes it from the cache, and loads it."""
     headers = [*sorted(source.parent.glob("*.h")), *sorted(INCLUDE.rglob("*.h"))]
     texts = [path.read_bytes() for path in (source, *headers)]
     tools = [toolchain.compiler(), toolchain.compiler_version(), flags, libraries]
@@ -54,7 +59,7 @@ def load(source: Path, flags: Sequence[str], libraries: Sequence[str] = ()) -> c
 
 
 def load_against_torch(source: Path, *flags: str) -> ctypes.CDLL | None:
-    """Builds and loads a library that links against torch, or returns None if it cannot. It only ever saves time."""
+    """Builds and loads a library that links against torch. Returns None if it cannot, as each is optional."""
     build = f"-DKBENCH_TORCH_BUILD={torch.__version__}:{torch.version.git_version}:{sysconfig.get_config_var('SOABI')}"
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"
     folders = f"-I{_TORCH / 'include'}", f"-I{sysconfig.get_path('include')}", f"-L{_TORCH / 'lib'}"

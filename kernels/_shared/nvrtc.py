@@ -12,8 +12,10 @@ _OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # older relea
 
 
 class Binary(NamedTuple):
+    """A cubin and the names of its kernels."""
+
     code: bytes
-    symbols: dict[str, str]  # of each kernel, by the name that C++ gives it
+    symbols: dict[str, str]  # each kernel's mangled name, by its name in C++
 
 
 @cache
@@ -25,11 +27,12 @@ def version() -> str | None:
 
 
 def problem() -> str | None:
+    """Returns why NVRTC cannot be used here, or None if it can."""
     return None if version() else "no NVRTC: pip install cuda-bindings nvidia-cuda-nvrtc, for the CUDA of your torch"
 
 
 def build(source: Path, kernels: Sequence[str], capability: tuple[int, int]) -> Binary:
-    """Only the kernels that are named are compiled, such as `add<float>`."""
+    """Compiles the named kernels of a file, such as `add<float>`, to a cubin, or takes that from the cache."""
     text, options = source.read_bytes(), [*_OPTIONS, "--gpu-architecture=sm_{}{}".format(*capability)]
     headers = {each.name.encode(): each.read_bytes() for each in sorted(source.parent.glob("*.cuh"))}
     compile_in = partial(_compile, source, text, headers, kernels, options)
@@ -41,7 +44,7 @@ def build(source: Path, kernels: Sequence[str], capability: tuple[int, int]) -> 
 def _compile(
     source: Path, text: bytes, headers: dict[bytes, bytes], kernels: Sequence[str], options: Sequence[str], folder: Path
 ) -> Path:
-    """The file has the symbols on its first line."""
+    """Runs NVRTC, and returns a file with the kernels' symbols as one line of JSON, followed by the cubin."""
     (program,) = _call("nvrtcCreateProgram", text, source.name.encode(), len(headers), [*headers.values()], [*headers])
     try:
         for name in kernels:

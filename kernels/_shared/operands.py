@@ -2,12 +2,12 @@
 
 import torch
 
+from .._compat.torch_internals import is_zero_tensor
 from .scalars import Number, as_number, as_real
 from .strides import reach
 
 Operand = torch.Tensor | Number
 
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # torch stores and casts these, and little else
@@ -22,18 +22,18 @@ def as_operand(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) 
 
 
 def as_tensor(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> torch.Tensor:
-    """A tensor whose memory holds its values."""
+    """Checks a tensor argument and returns it, or a plain copy if it is a negative, conjugate or zero view."""
     tensor = require_dense(value, name, dtypes)
     return tensor.clone() if has_lazy_values(tensor) else tensor
 
 
 def has_lazy_values(value: object) -> bool:
-    """Whether it is a tensor whose values are not what its memory holds."""
-    return isinstance(value, torch.Tensor) and (value.is_neg() or value.is_conj() or value._is_zerotensor())
+    """Whether this is a negative or conjugate view or a ZeroTensor, whose memory does not hold its values."""
+    return isinstance(value, torch.Tensor) and (value.is_neg() or value.is_conj() or is_zero_tensor(value))
 
 
 def as_scalar(value: object, name: str) -> Number:
-    """A number; like torch, this takes a 0-dim tensor for one."""
+    """Returns a scalar argument as a Python number. As in torch, a 0-dim tensor counts as one."""
     if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.requires_grad:
         value = value.item()
     return as_number(value, name)
@@ -52,7 +52,7 @@ def require_tensor(value: object, name: str) -> torch.Tensor:
 
 
 def require_dense(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> torch.Tensor:
-    """Refuse whatever a kernel could not treat as a pointer and strides."""
+    """Returns a tensor argument, or raises if a kernel cannot treat it as a pointer and strides of these dtypes."""
     tensor = require_tensor(value, name)
     if tensor.dtype not in dtypes:
         raise NotImplementedError(f"{name} has dtype {tensor.dtype}, which this kernel does not support")
@@ -63,7 +63,7 @@ def require_dense(value: object, name: str, dtypes: frozenset[torch.dtype] = REA
 
 
 def require_memory(**arguments: object) -> None:
-    """A storage can be shrunk under its tensors, as FSDP does."""
+    """Raises if a tensor reaches past the end of its storage, which FSDP, for one, frees under its tensors."""
     for name, each in arguments.items():
         if isinstance(each, torch.Tensor) and each.layout is torch.strided and not each.is_nested:
             elements = reach(each.shape, each.stride())

@@ -1,16 +1,20 @@
-"""Registers a kernel under `torch.ops.kbench`. The real operator and the fake one share the kernel's rules."""
+"""Registers a kernel under `torch.ops.kbench`. The real operator and the fake one share the kernel's checks.
+
+Overloads are named as torch's are, such as `sub.Scalar` and `sub.out`. A call goes through its operator only if
+something has to see it: a tracer, a transform, a dispatch mode, a subclass, or a meta or fake tensor.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .._compat.dispatcher import below_autograd, hidden_from_dynamo, needs_derivative
+from .._compat.torch_internals import increment_versions
 from . import outputs
-from .dispatcher import below_autograd, hidden_from_dynamo, needs_derivative
 from .form import Form
 from .operands import require_tensor
 from .strides import same
-from .torch_internals import increment_versions
 
 Kernel = Callable[..., Any]  # takes an operator's arguments
 
@@ -23,7 +27,7 @@ OPERATORS: Any = torch.ops.kbench
 def define(
     signature: str, run: Kernel, form: Callable[..., Form], vmap: Kernel, differentiate: Kernel | None = None
 ) -> None:
-    """An operator that returns a new tensor. `differentiate` runs instead if a derivative is needed."""
+    """Registers an operator that returns a new tensor. `differentiate` runs instead if a derivative is needed."""
 
     def fake(*args: Any, **kwargs: Any) -> Any:
         return _without_values(form, args, kwargs).empty()
@@ -39,9 +43,10 @@ def define_writing(
     vmap: Kernel | None = None,
     differentiate: Kernel | None = None,
 ) -> None:
-    """An operator that writes to `out`, or else to its first argument. torch can trace it only if it returns nothing.
+    """Registers an operator that writes to `out`, or else to its first argument.
 
-    `form` gives what `out` is resized to, if anything. `vmap` takes batched tensors.
+    It returns nothing, or torch could not trace it. `form` gives what `out` is resized to, if anything. `vmap` takes
+    batched tensors.
     """
 
     def write(*args: Any, **kwargs: Any) -> None:
@@ -78,7 +83,7 @@ def _define(schema: str, run: Kernel, fake: Kernel, differentiate: Kernel | None
 
 
 def _without_values(rules: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A symbolic number counts by its type alone, so that no graph is tied to its value."""
+    """Calls `rules` with a constant for each symbolic number, so that no traced graph depends on its value."""
 
     def typical(value: Any) -> Any:
         return _STAND_INS.get(type(value), value)
@@ -87,7 +92,7 @@ def _without_values(rules: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def call(name: str, overload: str, args: tuple[Any, ...], out: Any, **options: Any) -> torch.Tensor:
-    """Returns `out`, if there is one."""
+    """Calls an overload of `torch.ops.kbench`, or its `out` variant if `out` is given, and returns the result."""
     if not isinstance(backend := options["backend"], str | None):
         raise TypeError(f"backend must be a string or None, not {type(backend).__name__}")
     overloads = getattr(OPERATORS, name)
@@ -105,12 +110,12 @@ def out_overload(overload: str) -> str:
 
 
 def batch_first(tensor: torch.Tensor, dim: int | None, size: int) -> torch.Tensor:
-    """For a vmap rule. A tensor with no batch is the same for all of it."""
+    """Returns a tensor with its vmap batch dimension first. One that has none is expanded to `size`."""
     return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
 
 
 def like_one_example(value: Any, dim: int | None) -> Any:
-    """With the dtype and the rank that decide a promotion."""
+    """Returns a meta tensor that promotes as one example of a vmap batch does. An unbatched value is unchanged."""
     if dim is None:
         return value
     return torch.empty((1,) * (value.dim() - 1), dtype=value.dtype, device="meta")

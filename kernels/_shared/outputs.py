@@ -1,4 +1,4 @@
-"""torch's rules for a tensor that is written: who may be, how it is resized, what it may overlap."""
+"""torch's rules for an output tensor: whether it may be written, how it is resized, and what it may overlap."""
 
 import inspect
 import traceback
@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import torch
 
+from .._compat.torch_internals import is_zero_tensor
 from .operands import REAL, require_dense
 from .strides import Dims, holds, is_dense, is_empty, reach
 
@@ -17,7 +18,7 @@ _is_dense = lru_cache(maxsize=4096)(is_dense)
 
 def require_writable(value: object, name: str, dtypes: frozenset[torch.dtype] = REAL) -> None:
     out = require_dense(value, name, dtypes)
-    if out._is_zerotensor():
+    if is_zero_tensor(out):
         raise RuntimeError(f"{name} is a ZeroTensor, which cannot be written")
     if out.is_inference() and not torch.is_inference_mode_enabled():
         raise RuntimeError(f"{name} is an inference tensor, which cannot be written outside inference mode")
@@ -27,7 +28,7 @@ def require_writable(value: object, name: str, dtypes: frozenset[torch.dtype] = 
 
 
 def refuse_partial_overlap(out: torch.Tensor, source: torch.Tensor) -> None:
-    """Like torch, judge only dense tensors; `may_clobber` covers the others."""
+    """Raises if `out` partly overlaps `source`. As in torch, only dense tensors are checked."""
     if not _storages_meet(out, source):
         return
     dense = _is_dense(out.shape, out.stride()) and _is_dense(source.shape, source.stride())
@@ -47,7 +48,7 @@ def may_clobber(out: torch.Tensor, source: torch.Tensor) -> bool:
 
 
 def write_through_copy(out: torch.Tensor, write: Callable[[torch.Tensor], object]) -> torch.Tensor:
-    """A negative or conjugate view does not hold its values as they are, so `write` gets a plain copy of it."""
+    """Writes to a negative or conjugate view, by calling `write` on a plain copy and copying that back."""
     plain = out.clone()
     write(plain)
     return (out if out.shape == plain.shape else out.resize_(plain.shape)).copy_(plain)
@@ -64,6 +65,7 @@ def resize(out: torch.Tensor, shape: Dims, strides: Dims) -> None:
 
 
 def _first_caller_outside() -> int:
+    """Returns the `stacklevel` that points a warning at the first caller outside this package."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
     return sum(1 for _ in takewhile(lambda name: name.startswith("kbench.kernels"), modules))
 
@@ -74,12 +76,13 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def _storages_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
-    """Rules out an overlap cheaply, in the usual case."""
+    """Whether two tensors' storages overlap in memory, which is a cheap first test for `spans_meet`."""
     ours, theirs = left.untyped_storage(), right.untyped_storage()
     return bool(-theirs.nbytes() < theirs.data_ptr() - ours.data_ptr() < ours.nbytes())
 
 
 def spans_meet(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Whether the address ranges of two tensors overlap, from the first element of each to its last."""
     if not _storages_meet(left, right):
         return False
     (left_start, left_end), (right_start, right_end) = _span(left), _span(right)

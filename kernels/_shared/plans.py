@@ -18,37 +18,41 @@ VECTOR_BYTES = 16
 
 
 class Memory(NamedTuple):
-    """What a plan may know of a tensor, beside its sizes."""
+    """A tensor's dtype, and whether it is 16-byte aligned. Besides sizes, a plan may know nothing else of it."""
 
     dtype: torch.dtype
     aligned: bool
 
 
 class Signature(NamedTuple):
+    """Everything but the sizes that a launch plan may depend on."""
+
     memories: tuple[Memory | None, ...]  # of each operand, the result first; None for one that is no tensor
     dtype: torch.dtype  # of the arithmetic
     device: torch.device
 
 
 class Given(NamedTuple):
-    """Stands for an operand of the call. The scratch memory follows the last one."""
+    """A kernel argument that is the call's operand at this index. The scratch buffer follows the last operand."""
 
     operand: int
 
 
 class Divisor(NamedTuple):
-    """Stands for a size with the multiplier and the shift that divide by it."""
+    """A kernel argument that passes a size with the magic multiplier and the shift that divide by it."""
 
     size: Size
 
 
 class Call(NamedTuple):
+    """The operands of one call, to which a plan's arguments are bound."""
+
     operands: Sequence[Operand | None]
     dtype: torch.dtype
     device: torch.device
 
     def words(self, argument: Given | Divisor | Size) -> list[Word]:
-        """The 64-bit words that an argument is passed in. An operand that is absent has none."""
+        """Returns the 64-bit words that an argument is passed in. An operand that is absent has none."""
         if isinstance(argument, Size):
             return [word_of(argument)]
         if isinstance(argument, Divisor):
@@ -57,14 +61,14 @@ class Call(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """How compiled code launches a kernel."""
+    """What the fast path needs to launch a kernel without Python."""
 
     function: int
     words: Sequence[Word]
     launcher: int = 0  # the address of cuLaunchKernelEx. With none, `function` runs on the CPU.
     threads: int = 0
     shared_bytes: int = 0
-    settings: object = None  # Triton's. While they hold a launch hook, every launch is left to Triton.
+    settings: object = None  # Triton's knobs. While they hold a launch hook, every launch is left to Triton.
     owner: object = None  # the function stays loaded while this lives
 
 
@@ -74,21 +78,25 @@ class Kernel(Protocol):
 
 
 class Launch(NamedTuple):
+    """One kernel launch of a plan, with placeholders for the operands and sizes."""
+
     kernel: Kernel
     arguments: Sequence[Any]
     blocks: Sequence[Size] = ()  # their product is the number of programs
-    most_programs: int = 2**31 - 1  # with more blocks than this, each program must take several
+    max_programs: int = 2**31 - 1  # with more blocks than this, each program must take several
 
     def programs(self) -> int:
-        """All get about as many blocks, so that none works on alone."""
+        """Returns the grid size: at most `max_programs`, and such that all get about as many blocks."""
         blocks = math.prod(each.evaluate() for each in self.blocks)
-        turns = -(-blocks // self.most_programs)
+        turns = -(-blocks // self.max_programs)
         return -(-blocks // turns)
 
 
 class Plan(NamedTuple):
+    """The launches of one call, and the scratch memory that they need."""
+
     launches: Sequence[Launch]
-    scratch: Sequence[Size] = ()  # their sum is its number of elements
+    scratch: Sequence[Size] = ()  # their sum is the number of elements of the scratch buffer
     scratch_dtype: torch.dtype = torch.int32
 
 
@@ -104,6 +112,7 @@ class Record(NamedTuple):
 
 
 def run(planner: Planner, operands: Sequence[Operand | None], dtype: torch.dtype, sizes: tuple[int, ...]) -> Record:
+    """Makes or looks up the plan for a call, and launches its kernels."""
     result = operands[0]
     assert isinstance(result, torch.Tensor)
     plan, guarded = plan_for(planner, Signature(tuple(map(_memory, operands)), dtype, result.device), sizes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .torch_version import ROUNDS_FP64_ONCE
+from .._compat.torch_version import ROUNDS_FP64_ONCE
 
 Real = int | float
 Number = Real | complex
@@ -22,7 +22,7 @@ def as_number(value: object, name: str, expected: str = "a number") -> Number:
 
 
 def as_real(value: Any, name: str, expected: str = "a number") -> Real:
-    """A plain int, bool or float, from whatever torch takes for a Python scalar. A symbol of torch's stays one."""
+    """Returns a plain int, bool or float for whatever torch takes as a real scalar. A symbolic one is unchanged."""
     if isinstance(value, (int, np.integer)):
         number = value if isinstance(value, bool) else int(value)
         if not -(2**63) <= number < 2**64:
@@ -38,13 +38,13 @@ def as_real(value: Any, name: str, expected: str = "a number") -> Real:
 
 
 def wrap(value: int, bits: int) -> int:
-    """The signed integer with the same low bits."""
+    """Returns the signed integer of that many bits which has the same low bits as `value`."""
     half = 1 << (bits - 1)
     return (value + half) % (2 * half) - half
 
 
 def cast(value: Any, dtype: torch.dtype) -> Number:
-    """`value` in `dtype`. Integers wrap and come back signed."""
+    """Returns a number rounded to `dtype` as torch does it. Integers wrap and come back signed."""
     if dtype.is_complex:
         return complex(cast(value.real, dtype.to_real()), cast(value.imag, dtype.to_real()))
     if not dtype.is_floating_point:
@@ -60,7 +60,7 @@ def cast(value: Any, dtype: torch.dtype) -> Number:
 
 
 def fits(value: Any, dtype: torch.dtype) -> bool:
-    """torch's range check of a scalar argument, which lets an unsigned type take negative values."""
+    """Whether a scalar passes torch's range check for `dtype`, which lets an unsigned type take negative values."""
     if dtype.is_complex:
         return fits(value.real, dtype.to_real()) and fits(value.imag, dtype.to_real())
     if dtype.is_floating_point:
@@ -70,14 +70,14 @@ def fits(value: Any, dtype: torch.dtype) -> bool:
 
 
 def _round_to_odd(value: int) -> float:
-    """A float64 that rounds to the same fp32 as the integer itself; `float()` would round twice."""
+    """Returns a float64 that rounds to the same fp32 as the integer itself. `float()` would round twice."""
     excess = max(value.bit_length() - _FLOAT64_DIGITS, 0)
     kept, dropped = divmod(abs(value), 1 << excess)
     return math.copysign((kept | bool(dropped)) << excess, value)
 
 
 def _odd_neighbour(single: float, value: float) -> float:
-    """Of the two fp32 values around `value`, the one that a second rounding cannot take for a tie."""
+    """Rounds `value` to odd in fp32, given its nearest fp32, so that a second rounding sees no false tie."""
     return _from_bits(_to_bits(single) - (abs(single) > abs(value)) | 1)
 
 

@@ -7,19 +7,24 @@ guard: the plan is right for every call whose sizes pass the same guards.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-_LEAST, _MOST = -(2**63), 2**63 - 1
+_INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 
 
 @dataclass
 class Guard:
-    least: int = _LEAST
-    most: int = _MOST
+    """The conditions that a size must meet for a launch plan to be valid."""
+
+    minimum: int = _INT64_MIN
+    maximum: int = _INT64_MAX
     multiples: dict[int, bool] = field(default_factory=dict)  # whether the size is a multiple of each key
 
 
 @dataclass(frozen=True, eq=False)
 class Size:
-    """The call's size at `position`, counted in whole or part `unit`s. With no position it is a constant."""
+    """One size of a call, divided by `unit` and rounded up. Comparing it records a guard.
+
+    `position` is its index among the call's sizes. With no position it is a constant.
+    """
 
     given: int
     position: int | None = None
@@ -27,18 +32,19 @@ class Size:
     guard: Guard = field(default_factory=Guard)
 
     def per(self, unit: int) -> "Size":
+        """Returns this size divided by `unit`, rounded up."""
         return replace(self, unit=self.unit * unit)
 
     def evaluate(self) -> int:
-        """For a launch. A plan that called this would leave no guard."""
+        """Returns the value without recording a guard. Only a launch may call this, never a planner."""
         return -(-self.given // self.unit)
 
     def __gt__(self, bound: int) -> bool:
         bound *= self.unit
         if self.given > bound:
-            self.guard.least = max(self.guard.least, bound + 1)
+            self.guard.minimum = max(self.guard.minimum, bound + 1)
         else:
-            self.guard.most = min(self.guard.most, bound)
+            self.guard.maximum = min(self.guard.maximum, bound)
         return self.given > bound
 
     def __ge__(self, bound: int) -> bool:
@@ -58,9 +64,9 @@ class Size:
         return not self == 0  # noqa: SIM201
 
     def __int__(self) -> int:
-        """Ties the plan to this very value."""
+        """Returns the value, and restricts the plan to calls with exactly this size."""
         assert self.unit == 1
-        self.guard.least = self.guard.most = self.given
+        self.guard.minimum = self.guard.maximum = self.given
         return self.given
 
     def is_multiple_of(self, factor: int) -> bool:

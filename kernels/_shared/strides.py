@@ -1,6 +1,6 @@
 """Stride arithmetic, including the strides that torch gives an elementwise result.
 
-While torch traces, sizes are symbols. So whatever the rules of a result call takes those too, and is not cached.
+While torch traces, sizes are symbols. So the functions that decide a result's form take those too, and are not cached.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from operator import eq
 from typing import Any, NamedTuple
 
 import torch
+
+from .._compat.torch_internals import require_or_assume
 
 Dims = tuple[int, ...]
 
@@ -21,7 +23,7 @@ class Geometry(NamedTuple):
 
 
 def holds(condition: Any) -> bool:
-    """One on a symbol that depends on data, and so cannot be decided, counts as false."""
+    """Whether a condition on sizes is true. A symbolic one that depends on data counts as false."""
     if type(condition) is bool:
         return condition
     from torch.fx.experimental.symbolic_shapes import guard_or_false
@@ -30,6 +32,7 @@ def holds(condition: Any) -> bool:
 
 
 def same(left: Dims, right: Dims) -> bool:
+    """Whether two shapes or two sets of strides are equal. They may hold symbolic sizes."""
     return left is right or (len(left) == len(right) and all(map(holds, map(eq, left, right))))
 
 
@@ -39,7 +42,7 @@ def is_empty(shape: Dims) -> bool:
 
 @lru_cache(maxsize=4096)
 def reach(shape: Dims, strides: Dims) -> int:
-    """Elements from the first to just past the last."""
+    """Returns the number of elements of storage from a tensor's first element to its last, inclusive."""
     if 0 in shape:
         return 0
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -68,7 +71,7 @@ def _broadcast_size(dim: int, left: int, right: int) -> int:
         return right
     if not (holds(right == 1) or holds(left == right)):
         sizes = f"The size of tensor a ({left}) must match the size of tensor b ({right})"
-        torch._check(left == right, lambda: f"{sizes} at non-singleton dimension {dim}")
+        require_or_assume(left == right, lambda: f"{sizes} at non-singleton dimension {dim}")
     return left
 
 
@@ -80,7 +83,7 @@ def broadcast_strides(operand: Geometry, shape: Dims) -> Dims:
 
 
 def copy_geometry(source: Geometry) -> Geometry:
-    """The geometry of `source.clone()`."""
+    """Returns the shape and strides that `source.clone()` has."""
     if is_dense(*source):
         return source
     return Geometry(source.shape, _packed(source.shape, _order(source.shape, [source.strides])))
@@ -92,7 +95,7 @@ def contiguous_strides(shape: Dims) -> Dims:
 
 
 def result_strides(shape: Dims, inputs: Sequence[Geometry]) -> Dims:
-    """The strides that torch chooses, down to those of dimensions with one element or none."""
+    """Returns the strides that torch gives an elementwise result, even for dimensions of size 0 or 1."""
     row_major, first, contiguous = tuple(reversed(range(len(shape)))), inputs[0], contiguous_strides(shape)
     if all(same(operand.shape, shape) for operand in inputs):
         if all(same(x.strides, contiguous) or _is_packed(x, row_major) for x in inputs) or is_empty(shape):
@@ -110,7 +113,7 @@ def _pad(dims: Dims, rank: int, fill: int) -> Dims:
 
 
 def _packed(shape: Dims, order: Sequence[int]) -> Dims:
-    """Strides that leave no gaps, with `order` naming the dimensions fastest first."""
+    """Returns strides that leave no gaps. `order` lists the dimensions, fastest first."""
     strides, step = [0] * len(shape), 1
     for dim in order:
         strides[dim] = step
@@ -124,7 +127,7 @@ def _is_packed(operand: Geometry, order: Sequence[int]) -> bool:
 
 
 def _order(shape: Dims, operands: Sequence[Dims]) -> Dims:
-    """Dimensions fastest first. The first operand with an opinion on a pair decides it."""
+    """Returns the dimensions, fastest first, as TensorIterator sorts them: earlier operands' strides decide first."""
 
     def is_slower(dim: int, other: int) -> bool | None:
         for strides in operands:

@@ -8,7 +8,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from .torch_version import ROUNDS_FP64_ONCE
+from .._compat.torch_version import ROUNDS_FP64_ONCE
 
 # Contraction is off so that the source alone says what is fused. Staging buffers hold any element type.
 PORTABLE_FLAGS = (
@@ -26,7 +26,7 @@ _CPU_FIELDS = {"vendor_id", "model name", "model", "flags", "Features", "CPU imp
 
 
 def compiler() -> list[str] | None:
-    """The command in $CXX, or else the first usual name on PATH."""
+    """Returns the C++ compiler's command: $CXX, or else the first usual name on PATH. None if there is none."""
     chosen = shlex.split(os.environ.get("CXX", ""))
     for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if found := shutil.which(command[0]):
@@ -35,7 +35,7 @@ def compiler() -> list[str] | None:
 
 
 def problem() -> str | None:
-    """Why C++ cannot be built here. A fault in a kernel's own source is not one of these."""
+    """Returns why C++20 with OpenMP cannot be built on this machine, or None if it can."""
     command = compiler()
     if command is not None:
         return _probe(tuple(command))
@@ -50,7 +50,7 @@ def compiler_version() -> str:
 
 
 def cpu_identity() -> str:
-    """Whatever decides the code that a native build emits."""
+    """Returns the CPU's model and features and the libc version, as a cache key for native builds."""
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
     except OSError:

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .torch_version import ROUNDS_FP64_ONCE
+from .._compat.torch_version import ROUNDS_FP64_ONCE
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _ROUNDS_FP64_ONCE = tl.constexpr(ROUNDS_FP64_ONCE)
@@ -11,19 +11,19 @@ _ROUNDS_FP64_ONCE = tl.constexpr(ROUNDS_FP64_ONCE)
 
 @triton.jit
 def reveal(hidden):
-    """The low 32 bits of a hidden word, as words.py makes them."""
+    """Decodes an int32 from an argument that words.py encoded to hide it from Triton's specialisation."""
     return (hidden >> 8).to(tl.int32)
 
 
 @triton.jit
 def reveal_count(hidden):
-    """A hidden word as an int64."""
+    """Decodes an int64 from an argument that words.py encoded to hide it from Triton's specialisation."""
     return (hidden >> 8) - (1 << 54)
 
 
 @triton.jit
 def reveal_number(halves, DTYPE: tl.constexpr):
-    """The number whose bits are in two hidden words, in the type that DTYPE computes in."""
+    """Decodes a scalar from its two encoded 32-bit halves, into the type that DTYPE computes in."""
     low = reveal(halves[0])
     if DTYPE.primitive_bitwidth == 64:
         bits = reveal(halves[1]).to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
@@ -36,7 +36,7 @@ def reveal_number(halves, DTYPE: tl.constexpr):
 
 @triton.jit
 def divide(index, divisor):
-    """Quotient and remainder by a `plans.Divisor`, for 0 <= index < 2^31."""
+    """Returns the quotient and remainder of 0 <= index < 2^31 by a `plans.Divisor`, with a multiply and a shift."""
     unsigned = index.to(tl.uint32, bitcast=True)
     high = tl.umulhi(unsigned, reveal(divisor[1]).to(tl.uint32, bitcast=True))
     quotient = ((high + unsigned) >> reveal(divisor[2]).to(tl.uint32)).to(tl.int32, bitcast=True)
@@ -45,7 +45,7 @@ def divide(index, divisor):
 
 @triton.jit
 def offset(index, sizes, strides, FIRST: tl.constexpr):
-    """Where a linear index over the dimensions from FIRST up lands in an operand."""
+    """Returns an operand's element offset for a linear index over the dimensions from FIRST up."""
     at = 0
     for dim in tl.static_range(FIRST, len(sizes) - 1):
         index, within = divide(index, sizes[dim])
@@ -57,13 +57,13 @@ def offset(index, sizes, strides, FIRST: tl.constexpr):
 
 @triton.jit
 def position(pointer):
-    """The low bits of an address, counted in elements of up to four bytes."""
+    """Returns the low bits of a pointer's address, counted in elements. They may have up to four bytes."""
     return pointer.to(tl.int64).to(tl.int32) >> pointer.dtype.element_ty.primitive_bitwidth // 16
 
 
 @triton.jit
 def widen(value):
-    """fp16 and bf16 as fp32; anything else as it is."""
+    """Converts fp16 and bf16 to fp32, and returns any other type unchanged."""
     if value.dtype.is_bf16() and INTERPRETED:  # the interpreter's own conversion breaks subnormals
         return (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     elif value.dtype.is_bf16() or value.dtype.is_fp16():
@@ -74,7 +74,7 @@ def widen(value):
 
 @triton.jit
 def _single_for_narrowing(value):
-    """The fp32 through which torch casts to fp16 and bf16. Rounded to odd, it spoils no second rounding."""
+    """Converts to the fp32 through which torch casts to 16 bits: rounded to odd, if torch rounds fp64 once."""
     single = widen(value).to(tl.float32)
     if value.dtype.is_fp64() and _ROUNDS_FP64_ONCE:
         back = single.to(tl.float64)
@@ -85,7 +85,7 @@ def _single_for_narrowing(value):
 
 @triton.jit
 def cast(value, DTYPE: tl.constexpr):
-    """torch's cast."""
+    """Converts a value to DTYPE with the same rounding as torch."""
     if value.dtype == DTYPE:
         return value
     elif DTYPE.is_bf16() and INTERPRETED:  # the interpreter's own conversion truncates
@@ -101,6 +101,7 @@ def cast(value, DTYPE: tl.constexpr):
 
 @triton.jit
 def multiply_add(x, y, addend):
+    """Returns `x * y + addend` with one rounding, except for fp64 under the interpreter, which has no FMA."""
     if not addend.dtype.is_floating():
         return x * y + addend
     elif INTERPRETED:  # its fma rounds twice; in fp64 the product of two fp32 values is exact

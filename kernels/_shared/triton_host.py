@@ -10,20 +10,24 @@ import numpy as np
 import torch
 import triton.language as tl
 
+from .._compat.torch_internals import current_gpu
+from .._compat.triton_internals import SCRATCH_POINTERS, loaded_kernel, typed_comparisons
+from . import cuda_driver
 from .plans import Call, Divisor, Entry, Given
 from .sizes import Size
-from .torch_internals import current_gpu
 from .triton_device import INTERPRETED
-from .triton_internals import entry_of, typed_comparisons
-from .words import Part, Word
+from .words import Part, Source, Word
 
-_WARP = 64 if torch.version.hip else 32
+_WARP_THREADS = 64 if torch.version.hip else 32
 
-_interpreter = threading.Lock()  # it patches triton.language while a kernel runs
+_interpreter_lock = threading.Lock()  # the interpreter patches triton.language while a kernel runs
 
 
 class TritonKernel(NamedTuple):
-    """Any argument that is no `Size`, `Divisor` or `Given`, nor a tuple of those, must be a constexpr."""
+    """A Triton kernel with its number of threads per program.
+
+    Every argument must be a `Size`, a `Divisor`, a `Given`, a tuple of those, or else a constexpr.
+    """
 
     function: Any
     threads: int
@@ -32,7 +36,11 @@ class TritonKernel(NamedTuple):
         words: list[Word] = []
         values = [_bind(each, call, words) for each in arguments]
         compiled = launch(self.function, programs, call.device, values, threads=self.threads)
-        return None if compiled is None else entry_of(compiled, words, self.threads)
+        if compiled is None or not (loaded := loaded_kernel(compiled)):
+            return None
+        words += [Word(0, Source.CONSTANT)] * SCRATCH_POINTERS
+        launcher = cuda_driver.launcher()
+        return Entry(loaded.function, words, launcher, self.threads, loaded.shared_bytes, loaded.settings, compiled)
 
 
 @cache
@@ -41,17 +49,17 @@ def triton_dtype(dtype: torch.dtype) -> Any:
 
 
 def launch(kernel: Any, programs: int, device: torch.device, values: Sequence[Any], *, threads: int) -> Any:
-    """Run on `device` and its current stream. Only what the source writes as an fma is fused."""
+    """Launches a Triton kernel on a device's current stream, with FMA contraction off."""
     if INTERPRETED:
-        with _interpreter, typed_comparisons(), np.errstate(all="ignore"):
+        with _interpreter_lock, typed_comparisons(), np.errstate(all="ignore"):
             kernel[(programs,)](*values)
             return None
     with nullcontext() if device.index == current_gpu() else torch.cuda.device(device):
-        return kernel[(programs,)](*values, num_warps=-(-threads // _WARP), enable_fp_fusion=False)
+        return kernel[(programs,)](*values, num_warps=-(-threads // _WARP_THREADS), enable_fp_fusion=False)
 
 
 def _bind(argument: Any, call: Call, words: list[Word]) -> Any:
-    """What Triton is given for an argument. The words that the compiled kernel takes for it are added to `words`."""
+    """Returns the value to pass Triton for a plan's argument, and appends its kernel parameters to `words`."""
     if not isinstance(argument, Given | Divisor | Size):
         return tuple(_bind(each, call, words) for each in argument) if isinstance(argument, tuple) else argument
     own = call.words(argument)
@@ -60,8 +68,7 @@ def _bind(argument: Any, call: Call, words: list[Word]) -> Any:
         if operand is None or isinstance(operand, torch.Tensor):
             words += own
             return torch.view_as_real(operand) if operand is not None and operand.is_complex() else operand
-        own = [
-            each._replace(part=half) for each in own for half in (Part.LOW, Part.HIGH)
-        ]  # a float would be cut to fp32
+        # A number goes as two 32-bit halves, since Triton would narrow a Python float to fp32.
+        own = [each._replace(part=half) for each in own for half in (Part.LOW, Part.HIGH)]
     words += (hidden := [each._replace(is_hidden=True) for each in own])
     return hidden[0].value() if isinstance(argument, Size) else tuple(each.value() for each in hidden)

@@ -1,6 +1,6 @@
 """A kernel's arguments as 64-bit words, each with its value in this call and where to find it in another.
 
-include/fast_path/words.h computes the same values.
+include/fast_path/plans.h computes the same values.
 """
 
 import ctypes
@@ -15,6 +15,8 @@ from .sizes import Size
 
 
 class Source(IntEnum):
+    """Where in a call the value of a kernel argument comes from."""
+
     CONSTANT = 0
     SIZE = 1
     ADDRESS = 2
@@ -23,6 +25,8 @@ class Source(IntEnum):
 
 
 class Part(IntEnum):
+    """What is passed of a value: all of it, one 32-bit half, or a constant for dividing by it."""
+
     WHOLE = 0
     LOW = 1
     HIGH = 2
@@ -31,6 +35,8 @@ class Part(IntEnum):
 
 
 class Word(NamedTuple):
+    """One 64-bit kernel parameter: its value in this call, and the recipe for computing it in another."""
+
     whole: int
     source: Source
     position: int = 0  # among the sizes, or the operands
@@ -44,7 +50,7 @@ class Word(NamedTuple):
             shift = (value - 1).bit_length()
             value = shift if self.part is Part.SHIFT else (((1 << shift) - value) << 32) // value + 1
         elif self.part is not Part.WHOLE:
-            value = value >> 32 * (self.part is Part.HIGH) & 0xFFFFFFFF
+            value = (value >> 32 if self.part is Part.HIGH else value) & 0xFFFFFFFF
         return _hide(value) if self.is_hidden else value
 
 
@@ -55,6 +61,7 @@ def word_of(size: Size, part: Part = Part.WHOLE) -> Word:
 
 
 def as_words(position: int, operand: Operand | None, dtype: torch.dtype) -> list[Word]:
+    """Returns the parameters that pass an operand: a tensor's address, a number's bits, or none if it is absent."""
     if operand is None:
         return []
     if isinstance(operand, torch.Tensor):
@@ -66,7 +73,7 @@ def as_words(position: int, operand: Operand | None, dtype: torch.dtype) -> list
 
 
 def _bits(number: Any, dtype: torch.dtype) -> int:
-    """Those of an int64, an fp64, or for any narrower float an fp32."""
+    """Returns a number's bit pattern as an int64, an fp64, or an fp32 for any narrower float."""
     if not dtype.is_floating_point:
         return int(number)
     if dtype is torch.float64:
@@ -75,10 +82,10 @@ def _bits(number: Any, dtype: torch.dtype) -> int:
 
 
 def _hide(value: int) -> int:
-    """A value below 2^54 as an argument that Triton cannot specialise on.
+    """Encodes a value below 2^54 as an argument that Triton cannot specialise on.
 
-    Triton compiles anew for an integer that is 1, a multiple of 16 or of another width, and inside a
-    tuple `do_not_specialize` does not stop it. This is always odd and always 64 bits wide.
+    Triton compiles anew for an integer that is 1, a multiple of 16 or of another width, and inside a tuple
+    `do_not_specialize` does not stop it. The result is always odd and always 64 bits wide.
     """
     # A shift of 1 would make `reveal_number` shift by 31, which the ptxas of CUDA 12.8 can miscompile.
     return 1 << 62 | value << 8 | 1

@@ -3,10 +3,10 @@
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import needs_dispatcher
-from .._shared.torch_internals import increment_versions
+from .._compat.dispatcher import needs_dispatcher
+from .._compat.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, FAST_PATH, add
+from .host import BACKENDS, FAST_PATH, add
 
 __all__ = ["BACKENDS", "FAST_PATH", "add_constant"]
 
@@ -14,7 +14,7 @@ __all__ = ["BACKENDS", "FAST_PATH", "add_constant"]
 def add_constant(
     src: torch.Tensor, constant: int, *, out: torch.Tensor | None = None, backend: str | None = None
 ) -> torch.Tensor:
-    """`torch.add(src, constant)` for int32. The "cuda" backend builds once for each constant."""
+    """Returns `torch.add(src, constant)` for int32. The "cuda" backend builds once for each constant."""
     if is_dynamo_compiling():
         return operators.add_constant(src, constant, out, backend)
     if (result := FAST_PATH.call(src, constant, out, backend, False)) is not None:

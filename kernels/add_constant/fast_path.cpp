@@ -1,4 +1,4 @@
-// The usual calls of add_constant. rules.py has every rule, and the words for a call that breaks one.
+// The usual calls of add_constant. It declines any that host.py would refuse, so that Python raises the error.
 #include "fast_path/elementwise.h"
 
 namespace kbench {

@@ -7,7 +7,7 @@ import torch
 from .._shared.form import Form
 from .._shared.operands import as_scalar, require_tensor
 from .._shared.operators import call, define, define_writing
-from . import launch, rules
+from . import host
 
 _PARAMETERS = "Tensor src, Scalar constant, *, str? backend=None"
 
@@ -17,12 +17,12 @@ def add_constant(src: Any, constant: Any, out: Any = None, backend: str | None =
 
 
 def _form(src: torch.Tensor, constant: Any, **options: Any) -> Form:
-    return rules.check(src, constant, **options).form
+    return host.check(src, constant, **options).form
 
 
 def _vmap(info: Any, dims: Any, src: torch.Tensor, constant: Any, **options: Any) -> tuple[torch.Tensor, int]:
     return add_constant(src, constant, **options), dims[0]
 
 
-define(f"add_constant({_PARAMETERS})", launch.run, _form, _vmap)
-define_writing(f"add_constant.out({_PARAMETERS}, Tensor(a!) out)", launch.run, _form)
+define(f"add_constant({_PARAMETERS})", host.run, _form, _vmap)
+define_writing(f"add_constant.out({_PARAMETERS}, Tensor(a!) out)", host.run, _form)

@@ -7,7 +7,7 @@
 namespace kbench {
 namespace {
 
-constexpr int64_t kTilesInTurn = 8, kOneThreadUpTo = 1 << 18;
+constexpr int64_t kTilesInTurn = 8, kMaxSingleThreadBytes = 1 << 18;
 
 bool has_zero(const uint8_t* bytes, int64_t count, int64_t step) {
   uint8_t least = 1;
@@ -24,10 +24,10 @@ bool has_zero(const uint8_t* bytes, int64_t count, int64_t step) {
 void all_nonzero(Words words, int most_threads) {
   auto* answer = words.pointer<bool>();
   const auto* mask = words.pointer<const uint8_t>();
-  const bool is_first = words.integer();  // of a long loop's pieces
+  const bool is_first = words.integer();  // whether this is the first piece of the loop
   const Loop<1> loop(words);
   const int64_t* strides = loop.strides[0];
-  const int64_t tiles = loop.tiles(), threads = loop.worth(most_threads, kOneThreadUpTo);
+  const int64_t tiles = loop.tiles(), threads = loop.worth(most_threads, kMaxSingleThreadBytes);
 
   // Threads take turns of a few tiles, so that together they move through memory from its start.
   std::atomic<bool> found = !is_first && !*answer;

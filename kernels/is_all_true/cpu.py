@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._shared.loop import Traversal
 from .._shared.native import CpuKernel
 from .._shared.plans import Given, Launch, Plan, Signature
 from .._shared.sizes import Size
-from .._shared.traversal import Traversal
 
 KERNEL = CpuKernel(Path(__file__).with_suffix(".cpp"))
 

@@ -1,6 +1,6 @@
 """is_all_true's Triton kernels. A fixed number of programs takes blocks in turn until one sees a zero byte.
 
-A program that is ALONE decides, and `result` starts unset. Otherwise it starts as 1, and is cleared.
+With ALONE there is one program, which always writes `result`. Otherwise `result` starts as 1, and any may clear it.
 """
 
 import triton
@@ -21,7 +21,7 @@ def _as_bytes(pointer):
 
 @triton.jit
 def _peek(result, lane, ALONE: tl.constexpr):
-    """One thread reads `result`: were all to, they would queue at that address."""
+    """Loads `result` in one thread, to see whether another program has cleared it. More would contend for it."""
     if ALONE:
         return tl.full((), 1, tl.uint8)
     else:
@@ -42,7 +42,7 @@ def _report(known, result, ALONE: tl.constexpr):
 
 @triton.jit
 def contiguous(result, data, length, ALONE: tl.constexpr, BLOCK: tl.constexpr):
-    """`head` bytes lie before the first 16-byte boundary, and `tail` after the whole vectors."""
+    """Looks for a zero byte in contiguous memory, with 16-byte loads and the unaligned head and tail apart."""
     WORDS: tl.constexpr = BLOCK // 4
     head = -position(_as_bytes(data)) & 15
     aligned, count, tail = _as_bytes(data) + head, (reveal_count(length) - head >> 4) * 4, reveal(length) - head & 15
@@ -64,7 +64,7 @@ def contiguous(result, data, length, ALONE: tl.constexpr, BLOCK: tl.constexpr):
 
 @triton.jit
 def strided(result, data, length, sizes, strides, ALONE: tl.constexpr, BLOCK: tl.constexpr):
-    """A last block reads the last byte again and again, which costs less than a mask."""
+    """Looks for a zero byte at any strides. The last block clamps its indices, which costs less than a mask."""
     TURNS: tl.constexpr = (BLOCK + 255) // 256
     lane = tl.max_contiguous(tl.arange(0, BLOCK // TURNS), 1)
     first = tl.program_id(0) * BLOCK

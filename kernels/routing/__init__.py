@@ -5,13 +5,13 @@ from collections import Counter
 
 from .override import NO_GAIN, NOT_TAKEN, OURS, Counts, Override
 
-_active: list["Routing"] = []  # the latest decides
+_active: list["Routing"] = []  # the most recent one's `force` applies
 _override: Override | None = None
 _lock = threading.Lock()
 
 
 class Routing:
-    """What `enable` returns. Print it to see which calls went where."""
+    """The handle that `enable` returns, which counts the routed calls and turns routing off. It prints as a table."""
 
     def __init__(self, force: bool) -> None:
         self._force = force
@@ -25,7 +25,7 @@ class Routing:
         return self._counts.copy()
 
     def disable(self) -> None:
-        """Restores torch, unless another `enable` is still on. It does no harm to call this twice."""
+        """Restores torch's kernels, unless another `enable` is still on. A second call does nothing."""
         with _lock:
             if self in _active:
                 _switch_to([each for each in _active if each is not self])

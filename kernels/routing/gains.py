@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._shared.loop import collapse
+from .._shared.loop import MIN_TILE_SIDE, Path, Traversal, collapse
 from .._shared.sizes import as_sizes
 from .._shared.strides import Dims, Geometry, broadcast_shape, broadcast_strides, result_strides
-from .._shared.traversal import MIN_TILE_SIDE, Path, Traversal
-from ..is_all_true.launch import is_contiguous, plan_loop
-from ..searchsorted.launch import BACKENDS as SEARCHES
+from ..is_all_true.host import is_contiguous, plan_loop
+from ..searchsorted.host import BACKENDS as SEARCHES
 
 
-class Least(NamedTuple):
-    """The fewest elements with which a call may gain."""
+class MinElements(NamedTuple):
+    """The smallest number of elements at which our kernel can be faster than torch's, on each type of device."""
 
     on_cpu: int
     on_gpu: int
@@ -28,25 +27,31 @@ class Least(NamedTuple):
         return isinstance(operand, Tensor) and operand.numel() >= self.on(operand.device.type)
 
 
-SUB, SEARCH, SCAN = Least(2**17, 2**22), Least(2**12, 2**22), Least(2**15, 2**26)
-_SEQUENCE = Least(8, 128)
-_VALUES_PER_ROW, _LONGEST_IN_A_BATCH = 2048, 8192  # of a search on a GPU
-_ROWS_ON_GPU_FROM = {1: 2**23, 2: 2**23, 4: 2**24}  # by the element's size. With 8 bytes torch keeps memory busy too.
+# Each threshold is where ours measured faster than torch's, with the detour through Python counted.
+MIN_SUB_ELEMENTS = MinElements(2**17, 2**22)
+MIN_SEARCH_VALUES = MinElements(2**12, 2**22)
+MIN_MASK_ELEMENTS = MinElements(2**15, 2**26)
+_MIN_SEQUENCE_KEYS = MinElements(8, 128)
+_MIN_GPU_VALUES_PER_ROW = 2048
+_MAX_GPU_BATCHED_KEYS = 8192
+# By the element's size in bytes. With 8 bytes, torch's kernel already saturates the memory.
+_MIN_GPU_ROWS_ELEMENTS = {1: 2**23, 2: 2**23, 4: 2**24}
 
 _Layout = tuple[Dims, Dims]  # shape and strides
 
 
 def of_sub(input: Any, other: Any, *, alpha: Any = 1, out: Tensor | None = None) -> bool:
+    """Whether our sub is faster than torch's for this call."""
     if not (isinstance(input, Tensor) and isinstance(other, Tensor)) or input.is_complex() or other.is_complex():
         return False
-    if not (SUB.is_reached_by(input) or SUB.is_reached_by(other)):
+    if not (MIN_SUB_ELEMENTS.is_reached_by(input) or MIN_SUB_ELEMENTS.is_reached_by(other)):
         return False
     path, row = _path_of(*(None if each is None else (each.shape, each.stride()) for each in (input, other, out)))
     if path is not Path.ROWS:
         return path is Path.TILED
     if input.is_cuda or other.is_cuda:
-        least = _ROWS_ON_GPU_FROM.get(max(input.itemsize, other.itemsize), math.inf)
-        return max(input.numel(), other.numel()) >= least
+        minimum = _MIN_GPU_ROWS_ELEMENTS.get(max(input.itemsize, other.itemsize), math.inf)
+        return max(input.numel(), other.numel()) >= minimum
     return row < MIN_TILE_SIDE or input.dtype is other.dtype is torch.bfloat16
 
 
@@ -60,15 +65,17 @@ def _path_of(input: _Layout, other: _Layout, out: _Layout | None) -> tuple[Path,
 
 
 def of_searchsorted(sequence: Tensor, values: Any, **_: Any) -> bool:
-    if not SEARCH.is_reached_by(values) or sequence.shape[-1] < _SEQUENCE.on(values.device.type):
+    """Whether our searchsorted is faster than torch's for this call."""
+    if not MIN_SEARCH_VALUES.is_reached_by(values) or sequence.shape[-1] < _MIN_SEQUENCE_KEYS.on(values.device.type):
         return False
     if values.is_cpu:
         return True
     length = sequence.shape[-1]
     rows = sequence.numel() // length
-    is_indexed = values.numel() // rows >= _VALUES_PER_ROW and (rows == 1 or length <= _LONGEST_IN_A_BATCH)
+    is_indexed = values.numel() // rows >= _MIN_GPU_VALUES_PER_ROW and (rows == 1 or length <= _MAX_GPU_BATCHED_KEYS)
     return is_indexed and SEARCHES.name_of(None, values.device) == "cuda"
 
 
 def of_is_all_true(mask: Tensor) -> bool:
-    return SCAN.is_reached_by(mask) and is_contiguous(plan_loop(mask.shape, mask.stride()))
+    """Whether our is_all_true is faster than torch's for this mask."""
+    return MIN_MASK_ELEMENTS.is_reached_by(mask) and is_contiguous(plan_loop(mask.shape, mask.stride()))

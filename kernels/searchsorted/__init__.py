@@ -1,12 +1,17 @@
-"""Where values belong in sorted sequences."""
+"""`torch.searchsorted`: the indices at which values would be inserted into sorted sequences.
+
+A search costs what its scattered loads cost, so a call with many values first builds an index, anew each time. For
+`cuda` that is a table of buckets over the keys or over samples of them, in shared memory; for `triton` a table of
+buckets in global memory; and for `cpu` a tree whose nodes are cache lines. Other calls run a binary search.
+"""
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import needs_dispatcher
-from .._shared.torch_internals import increment_versions
+from .._compat.dispatcher import needs_dispatcher
+from .._compat.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, FAST_PATH, search
+from .host import BACKENDS, FAST_PATH, search
 
 __all__ = ["BACKENDS", "FAST_PATH", "searchsorted"]
 
@@ -22,7 +27,7 @@ def searchsorted(
     out: torch.Tensor | None = None,
     backend: str | None = None,
 ) -> torch.Tensor:
-    """`torch.searchsorted`. As in torch, checking the range of `sorter` waits for the device."""
+    """Returns what `torch.searchsorted` does. As in torch, checking the range of `sorter` waits for the device."""
     if is_dynamo_compiling():
         return operators.searchsorted(sorted_sequence, input, sorter, out, right, out_int32, side, backend)
     result = FAST_PATH.call(sorted_sequence, input, sorter, out, right, out_int32, side, backend, False)

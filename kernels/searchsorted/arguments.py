@@ -12,6 +12,8 @@ OUT, SEQUENCE, VALUES, SORTER, SCRATCH = map(Given, range(5))
 
 
 class Search(NamedTuple):
+    """The sizes and flags of a search that a backend's planner may depend on."""
+
     is_new: Size  # whether the result was just allocated
     right: Size
     length: Size  # of one sequence
@@ -28,5 +30,5 @@ class Search(NamedTuple):
         return cls._make((*sizes, bool(sorter), bool(out and out.dtype is torch.int32)))
 
     def as_arguments(self) -> tuple[int | Given | Size, ...]:
-        """As the structs of cpu.cpp and cuda.cu have them."""
+        """Returns the kernel arguments in the order of the structs in cpu.cpp and cuda.cu."""
         return OUT, SEQUENCE, VALUES, SORTER, self.length, self.per_row, self.values, self.right, self.narrow_out

@@ -13,9 +13,9 @@ namespace kbench {
 namespace {
 
 constexpr int kLanes = 64;
-constexpr int64_t kTreeFrom = 16;      // values for each sequence
-constexpr int64_t kKeysPerValue = 16;  // a longer sequence costs more to copy than its tree saves
-constexpr int64_t kOneThreadUpTo = 2048;  // values
+constexpr int64_t kMinTreeValuesPerRow = 16;
+constexpr int64_t kMaxKeysPerValue = 16;  // a longer sequence costs more to copy than its tree saves
+constexpr int64_t kMaxSingleThreadValues = 2048;
 
 // Contiguous tensors, as cpu.py gives them.
 struct Search {
@@ -36,7 +36,7 @@ struct Search {
   }
 };
 
-// Probes exactly where torch does, which decides the answer if a sequence is not sorted.
+// Runs binary searches that probe where torch does, which decides the answer if a sequence is not sorted.
 // The values may belong to different rows.
 template <typename T, typename Index>
 void bisect_lanes(const Search& search, int64_t first, int lanes) {
@@ -105,7 +105,7 @@ void search_all(const Search& search, int threads) {
   const bool is_batched = search.per_row < count;
 
   std::vector<Tree<T>> trees;  // made here, as a thread could not report a lack of memory
-  if (!search.sorter && search.per_row >= kTreeFrom && search.length / kKeysPerValue <= search.per_row) {
+  if (!search.sorter && search.per_row >= kMinTreeValuesPerRow && search.length / kMaxKeysPerValue <= search.per_row) {
     for (int thread = 0; thread < (is_batched ? threads : 1); ++thread) trees.emplace_back(search.length);
     if (!is_batched && !trees[0].fill(sequences)) trees.clear();
   }
@@ -135,7 +135,7 @@ void searchsorted(Words words, int threads) {
       return &search_all<T>;
     }
   });
-  run(search, search.count > kOneThreadUpTo ? threads : 1);
+  run(search, search.count > kMaxSingleThreadValues ? threads : 1);
 }
 
 }  // namespace

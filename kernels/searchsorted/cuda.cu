@@ -7,8 +7,8 @@
 
 namespace kbench {
 
-constexpr int kMostThreads = 1024;
-constexpr int kAheadBytes = 65536;  // of the values, which each block has on their way into the cache
+constexpr int kMaxThreads = 1024;
+constexpr int kAheadBytes = 65536;  // how far ahead each block prefetches its values
 
 template <typename T>
 struct Job {
@@ -43,7 +43,7 @@ struct IndexedJob {
   }
 };
 
-// Probes exactly where torch does, which decides the answer among NaNs.
+// A binary search that probes exactly where torch does, which decides the answer among NaNs.
 template <typename Index, typename T>
 __device__ Index bisect(const Job<T>& job, Index row, Key<T> value) {
   const Index start = row * Index(job.length);
@@ -59,7 +59,7 @@ __device__ Index bisect(const Job<T>& job, Index row, Key<T> value) {
 }
 
 template <typename T, typename Index>
-__global__ void __launch_bounds__(kMostThreads, 2) search_plainly(Job<T> job) {
+__global__ void __launch_bounds__(kMaxThreads, 2) search_plainly(Job<T> job) {
   const Index index = Index{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index >= job.count) return;
   const Index row = job.per_row == job.count ? 0 : index / Index(job.per_row);
@@ -81,8 +81,8 @@ __device__ void store_lanes(Position* out, const int (&ranks)[Lanes]) {
   for (int lane = 0; lane < Lanes; ++lane) __stcs(out + 32 * lane, ranks[lane]);
 }
 
-// A row's values from `first` to `end`. A warp takes 32 * Lanes at a time, and a thread interleaves its Lanes.
-// Where the row has fewer left, the warp takes some again.
+// Searches a row's values from `first` to `end`. A warp takes 32 * Lanes at a time, and a thread interleaves its Lanes.
+// Where the row has fewer left, the warp repeats some.
 template <typename T, bool Right, int Depth, int Lanes>
 __device__ void search_in_row(const IndexedJob<T>& indexed, int64_t row, int first, int end) {
   using K = Key<T>;
@@ -130,7 +130,7 @@ __device__ void search_in_row(const IndexedJob<T>& indexed, int64_t row, int fir
 
 // Each block takes an equal stretch of the warps' turns, which may lie in several rows.
 template <typename T, bool Right, int Depth, int Lanes>
-__global__ void __launch_bounds__(kMostThreads, 1) search_indexed(const __grid_constant__ IndexedJob<T> indexed) {
+__global__ void __launch_bounds__(kMaxThreads, 1) search_indexed(const __grid_constant__ IndexedJob<T> indexed) {
   constexpr int kTurn = 32 * Lanes;
   const int per_row = indexed.job.per_row;
   const unsigned in_row = divide_up(per_row, kTurn), turns = indexed.rows * in_row, share = (turns - 1) / gridDim.x + 1;

@@ -15,16 +15,20 @@ from .arguments import SCRATCH, Search
 SOURCE = Path(__file__).with_suffix(".cu")
 
 # Where an index began to pay on an H200.
-INDEX_FROM, INDEX_FROM_PER_ROW = 2**19, 2048  # values
-_ANY_INDEX_FROM, _SHORTEST = 2**21, 64  # the values that a batch needs, or a sequence of fewer keys
-_KEYS_PER_VALUE = 64  # a longer sequence costs more to sample than its index saves
-_SHARED_KEYS_PER_VALUE = 4  # the same for the keys that every block copies
+MIN_INDEXED_VALUES = 2**19
+MIN_INDEXED_VALUES_PER_ROW = 2048
+_MIN_INDEXED_KEYS = 64
+_MIN_VALUES_FOR_ANY_INDEX = 2**21  # what a batch needs, and a sequence of fewer than _MIN_INDEXED_KEYS
+_MAX_KEYS_PER_VALUE = 64  # a longer sequence costs more to sample than its index saves
+_MAX_SHARED_KEYS_PER_VALUE = 4  # the same for the keys that every block copies
 
-_MOST_THREADS = 1024  # as in cuda.cu
-_LONGEST = 2**30
-_LANES = (8, 2, 2)  # by the depth
-_SAMPLES_BYTES = (2**17, 2**15)  # by the depth. The rest is left to the cache, which holds the loads in flight.
-_ONE_LEVEL_UP_TO = 64  # keys for each sample
+_MAX_THREADS = 1024  # as in cuda.cu
+_MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the indexed kernel counts in 32 bits
+
+# The depth of an index is its number of levels of samples: 0 if shared memory holds the whole sequence.
+_LANES = (8, 2, 2)  # values that a thread searches at once, at depths 0, 1 and 2
+_SAMPLES_BYTES = (2**17, 2**15)  # shared memory at depths 1 and 2; the rest stays cache for the loads in flight
+_MAX_KEYS_PER_SAMPLE_AT_DEPTH_1 = 64
 _KEYS_PER_SAMPLE = 96  # at the bottom of two levels
 _SAMPLE_THREADS = 256
 
@@ -42,12 +46,14 @@ _ELEMENTS = {
 
 
 class Card(NamedTuple):
+    """The properties of a GPU that a plan depends on."""
+
     multiprocessors: int
-    shared_bytes: int  # the most that a block may have
+    shared_bytes: int  # the shared memory that one block may have
 
 
 def try_out(device: torch.device) -> None:
-    """Builds and loads the usual kernel."""
+    """Builds and loads the plain search kernel, and so raises if NVRTC does not suit this GPU or its driver."""
     gpu = torch.cuda.current_device() if device.index is None else device.index
     cuda_driver.load(SOURCE, "kbench::search_plainly<float, unsigned>", gpu)
 
@@ -59,35 +65,48 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 
 
 def plan_for(card: Card, search: Search, dtype: torch.dtype) -> Plan:
-    has_many = not search.has_sorter and search.values >= INDEX_FROM and search.per_row >= INDEX_FROM_PER_ROW
-    pays = has_many and (search.values >= _ANY_INDEX_FROM or (search.rows == 1 and search.length >= _SHORTEST))
-    fits = pays and search.length <= _LONGEST and search.per_row <= _LONGEST and search.values <= 2**36
-    return (fits and _indexed(card, search, dtype)) or _plain(search, dtype)
+    """Plans a search through an index if that pays and fits, and otherwise a binary search."""
+    if _index_pays(search) and _fits_32_bits(search):
+        return _indexed(card, search, dtype) or _plain(search, dtype)
+    return _plain(search, dtype)
+
+
+def _index_pays(search: Search) -> bool:
+    if search.has_sorter or search.values < MIN_INDEXED_VALUES or search.per_row < MIN_INDEXED_VALUES_PER_ROW:
+        return False
+    return search.values >= _MIN_VALUES_FOR_ANY_INDEX or (search.rows == 1 and search.length >= _MIN_INDEXED_KEYS)
+
+
+def _fits_32_bits(search: Search) -> bool:
+    """Whether the indexed kernel can count this search's keys, values and warps in 32 bits."""
+    return search.length <= _MAX_ROW_ELEMENTS and search.per_row <= _MAX_ROW_ELEMENTS and search.values <= 2**36
 
 
 def _plain(search: Search, dtype: torch.dtype) -> Plan:
-    # Few values are spread over the chip. Of many, those of one row stay together and share a cache.
-    threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 else _MOST_THREADS
+    """Plans a binary search with one thread for each value."""
+    # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
+    threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 else _MAX_THREADS
     index = "unsigned" if search.values < 2**31 and search.keys < 2**31 else "unsigned long long"
     kernel = CudaKernel(SOURCE, f"kbench::search_plainly<{_ELEMENTS[dtype]}, {index}>", threads)
     return Plan([Launch(kernel, search.as_arguments(), [search.values.per(threads)])])
 
 
 def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
+    """Plans a search through an index in shared memory. Returns None if the sequence is too long for one to pay."""
     length, key_bytes, is_batched = search.length, max(dtype.itemsize, 4), search.rows > 1
     per_row = search.per_row.next_power_of_two()
     per_block = min(per_row, max(search.values.next_power_of_two() // 128, 4096))
-    threads = 256 if is_batched and search.rows >= 4 * card.multiprocessors and length <= 8192 else _MOST_THREADS
+    threads = 256 if is_batched and search.rows >= 4 * card.multiprocessors and length <= 8192 else _MAX_THREADS
     words_per_thread = 1 if length <= threads else 3 if length <= 4 * threads else 7
     table_bytes = 4 * (32 + words_per_thread * threads)
-    room = min((card.shared_bytes - table_bytes) // key_bytes, _SHARED_KEYS_PER_VALUE * per_block, 2**16 - 1)
+    room = min((card.shared_bytes - table_bytes) // key_bytes, _MAX_SHARED_KEYS_PER_VALUE * per_block, 2**16 - 1)
     if length <= room:
         depth, capacity = 0, min(length.next_power_of_two(), room)
-    elif is_batched or length > _KEYS_PER_VALUE * per_row:
+    elif is_batched or length > _MAX_KEYS_PER_VALUE * per_row:
         return None
     else:
         capacities = [min(room, each // key_bytes) // 32 * 32 for each in _SAMPLES_BYTES]
-        depth = 1 if length <= _ONE_LEVEL_UP_TO * capacities[0] else 2
+        depth = 1 if length <= _MAX_KEYS_PER_SAMPLE_AT_DEPTH_1 * capacities[0] else 2
         capacity = capacities[depth - 1]
     keys_per_sample = _KEYS_PER_SAMPLE * (2 if depth == 2 and length > 2**27 else 1)
 
@@ -102,13 +121,13 @@ def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
         keys_per_sample,
     )
     kernel = CudaKernel(SOURCE, name, threads, table_bytes + capacity * key_bytes)
-    if threads < _MOST_THREADS:
+    if threads < _MAX_THREADS:
         find = Launch(kernel, arguments, [search.rows])
     else:
         find = Launch(kernel, arguments, [search.values.per(threads)], card.multiprocessors)
     if not depth:
         return Plan([find])
     samples = Size(capacity) if depth == 1 else length.per(keys_per_sample)
-    scratch = [samples, Size(5 * capacity + 8)]  # as `Levels` lays it out
+    scratch = [samples, Size(5 * capacity + 8)]  # as `Levels` in cuda_samples.cuh lays it out
     sample = CudaKernel(SOURCE, f"kbench::sample<{element}, {depth}>", _SAMPLE_THREADS)
     return Plan([Launch(sample, arguments, [samples.per(_SAMPLE_THREADS)]), find], scratch, dtype)

@@ -6,11 +6,11 @@
 
 namespace kbench {
 
-// The bucket of a value. It never falls as the value grows, so it decides only how fast a search is.
+// Maps a value to its bucket. The map is monotonic, so it affects only the speed of a search and never its result.
 template <typename K>
 class Buckets {
  public:
-  // Evenly spaced over the keys but for outliers; or on a logarithmic scale, if positive keys have a long tail.
+  // Spaces the buckets evenly over the keys without outliers, or logarithmically if positive keys have a long tail.
   template <typename T>
   __device__ Buckets(const T* keys, int count, int buckets) : last_(buckets - 1) {
     const K lowest = keys[0], low = keys[count / 64], median = keys[count / 2];
@@ -23,7 +23,7 @@ class Buckets {
     if (!(scale_ > 0 && isfinite(scale_) && isfinite(offset_))) scale_ = 1, offset_ = 0.5f * buckets;
   }
 
-  // A NaN gets the last.
+  // Returns a value's bucket. A NaN gets the last.
   __device__ int of(K value) const { return fmaxf(fminf(fmaf(place(value), scale_, offset_), last_), 0); }
 
  private:
@@ -68,7 +68,7 @@ class SharedKeys {
 
   __device__ K operator[](int rank) const { return keys_[rank]; }
 
-  // How many keys each value goes past. Nothing branches by the lane, or the lanes would wait for each other's loads.
+  // Counts the keys before each value. No branch depends on the lane, or the lanes' loads would not overlap.
   template <int Lanes>
   __device__ void rank(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
     if (!is_sorted_) return bisect(values, ranks);
@@ -85,7 +85,7 @@ class SharedKeys {
       low[lane] = first + bounds[0] * kSize, high[lane] = first + bounds[1] * kSize;
       most = max(most, high[lane] - low[lane]);
     }
-    if (__any_sync(~0u, most >= kCrowded * kSize)) {  // likely with one key many times
+    if (__any_sync(~0u, most >= kCrowded * kSize)) {  // probably one key that is repeated many times
       most = 0;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
@@ -110,7 +110,7 @@ class SharedKeys {
  private:
   static constexpr int kCrowded = 32, kInFlight = 9;
 
-  // Probes exactly where torch does.
+  // A binary search that probes exactly where torch does.
   template <int Lanes>
   __device__ void bisect(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
     int left[Lanes];  // the answer lies from `ranks` to `ranks + left`
@@ -149,7 +149,7 @@ class SharedKeys {
     return is_in_order;
   }
 
-  // The greatest value among the threads before this one.
+  // An exclusive prefix maximum: returns the greatest value among the threads before this one.
   __device__ static unsigned most_before(unsigned value, unsigned* of_warps) {
     auto most_so_far = [](unsigned most) {
       for (int back = 1; back < 32; back *= 2) most = max(most, __shfl_up_sync(~0u, most, back));

@@ -21,7 +21,7 @@ struct BFloat16 {
   __device__ operator float() const { return __uint_as_float(unsigned{bits} << 16); }
 };
 
-// What a T is compared as: an int or a float, unless it is wider.
+// The type that a T is compared as: an int or a float, unless it is wider.
 template <typename T>
 using Key = decltype(+T{});
 

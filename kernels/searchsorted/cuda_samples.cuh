@@ -8,7 +8,7 @@ namespace kbench {
 
 __device__ int divide_up(int count, int size) { return (count + size - 1) / size; }
 
-// Whole, aligned windows of keys. The level above has the last key of each `fan_out` windows.
+// One level, as whole, aligned windows of keys. The level above has the last key of each `fan_out` windows.
 template <typename T, int Window>
 struct Level {
   static constexpr int kLoads = Window * sizeof(T) > 16 ? 2 : 1;
@@ -41,7 +41,7 @@ struct Level {
     return first == Window / kLoads ? counts[0] + counts[kLoads - 1] : first;
   }
 
-  // From ranks among the samples to ranks among these keys, for the lanes that are not settled. `sample(i)` reads one.
+  // Turns ranks among the samples into ranks among these keys, for the unsettled lanes. `sample(i)` reads a sample.
   template <bool Right, int Lanes, typename Samples>
   __device__ void refine(Samples sample, int samples, const Key<T> (&values)[Lanes], const bool (&is_settled)[Lanes],
                          int (&ranks)[Lanes]) const {
@@ -84,7 +84,7 @@ struct Level {
   }
 };
 
-// Laid out alike by the kernel that samples and the one that searches. Depth counts the levels below the top.
+// The layout of the samples, shared by the sampling and the searching kernel. Depth counts the levels below the top.
 template <typename T, int Depth>
 struct Levels {
   // Keys that are loaded together. Under one level a guess is so close that a single load of 16 bytes does best.
@@ -120,7 +120,7 @@ struct Levels {
     exact[index] = low;
   }
 
-  // From ranks among `above`, the top's keys, to ranks in the sequence.
+  // Turns ranks among `above`, the top level's keys, into ranks in the sequence.
   template <bool Right, int Lanes, typename Top>
   __device__ void refine(const Top& above, const Key<T> (&values)[Lanes], int (&ranks)[Lanes]) const {
     bool is_sample[Lanes];

@@ -1,14 +1,14 @@
-// The usual calls of searchsorted. rules.py has every rule, and the words for a call that breaks one.
+// The usual calls of searchsorted. It declines any that host.py would refuse, so that Python raises the error.
 #include "fast_path/plans.h"
 #include "fast_path/tensors.h"
-// Those have Python.h, which must come first.
+// The headers above include Python.h, which must come before torch's.
 #include <ATen/native/TypeProperties.h>
 #include <ATen/ops/aminmax.h>
 
 namespace kbench {
 namespace {
 
-constexpr int64_t kGatheredFrom = 4096, kGatheredOnGpuFrom = 1 << 19;  // as in launch.py
+constexpr int64_t kMinGatheredValuesOnCpu = 4096, kMinGatheredValuesOnGpu = 1 << 19;  // as in host.py
 
 std::optional<bool> goes_right(PyObject* right, PyObject* side) {
   if (!PyBool_Check(right)) return {};
@@ -19,7 +19,8 @@ std::optional<bool> goes_right(PyObject* right, PyObject* side) {
   return {};
 }
 
-// Takes a contiguous tensor on the CPU. An index out of range, or its distance from the last, has the sign bit set.
+// Whether every element of a contiguous CPU tensor is in [0, length). For any other, it or its distance from the
+// last index has the sign bit set.
 bool are_indices(const at::Tensor& indices, uint64_t length) {
   uint64_t signs = 0;
 #pragma GCC unroll 4
@@ -29,7 +30,7 @@ bool are_indices(const at::Tensor& indices, uint64_t length) {
   return !(signs >> 63);
 }
 
-// Takes a contiguous sorter, and waits for the device but once.
+// Whether every index of a contiguous sorter is in range. Synchronises with the device once.
 bool is_in_range(const at::Tensor& sorter) {
   if (!sorter.numel()) return true;
   if (sorter.is_cpu()) return are_indices(sorter, sorter.size(-1));
@@ -67,7 +68,7 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
   const auto promotion = update_result_type_state(*sorted, {});
   const at::ScalarType dtype = at::native::result_type(input ? update_result_type_state(*input, promotion)
                                                              : update_result_type_state(*number, promotion));
-  if (!is_real(dtype) || c10::isBarebonesUnsignedType(dtype) || sorted->size(-1) > kIndexLimit) return {};
+  if (!is_real(dtype) || c10::isBarebonesUnsignedType(dtype) || sorted->size(-1) > kMaxIndexElements) return {};
 
   return without_gradient(out, context, [&]() -> at::Tensor {
     at::Tensor sequence = laid_out(*sorted, dtype), sorter = order ? laid_out(*order, at::kLong) : at::Tensor();
@@ -75,7 +76,7 @@ at::Tensor searchsorted(PyObject* const* arguments, Context context) {
     const at::Tensor values =
         input ? laid_out(*input, dtype) : at::empty({}, sequence.options()).fill_(cast(*number, dtype));
     const int64_t length = sequence.size(-1), count = values.numel();
-    if (order && count >= (sequence.is_cpu() ? kGatheredFrom : kGatheredOnGpuFrom) &&
+    if (order && count >= (sequence.is_cpu() ? kMinGatheredValuesOnCpu : kMinGatheredValuesOnGpu) &&
         count * int64_t(std::bit_width(uint64_t(length))) >= sequence.numel()) {
       sequence = without_gil([&] { return sequence.gather(-1, std::exchange(sorter, {})); });
     }

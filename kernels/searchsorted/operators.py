@@ -8,7 +8,7 @@ from .._shared.form import Form
 from .._shared.operands import require_tensor
 from .._shared.operators import batch_first, call, define, define_writing, like_one_example, out_overload
 from .._shared.scalars import as_real
-from . import launch, rules
+from . import host
 
 _OTHERS = "Tensor? sorter=None, *, bool out_int32=False, bool right=False, str? side=None, str? backend=None"
 
@@ -29,12 +29,12 @@ def searchsorted(
         input if is_tensor else as_real(input, "input", "a tensor or a number"),
         None if sorter is None else require_tensor(sorter, "sorter"),
     )
-    flags = {"out_int32": rules.index_dtype(out_int32) is torch.int32, "right": rules.goes_right(right, side)}
+    flags = {"out_int32": host.index_dtype(out_int32) is torch.int32, "right": host.goes_right(right, side)}
     return call("searchsorted", "" if is_tensor else "Scalar", arguments, out, **flags, backend=backend)
 
 
 def _form(*arguments: Any, **options: Any) -> Form:
-    return rules.check(*arguments, **options).form
+    return host.check(*arguments, **options).form
 
 
 def _vmap(
@@ -46,7 +46,7 @@ def _vmap(
     if example.dim() == 0:
         raise RuntimeError("sorted_sequence must have at least one dimension")
     if not isinstance(values, torch.Tensor):
-        values = launch.as_values(values, dtype, sequence)
+        values = host.as_values(values, dtype, sequence)
     sought = batch_first(values.to(dtype), values_dim, info.batch_size)
     if example.dim() == 1 and sequence_dim is None and sorter_dim is None:
         return searchsorted(sequence, sought, sorter, **options), 0
@@ -60,8 +60,8 @@ def _vmap(
 def _register() -> None:
     for kind, overload in (("Tensor", ""), ("Scalar", "Scalar")):
         parameters = f"Tensor sorted_sequence, {kind} input, {_OTHERS}"
-        define(f"searchsorted{overload and f'.{overload}'}({parameters})", launch.run, _form, _vmap)
-        define_writing(f"searchsorted.{out_overload(overload)}({parameters}, Tensor(a!) out)", launch.run, _form)
+        define(f"searchsorted{overload and f'.{overload}'}({parameters})", host.run, _form, _vmap)
+        define_writing(f"searchsorted.{out_overload(overload)}({parameters}, Tensor(a!) out)", host.run, _form)
 
 
 _register()

@@ -8,11 +8,11 @@ import triton.language as tl
 
 from .._shared.triton_device import divide, reveal, reveal_count, widen
 
-HEADER = tl.constexpr(4)  # words: the scale, the first bucket's number, and which of these the spacing is
+HEADER = tl.constexpr(4)  # words before the table: the scale, the first bucket's number, the spacing, and padding
 LINEAR = tl.constexpr(0)
 LOGARITHMIC = tl.constexpr(1)
 UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
-CROWDED, NEAR = tl.constexpr(16), tl.constexpr(4)  # keys of a bucket
+CROWDED, NEAR = tl.constexpr(16), tl.constexpr(4)  # keys: in a crowded bucket, and on each side of a guess
 _LARGEST = tl.constexpr(3.0e38)
 
 
@@ -33,14 +33,17 @@ def _bits(value):
 
 @triton.jit
 def _place(value, median, spacing):
-    """How far a value lies from the median. Near that, where most keys are, fp32 tells them apart best."""
+    """Returns a value's distance from the median key, linear or logarithmic.
+
+    fp32 is then finest where most keys are.
+    """
     linear = (_real(value) - tl.where(tl.abs(_real(median)) < _LARGEST, _real(median), 0)).to(tl.float32)
     return tl.where((spacing == LOGARITHMIC) & (value == value), (_bits(value) - _bits(median)).to(tl.float32), linear)
 
 
 @triton.jit
 def _bucket(value, median, spacing, scale, first, buckets):
-    """With how far into it the value lies. It never falls as the value grows, and a NaN gets the last."""
+    """Returns a value's bucket and its fractional position there. Both are monotonic, and a NaN gets the last."""
     place, last = _place(value, median, spacing) * scale, first + (buckets - 1)
     place = tl.where(place < last, tl.maximum(place, first), last)
     return (tl.floor(place) - first).to(tl.int32), place - tl.floor(place)
@@ -48,7 +51,7 @@ def _bucket(value, median, spacing, scale, first, buckets):
 
 @triton.jit
 def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.constexpr):
-    """Where each bucket starts, and where the last one ends."""
+    """Fills the table with the index of the first key of each bucket, followed by the length of the sequence."""
     length, buckets = reveal(hidden_length), reveal(hidden_buckets)
     lowest, low, median = _key(sequence, 0, None), _key(sequence, length // 64, None), _key(sequence, length // 2, None)
     high, highest = _key(sequence, length - 1 - length // 64, None), _key(sequence, length - 1, None)
@@ -77,12 +80,13 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
 
 @triton.jit
 def _passes(key, value, RIGHT: tl.constexpr):
+    """Whether the search for `value` goes to the right of `key`."""
     return (key > value if RIGHT else key >= value) == 0
 
 
 @triton.jit
 def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr):
-    """The answer lies from `low` to `low + left`. From the whole sequence, this probes exactly where torch does."""
+    """Binary search among the positions from `low` to `low + left`. On a whole sequence it probes where torch does."""
     while most > 0:
         searching, at = left > 0, low + (left >> 1)
         middle = _key(sequence, at if sorter is None else start + tl.load(sorter + at, searching), searching)
@@ -93,7 +97,7 @@ def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr
 
 @triton.jit
 def _narrow(sequence, low, left, first, last, mask, value, RIGHT: tl.constexpr):
-    """Probes two keys at once, `first` and `last` from `low`."""
+    """Shrinks the range of a search by probing two keys at once, at `low + first` and `low + last`."""
     passes_first = _passes(_key(sequence, low + first, mask), value, RIGHT)
     passes_last = _passes(_key(sequence, low + last, mask), value, RIGHT)
     start = tl.where(passes_first, tl.where(passes_last, last, first) + 1, 0)
@@ -105,7 +109,7 @@ def _narrow(sequence, low, left, first, last, mask, value, RIGHT: tl.constexpr):
 def search(
     out, sequence, values, sorter, count, length, per_row, RIGHT: tl.constexpr, WIDE: tl.constexpr, BLOCK: tl.constexpr
 ):
-    """`count` values in rows of `per_row`, each row with a sequence of `length`. WIDE indexes in 64 bits."""
+    """Binary search for `count` values, `per_row` for each sequence of `length` keys. WIDE indexes in 64 bits."""
     INDEX: tl.constexpr = tl.int64 if WIDE else tl.int32
     # Neighbouring threads take neighbouring values, which are the likeliest to probe the same places.
     index = tl.max_contiguous(tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK), 1)
@@ -133,7 +137,7 @@ def search_buckets(
     GUESSES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """With GUESSES, buckets are large, and the search begins where a value would lie among evenly spaced keys."""
+    """Searches only each value's bucket. With GUESSES, it first probes where interpolation puts the value."""
     index = tl.max_contiguous(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
     inside = index < reveal(count)
     value = widen(tl.load(values + index, inside, other=0, eviction_policy="evict_first"))

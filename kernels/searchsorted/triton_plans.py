@@ -1,4 +1,4 @@
-"""The `triton` and `interpret` backends. The shapes of the launches were chosen on Hopper."""
+"""The `triton` and `interpret` backends. The thresholds and launch configurations were tuned on Hopper."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,25 +11,25 @@ from .._shared.triton_host import TritonKernel
 from . import triton_device as kernels
 from .arguments import OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
-BUCKETS_FROM = 3 * 2**18  # values
-_SHORTEST = 32  # keys. Fewer are bisected as fast.
-_VALUES_PER_BUCKET, _LEAST_BUCKETS, _MOST_BUCKETS = 4, 4096, 2**22
-_FEW_VALUES = 2**17  # are spread over the chip
-_SHORT, _LONG = 2**13, 2**17  # keys: they fit a multiprocessor's cache many times, or not at all
+MIN_BUCKETED_VALUES = 3 * 2**18
+_MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
+_VALUES_PER_BUCKET, _MIN_BUCKETS, _MAX_BUCKETS = 4, 4096, 2**22
+_FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
+_SHORT_KEYS, _LONG_KEYS = 2**13, 2**17  # a sequence that fits in L1 many times, and one that does not fit
 
 
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     search = Search.of(signature, sizes)
-    is_wide = search.values > loop.INDEX_LIMIT or search.keys > loop.INDEX_LIMIT
-    has_many = not (is_wide or search.has_sorter) and search.values >= BUCKETS_FROM
-    if has_many and search.rows == 1 and search.length >= _SHORTEST:
+    is_wide = search.values > loop.MAX_INDEX_ELEMENTS or search.keys > loop.MAX_INDEX_ELEMENTS
+    has_many = not (is_wide or search.has_sorter) and search.values >= MIN_BUCKETED_VALUES
+    if has_many and search.rows == 1 and search.length >= _MIN_BUCKETED_KEYS:
         return _with_buckets(search)
     if search.values < _FEW_VALUES:
         block, threads = 128, 128
-    elif search.length <= _SHORT:
+    elif search.length <= _SHORT_KEYS:
         block, threads = 512, 256
     else:  # a cache then serves few sequences and few searches at a time
-        block, threads = 2048 if search.rows > 1 and search.length <= _LONG else 1024, 1024
+        block, threads = 2048 if search.rows > 1 and search.length <= _LONG_KEYS else 1024, 1024
     counts = (search.values, search.length, search.per_row if is_wide else Divisor(search.per_row))
     arguments = (OUT, SEQUENCE, VALUES, SORTER, *counts, bool(search.right), is_wide)
     return Plan([_launch(kernels.search, search.values, block, threads, *arguments)])
@@ -37,16 +37,16 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 
 def _with_buckets(search: Search) -> Plan:
     length, values = search.length, search.values
-    wanted = length.next_power_of_two() * (2 if length > _LONG else 1)
-    count = max(min(wanted, values.next_power_of_two() // _VALUES_PER_BUCKET, _MOST_BUCKETS), _LEAST_BUCKETS)
+    wanted = length.next_power_of_two() * (2 if length > _LONG_KEYS else 1)
+    count = max(min(wanted, values.next_power_of_two() // _VALUES_PER_BUCKET, _MAX_BUCKETS), _MIN_BUCKETS)
     buckets, guesses = Size(count), length > 2 * count
     find = _launch(kernels.find_buckets, buckets, 512, 256, SCRATCH, SEQUENCE, length, buckets)
-    block, threads = (256, 64) if length <= _SHORT else (512, 128 if length <= _LONG else 256)
+    block, threads = (256, 64) if length <= _SHORT_KEYS else (512, 128 if length <= _LONG_KEYS else 256)
     arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, buckets, bool(search.right), guesses)
     look_up = _launch(kernels.search_buckets, values, block, threads, *arguments)
     return Plan([find, look_up], [buckets, Size(kernels.HEADER.value + 1)])
 
 
 def _launch(kernel: Any, count: Size, block: int, threads: int, *arguments: Any) -> Launch:
-    block = _LEAST_BUCKETS if INTERPRETED else block  # the interpreter's cost is per program
+    block = _MIN_BUCKETS if INTERPRETED else block  # the interpreter's cost is per program
     return Launch(TritonKernel(kernel, threads), (*arguments, block), [count.per(block)])

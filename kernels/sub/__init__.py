@@ -3,11 +3,11 @@
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import needs_dispatcher
+from .._compat.dispatcher import needs_dispatcher
+from .._compat.torch_internals import increment_versions
 from .._shared.operands import require_tensor
-from .._shared.torch_internals import increment_versions
 from . import operators
-from .launch import BACKENDS, FAST_PATH, subtract
+from .host import BACKENDS, FAST_PATH, subtract
 
 __all__ = ["BACKENDS", "FAST_PATH", "sub", "sub_"]
 
@@ -20,7 +20,10 @@ def sub(
     out: torch.Tensor | None = None,
     backend: str | None = None,
 ) -> torch.Tensor:
-    """`torch.sub`. `backend` is "triton", "cpu" or "interpret"; None picks the best for the device."""
+    """Returns what `torch.sub` does.
+
+    `backend` is "triton", "cpu" or "interpret"; None picks the best for the device.
+    """
     if is_dynamo_compiling():
         return operators.sub(input, other, alpha, out, backend)
     if (result := FAST_PATH.call(input, other, alpha, out, False, backend, False)) is not None:
@@ -36,7 +39,7 @@ def sub(
 def sub_(
     input: torch.Tensor, other: torch.Tensor | complex, *, alpha: complex = 1, backend: str | None = None
 ) -> torch.Tensor:
-    """`Tensor.sub_`: subtract in place and return `input`."""
+    """Subtracts in place and returns `input`, as `Tensor.sub_` does."""
     if is_dynamo_compiling():
         return operators.sub_(input, other, alpha, backend)
     if FAST_PATH.call(input, other, alpha, input, True, backend, False) is not None:

@@ -15,7 +15,7 @@ inline T multiply_add(T a, T b, T factor) {
   }
 }
 
-// bf16 two to a word. Each half is widened and rounded where it lies, which spares all shuffling.
+// Computes two bf16 values that share a word. Each half is widened and rounded in place, which needs no shuffles.
 inline uint32_t multiply_add_pair(uint32_t a, uint32_t b, float factor) {
   auto upper = [factor](uint32_t a, uint32_t b) {
     const float result = std::fma(std::bit_cast<float>(b), factor, std::bit_cast<float>(a));
@@ -30,7 +30,7 @@ using Pair [[gnu::aligned(2)]] = uint32_t;
 template <int Value>
 using Constant = std::integral_constant<int, Value>;
 
-// One row. A repeated operand is read once, as the compiler cannot know that `out` is not its memory.
+// Computes one row. A repeated operand is read once, as the compiler cannot know that `out` is not its memory.
 template <bool RepeatsA, bool RepeatsB, typename T>
 void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t count) {
   const T first_a = *a, first_b = *b;
@@ -64,7 +64,7 @@ void add_scaled_row(T* out, const T* a, const T* b, Wide<T> factor, int64_t coun
     }
     advance(Elements);
   };
-  // Stores wait for their cache lines longer than loads do, so those are asked for early. In place, `b` waits longest.
+  // Prefetch the output, since stores wait longest for their cache lines. In place, prefetch `b` instead.
   for (const T* slowest = out == a && !RepeatsB ? b : out; count >= kLine; slowest += kLine) {
     __builtin_prefetch(slowest + 6 * kLine);
     run(Constant<kLine>());

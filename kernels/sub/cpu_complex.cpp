@@ -1,4 +1,4 @@
-// out = a + factor * b for complex tensors. As in torch the product is a whole one, even for a factor of -1.
+// out = a + factor * b for complex tensors. As in torch the product is a full one, even for a factor of -1.
 #include "elements.h"
 #include "loop.h"
 #include "movement.h"

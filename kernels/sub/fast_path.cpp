@@ -1,6 +1,6 @@
-// The usual calls of sub and sub_. rules.py has every rule, and the words for a call that breaks one.
+// The usual calls of sub and sub_. It declines any that host.py would refuse, so that Python raises the error.
 #include "fast_path/elementwise.h"
-// That has Python.h, which must come first.
+// The header above includes Python.h, which must come before torch's.
 #include <ATen/native/TypeProperties.h>
 
 namespace kbench {

@@ -8,14 +8,14 @@ import triton
 import triton.language as tl
 
 from .._shared.triton_device import cast, divide, multiply_add, offset, reveal, reveal_number, widen
-from . import access
 
-# ACCESS holds one kind of access each for out, a and b.
-NUMBER = tl.constexpr(access.NUMBER)
-SINGLE = tl.constexpr(access.SINGLE)
-DENSE = tl.constexpr(access.DENSE)
-ALONG = tl.constexpr(access.ALONG)
-ACROSS = tl.constexpr(access.ACROSS)
+# How a kernel reaches an operand. ACCESS holds one of these each for out, a and b.
+NUMBER = tl.constexpr(0)  # passed by value
+SINGLE = tl.constexpr(1)  # one element in memory
+DENSE = tl.constexpr(2)  # contiguous over the whole loop
+ALONG = tl.constexpr(3)  # contiguous in the inner loop
+ACROSS = tl.constexpr(4)  # contiguous in the second loop
+STRIDED = tl.constexpr(5)  # anything else; in a loop that moves vectors, constant in the inner loop
 
 
 @triton.jit
@@ -45,6 +45,7 @@ def flat(
     out, a, b, factor, length,
     ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
+    """Computes `a + factor * b` over one dimension, in which each operand is contiguous or a single value."""
     # A mask that can end inside a vector would split every access, so the odd end is done apart.
     whole = reveal(length) // VECTOR * VECTOR
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -76,7 +77,7 @@ def indexed(
     out, a, b, factor, runs, sizes, strides,
     ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """The rows and general paths. Programs cut the output evenly, so no row length wastes threads."""
+    """Computes `a + factor * b` at any strides. Programs divide the output evenly, whatever the length of a row."""
     RUNS: tl.constexpr = BLOCK // VECTOR
     first = tl.program_id(0) * RUNS
     run = first + tl.arange(0, RUNS)
@@ -107,7 +108,10 @@ def tiled(
     out, a, b, factor, extent, sizes, strides,
     ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """Each operand is read along its own fast dimension. The first two `sizes` count tiles."""
+    """Computes `a + factor * b` in tiles, reading each operand along its own contiguous dimension.
+
+    The first two `sizes` count tiles.
+    """
     rest, tile_column = divide(tl.program_id(0), sizes[0])
     batch, tile_row = divide(rest, sizes[1])
     column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]

@@ -29,7 +29,10 @@ def complex_indexed(
     out, a, b, factor, length, sizes, strides,
     A_IS_NUMBER: tl.constexpr, B_IS_NUMBER: tl.constexpr, DTYPE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """As in torch the product is a whole one, even for a factor of -1, and is fused as nvcc fuses it there."""
+    """Computes `a + factor * b` for complex tensors at any strides.
+
+    As in torch, the product is a full complex one even for a factor of -1, and is fused as nvcc fuses it there.
+    """
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     mask = (index < reveal(length))[:, None]
     x, y = _parts(a, index, sizes, strides[1], mask, A_IS_NUMBER, DTYPE)

@@ -1,4 +1,4 @@
-"""sub's Triton kernels for large, transposed tensors of one narrow dtype. They too move words."""
+"""sub's Triton kernels for large, transposed tensors of one narrow dtype. They load and store packed 32-bit words."""
 
 import triton
 import triton.language as tl
@@ -18,7 +18,7 @@ from .triton_device_words import (
 
 @triton.jit
 def _four_lines(operand, batch, line, word, sizes, strides, pitch):
-    """Pointers to a 4-byte word in each of four neighbouring rows or columns. Strides count 16 bytes."""
+    """Returns pointers to a 4-byte word in each of four neighbouring rows or columns. Strides count 16 bytes."""
     step = reveal(pitch) * 4
     first = operand.to(tl.pointer_type(tl.uint32)) + (offset(batch, sizes, strides, 2) * 4 + line * 4 * step + word)
     return first, first + step, first + 2 * step, first + 3 * step
@@ -51,7 +51,7 @@ def _four_rows(operand, batch, down, along, mask, sizes, strides, ACCESS: tl.con
 def tiled_bytes(
     out, a, b, factor, extent, sizes, strides, ACCESS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ):
-    """`tiled` for aligned bytes. Squares of 4 by 4 are turned in registers, so that threads exchange whole words."""
+    """A `tiled` kernel for aligned one-byte elements, which transposes 4x4 blocks in registers to move whole words."""
     rest, tile_column = divide(tl.program_id(0), sizes[0])
     batch, tile_row = divide(rest, sizes[1])
     along = tile_column * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)[None, :]
@@ -66,7 +66,10 @@ def tiled_bytes(
 
 @triton.jit
 def _load_tile(operand, places, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
-    """For each phase, what holds the words `along` from its column `head`, in the rows `LANES * down + phase`."""
+    """Loads an operand's part of a tile for `tiled_realigned`, as one entry for each phase.
+
+    A phase is the rows `LANES * down + phase`, and its entry holds the words `along` from the column `heads[phase]`.
+    """
     BITS: tl.constexpr = DTYPE.primitive_bitwidth
     LANES: tl.constexpr = 32 // BITS
     batch, down, along, heads, masks = places
@@ -107,7 +110,7 @@ def tiled_realigned(
     out, a, b, factor, extent, sizes, strides,
     ACCESS: tl.constexpr, DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """`tiled` for rows that start anywhere. Each row of a tile is shifted to where it can be stored in words.
+    """A `tiled` kernel for unaligned rows, which shifts each row of a tile so that it can be stored in aligned words.
 
     Rows that are LANES apart are shifted alike. The elements before and after a row's words are done singly.
     """

@@ -1,4 +1,4 @@
-"""sub's Triton kernels for large tensors of one narrow dtype, where single elements cannot keep the memory busy.
+"""sub's Triton kernels for large tensors of one narrow dtype, where loads of single elements waste bandwidth.
 
 They move words of several elements, and take them apart in registers. Arguments are hidden as in triton_device.py.
 """
@@ -12,7 +12,7 @@ from .triton_device import ALONG, add_scaled, load
 
 @triton.jit
 def add_scaled_bytes(x, y, factor):
-    """On words of bytes, every other one at a time: with a byte of room above each, nothing carries into the next."""
+    """Computes `x + factor * y` on packed bytes: the even and the odd ones apart, so that no carry crosses over."""
     EVEN: tl.constexpr = (1 << x.dtype.primitive_bitwidth) // 257
     scale = (reveal(factor[0]) & 0xFF).to(x.dtype)
     even = (x & EVEN) + (y & EVEN) * scale
@@ -33,7 +33,7 @@ def as_words(pointer, WORD: tl.constexpr):
 
 @triton.jit
 def load_around(pointer, word, mask, WORD: tl.constexpr):
-    """For the words from a pointer on: the two aligned ones that each lies in, and how many bits into the first."""
+    """Loads the two aligned words that each unaligned word straddles, and returns them with its offset in bits."""
     BITS: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
     shift = ((position(pointer) & (WORD.primitive_bitwidth // BITS - 1)) * BITS).to(WORD)
     low = as_words(pointer, WORD) + word
@@ -42,6 +42,7 @@ def load_around(pointer, word, mask, WORD: tl.constexpr):
 
 @triton.jit
 def cut_word(around):
+    """Extracts an unaligned word from what `load_around` returns."""
     low, high, shift = around
     return low >> shift | high << 8 << (shift.dtype.primitive_bitwidth - 8 - shift)
 
@@ -56,7 +57,7 @@ def one_value(operand, at, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORD: tl.c
 
 @triton.jit
 def _row_words(operand, start, first, word, words, ACCESS: tl.constexpr, DTYPE: tl.constexpr):
-    """A row's 8-byte words from its column `first`; or else its one value."""
+    """Loads a row as 8-byte words from column `first` on, or its single value if it is broadcast."""
     if ACCESS == ALONG:
         return cut_word(load_around(operand + start + first, word, word < words, tl.uint64))
     else:
@@ -90,7 +91,7 @@ def add_scaled_words(x, y, factor, DTYPE: tl.constexpr, WORD: tl.constexpr):
 def realigned(
     out, a, b, factor, length, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, WORDS: tl.constexpr
 ):
-    """Long rows that start anywhere. The first of `sizes` counts the programs of a row.
+    """Computes `a + factor * b` on long, unaligned rows in 8-byte words. `sizes[0]` counts the programs of a row.
 
     Words are stored from the row's first 32-byte boundary on. The elements before and after them are done singly.
     """

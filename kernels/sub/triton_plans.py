@@ -1,31 +1,42 @@
-"""The `triton` and `interpret` backends: which kernel suits a loop, and in what shape. Those were chosen on Hopper."""
+"""The `triton` and `interpret` backends: picks the kernel for a loop, with launch configurations tuned on Hopper.
+
+The loop's path chooses among `flat`, `indexed` and `tiled`, each with a variant for 16-byte-aligned operands. Large
+calls on narrow elements have three more kernels, which move several elements in a word:
+
+    kernel           takes                                 the cases of cases/sub.py that show its gain
+    realigned        long rows that start anywhere         large-misaligned, large-odd-per-row
+    tiled_bytes      aligned, transposed bytes             large-transposed in int8
+    tiled_realigned  unaligned, transposed 1 or 2 bytes    large-odd-transposed
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from .._shared.loop import Path, Traversal
 from .._shared.plans import VECTOR_BYTES, Divisor, Given, Launch, Memory, Plan, Signature
 from .._shared.sizes import Size
-from .._shared.traversal import Path, Traversal
 from .._shared.triton_device import INTERPRETED
 from .._shared.triton_host import TritonKernel, triton_dtype
 from . import triton_device as kernels
-from .access import ACROSS, ALONG, DENSE, NUMBER, SINGLE, STRIDED
 from .triton_device_complex import complex_indexed
 from .triton_device_tiles import tiled_bytes, tiled_realigned
 from .triton_device_words import realigned
 
-LARGE_FROM = 2**22  # elements. Such a call is bound by the memory, and worth a kernel of its own.
-LONG_ROW = 1024  # elements
-WIDE_SIDE = 128  # a narrower matrix would leave most of a large tile masked off
-SMALL_UP_TO = 2**17  # elements. Such a call waits for the memory but once, and is spread thinly over the chip.
-_WORDS = 512
+NUMBER, SINGLE, DENSE = kernels.NUMBER.value, kernels.SINGLE.value, kernels.DENSE.value
+ALONG, ACROSS, STRIDED = kernels.ALONG.value, kernels.ACROSS.value, kernels.STRIDED.value
+
+MIN_LARGE_ELEMENTS = 2**22  # such a call is bound by memory bandwidth, and worth a specialised kernel
+MIN_LONG_ROW_ELEMENTS = 1024  # the shortest row that `realigned` takes
+MIN_WIDE_SIDE_ELEMENTS = 128  # a narrower matrix would leave most of a large tile masked off
+MAX_SMALL_ELEMENTS = 2**17  # such a call is bound by latency, so it gets small blocks on many multiprocessors
+_WORDS_PER_PROGRAM = 512
 _COMPLEX_THREADS, _COMPLEX_BYTES = 256, 8192  # of a program
-_INTERPRETED_BLOCK = 8192  # the interpreter's cost is per program
+_INTERPRETED_BLOCK_ELEMENTS = 8192  # the interpreter's cost is per program
 _THREADS = 128
 
-# Rows, columns and threads. In a large call, by the element's size and whether it moves in vectors.
+# Each tile is (rows, columns, threads). A large call's depends on the element's size and on whether it is vectorised.
 _SMALL_TILE, _TILE, _HALF_TILE = (8, 32, 256), (64, 64, 128), (32, 64, 128)  # narrow accesses take more registers
 _LARGE_TILES = {
     (1, True): (256, 128, 512),
@@ -41,6 +52,8 @@ _OPERANDS = tuple(map(Given, range(4)))  # out, a, b and the factor
 
 
 class _Call(NamedTuple):
+    """The facts about a call that choose its kernel and launch configuration."""
+
     loop: Traversal
     access: tuple[int, ...]
     dtype: torch.dtype
@@ -50,15 +63,15 @@ class _Call(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        return self.loop.numel >= LARGE_FROM
+        return self.loop.numel >= MIN_LARGE_ELEMENTS
 
     @property
     def is_small(self) -> bool:
-        return not (INTERPRETED or self.is_large) and self.loop.numel <= SMALL_UP_TO
+        return not (INTERPRETED or self.is_large) and self.loop.numel <= MAX_SMALL_ELEMENTS
 
     @property
     def vectors_per_thread(self) -> int:
-        """With one, programs that read from the cache would end faster than the GPU can start them."""
+        """2 for a large call whose inputs come from the cache, or programs would end faster than they start; else 1."""
         inputs = zip(self.access[1:], self.loop.strides[1:], strict=True)
         varying = [strides for kind, strides in inputs if kind not in (NUMBER, SINGLE)]
         return 2 if self.is_large and not (varying and all(map(all, varying))) else 1
@@ -69,13 +82,13 @@ class _Call(NamedTuple):
 
     @property
     def strides(self) -> tuple[tuple[Size, ...], ...]:
-        """Those of an operand that moves in vectors are counted in vectors; a unit stride stays 1."""
+        """Each operand's strides, counted in vectors if it moves in vectors. A unit stride stays 1."""
         units = (self.vector if kind in (ALONG, ACROSS) else 1 for kind in self.access)
         return tuple(tuple(each.per(unit) for each in row) for row, unit in zip(self.loop.strides, units, strict=True))
 
 
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
-    """`out = a + factor * b`"""
+    """Plans `out = a + factor * b` with the Triton kernel that suits the loop."""
     loop, memories, dtype = Traversal.of(sizes[1:], 3), signature.memories[:3], signature.dtype
     if dtype.is_complex:
         return _complex(loop, memories, dtype)
@@ -99,7 +112,7 @@ def _flat(call: _Call) -> Plan:
     each = call.vector * call.vectors_per_thread if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)
     block = _THREADS * each
     if INTERPRETED and not call.is_large:
-        block = _INTERPRETED_BLOCK
+        block = _INTERPRETED_BLOCK_ELEMENTS
     length = call.loop.numel
     return _launch(kernels.flat, _THREADS, [length.per(block)], length, *call.constants, block)
 
@@ -116,7 +129,7 @@ def _indexed(call: _Call) -> Plan:
 
 def _tiled(call: _Call) -> Plan:
     sizes, is_aligned = call.loop.sizes, call.vector > 1
-    is_wide = call.is_large and all(each >= WIDE_SIDE for each in sizes[:2])
+    is_wide = call.is_large and all(each >= MIN_WIDE_SIDE_ELEMENTS for each in sizes[:2])
     kernel, constants = kernels.tiled, call.constants
     if is_wide and call.has_one_dtype and STRIDED not in call.access:
         if call.vector == VECTOR_BYTES:
@@ -137,8 +150,14 @@ def _tiled(call: _Call) -> Plan:
 
 
 def _gains_from_words(call: _Call) -> bool:
+    """Whether the `realigned` kernel, which packs narrow elements into words, is faster for this call."""
     loop = call.loop
-    if not (call.is_large and call.has_one_dtype and loop.path is not Path.GENERAL and loop.sizes[0] >= LONG_ROW):
+    if not (
+        call.is_large
+        and call.has_one_dtype
+        and loop.path is not Path.GENERAL
+        and loop.sizes[0] >= MIN_LONG_ROW_ELEMENTS
+    ):
         return False
     if call.vector == 1:
         return call.itemsize <= (4 if loop.path is Path.FLAT else 2)
@@ -148,15 +167,15 @@ def _gains_from_words(call: _Call) -> bool:
 
 def _realigned(call: _Call) -> Plan:
     length, *outer = call.loop.sizes
-    counts = (length.per(8 * _WORDS // call.itemsize), *outer)
+    counts = (length.per(8 * _WORDS_PER_PROGRAM // call.itemsize), *outer)
     access = tuple(ALONG if kind == DENSE else kind for kind in call.access)
-    arguments = (length, tuple(map(Divisor, counts)), call.loop.strides, access, triton_dtype(call.dtype), _WORDS)
-    return _launch(realigned, _THREADS, counts, *arguments)
+    arguments = (length, tuple(map(Divisor, counts)), call.loop.strides, access, triton_dtype(call.dtype))
+    return _launch(realigned, _THREADS, counts, *arguments, _WORDS_PER_PROGRAM)
 
 
 def _complex(loop: Traversal, memories: Sequence[Memory | None], dtype: torch.dtype) -> Plan:
-    """Every tensor has the one complex dtype."""
-    is_small = not INTERPRETED and loop.numel <= SMALL_UP_TO
+    """Plans a call whose tensors all have the same complex dtype."""
+    is_small = not INTERPRETED and loop.numel <= MAX_SMALL_ELEMENTS
     block, threads = (128, 128) if is_small else (_COMPLEX_BYTES // dtype.itemsize, _COMPLEX_THREADS)
     constants = (not memories[1], not memories[2], triton_dtype(dtype.to_real()), block)
     arguments = (loop.numel, tuple(map(Divisor, loop.sizes)), loop.strides, *constants)
@@ -164,6 +183,7 @@ def _complex(loop: Traversal, memories: Sequence[Memory | None], dtype: torch.dt
 
 
 def _access(loop: Traversal, operand: int) -> int:
+    """Returns how a kernel reaches a tensor operand, such as DENSE or ALONG."""
     strides = loop.strides[operand]
     if not any(strides):
         return SINGLE

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._shared.dispatcher import needs_dispatcher
-from .._shared.torch_internals import increment_versions
+from .._compat.dispatcher import needs_dispatcher
+from .._compat.torch_internals import increment_versions
 from ..sub import BACKENDS
 from . import operators
-from .launch import FAST_PATH, subtract
-from .rules import read_valid
+from .host import FAST_PATH, read_valid, subtract
 
 __all__ = ["BACKENDS", "FAST_PATH", "sub_tile"]
 
@@ -23,7 +22,7 @@ def sub_tile(
     out: torch.Tensor | None = None,
     backend: str | None = None,
 ) -> torch.Tensor:
-    """`out[:r, :c] = src[:r, :c] - scalar` for `valid=(r, c)`, by default all of `src`.
+    """Computes `out[:r, :c] = src[:r, :c] - scalar` for `valid=(r, c)`, by default all of `src`.
 
     The scalar is first cast to the element type. Returns all of `out`, or without it a new r by c tensor.
     """

@@ -1,10 +1,10 @@
-// The usual calls of sub_tile. rules.py has every rule, and the words for a call that breaks one.
+// The usual calls of sub_tile. It declines any that host.py would refuse, so that Python raises the error.
 #include "fast_path/elementwise.h"
 
 namespace kbench {
 namespace {
 
-// Undefined if it does not fit.
+// Returns the valid region of a tile, or an undefined tensor if it does not fit.
 at::Tensor region(const at::Tensor& tile, at::IntArrayRef extent) {
   if (tile.dim() != 2 || extent[0] < 0 || extent[1] < 0 || extent[0] > tile.size(0) || extent[1] > tile.size(1))
     return {};

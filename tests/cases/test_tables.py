@@ -12,6 +12,8 @@ from kbench.model.selection import Selection
 from kbench.runs.plan.planner import make_plan
 from kbench.system.machine import gpu_count
 
+SLOW = pytest.mark.slow
+
 
 def pytest_generate_tests(metafunc):
     if "key" in metafunc.fixturenames:
@@ -19,7 +21,7 @@ def pytest_generate_tests(metafunc):
         plan = make_plan(selection, Settings(timed=False, timeout_s=600), "cuda:0" if gpu_count() else "cpu")
         metafunc.config.tables_plan = plan
         jobs = [
-            pytest.param(key, id=f"{key[0]}-{key[2]}-{key[1]}", marks=[pytest.mark.slow] * (job.case.suite != "smoke"))
+            pytest.param(key, id=f"{key[0]}-{key[2]}-{key[1]}", marks=[] if job.case.suite == "smoke" else SLOW)
             for key, job in plan.by_key.items()
         ]
         left_out = [pytest.param(None, id=note.split()[0], marks=pytest.mark.skip(note)) for note in plan.notes]

@@ -10,8 +10,9 @@ from .support import INTERPRETING
 
 
 def backend_fixture(with_cuda=False, with_triton=True):
-    """Each backend of this process. test_interpreted.py runs the same tests in an interpreting one."""
-    on_gpu = [pytest.param(name, marks=pytest.mark.gpu) for name in ["triton"] * with_triton + ["cuda"] * with_cuda]
+    """Returns a fixture over this process's backends. test_interpreted.py runs the same tests under the interpreter."""
+    wanted = {"triton": with_triton, "cuda": with_cuda}
+    on_gpu = [pytest.param(name, marks=pytest.mark.gpu) for name, is_wanted in wanted.items() if is_wanted]
 
     @pytest.fixture(scope="session", params=["interpret"] if INTERPRETING else ["cpu", *on_gpu])
     def backend(request):
@@ -37,7 +38,7 @@ def tensor(device):
 
 @pytest.fixture
 def new_plans():
-    """A test that patches a backend must neither meet an earlier test's launch plan nor leave one."""
+    """Drops all launch plans before and after a test that patches a backend."""
     fast_path.forget()
     yield
     fast_path.forget()
@@ -45,7 +46,7 @@ def new_plans():
 
 @pytest.fixture
 def in_python(monkeypatch):
-    """As on a machine where no fast path can be built."""
+    """Turns every fast path off, as on a machine where none can be built."""
     for each in fast_path._all:
         monkeypatch.setattr(each, "call", fast_path.decline)
         monkeypatch.setattr(each, "_is_tried", True)
@@ -55,6 +56,6 @@ def in_python(monkeypatch):
 def launches_past_a_low_limit(monkeypatch, in_python, new_plans):
     """Lowers the limit of 32-bit indices, and lists the plans that ran."""
     launches, run = [], plans.run
-    monkeypatch.setattr(loop, "INDEX_LIMIT", 700)
+    monkeypatch.setattr(loop, "MAX_INDEX_ELEMENTS", 700)
     monkeypatch.setattr(plans, "run", lambda *args: launches.append(args) or run(*args))
     return launches

@@ -65,7 +65,7 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         x.compiled.name for x in compile_launches(empty(64), empty(2**20), function=kernels.searchsorted, target=target)
     }
     compiled.add(name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True))
-    monkeypatch.setattr("kbench.kernels._shared.loop.INDEX_LIMIT", 1)
+    monkeypatch.setattr("kbench.kernels._shared.loop.MAX_INDEX_ELEMENTS", 1)
     compiled.add(name(kernels.searchsorted, empty(64), empty(64)))
 
     folder = Path(kernels.__file__).parent

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from kbench.kernels._shared import scalars
 from kbench.kernels._shared.elementwise import plan_loop
 from kbench.kernels._shared.form import elementwise_form
-from kbench.kernels._shared.loop import collapse, split
+from kbench.kernels._shared.loop import Path, Traversal, collapse, split
 from kbench.kernels._shared.sizes import Size, as_sizes
 from kbench.kernels._shared.strides import reach
-from kbench.kernels._shared.traversal import Path, Traversal
 from kbench.kernels._shared.words import Part, word_of
 
 from .support import DTYPES, same_values
@@ -92,5 +91,5 @@ def test_a_size_that_passes_the_guards_gives_the_same_answers(planned, other, bo
         answer, guard = ask(size := Size(planned, 0)), size.guard
         for value in (planned, other):
             multiples_agree = all((value % factor == 0) == said for factor, said in guard.multiples.items())
-            passes = guard.least <= value <= guard.most and multiples_agree
+            passes = guard.minimum <= value <= guard.maximum and multiples_agree
             assert ask(Size(value, 0)) == answer if passes else value != planned

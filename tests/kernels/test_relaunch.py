@@ -18,7 +18,7 @@ from kbench.kernels._shared.backends import Backends
 from .ahead_of_time import SM_90, compile_kernel
 
 triton = pytest.importorskip("triton")
-internals = pytest.importorskip("kbench.kernels._shared.triton_internals")
+internals = pytest.importorskip("kbench.kernels._compat.triton_internals")
 
 FUNCTION = 0xF0
 IS_KNOWN = tuple(map(int, triton.__version__.split(".")[:2])) <= internals.NEWEST
@@ -86,10 +86,10 @@ def test_the_driver_gets_the_same_launch(tmp_path):
 def test_another_release_or_launcher_takes_the_public_call(monkeypatch):
     changed = type("CudaLauncher", (), {})
     for launcher in (changed(), SimpleNamespace()):
-        assert internals.entry_of(SimpleNamespace(run=launcher), [], 32) is None
+        assert internals.loaded_kernel(SimpleNamespace(run=launcher)) is None
     monkeypatch.setattr(triton, "__version__", "4.0.0")
     unknown = type("Compiled", (), {"run": property(lambda self: pytest.fail("its internals were read"))})
-    assert internals.entry_of(unknown(), [], 32) is None
+    assert internals.loaded_kernel(unknown()) is None
 
 
 @pytest.mark.gpu

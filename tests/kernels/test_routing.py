@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 
 from kbench import kernels
-from kbench.kernels.routing import bypass
+from kbench.kernels.routing import override
 from kbench.kernels.routing.routes import ROUTES
 
 from .strategies import EXAMPLES, assert_same_outcome, attempt
@@ -57,7 +57,8 @@ def test_opinfo_samples_with_every_call_forced(op_db, device, name):
 @pytest.mark.parametrize("name", ["sub", "searchsorted", "bucketize"])
 def test_a_wrong_call_gets_torchs_own_error(op_db, device, name):
     x = torch.ones(2, device=device)
-    for error in op_db[name].error_inputs(device) if op_db[name].error_inputs_func else ():
+    errors = op_db[name].error_inputs(device) if op_db[name].error_inputs_func else []
+    for error in errors:
         sample = error.sample_input
         with kernels.enable(force=True), pytest.raises(error.error_type, match=error.error_regex):
             op_db[name](sample.input, *sample.args, **sample.kwargs)
@@ -70,7 +71,7 @@ def test_a_wrong_call_gets_torchs_own_error(op_db, device, name):
 def compiler(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param != "bypassed":
-            patch.setattr(bypass, "library", lambda: None)
+            patch.setattr(override, "load_bypass", lambda: None)
         yield
 
 
@@ -146,7 +147,7 @@ def test_a_compiler_that_fails_costs_only_the_bypass(monkeypatch, tmp_path):
     monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path))
     for command in ("false", "no-such-compiler"):
         monkeypatch.setenv("CXX", command)
-        assert bypass.library.__wrapped__() is None
+        assert override.load_bypass.__wrapped__() is None
 
 
 def test_leaving_restores_torch_even_after_an_error_or_out_of_order():

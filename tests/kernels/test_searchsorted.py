@@ -85,7 +85,7 @@ def test_an_unsorted_sequence_gives_an_index_in_range(search, device):
 def test_64_bit_indices_find_the_same(search, backend, device, monkeypatch, new_plans):
     if backend in ("cpu", "cuda"):
         pytest.skip("the C++ has its case in the full suite")
-    monkeypatch.setattr("kbench.kernels._shared.loop.INDEX_LIMIT", 1)
+    monkeypatch.setattr("kbench.kernels._shared.loop.MAX_INDEX_ELEMENTS", 1)
     unsorted = noise((3, 900), torch.float32, device)
     for count in (2, 700):
         arguments = unsorted, noise((3, count), torch.float32, device, seed=1)

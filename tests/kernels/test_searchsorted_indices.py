@@ -23,7 +23,7 @@ backend = backend_fixture(with_cuda=True)
 def many(device, monkeypatch, new_plans):
     """Values enough for an index."""
     if INTERPRETING:
-        monkeypatch.setattr(BACKENDS.load("interpret"), "BUCKETS_FROM", 1)
+        monkeypatch.setattr(BACKENDS.load("interpret"), "MIN_BUCKETED_VALUES", 1)
     return 2**20 - 99 if device == "cuda" else 300
 
 
@@ -47,7 +47,7 @@ def with_extremes(x):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_lengths_on_each_side_of_a_whole_node_and_level(backend, device, many, dtype):
     lengths = [1, 2, 7, 8, 9, 15, 16, 17, 63, 64, 65, 255, 256, 257, 511, 512, 513, 4095, 4096, 4097]
-    deep = [16384, 16385, 25000, 50257, 51000, 2**20, 2**20 + 1, 4 * 10**6 + 1] * (device == "cuda")
+    deep = [16384, 16385, 25000, 50257, 51000, 2**20, 2**20 + 1, 4 * 10**6 + 1] if device == "cuda" else []
     drawn = with_extremes(noise(many, dtype, device, seed=1))
     for length in [65] if INTERPRETING else lengths + deep:
         sequence = noise(length + 3, dtype, device).sort().values[length % 4 :][:length]
@@ -73,8 +73,8 @@ SPREADS = {
 
 @pytest.mark.parametrize("spread", SPREADS)
 def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread):
-    for dtype in [torch.float32] + [torch.float64, torch.bfloat16, torch.int64] * (not INTERPRETING):
-        for length in [1000, 90000] + [3 * 10**6] * (device == "cuda"):
+    for dtype in [torch.float32] if INTERPRETING else [torch.float32, torch.float64, torch.bfloat16, torch.int64]:
+        for length in [1000, 90000, 3 * 10**6] if device == "cuda" else [1000, 90000]:
             sequence, values = (SPREADS[spread](noise(n, torch.float64, device, n)).to(dtype) for n in (length, many))
             assert_found(sequence.sort().values, with_extremes(torch.cat([values, -values, sequence[:many]])), backend)
 
@@ -109,7 +109,7 @@ DISORDERS = {"dips": with_dips, "random": lambda x: x, "falling": lambda x: x.so
 @pytest.mark.parametrize("disorder", DISORDERS)
 @pytest.mark.parametrize("length", [1000, 10**6 + 1, 3 * 10**6])
 def test_an_unsorted_sequence_gives_a_crossing_and_under_routing_torchs(backend, device, many, length, disorder):
-    for dtype in [torch.float32] + [torch.float64, torch.float16] * (device == "cuda"):
+    for dtype in [torch.float32, torch.float64, torch.float16] if device == "cuda" else [torch.float32]:
         keys = DISORDERS[disorder](noise(length + 1, torch.float32, device)).to(dtype)[1:]
         picks = noise(many if INTERPRETING else 2**19, torch.int64, device, seed=1) % length
         values = torch.cat([keys[picks], keys[picks] * (1 + torch.finfo(dtype).eps)])

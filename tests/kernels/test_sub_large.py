@@ -7,7 +7,9 @@ from kbench import kernels
 
 from .support import INTERPRETING, noise, same_values
 
-NARROW = [torch.int8, torch.int16, torch.bfloat16, torch.float32] + [torch.uint8, torch.float16] * (not INTERPRETING)
+NARROW = [torch.int8, torch.int16, torch.bfloat16, torch.float32]
+if not INTERPRETING:
+    NARROW += [torch.uint8, torch.float16]
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ def launched(backend, monkeypatch, new_plans):
     monkeypatch.setattr(
         triton_host, "launch", lambda kernel, *a, **k: names.add(kernel.__name__) or launch(kernel, *a, **k)
     )
-    monkeypatch.setattr(triton_plans, "LARGE_FROM", 1)
+    monkeypatch.setattr(triton_plans, "MIN_LARGE_ELEMENTS", 1)
     return names
 
 

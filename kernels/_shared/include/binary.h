@@ -41,7 +41,7 @@ struct Rows {
   T* row(int64_t index) const { return data + index * pitch; }
 };
 
-// Narrower elements gain more from being gathered into vectors than the extra pass costs.
+// Only wide elements are read at a stride. Narrower ones gain more from being gathered into vectors first.
 template <typename T>
 constexpr bool kWalksStrides = sizeof(T) >= 4;
 
@@ -96,7 +96,7 @@ void run_tile(const std::array<Window, 3>& windows, int64_t rows, int64_t column
   alignas(64) T staged[3][kChunk];
   const auto& [out, a, b] = windows;
 
-  // What needs no staging is done in one go, as a call for each row or chunk shows in the time.
+  // A tile that needs no staging is done in one call, since a call for each row or chunk is measurably slower.
   auto is_ready = [](const Window& input) { return input.is_usable_in_place<T>() || input.is_one_value(); };
   const bool writes_in_place = out.is_usable_in_place<T>(), is_direct = writes_in_place && is_ready(a) && is_ready(b);
   const int64_t height = is_direct ? rows : 1, width = is_direct ? columns : kChunk;
@@ -111,10 +111,10 @@ void run_tile(const std::array<Window, 3>& windows, int64_t rows, int64_t column
   }
 }
 
-// Apart, as its stack frame would cost a small call more than its work.
+// A function of its own, since its large stack frame would cost a small call more than its work does.
 template <typename T, typename Apply>
 [[gnu::noinline]] void run_turned_tile(std::array<Window, 3> windows, int64_t rows, int64_t columns, Apply apply) {
-  constexpr int64_t kPadding = 32;  // keeps the rows of a turned tile out of one cache set
+  constexpr int64_t kPadding = 32;  // keeps the rows of a transposed tile out of one cache set
   alignas(64) uint64_t turned[2][kMaxTile + kMaxTile / 4];
   for (int input = 0; input < 2; ++input) {
     if (Window& window = windows[input + 1]; window.is_transposed()) {

@@ -13,7 +13,7 @@
 
 namespace kbench {
 
-// As `native.dtype_word` packs it.
+// A dtype's kind and size, as `native.dtype_word` packs them.
 struct DType {
   enum Kind : uint8_t { kSigned, kUnsigned, kFloat, kBFloat };
   uint8_t bytes;
@@ -155,7 +155,7 @@ auto with_arithmetic_type(DType dtype, Visit visit) {
 
 using Converter = void (*)(const void* source, void* target, int64_t count);
 
-// Null where the bits stay as they are.
+// Returns the function that casts between two dtypes, or null if the cast leaves the bits unchanged.
 inline Converter find_converter(DType from, DType to) {
   return with_arithmetic_type(from, [&]<typename From>(From) {
     return with_arithmetic_type(to, [&]<typename To>(To) -> Converter {

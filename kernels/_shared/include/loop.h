@@ -26,7 +26,7 @@ struct Loop {
   int rank;
   int64_t sizes[kMaxRank], strides[Operands][kMaxRank];
 
-  // As `Traversal.as_arguments` gives them.
+  // Reads the words that `Traversal.as_arguments` gives.
   explicit Loop(Words& words) {
     const bool is_transposed = words.integer();
     const int given = words.integer();
@@ -48,10 +48,10 @@ struct Loop {
     }
   }
 
-  // Waking a second thread costs more than a small call does.
+  // Returns how many threads to use: one for a small loop, which takes less time than waking a second.
   int worth(int threads, int64_t one_up_to = 32768) const { return numel > one_up_to ? threads : 1; }
 
-  // Where each operand is read along its rows, a tile for each thread saves the cost of all the others.
+  // Makes one tile for each thread if every operand is read along its rows, which saves the overhead per tile.
   void enlarge_tiles(int threads) {
     auto is_along_rows = [](const auto& each) { return each[0] <= 1; };
     if (rank > 2 || !std::ranges::all_of(strides, is_along_rows)) return;

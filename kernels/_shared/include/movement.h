@@ -26,7 +26,7 @@ inline void copy_strided(int bytes, const void* source, int64_t source_stride, v
   });
 }
 
-// A square of 16-byte rows, turned in registers by repeated interleaving.
+// Transposes a square of 16-byte rows in registers, by repeated interleaving.
 template <typename Word>
 struct Square {
   static constexpr int kSide = 16 / sizeof(Word);

@@ -25,7 +25,7 @@ class Words {
     return *reinterpret_cast<const T*>(next_++);
   }
 
-  // The next word's own place, as the memory of a number.
+  // Returns the address of the next word, so that a number can be read as a tensor of one element.
   const void* place() { return next_++; }
 
  private:
@@ -36,7 +36,7 @@ static_assert(std::endian::native == std::endian::little);
 
 }  // namespace kbench
 
-// Makes `function(Words, threads)` the one entry point of its library. That returns what went wrong, if anything.
+// Makes `function(Words, threads)` the one entry point of its library. That returns an error message, or null.
 #define KBENCH_EXPORT(function)                                   \
   extern "C" const char* run(const int64_t* words, int threads) { \
     try {                                                         \

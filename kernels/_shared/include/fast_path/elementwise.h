@@ -3,7 +3,7 @@
 
 #include "loop.h"
 #include "tensors.h"
-// Those have Python.h, which must come first.
+// The headers above include Python.h, which must come before torch's.
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 
@@ -17,7 +17,7 @@ struct Input {
   Operand operand() const { return number ? Operand{nullptr, &*number} : Operand{&tensor}; }
   at::IntArrayRef shape() const { return number ? at::IntArrayRef() : tensor.sizes(); }
 
-  // Whether it gives torch no reason to reorder the result's dimensions. Those of one element count too.
+  // Whether this input's strides leave the result's dimensions in row-major order, counting those of size 1.
   bool keeps_order(at::IntArrayRef result) const {
     const at::IntArrayRef sizes = shape();
     std::pair<int64_t, int64_t> outer{INT64_MAX, 0};
@@ -38,11 +38,11 @@ struct Elementwise {
   at::Device device;
   bool is_new = false;  // whether the caller has just allocated `out`
 
-  // `out = a + factor * b`, or undefined to decline. `sizes` has those that the plan gets before the loop's.
+  // Computes `out = a + factor * b`, or returns undefined to decline. The loop is appended to `sizes`.
   at::Tensor run(const at::Tensor* out, Context context, Sizes&& sizes = {}) {
     const at::DimVector shape = at::infer_size_dimvector(a.shape(), b.shape());
     const bool is_resized = out && out->sizes() != at::IntArrayRef(shape);
-    if (c10::multiply_integers(shape) > kIndexLimit || (out && !make_safe(*out, is_resized))) return {};
+    if (c10::multiply_integers(shape) > kMaxIndexElements || (out && !make_safe(*out, is_resized))) return {};
     at::Tensor result = out && !is_resized            ? *out
                         : !out && is_row_major(shape) ? allocate(shape, dtype, device, context)
                                                       : laid_out_by_torch(out);
@@ -61,7 +61,7 @@ struct Elementwise {
     return (is_contiguous && a.shape() == b.shape()) || (a.keeps_order(shape) && b.keeps_order(shape));
   }
 
-  // A new result, or `out` resized, with the strides that torch's own operator gives it.
+  // Returns a new result, or `out` resized, with the strides that torch's own operator gives it.
   at::Tensor laid_out_by_torch(const at::Tensor* out) const {
     static const at::Tensor& number = *new at::Tensor(at::detail::empty_cpu({}, at::kByte));
     const at::Tensor none;
@@ -75,7 +75,7 @@ struct Elementwise {
         .output();
   }
 
-  // Copies any input that writing `out` could change. Python warns of a resize, and refuses a partial overlap.
+  // Copies any input that writing `out` could change. Returns false where Python must warn or raise.
   bool make_safe(const at::Tensor& out, bool is_resized) {
     if (out.device() != device || (is_resized && out.numel())) return false;
     for (Input* input : {&a, &b}) {

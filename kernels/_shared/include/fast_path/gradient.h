@@ -11,7 +11,7 @@ struct Subtraction {
   const at::Tensor &input, &other;
   const at::Scalar& alpha;
   bool is_in_place;
-  c10::function_ref<at::Tensor()> compute;  // undefined, to decline
+  c10::function_ref<at::Tensor()> compute;  // returns an undefined tensor to decline the call
 };
 
 using RecordSubtraction = void(const Subtraction& subtraction, at::Tensor& result);

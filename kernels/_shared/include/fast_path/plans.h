@@ -46,7 +46,7 @@ struct Word {
   int64_t in(const Call& call) const {
     uint64_t value = whole(call);
     if (part == kLow || part == kHigh) {
-      value = uint32_t(value >> 32 * (part == kHigh));
+      value = uint32_t(part == kHigh ? value >> 32 : value);
     } else if (part != kWhole) {
       const int shift = std::bit_width(value - 1);
       value = part == kShift ? shift : (((1ull << shift) - value) << 32) / value + 1;
@@ -71,7 +71,7 @@ struct Word {
   }
 };
 
-// The integers of `fast_path._export`.
+// Reads the list of integers that `fast_path._export` makes of a plan.
 class Reader {
  public:
   explicit Reader(PyObject* list) : list_(list) {}
@@ -98,7 +98,7 @@ class Launch {
         launcher_(reader.integer()),
         threads_(reader.integer()),
         shared_bytes_(reader.integer()),
-        most_programs_(reader.integer()),
+        max_programs_(reader.integer()),
         blocks_(reader.words()),
         arguments_(reader.words()) {}
 
@@ -129,12 +129,12 @@ class Launch {
   unsigned programs(const Call& call) const {
     int64_t blocks = 1;
     for (const Word& word : blocks_) blocks *= word.in(call);
-    return (blocks - 1) / ((blocks - 1) / most_programs_ + 1) + 1;
+    return (blocks - 1) / ((blocks - 1) / max_programs_ + 1) + 1;
   }
 
   int64_t function_, launcher_;
   unsigned threads_, shared_bytes_;
-  int64_t most_programs_;
+  int64_t max_programs_;
   std::vector<Word> blocks_, arguments_;
 };
 
@@ -154,7 +154,7 @@ class Plan {
 
   bool serves(const Sizes& sizes) const {
     for (size_t position = 0; position < sizes.size(); ++position) {
-      if (sizes[position] < bounds_[position].least || sizes[position] > bounds_[position].most) return false;
+      if (sizes[position] < bounds_[position].minimum || sizes[position] > bounds_[position].maximum) return false;
     }
     for (const auto [position, factor, is_multiple] : multiples_) {
       if ((sizes[position] % factor == 0) != is_multiple) return false;
@@ -162,7 +162,7 @@ class Plan {
     return true;
   }
 
-  // A profiler that hooks Triton must see every launch.
+  // Whether a Triton launch hook is set. Launches then go through Triton, so that a profiler sees them.
   bool is_hooked() const {
     if (settings_ == Py_None) return false;
     static PyObject *kHook = PyUnicode_InternFromString("launch_enter_hook"),
@@ -190,7 +190,7 @@ class Plan {
 
  private:
   struct Bounds {
-    int64_t least, most;
+    int64_t minimum, maximum;
   };
   struct Multiple {
     size_t position;
@@ -198,7 +198,7 @@ class Plan {
     bool is_multiple;
   };
 
-  // On the current device. A tensor costs the host more than its memory, so one is made only for a mode to see.
+  // Allocates on the current device. A tensor is slower to make than a storage, so only a dispatch mode gets one.
   static at::Storage allocate_bytes(int64_t bytes, at::Device device, Context context) {
     if (device.is_cuda() && !context.is_dispatched) {
       return {at::Storage::use_byte_size_t(), bytes, at::detail::getCUDAHooks().getCUDADeviceAllocator()};
@@ -230,14 +230,14 @@ class Plans {
     const Object exported = run_in_python(context.backend, call);
     if (plan || exported.get() == Py_None) return;
     auto& alike = kept_[signature];
-    if (alike.size() == kMostAlike) alike.pop_back();
+    if (alike.size() == kMaxPlansPerSignature) alike.pop_back();
     alike.insert(alike.begin(), std::make_shared<const Plan>(exported.get(), sizes.size()));
   }
 
   void forget() { kept_.clear(); }
 
  private:
-  static constexpr size_t kMostAlike = 256;
+  static constexpr size_t kMaxPlansPerSignature = 256;
 
   // All that a plan knows, beside the sizes: a byte for each operand's dtype and alignment, and the rest.
   struct Signature {
@@ -278,7 +278,7 @@ class Plans {
 
 inline Plans& plans = *new Plans;  // never destroyed, as Python may be gone by then
 
-// Takes the tuple of `Python`. Returns the operator's function and one that forgets its plans, or else None.
+// Takes the members of `Python` as a tuple. Returns the operator's function and one that drops its plans, or None.
 template <at::Tensor (*Operator)(PyObject* const*, Context), int Arguments>
 PyObject* create(PyObject* given) {
   std::memcpy(&python, PySequence_Fast_ITEMS(Py_NewRef(given)), sizeof(python));

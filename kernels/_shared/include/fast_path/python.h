@@ -1,4 +1,4 @@
-// The fast path's side of Python. torch's own header for this would triple the time of a build.
+// Conversions between Python objects and torch's types. torch's own header for this would triple the build time.
 #pragma once
 
 #include <Python.h>
@@ -36,7 +36,7 @@ struct Python {
 };
 inline Python python;
 
-// Null for anything but a Tensor or a Parameter.
+// Returns the tensor inside a Python Tensor or Parameter, or null for any other object.
 inline const at::Tensor* as_tensor(PyObject* object) {
   struct Layout {
     PyObject_HEAD at::Tensor tensor;
@@ -46,7 +46,7 @@ inline const at::Tensor* as_tensor(PyObject* object) {
   return is_plain ? &reinterpret_cast<Layout*>(object)->tensor : nullptr;
 }
 
-// Nothing for a bool, nor for any type but Python's own.
+// Returns the value of a Python int, float or complex, or nothing for a bool or any other type.
 inline std::optional<at::Scalar> as_number(PyObject* object) {
   if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
   if (PyComplex_CheckExact(object)) {
@@ -73,14 +73,14 @@ auto without_gil(Work work) {
   return work();
 }
 
-// What follows an operator's own arguments.
+// The two arguments that follow an operator's own in every call.
 struct Context {
   PyObject* backend;
   uint64_t backend_index;
   bool is_dispatched;  // then the dispatcher has seen to modes, gradients and version counters
 };
 
-// Nothing for the interpreter, or for what is no name of a backend.
+// Returns a backend's number, which is 0 for None. Returns nothing for "interpret" and for an unknown name.
 inline std::optional<uint64_t> index_of(PyObject* backend) {
   constexpr const char* kNames[] = {"cpu", "triton", "cuda"};
   for (size_t index = 0; PyUnicode_CheckExact(backend) && index < std::size(kNames); ++index) {

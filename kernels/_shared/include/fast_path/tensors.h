@@ -14,9 +14,9 @@
 
 namespace kbench {
 
-constexpr int64_t kIndexLimit = 1 << 30;  // as in loop.py. Python launches a longer loop in pieces.
+constexpr int64_t kMaxIndexElements = 1 << 30;  // as in loop.py. Python launches a longer loop in pieces.
 
-// Elements from the first to just past the last.
+// Returns the number of elements of storage from the tensor's first element to its last, inclusive.
 inline int64_t reach(const at::Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor.numel();
   int64_t last = 0;
@@ -29,7 +29,7 @@ inline bool is_real(at::ScalarType dtype) {
          dtype == at::kDouble;
 }
 
-// Null unless it is a plain tensor, whose storage still holds it and which has no tangent.
+// Returns the tensor if it is plain, lies within its storage and has no forward-mode tangent, and otherwise null.
 inline const at::Tensor* readable(PyObject* object, Context context) {
   using enum c10::DispatchKey;
   constexpr c10::DispatchKeySet kPlain{CPU,         CUDA,         AutogradCPU, AutogradCUDA, ADInplaceOrView,
@@ -40,7 +40,8 @@ inline const at::Tensor* readable(PyObject* object, Context context) {
   const bool is_held =
       !elements || (tensor->storage_offset() + elements) * tensor->itemsize() <= tensor->storage().nbytes();
   const bool has_tangent = !context.is_dispatched && tensor->_fw_grad(0).defined();
-  return is_held && elements <= kIndexLimit && tensor->numel() <= kIndexLimit && !has_tangent ? tensor : nullptr;
+  const bool fits = elements <= kMaxIndexElements && tensor->numel() <= kMaxIndexElements;
+  return is_held && fits && !has_tangent ? tensor : nullptr;
 }
 
 inline bool has_lazy_values(const at::Tensor& tensor) { return tensor.is_neg() || tensor.is_conj(); }
@@ -58,7 +59,7 @@ inline bool needs_gradient(const at::Tensor* tensor, Context context) {
   return tensor && !context.is_dispatched && tensor->requires_grad() && c10::GradMode::is_enabled();
 }
 
-// Runs `compute` unseen by autograd, and counts its write to `out`, if there is one.
+// Runs `compute` unseen by autograd, and bumps the version counter of `out`, if there is one.
 template <typename Compute>
 at::Tensor without_gradient(const at::Tensor* out, Context context, Compute compute) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
@@ -68,7 +69,7 @@ at::Tensor without_gradient(const at::Tensor* out, Context context, Compute comp
   return result;
 }
 
-// The same for a subtraction that needs a gradient. Its `out` can only be its input.
+// Runs `compute` and gives its result a subtraction's autograd node. `out` is null or the input itself.
 template <typename Compute>
 at::Tensor with_gradient(const at::Tensor* input, const at::Tensor* other, const at::Scalar& alpha,
                          const at::Tensor* out, Compute compute) {
@@ -82,13 +83,13 @@ at::Tensor with_gradient(const at::Tensor* input, const at::Tensor* other, const
   return result;
 }
 
-// Past the dispatcher, unless a mode may be listening.
+// Allocates a contiguous tensor. On the CPU this skips the dispatcher, unless a dispatch mode may be active.
 inline at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype, at::Device device, Context context) {
   if (device.is_cpu() && !context.is_dispatched) return at::detail::empty_cpu(shape, dtype);
   return at::empty(shape, at::device(device).dtype(dtype));
 }
 
-// The tensor itself, or else a copy whose memory holds its values.
+// Returns the tensor itself, or a plain copy if it is a negative or conjugate view.
 inline at::Tensor resolved(const at::Tensor& tensor) {
   return has_lazy_values(tensor) ? without_gil([&] { return tensor.clone(); }) : tensor;
 }
@@ -115,7 +116,7 @@ inline bool may_clobber(const at::Tensor& out, const at::Tensor& source) {
   return apart && std::min(within, step - within) < out.element_size();
 }
 
-// As `scalars.cast` gives it.
+// Rounds or wraps a number to `dtype`, as `scalars.cast` does.
 inline at::Scalar cast(const at::Scalar& number, at::ScalarType dtype) {
   auto from = [&]<typename From>(From value) -> at::Scalar {
     switch (dtype) {

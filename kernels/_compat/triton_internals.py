@@ -3,31 +3,34 @@
 The direct launch leaves out `kernel[grid](...)`, and is used only for the releases that it was tested with.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 
-from . import cuda_driver
-from .plans import Entry
-from .words import Source, Word
-
 OLDEST, NEWEST = (3, 6), (3, 9)
-_SCRATCH_POINTERS = [Word(0, Source.CONSTANT)] * 2  # Triton adds these to every kernel's parameters
+SCRATCH_POINTERS = 2  # the parameters that Triton appends to every kernel's own; null unless it uses scratch memory
 
 
-def entry_of(compiled: Any, words: Sequence[Word], threads: int) -> Entry | None:
+class LoadedKernel(NamedTuple):
+    """What the CUDA driver needs to launch a kernel that Triton has compiled and loaded."""
+
+    function: int  # the CUfunction
+    shared_bytes: int
+    settings: object  # Triton's runtime knobs, which hold its launch hooks
+
+
+def loaded_kernel(compiled: Any) -> LoadedKernel | None:
+    """Returns the driver's view of a compiled kernel, or None if only Triton's own launcher can launch it."""
     if not OLDEST <= tuple(map(int, triton.__version__.split(".")[:2])) <= NEWEST:
         return None
     try:
         if type(compiled.run).__name__ != "CudaLauncher" or _needs_more_than_arguments(compiled.run):
             return None
-        function, shared_bytes, settings = compiled.function, compiled.metadata.shared, triton.knobs.runtime
+        return LoadedKernel(compiled.function, compiled.metadata.shared, triton.knobs.runtime)
     except AttributeError:  # a fork of Triton
         return None
-    parameters = [*words, *_SCRATCH_POINTERS]
-    return Entry(function, parameters, cuda_driver.launcher(), threads, shared_bytes, settings, compiled)
 
 
 @contextmanager

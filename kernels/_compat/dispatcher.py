@@ -1,4 +1,4 @@
-"""The private parts of torch's dispatcher that an operator in Python needs."""
+"""The private parts of torch's dispatcher and autograd that an operator written in Python needs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,19 +9,21 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from .operands import PLAIN_TYPES
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _C: Any = torch._C
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _bits(*keys: str) -> int:
+    """Returns the bit mask of the dispatch keys with these names."""
     return sum(_C.DispatchKeySet(getattr(_C.DispatchKey, key)).raw_repr() for key in keys)
 
 
 _ALWAYS_ON = _bits("BackendSelect", "ADInplaceOrView")
 _WRAPPERS = _bits("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper")
 
+# Context managers: the first skips autograd's dispatch keys, and the second turns forward-mode autograd on.
 below_autograd = _C._AutoDispatchBelowAutograd
 forward_mode = partial(forward_ad._set_fwd_grad_enabled, True)
 
@@ -34,6 +36,7 @@ def needs_dispatcher(*arguments: object) -> bool:
 
 
 def needs_derivative(value: object) -> bool:
+    """Whether this is a tensor that autograd tracks, in reverse or in forward mode."""
     if not isinstance(value, torch.Tensor):
         return False
     if value.requires_grad and torch.is_grad_enabled():
@@ -42,7 +45,7 @@ def needs_derivative(value: object) -> bool:
 
 
 def has_memory(value: Any) -> bool:
-    """Whether it is a tensor that stands for nothing else."""
+    """Whether this is a real tensor with its own data: no subclass, meta tensor or wrapper of a transform."""
     return type(value) in PLAIN_TYPES and not (value.is_meta or _C._dispatch_keys(value).raw_repr() & _WRAPPERS)
 
 
@@ -56,7 +59,7 @@ class Node(_SingleLevelFunction):
 
     @classmethod
     def record(cls, compute: Callable[[], torch.Tensor], *arguments: Any) -> torch.Tensor:
-        """Like `apply`, from an operator's autograd kernel. `compute` calls the operator again."""
+        """Runs `compute` and attaches this node to its result. `compute` calls the operator again, below autograd."""
         backward, forward = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
 
         def below() -> torch.Tensor:
@@ -69,7 +72,7 @@ class Node(_SingleLevelFunction):
 
 
 def hidden_from_dynamo(kernel: _Function) -> _Function:
-    """It would trace a kernel that runs between two graphs. `torch.compiler.disable` takes seconds to import."""
+    """Stops Dynamo from tracing a function, as `torch.compiler.disable` does but without its slow import."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
