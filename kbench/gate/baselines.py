@@ -1,4 +1,4 @@
-"""The two things that a run can be held against."""
+"""Measures a gate's new side against either kind of baseline: a result file or a git revision."""
 
 from collections.abc import Generator
 
@@ -21,6 +21,8 @@ Measured = tuple[Row | None, Row]  # the baseline's row if it has one, and the n
 
 
 class SavedBaseline:
+    """A baseline whose rows are read from a result file."""
+
     interleaved = False
 
     def __init__(self, results: Results, plan: Plan, name: str, criteria: Criteria) -> None:
@@ -44,35 +46,42 @@ class SavedBaseline:
 
 
 class RevisionBaseline:
-    """Both sides stay loaded, and take the rounds of each case in turn."""
+    """A baseline that is measured beside the new side: the two run the timing rounds of each case alternately."""
 
     interleaved = True
 
     def __init__(self, plan: Plan, label: str, revisions: Revisions | None) -> None:
         self._plan, self._label, self._revisions = plan, label, revisions
-        self._order: dict[Key, int] = {}
+        self._base_went_first: dict[Key, bool] = {}
 
     def measure(self, session: Session, new: OpenPlan, progress: Progress) -> Generator[Measured, None, None]:
         with session.open(self._plan.only(new.plan.by_key), progress) as base:
             for key in new.plan.by_key:
-                before, row = self._both(base, new, key) if key in base.plan.by_key else (None, new.row(key))
-                if before and self._revisions:
+                if key not in base.plan.by_key:
+                    yield None, new.row(key)
+                    continue
+                before, row = self._measure_in_turns(base, new, key)
+                if self._revisions:
                     failure = before.detail if before.could_not_run and not row.is_broken else ""
                     self._revisions.verify(base.loaded, new.loaded, self._revisions.base.shorten(failure))
                 yield before, row
 
-    def _both(self, base: OpenPlan, new: OpenPlan, key: Key) -> tuple[Row, Row]:
+    def _measure_in_turns(self, base: OpenPlan, new: OpenPlan, key: Key) -> tuple[Row, Row]:
         new.prepare(key)
         base.prepare(key)
-        # Who goes first changes from case to case, and for one case from pass to pass.
-        order = self._order[key] = -self._order.get(key, (-1) ** len(self._order))
-        rows = take_turns([side.steps(key) for side in (base, new)[::order]])[::order]
-        if any(row.status == "skip" or row.cause in NO_ROOM for row in rows):
-            return base.row(key), new.row(key)  # there may be room for one at a time
-        return rows[0], rows[1]
+        # The side that goes first alternates from case to case, and for one case from pass to pass.
+        base_goes_first = not self._base_went_first.get(key, len(self._base_went_first) % 2 == 0)
+        self._base_went_first[key] = base_goes_first
+        if base_goes_first:
+            before, row = take_turns([base.steps(key), new.steps(key)])
+        else:
+            row, before = take_turns([new.steps(key), base.steps(key)])
+        if any(each.status == "skip" or each.cause in NO_ROOM for each in (before, row)):
+            return base.row(key), new.row(key)  # there may be memory for one at a time
+        return before, row
 
     def results(self, measured: dict[Key, Row]) -> Results:
-        """A case that only the revision has is not run: it is missing whatever it would have done."""
+        """Returns the base's rows. A case that only the base has gets a blank row, since it is `missing` anyway."""
         rows = [
             measured.get(job.key) or make_row(Result(job, Outcome(), Machine(job.device))) for job in self._plan.jobs
         ]
@@ -83,7 +92,10 @@ Baseline = SavedBaseline | RevisionBaseline
 
 
 def require_a_baseline(base: Results, new: Results) -> None:
-    """A kernel that the base could not run at all was compared with nothing. One that crashed now and then was."""
+    """Raises UsageError if a kernel that passes now could not run in the base, and so was compared with nothing.
+
+    That is so if the base lacked a module or a file, or if every case of the kernel ended in an error.
+    """
     passing = {row.key for row in new.rows if row.status == "pass"}
     for (op, name), rows in by_kernel([row for row in base.rows if row.key in passing]).items():
         errors = [row for row in rows if row.status == "error"]

@@ -21,8 +21,10 @@ from ..model.errors import UsageError
 from ..model.text import one_line
 from .trees import Tree
 
-_KEPT = 12  # builds
-_VARIABLES = (
+_MAX_CACHED_BUILDS = 12  # a judgement: both sides of six gates, against the disk that CUDA builds take
+_KEY_DIGITS = 20  # hexadecimal, in a build's folder name; 80 bits do not collide by chance
+# The prefixes of the environment variables that change what a build makes.
+_BUILD_VARIABLES = (
     "CC",
     "CXX",
     "CUDA",
@@ -38,7 +40,7 @@ _VARIABLES = (
 
 
 def build_with_backend(tree: Tree, label: str, project: Path) -> Path:
-    """Returns the folder that the project's wheel was unpacked in."""
+    """Builds a project's wheel with its own build backend, and returns the folder that the wheel is unpacked in."""
 
     def build(folder: Path) -> None:
         with TemporaryDirectory(prefix="kbench-") as scratch:
@@ -52,7 +54,7 @@ def build_with_backend(tree: Tree, label: str, project: Path) -> Path:
 
 
 def build_with_command(tree: Tree, label: str, place: Path, command: str) -> tuple[Path, Path]:
-    """Returns a copy of the tree in which the command has run at `place`, and the folder that it may install to."""
+    """Runs a shell command in the folder `place` of a copy of the tree. Returns the copy and its $KBENCH_SITE."""
 
     def build(folder: Path) -> None:
         tree.copy_to(folder / "tree")
@@ -64,6 +66,7 @@ def build_with_command(tree: Tree, label: str, place: Path, command: str) -> tup
 
 
 def packages_in(site: Path) -> set[str]:
+    """Returns the names of the top-level packages and modules that a build installed in a folder."""
     names = (each.name.partition(".")[0] for each in site.iterdir() if each.suffix in ("", ".py", ".so"))
     return {each for each in names if each.isidentifier()} - {"__pycache__", "bin", "kbench"}
 
@@ -74,10 +77,10 @@ def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) ->
     The key is the content of the files, so a commit finds what was built when it was the working tree.
     """
     variables = sorted(
-        each for each in os.environ.items() if each[0].startswith(_VARIABLES) and "VISIBLE" not in each[0]
+        each for each in os.environ.items() if each[0].startswith(_BUILD_VARIABLES) and "VISIBLE" not in each[0]
     )
-    identity = [tree.contents, recipe, variables, sys.version, sys.prefix, metadata.version("torch")]
-    folder = cache_dir().resolve() / "gate" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:20]
+    identity = [tree.digests(), recipe, variables, sys.version, sys.prefix, metadata.version("torch")]
+    folder = cache_dir().resolve() / "gate" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:_KEY_DIGITS]
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -89,16 +92,21 @@ def _cached(tree: Tree, recipe: Sequence[str], build: Callable[[Path], None]) ->
             os.utime(folder)
     except OSError as error:
         raise UsageError(f"cannot build in {folder.parent}: {error.strerror}; KBENCH_CACHE_DIR moves that") from None
-    with suppress(OSError):
-        # KBENCH_CACHE_DIR may name a folder that has a gate/ of the user's own.
-        builds = [each.parent for each in folder.parent.glob("[0-9a-f]" * len(folder.name) + "/site")]
-        for old in sorted(builds, key=os.path.getmtime)[:-_KEPT]:
-            with FileLock(old.with_suffix(".lock"), timeout=0):
-                shutil.rmtree(old)
+    _delete_old_builds(folder.parent)
     return folder
 
 
+def _delete_old_builds(cache_folder: Path) -> None:
+    with suppress(OSError):
+        # KBENCH_CACHE_DIR may name a folder that has a gate/ of the user's own.
+        builds = [each.parent for each in cache_folder.glob("[0-9a-f]" * _KEY_DIGITS + "/site")]
+        for old in sorted(builds, key=os.path.getmtime)[:-_MAX_CACHED_BUILDS]:
+            with FileLock(old.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(old)
+
+
 def _run(command: Sequence[str], start: Path, folder: Path, label: str, variables: Mapping[str, str]) -> None:
+    """Runs a build step in `start`, and logs it in `folder`. Raises UsageError with its first error if it fails."""
     environment = {**os.environ, "PATH": _search_path(), "NO_COLOR": "1", **variables}
     with (log := folder / "build.log").open("a+", errors="replace") as output:
         began = output.tell()
@@ -169,7 +177,7 @@ def _lacking_requirements(project: Path, variables: Mapping[str, str], added: se
 
 
 def _search_path() -> str:
-    """An environment that is not activated has its ninja and CMake beside its Python."""
+    """Returns PATH with Python's folder first, so that an environment's ninja is found even if it is not activated."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 

@@ -1,191 +1,245 @@
-"""Gives each side of a gate its own revision of the user's code, and makes sure that it ran that."""
+"""Gives each side of a gate its own revision of the user's repository.
+
+The base starts as a plain copy of its revision, and the new side as the working tree itself. When what they load breaks
+the rule in `own_code.py`, or the base lacks something, the sides get imports, builds or files, and are planned again.
+"""
 
 import os
 import re
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..loading.config import Build
+from ..loading.git import top_of
 from ..model.checkout import Checkout, Mirror
 from ..model.errors import UsageError
 from ..model.loaded import is_shared_library
 from ..model.progress import Progress
 from .builds import build_with_backend, build_with_command, packages_in
-from .git import top_of
-from .shared_code import SharedCode, SharedCodeFinder
+from .own_code import Loaded, OwnCodeRule, Violation
 from .trees import RevisionTree, Tree, WorkingTree
 
-_LARGEST_COPIED = 2**26  # bytes; a larger file is data, and gets a link
+# A larger file is linked. A judgement: a copy is safe from the base's writes, and a data set takes too long to copy.
+_MAX_COPIED_BYTES = 2**26
 _MADE_BY_TOOLS = re.compile(r"\..*|build|dist|.*cache.*|.*\.egg-info")
 _HOW_TO_BUILD = 'give the command that builds it, as build = "COMMAND" under [tool.kbench]'
 
 
 class SidesChanged(Exception):
-    """A side got a build or a file that it needed. What was not yet verified must be planned and measured again."""
+    """Raised once a side has got a build or a file. The cases that are not yet verified must be planned again."""
+
+
+@dataclass
+class _Side:
+    """One side of a gate: its files, and how its workers are to import them."""
+
+    name: str
+    tree: Tree
+    checkout: Checkout
+    builds: list[Path] = field(default_factory=list)  # the folders that the gate installed its packages in
+
+    def loaded(self, files: Collection[Path]) -> Loaded:
+        return Loaded(files, [*self.checkout.copies, *self.builds])
+
+    def import_from(self, folder: Path, packages: Collection[str]) -> None:
+        folders = dict(self.checkout.packages) | dict.fromkeys(sorted(packages), folder)
+        self.checkout = self.checkout._replace(packages=tuple(folders.items()))
 
 
 class Revisions:
+    """Keeps the two sides of a gate on their own revisions of the user's repository."""
+
     def __init__(self, base: Checkout, new: Checkout, scratch: Path, progress: Progress) -> None:
-        """`base` has a commit and no files yet."""
+        """Exports the commit of `base` to a folder in `scratch`."""
         self._scratch, self._progress = scratch.resolve(), progress
-        self._working = WorkingTree(top_of(Path.cwd()))
-        self._revision = RevisionTree(self._working.folder, base.commit, base.label, self._scratch / "revision")
-        self.base, self.new = base._replace(mirror=Mirror(self._working.folder, self._revision.folder)), new
-        self.notes: list[str] = []
-        self._finder = SharedCodeFinder(self._working, self._revision)
+        self._top = top_of(Path.cwd())
+        self._working = WorkingTree(self._top)
+        revision = RevisionTree(self._top, base.commit, base.label, self._scratch / "revision")
+        self._base = _Side("base", revision, base._replace(mirror=Mirror(self._top, revision.folder)))
+        self._new = _Side("new", self._working, new)
+        self._rule = OwnCodeRule(self._working, revision)
+        self._installs = self._rule.installs
         self._lent: dict[Path, Path] = {}  # the working tree's file, by its copy in the base
         self._tried: set[object] = set()
+        self.notes: list[str] = []
+
+    @property
+    def base(self) -> Checkout:
+        return self._base.checkout
+
+    @property
+    def new(self) -> Checkout:
+        return self._new.checkout
 
     def run_build_command(self, build: Build) -> None:
-        """In a copy of each side, since the working tree's own build may be out of date."""
-        if not build.folder.resolve().is_relative_to(self._working.folder):
+        """Runs `[tool.kbench] build` in a copy of each side, since the working tree's own build may be out of date."""
+        if not (place := self._working.place_of(build.folder.resolve())):
             raise UsageError(f"[tool.kbench] has a build command in {build.folder}, which is outside the repository")
-        place, sides, sites = build.folder.resolve().relative_to(self._working.folder), [], []
-        for name, (checkout, tree) in zip(("base", "new"), self._sides(), strict=True):
-            self._progress.doing(f"building {checkout.label}")
-            built, site = build_with_command(tree, checkout.label, place, build.command)
-            copy = shutil.copytree(built, self._scratch / name, symlinks=True)
+        sites = []
+        for side in (self._base, self._new):
+            self._progress.doing(f"building {side.checkout.label}")
+            built, site = build_with_command(side.tree, side.checkout.label, place, build.command)
+            copy = shutil.copytree(built, self._scratch / side.name, symlinks=True)
             self._link_ignored_data(copy)
-            sides.append(checkout._replace(mirror=Mirror(self._working.folder, copy)))
+            side.checkout = side.checkout._replace(mirror=Mirror(self._top, copy))
             sites.append(site)
-        self.base, self.new = sides
-        self._import_from(sites, set().union(*map(packages_in, sites)))
+        self._use_builds(sites)
         self.notes.append(f"Each side was built with: {build.command}")
 
     def verify(
-        self, of_base: Collection[Path], of_new: Collection[Path], failure: str = "", lacks: bool = False
+        self, of_base: Collection[Path], of_new: Collection[Path], base_failure: str = "", base_is_empty: bool = False
     ) -> None:
-        """Takes the files that each side has loaded. Raises SidesChanged or UsageError unless they are their own.
+        """Checks the files that each side has loaded so far, and returns if the measurements can be trusted.
 
-        `failure` says why the base could not run, and `lacks` that it has none of the kernels.
+        Raises SidesChanged after applying a remedy, or UsageError if none is left. `base_failure` says why the base
+        could not run, and `base_is_empty` that it has none of the selected kernels.
         """
-        own = [place for each in of_base if each not in self._lent and (place := _place_in(self.base, each))]
-        shared = {
-            self._lent.get(each, each) for each in of_base if each in self._lent or not _place_in(self.base, each)
-        }
-        in_working_tree = {each for each in shared if each.is_relative_to(self._working.folder)}
-        if found := self._finder.find(shared & {*of_new} | in_working_tree, own):
-            self._separate(found)
-            raise UsageError(self._explain(found))
-        places = [x.relative_to(self._working.folder) for x in of_new if self._mirror.holds(x)]
-        absent = [each for each in places if not os.path.lexists(self._mirror.copy / each)]
-        self._lend(
-            [each for each in absent if failure or lacks or is_shared_library(each) or each.suffix == ".py"], shared
-        )
-        if found := self._finder.find_out_of_date({*of_new} - shared):
-            self._build(found.project)
-            raise UsageError(_out_of_date(found))
-        gone = {each.name for each in self._revision.files - self._working.files} if lacks else set()
-        if moved_or_needed := [each for each in places if failure or (each in absent and each.name in gone)]:
-            for project in filter(lambda x: x is not None, map(self._finder.origins.project_around, moved_or_needed)):
-                with suppress(UsageError):  # the base's own failure says more
-                    self._build(project)
-        if failure:
-            problem = f"{self.base.label} could not run, so it is no baseline: {failure}"
+        of_base = {self._lent.get(each, each) for each in of_base}
+        if violation := self._rule.find_violation(self._base.loaded(of_base), self._new.loaded(of_new)):
+            self._try_importing_from_source(violation.file)
+            self._try_building(self._project_of(violation))
+            raise UsageError(self._explain(violation))
+        self._supply_base(of_base, of_new, bool(base_failure), base_is_empty)
+        if base_failure:
+            problem = f"{self.base.label} could not run, so it is no baseline: {base_failure}"
             raise UsageError(f"{problem}. If it needs a build, {_HOW_TO_BUILD}")
 
-    def holds(self, file: Path) -> bool:
-        """Whether a file that the new side loaded comes from the repository."""
-        real, origins = file.resolve(), self._finder.origins
-        is_installed = origins.installed_from(real) is not None or origins.source_of(real)
-        return bool(_place_in(self.new, real) or self._mirror.holds(real) or is_installed)
+    def is_from_repository(self, file: Path) -> bool:
+        """Whether a file that the new side loaded lies in the repository, or was copied or installed from it."""
+        real = file.resolve()
+        private, _ = self._new.loaded([real]).partition()
+        if private or self._mirror.holds(real):
+            return True
+        return bool(self._installs.project_of(real) or self._installs.original_of(real))
 
     @property
     def _mirror(self) -> Mirror:
+        """The base's copy of the repository."""
         assert self.base.mirror
         return self.base.mirror
 
-    def _sides(self) -> list[tuple[Checkout, Tree]]:
-        return [(self.base, self._revision), (self.new, self._working)]
+    def _try_importing_from_source(self, file: Path) -> None:
+        """Has each side import the package of an installed file from its own source, and raises SidesChanged.
 
-    def _separate(self, found: SharedCode) -> None:
-        """Returns only if nothing is left to try."""
-        if (source := self._finder.origins.source_root(found.file)) and self._is_first_try(source):
-            package, root = source
-            moved = (x.parents[1] for x in sorted(self._revision.files) if x.parts[-2:] == (package, "__init__.py"))
-            in_base = root if any((self._mirror.copy / root).glob(f"{package}*")) else next(moved, root)
-            top = self.new.mirror.copy if self.new.mirror else self._working.folder
-            self._import_from([self._mirror.copy / in_base, top / root], {package})
-            self.notes.append(f"Each side imported {package} from its own source, not the installed copy.")
-            raise SidesChanged
-        self._build(found.project)
+        Returns instead if the package needs a build, or this was tried before.
+        """
+        if not (found := self._installs.importable_source(file)) or not self._is_first_try(found):
+            return
+        package, root = found
+        root_in_base = root
+        if not any((self._mirror.copy / root).glob(f"{package}*")):  # it has moved since
+            inits = (each for each in sorted(self._base.tree.files) if each.parts[-2:] == (package, "__init__.py"))
+            root_in_base = next((each.parents[1] for each in inits), root)
+        self._base.import_from(self._mirror.copy / root_in_base, [package])
+        self._new.import_from((self.new.mirror.copy if self.new.mirror else self._top) / root, [package])
+        self.notes.append(f"Each side imported {package} from its own source, not the installed copy.")
+        raise SidesChanged
 
-    def _build(self, project: Path | None) -> None:
-        if project is None or not self._is_first_try(project):
+    def _try_building(self, project: Path | None) -> None:
+        """Builds a project's wheel for each side, and raises SidesChanged. Returns if that was tried before."""
+        if not project or not self._is_first_try(project):
             return
         sites = []
-        for checkout, tree in self._sides():
-            self._progress.doing(f"building {checkout.label}")
-            sites.append(build_with_backend(tree, checkout.label, project))
-        packages = set().union(*map(packages_in, sites))
-        self._import_from(sites, packages)
+        for side in (self._base, self._new):
+            self._progress.doing(f"building {side.checkout.label}")
+            sites.append(build_with_backend(side.tree, side.checkout.label, project))
+        packages = self._use_builds(sites)
         self.notes.append(f"Each side got its own build of {', '.join(sorted(packages))}.")
         raise SidesChanged
 
-    def _lend(self, places: Collection[Path], shared: Collection[Path]) -> None:
-        """Copies what git ignores to the base. If that is code which differs, the next `verify` finds it shared."""
-        top = self._working.folder
-        lendable = [each for each in places if each not in self._working.files and top / each not in shared]
-        for each in filter(lambda place: (top / place).is_file(), lendable):
-            (copy := self._mirror.copy / each).parent.mkdir(parents=True, exist_ok=True)
-            if (top / each).stat().st_size > _LARGEST_COPIED and not is_shared_library(each):
-                copy.symlink_to(top / each)
+    def _project_of(self, violation: Violation) -> Path | None:
+        """Returns the project whose build would give each side its own version of the offending file."""
+        place = self._working.place_of(violation.file)
+        if place == violation.source:  # it was read by its absolute path, which no build changes
+            return None
+        if project := self._installs.project_of(violation.file):
+            return project
+        if self._mirror.holds(violation.file) and place and (project := self._installs.project_around(place)):
+            return project
+        return self._installs.project_around(violation.source)
+
+    def _use_builds(self, sites: Sequence[Path]) -> set[str]:
+        """Has the base and the new side import from their `sites` every package that either has, and returns those."""
+        packages = {name for site in sites for name in packages_in(site)}
+        for side, site in zip((self._base, self._new), sites, strict=True):
+            side.import_from(site, packages)
+            side.builds.append(site)
+        return packages
+
+    def _supply_base(self, of_base: set[Path], of_new: Collection[Path], has_failed: bool, is_empty: bool) -> None:
+        """Gives the base the ignored files or the build that it may lack, and raises SidesChanged if it got any."""
+        used = [each.relative_to(self._top) for each in of_new if self._mirror.holds(each)]
+        absent = [each for each in used if not os.path.lexists(self._mirror.copy / each)]
+        wanted = [each for each in absent if has_failed or is_empty or is_shared_library(each) or each.suffix == ".py"]
+        self._try_lending([x for x in wanted if x not in self._working.files and self._top / x not in of_base])
+
+        may_need_build = []
+        if has_failed:
+            may_need_build = used
+        elif is_empty:  # its kernels may lie in another folder, from which its build would install them
+            removed = {each.name for each in self._base.tree.files - self._working.files}
+            may_need_build = [each for each in absent if each.name in removed]
+        for place in may_need_build:
+            with suppress(UsageError):  # the base's own failure says more
+                self._try_building(self._installs.project_around(place))
+
+    def _try_lending(self, places: Collection[Path]) -> None:
+        """Copies files that git ignores from the working tree to the base, and raises SidesChanged if any is new.
+
+        A copy still counts as the working tree's file, so the rule rejects it if a change may have gone into it.
+        """
+        for place in places:
+            original, copy = self._top / place, self._mirror.copy / place
+            if not original.is_file():
+                continue
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if original.stat().st_size > _MAX_COPIED_BYTES and not is_shared_library(place):
+                copy.symlink_to(original)
             else:
-                self._lent[Path(shutil.copy(top / each, copy))] = top / each
-        if any(map(self._is_first_try, [top / each for each in lendable])):
+                shutil.copy(original, copy)
+                self._lent[copy] = original
+        if any(self._is_first_try(self._top / place) for place in places):
             raise SidesChanged
 
     def _link_ignored_data(self, copy: Path) -> None:
         for each in self._working.ignored():
             is_data = not (_MADE_BY_TOOLS.fullmatch(each.name) or is_shared_library(each))
             if is_data and (copy / each).parent.is_dir() and not os.path.lexists(copy / each):
-                (copy / each).symlink_to(self._working.folder / each)
-
-    def _import_from(self, folders: Sequence[Path], packages: Collection[str]) -> None:
-        of_base, of_new = folders
-        self.base = _with_packages(self.base, dict.fromkeys(sorted(packages), of_base))
-        self.new = _with_packages(self.new, dict.fromkeys(sorted(packages), of_new))
+                (copy / each).symlink_to(self._top / each)
 
     def _is_first_try(self, remedy: object) -> bool:
         is_first = remedy not in self._tried
         self._tried.add(remedy)
         return is_first
 
-    def _explain(self, found: SharedCode) -> str:
-        if found.is_stale:
-            return _out_of_date(found)
-        top, differs = self._working.folder, f"differs between {self.base.label} and the working tree"
-        if found.file == top / found.source:
-            return f"both sides read the working tree's {found.source}, which {differs}; name it relative to __file__"
-        shown = found.file.relative_to(top) if found.file.is_relative_to(top) else found.file
-        is_copy = found.file.name == found.source.name
-        remedy = "install it with pip install -e, or " * is_copy + _HOW_TO_BUILD
-        return f"both sides ran the same {shown}, although {found.source} {differs}; {remedy}"
+    def _explain(self, violation: Violation) -> str:
+        file, source, is_stale = violation
+        if is_stale:
+            return f"{_describe_stale(violation)}, or {_HOW_TO_BUILD}"
+        shown = self._working.place_of(file) or file
+        differs = f"differs between {self.base.label} and the working tree"
+        if shown == source:
+            return f"both sides read the working tree's {source}, which {differs}; name it relative to __file__"
+        remedy = f"install it with pip install -e, or {_HOW_TO_BUILD}" if file.name == source.name else _HOW_TO_BUILD
+        return f"both sides ran the same {shown}, although {source} {differs}; {remedy}"
 
 
 def require_up_to_date(loaded: Collection[Path]) -> None:
-    """For a saved baseline, which the working tree must be held against, and not an older install of it."""
+    """Raises UsageError if a loaded file is an outdated copy or build of the working tree's code.
+
+    This is all that remains of the rule when the baseline is a result file.
+    """
     try:
         working = WorkingTree(top_of(Path.cwd()))
     except UsageError:  # there is no repository
         return
-    finder = SharedCodeFinder(working, None)
-    if found := finder.find(loaded) or finder.find_out_of_date(loaded):
-        raise UsageError(_out_of_date(found))
+    if violation := OwnCodeRule(working, None).find_violation(Loaded(()), Loaded(loaded)):
+        raise UsageError(_describe_stale(violation))
 
 
-def _out_of_date(found: SharedCode) -> str:
-    return f"{found.file} was run, and is older than the working tree's {found.source}; build or install it again"
-
-
-def _place_in(checkout: Checkout, file: Path) -> Path | None:
-    """Of a file in a side's own copy or build. What torch built for that side lies beside it."""
-    folders = [checkout.mirror.copy, checkout.mirror.copy.with_suffix(".extensions")] if checkout.mirror else []
-    folders += (folder for _, folder in checkout.packages)
-    return next((file.relative_to(each) for each in folders if file.is_relative_to(each)), None)
-
-
-def _with_packages(checkout: Checkout, folders: Mapping[str, Path]) -> Checkout:
-    return checkout._replace(packages=tuple({**dict(checkout.packages), **folders}.items()))
+def _describe_stale(violation: Violation) -> str:
+    file, source, _ = violation
+    return f"{file} was run, and is older than the working tree's {source}; build or install it again"

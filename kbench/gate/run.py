@@ -1,4 +1,4 @@
-"""Runs the gate's passes."""
+"""Runs a gate from end to end: plans both sides, measures every case, repeats the suspects, and compares."""
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -39,8 +39,8 @@ def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress
     out = None if options.out is None else check_destination(options.out)
     with scratch_folder() as scratch, Session() as session:
         sides = gather_sides(base, scratch, names_user_code(options), progress)
-        selection = parse_selection(options, known_ops=sides.ops)
-        settings = settings._replace(seed=sides.seed) if options.seed is None else settings
+        selection = parse_selection(options, known_ops=sides.builtin_ops)
+        settings = settings._replace(seed=sides.default_seed) if options.seed is None else settings
         if sides.revisions and (build := read_config(Path.cwd()).build):
             sides.revisions.run_build_command(build)
         passes = _Passes(session, sides, selection, settings, criteria, progress)
@@ -63,7 +63,7 @@ def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress
 
 @dataclass
 class _Passes:
-    """Plans both sides, and does so again whenever one of them turns out to need a build or a file."""
+    """Measures cases on both sides, and plans them again whenever a side turns out to need a build or a file."""
 
     session: Session
     sides: Sides
@@ -95,7 +95,7 @@ class _Passes:
 
     def remeasure(self, keys: Collection[Key]) -> list[Measured]:
         self.progress.doing(f"measuring {count(len(keys), 'suspect')} again in fresh processes")
-        self.session.close()  # forks of one server would share the luck of its addresses
+        self.session.close()  # forks of one server share its memory layout, and so its bias in time
         return self.measure(keys)
 
     def _make_plans(self) -> None:
@@ -119,7 +119,7 @@ class _Passes:
         if revisions:
             if isinstance(failure := planning.exception(), UsageError):
                 revisions.verify((), plan.loaded, str(failure))
-            revisions.verify(planning.result().loaded, plan.loaded, lacks=not planning.result().jobs)
+            revisions.verify(planning.result().loaded, plan.loaded, base_is_empty=not planning.result().jobs)
             _require_code_in_the_repository(plan, revisions)
         return plan, RevisionBaseline(planning.result(), base.label, revisions)
 
@@ -133,20 +133,26 @@ class _Passes:
         except UsageError as problem:
             if not checkout:
                 raise
-            words = checkout.shorten(str(problem))
-            if checkout.is_base and self.sides.revisions:  # which names the side
-                raise UsageError(words) from None
-            where = "in" if self.selection.has_user_code else "cannot load the tables of"
-            raise UsageError(f"{where} {checkout.label}: {words}") from None
+            raise UsageError(self._describe_load_failure(checkout, checkout.shorten(str(problem)))) from None
+
+    def _describe_load_failure(self, checkout: Checkout, problem: str) -> str:
+        if checkout.is_base and self.sides.revisions:  # `Revisions.verify` names the side
+            return problem
+        if self.selection.has_user_code:
+            return f"in {checkout.label}: {problem}"
+        message = f"cannot load the tables of {checkout.label}: {problem}"
+        if checkout.is_base:
+            return f"{message}. Both sides run in this version of kbench, so choose a base whose tables load in it"
+        return message
 
 
 def _require_code_in_the_repository(plan: Plan, revisions: Revisions) -> None:
-    """A kernel from elsewhere would be measured against itself, and could never fail."""
+    """Raises UsageError if no selected kernel comes from the repository, since each would be compared with itself."""
     implementations = list(dict.fromkeys(job.implementation for job in plan.jobs))
     users = [each for each in implementations if isinstance(each, UserKernel)]
-    if any(each.source_file and revisions.holds(each.source_file) for each in users):
+    if any(each.source_file and revisions.is_from_repository(each.source_file) for each in users):
         return
-    if revisions.base.folder and not users:  # kbench's own
+    if revisions.base.folder and not users:  # only kbench's own kernels, of which each side has a copy
         return
     first = (users or implementations)[0]
     what = first.entry_point.target if isinstance(first, NamedKernel) else f"{first.table.op} on {first.name}"

@@ -1,7 +1,6 @@
 """Confines a gate's processes and temporary files, so that none outlives it, even if it is interrupted."""
 
 import os
-import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +9,7 @@ from tempfile import TemporaryDirectory
 from ..model.caches import cache_dir, cache_environment
 from ..model.environment import inherited_environment
 from ..system.descendants import adopt_orphans, children, kill_children
-
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+from ..system.signals import uninterrupted
 
 
 @contextmanager
@@ -31,7 +29,7 @@ def scratch_folder() -> Iterator[Path]:
         adopt_orphans()
         yield Path(scratch.name)
     finally:
-        with _uninterrupted():
+        with uninterrupted():
             kill_children(but=earlier_children)
             adopt_orphans(False)
             _set_environment(original)
@@ -41,14 +39,3 @@ def scratch_folder() -> Iterator[Path]:
 def _set_environment(variables: Mapping[str, str]) -> None:
     os.environ.clear()
     os.environ.update(variables)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ignores a second Ctrl-C, which would cut the clean-up short."""
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _INTERRUPTS}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""The gate's procedure: one pass over everything, then passes over the suspects until they are decided."""
+"""Measures a gate's suspects again until each is decided. A suspect is a case that looked slower in the first pass."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -19,20 +19,24 @@ from ..model.text import count
 from ..results.reader import Results
 from ..results.schema import Row
 
-MOST_REPEATS = 5
-REPEATS_TO_FAIL = 3
-_REPEATS_TO_CLEAR = 2  # of a row that would have failed on its first measurement
+# These counts are judgements, which trade a gate's length against false alarms. `python -m benchmarks.verdicts gate`
+# measures their effect.
+MAX_SUSPECT_REPEATS = 5
+MIN_REPEATS_TO_FAIL = 3  # so that two unlucky processes cannot fail a case
+_MIN_REPEATS_TO_CLEAR = 2  # so that one lucky process cannot clear a case that failed its first measurement
 
-# A pass must rule out this slowdown in every case. One that is too noisy for that is repeated, within this budget.
-RULED_OUT = 0.5
-MOST_NOISY_REPEATS = 20
-NOISY_BUDGET_S = 180  # it ends the repeats only after MOST_REPEATS
+# A pass promises that no case slowed by this share. A judgement: a smaller one takes a shared machine many repeats.
+RULED_OUT_SLOWDOWN = 0.5
+# A case that is too noisy for that promise is repeated within these limits, which bound the length of a CI job.
+MAX_NOISY_REPEATS = 20
+NOISY_BUDGET_S = 180  # applies only after MAX_SUSPECT_REPEATS
 
 # Measures the given rows again, in fresh processes.
 Remeasure = Callable[[Collection[Key]], Sequence[tuple[Row | None, Row]]]
 
 
 def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria, *, interleaved: bool) -> Comparison:
+    """Compares the first pass of both sides, after repeating the cases that look slower or are too noisy to judge."""
     base_rows, new_rows = ({row.key: row for row in each.rows} for each in (base, new))
     notes = _retry_transient_failures(base_rows, new_rows, remeasure)
 
@@ -42,44 +46,48 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
     first_pairs = matched().pairs
     first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
     suspects, would_fail = _suspects(first, criteria)
-    suspected, current, limit = len(suspects), first, max(RULED_OUT, criteria.threshold)
+    suspected, current, limit = len(suspects), first, max(RULED_OUT_SLOWDOWN, criteria.threshold)
     noisy, deadline = not_ruled_out(first, limit), time.monotonic() + NOISY_BUDGET_S
     only_noisy = len(noisy - suspects)
     repeats: list[list[Pair]] = []
     while due := _due(suspects, noisy, len(repeats), deadline):
         repeats.append([(before, row) for before, row in remeasure(due) if before])
         for _, row in repeats[-1]:
-            if row.is_broken and not _may_be_the_machine(row):
+            if row.is_broken and not _may_be_transient(row):
                 new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
         suspects, regressed = _suspects(current, criteria)
         noisy = {key for key in not_ruled_out(current, limit) if not new_rows[key].is_broken}
-        if regressed and len(repeats) >= REPEATS_TO_FAIL:
+        if regressed and len(repeats) >= MIN_REPEATS_TO_FAIL:
             break
-        if len(repeats) < _REPEATS_TO_CLEAR:
+        if len(repeats) < _MIN_REPEATS_TO_CLEAR:
             suspects |= would_fail
         suspects = {key for key in suspects if not new_rows[key].is_broken}
 
     if repeats:
-        times = "once" if len(repeats) == 1 else f"up to {len(repeats)} times"
-        reasons = {"that looked slower": suspected, "with noisy times": only_noisy}
-        which = " and ".join(f"{count(number, 'case')} {words}" for words, number in reasons.items() if number)
-        notes.append(f"Measured again in fresh processes, {times}: {which}. The means are of the first pass.")
-    comparison = conclude(matched(), current, criteria, MOST_REPEATS if interleaved else 1)
+        notes.append(_describe_repeats(len(repeats), suspected, only_noisy))
+    comparison = conclude(matched(), current, criteria, MAX_SUSPECT_REPEATS if interleaved else 1)
     return replace(
         comparison,
         entries=_with_undecided(comparison.entries, noisy, limit),
-        means=geometric_means(first),  # mostly the slow side of the noise was measured again, which would lower them
+        means=geometric_means(first),  # repeating only the cases that looked slow would bias the means downwards
         notes=[*comparison.notes, *notes],
         ruled_out=limit,
     )
 
 
+def _describe_repeats(repeats: int, slower_cases: int, noisy_cases: int) -> str:
+    times = "once" if repeats == 1 else f"up to {repeats} times"
+    reasons = {"that looked slower": slower_cases, "with noisy times": noisy_cases}
+    which = " and ".join(f"{count(number, 'case')} {words}" for words, number in reasons.items() if number)
+    return f"Measured again in fresh processes, {times}: {which}. The means are of the first pass."
+
+
 def _due(suspects: set[Key], noisy: set[Key], repeats: int, deadline: float) -> set[Key]:
     """Returns the rows to measure in the next repeat."""
-    if repeats < MOST_REPEATS:
+    if repeats < MAX_SUSPECT_REPEATS:
         return suspects | noisy
-    return noisy if repeats < MOST_NOISY_REPEATS and time.monotonic() < deadline else set()
+    return noisy if repeats < MAX_NOISY_REPEATS and time.monotonic() < deadline else set()
 
 
 def _with_undecided(entries: Sequence[Entry], noisy: Collection[Key], limit: float) -> list[Entry]:
@@ -95,11 +103,11 @@ def _with_undecided(entries: Sequence[Entry], noisy: Collection[Key], limit: flo
 
 
 def _retry_transient_failures(base_rows: dict[Key, Row], new_rows: dict[Key, Row], remeasure: Remeasure) -> list[str]:
-    """Replaces the rows that only the machine made fail, and says which. A wrong result or a crash always stands."""
+    """Reruns timeouts, kills and memory failures, replaces the rows that then pass twice, and returns notes on them."""
     never_ran = {key for key, row in new_rows.items() if row.status == base_rows.get(key, row).status == "skip"}
-    keys = [key for key, row in new_rows.items() if _may_be_the_machine(row) and key not in never_ran]
+    keys = [key for key, row in new_rows.items() if _may_be_transient(row) and key not in never_ran]
     passed: list[tuple[Row | None, Row]] = []
-    for _ in range(_REPEATS_TO_CLEAR):
+    for _ in range(_MIN_REPEATS_TO_CLEAR):
         again = remeasure(keys) if keys else []
         new_rows.update({row.key: row for _, row in again if row.is_broken})
         passed = [(before, row) for before, row in again if row.status == "pass"]
@@ -108,19 +116,20 @@ def _retry_transient_failures(base_rows: dict[Key, Row], new_rows: dict[Key, Row
     notes = []
     for before, row in passed:
         failure = new_rows[row.key].detail
-        notes.append(f"{' '.join(row.key)} passed {_REPEATS_TO_CLEAR} times in fresh processes after: {failure}.")
+        notes.append(f"{' '.join(row.key)} passed {_MIN_REPEATS_TO_CLEAR} times in fresh processes after: {failure}.")
         new_rows[row.key] = row
         if before:
             base_rows[row.key] = before
     return notes
 
 
-def _may_be_the_machine(row: Row) -> bool:
+def _may_be_transient(row: Row) -> bool:
+    """Whether a busy machine could have caused a row's skip or failure, unlike a wrong result or a crash."""
     return row.status == "skip" or row.cause in (*NO_ROOM, Cause.TIMEOUT)
 
 
 def _suspects(estimates: Sequence[Estimates], criteria: Criteria) -> tuple[set[Key], set[Key]]:
-    """The rows that look slower, and those among them that would be called regressed."""
+    """Returns the rows that look slower, and those among them that would be called regressed."""
     slower, regressed = set(), set()
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
         for (row, _), looks_slower, verdict in zip(each.pairs, judged.looks_slower, judged.verdicts, strict=True):

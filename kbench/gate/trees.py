@@ -1,4 +1,4 @@
-"""The files of a user's repository, submodules included: as a revision has them, and as they are now."""
+"""Lists, hashes and copies the files of a repository and its submodules, at a revision or in the working tree."""
 
 import hashlib
 import os
@@ -11,23 +11,26 @@ from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ..loading.git import GitFailed, git, listed
 from ..loading.loaded import read_in_chunks
 from ..model.errors import UsageError
-from ..model.loaded import is_shared_library
-from .git import GitFailed, git, listed
+from ..model.loaded import SITE_FOLDERS, is_shared_library
 
-_SUBMODULE = "160000"  # the mode of such an entry
+_SUBMODULE_MODE = "160000"  # git's file mode for a submodule
+_SHA1_DIGITS = 40
 _REMOTE_SETTINGS = re.compile(
     r"remote\.origin\.(url|proxy|uploadpack)|core\.(askpass|gitproxy|sshcommand)"
     r"|(credential|filter|http|lfs|protocol|ssh|url)\..*"
 )
-_NEVER_SOURCE = {"site-packages", "dist-packages", "__pycache__", "build"}  # even where git is not told to ignore them
+_NEVER_SOURCE = {*SITE_FOLDERS, "__pycache__", "build"}  # even where git is not told to ignore them
 
 
 class Tree(ABC):
+    """One version of a repository's files, which lie in `folder`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.content = cache(self._content)
+        self.digest = cache(self._digest)
 
     @property
     @abstractmethod
@@ -38,8 +41,8 @@ class Tree(ABC):
     def copy_to(self, destination: Path) -> None:
         """Copies the tree as a git checkout, since a build may ask git for a version or a list of files."""
 
-    def _content(self, file: Path) -> bytes | None:
-        """A digest, or None if there is no such file."""
+    def _digest(self, file: Path) -> bytes | None:
+        """Returns the SHA-256 of a file, by its relative or absolute path, or None if it cannot be read."""
         digest = hashlib.sha256()
         try:
             for chunk in read_in_chunks(self.folder / file):
@@ -48,24 +51,34 @@ class Tree(ABC):
             return None
         return digest.digest()
 
-    @cached_property
-    def contents(self) -> dict[Path, bytes | None]:
-        return {file: self.content(file) for file in sorted(self.files)}
+    def digests(self) -> dict[Path, bytes | None]:
+        return {file: self.digest(file) for file in sorted(self.files)}
+
+    def differences_from(self, other: "Tree") -> list[Path]:
+        """Returns the files that only one of two trees has, or whose contents differ."""
+        edited = {each for each in self.files & other.files if self.digest(each) != other.digest(each)}
+        return sorted(edited | (self.files ^ other.files))
+
+    def place_of(self, path: Path) -> Path | None:
+        """Returns an absolute path relative to the tree's folder, or None if it lies outside."""
+        return path.relative_to(self.folder) if path.is_relative_to(self.folder) else None
 
 
 class WorkingTree(Tree):
+    """The repository as it is on disk, with uncommitted edits."""
+
     @cached_property
     def tracked(self) -> set[Path]:
         return set(self._list("--cached"))
 
     @cached_property
     def files(self) -> set[Path]:
-        """Uncommitted ones too, unless they are results or were built."""
+        """The tracked files, and the untracked ones that are not ignored, result files or build output."""
         untracked = (x for x in self._list("--others", "--exclude-standard") if not _NEVER_SOURCE & set(x.parts))
         return self.tracked | {each for each in untracked if each.suffix != ".csv" and not is_shared_library(each)}
 
     def ignored(self) -> list[Path]:
-        """A folder stands for all that is in it."""
+        """Returns the paths that git ignores. An ignored folder is listed once, without its files."""
         return list(self._list("--others", "--ignored", "--exclude-standard", "--directory", with_folders=True))
 
     def copy_to(self, destination: Path) -> None:
@@ -81,25 +94,26 @@ class WorkingTree(Tree):
 
     @cached_property
     def _repositories(self) -> list[Path]:
-        """The top, and each submodule that is checked out."""
+        """The relative paths of the repository itself and of each submodule that is checked out."""
         found = [Path()]
         for each in found:
             entries = (line.partition("\t") for line in listed(self.folder / each, "ls-files", "--stage"))
-            paths = (each / path for mode, _, path in entries if mode.startswith(_SUBMODULE))
+            paths = (each / path for mode, _, path in entries if mode.startswith(_SUBMODULE_MODE))
             found += (path for path in paths if (self.folder / path / ".git").exists())
         return found
 
     def _list(self, *options: str, with_folders: bool = False) -> Iterator[Path]:
         for each in self._repositories:
-            paths = (each / name for name in listed(self.folder / each, "ls-files", *options))
-            yield from (
-                x for x in paths if with_folders or (self.folder / x).is_file() or (self.folder / x).is_symlink()
-            )
+            for name in listed(self.folder / each, "ls-files", *options):
+                path = self.folder / each / name
+                if with_folders or path.is_file() or path.is_symlink():
+                    yield each / name
 
 
 class RevisionTree(Tree):
+    """The repository at a commit, which the constructor exports to `folder`."""
+
     def __init__(self, top: Path, commit: str, label: str, folder: Path) -> None:
-        """Writes the files to `folder`."""
         super().__init__(folder)
         self._top, self._commit, self._label = top, commit, label
         self._files: set[Path] = set()
@@ -113,11 +127,11 @@ class RevisionTree(Tree):
         self._export(self._top, self._commit, Path(), destination)
 
     def _export(self, repository: Path, commit: str, place: Path, destination: Path) -> None:
-        """git's own filters run, so LFS files get their content."""
+        """Writes a commit and its submodules to `destination / place`. git's filters run, so LFS files are whole."""
         (destination / place).mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix="kbench-") as scratch:
             own = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(destination / place)}
-            own["GIT_DIR"] = git(repository, *_anywhere(repository), "rev-parse", "--absolute-git-dir")
+            own["GIT_DIR"] = git(repository, *_location_options(repository), "rev-parse", "--absolute-git-dir")
             try:
                 git(destination / place, "-c", "core.sparseCheckout=false", "read-tree", commit, **own)
                 git(destination / place, "checkout-index", "--all", **own)
@@ -125,8 +139,10 @@ class RevisionTree(Tree):
                 raise UsageError(f"cannot check out {self._label}; git says: {failure.said}") from None
         _make_a_checkout(destination / place, repository, commit)
         for entry in listed(destination / place, "ls-files", "--stage"):
-            (mode, pinned, _), path = entry.partition("\t")[0].split(), Path(entry.partition("\t")[2])
-            if mode != _SUBMODULE:
+            details, _, name = entry.partition("\t")
+            mode, pinned, _ = details.split()
+            path = Path(name)
+            if mode != _SUBMODULE_MODE:
                 self._files.add(place / path)
             elif source := self._find_submodule(Path(own["GIT_DIR"]), place, path, destination):
                 self._export(self._with_commit(source, pinned, place / path), pinned, place / path, destination)
@@ -144,9 +160,9 @@ class RevisionTree(Tree):
         return None
 
     def _with_commit(self, source: Path, commit: str, path: Path) -> Path:
-        """A shallow clone lacks the base's commit, which is then fetched into a repository of the gate's own."""
+        """Returns a repository that has a submodule's commit: `source`, or a temporary one that it is fetched to."""
         with suppress(GitFailed):
-            git(source, *_anywhere(source), "cat-file", "-e", f"{commit}^{{commit}}")
+            git(source, *_location_options(source), "cat-file", "-e", f"{commit}^{{commit}}")
             return source
         fetched = self.folder.with_name(f"fetched-{commit}")
         try:
@@ -161,8 +177,8 @@ class RevisionTree(Tree):
         return fetched
 
 
-def _anywhere(repository: Path) -> list[str]:
-    """git's options for a repository whose own working tree may be gone."""
+def _location_options(repository: Path) -> list[str]:
+    """Returns the options that git needs to run in a repository whose working tree may be gone."""
     return [] if (repository / ".git").exists() else ["--git-dir=.", "--work-tree=."]
 
 
@@ -177,7 +193,7 @@ def _copy_remote_settings(source: Path, repository: Path) -> None:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
     seen, lines = set(listed(repository, "config", "--list")), []
-    for entry in git(source, *_anywhere(source), "config", "-z", "--list").split("\0"):
+    for entry in git(source, *_location_options(source), "config", "-z", "--list").split("\0"):
         key, has_value, value = entry.partition("\n")
         if _REMOTE_SETTINGS.fullmatch(key) and entry not in seen:
             section, *middle, name = key.split(".")
@@ -189,14 +205,15 @@ def _copy_remote_settings(source: Path, repository: Path) -> None:
 
 def _make_a_checkout(folder: Path, repository: Path, commit: str) -> None:
     """Makes `folder` a repository at `commit`, with the tags of `repository`, whose objects it borrows read-only."""
-    common = repository / git(repository, *_anywhere(repository), "rev-parse", "--git-common-dir")
+    common = repository / git(repository, *_location_options(repository), "rev-parse", "--git-common-dir")
     folder.mkdir(parents=True, exist_ok=True)
-    git(folder, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) > 40))
+    object_format = ["--object-format=sha256"] if len(commit) > _SHA1_DIGITS else []
+    git(folder, "init", "--quiet", "--template=", *object_format)
     (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(common.resolve() / "objects"))
     if (common / "shallow").exists():
         shutil.copy(common / "shallow", folder / ".git")
     git(folder, "update-ref", "--no-deref", "HEAD", commit)
     git(folder, "read-tree", commit)
     creation = "--format=create %(refname) %(objectname)"
-    if tags := git(repository, *_anywhere(repository), "for-each-ref", creation, "refs/tags"):
+    if tags := git(repository, *_location_options(repository), "for-each-ref", creation, "refs/tags"):
         git(folder, "update-ref", "--stdin", stdin=f"{tags}\n")

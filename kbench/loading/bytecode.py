@@ -10,7 +10,10 @@ from .tracebacks import is_kbench, is_library
 
 
 def distrust_bytecode() -> None:
-    """Python goes by a file's size and whole seconds, so it would miss a quick edit of `+` to `-`."""
+    """Makes Python ignore the cached bytecode of a user's file unless it was written after the file's last change.
+
+    Python's own check goes by the file's size and whole seconds, so it would miss a quick edit of `+` to `-`.
+    """
     path_stats = SourceFileLoader.path_stats
 
     def checked_stats(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model.caches import cache_dir, unpacked_dir
-from ..model.loaded import LoadedFile, Stamp, is_shared_library
+from ..model.loaded import DIGEST_DIGITS, LoadedFile, Stamp, is_shared_library
 from .tracebacks import is_kbench
 
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
@@ -28,15 +28,20 @@ _SYSTEM = re.compile(
 # A file in one of these is named after its source, so it is never out of date.
 _CACHES = re.compile(r"/(\.triton|torchinductor_[^/]*|tvm-ffi|__pycache__|[^/]*\.(dist|egg)-info)/")
 _CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TVM_FFI_CACHE_DIR")
+_CHUNK_BYTES = 2**20  # large enough that hashing, and not the calls to read, takes the time
 
-_code: dict[str, None] = {}
+_code: dict[str, None] = {}  # these two are sets that keep their order
 _data: dict[str, None] = {}
 _reported: set[str] = set()
 _is_recording = False
 
 
 def start_recording(with_data: bool) -> None:
-    """`with_data` adds each file that is opened or run, at a small cost to every call. Both sides of a gate pay it."""
+    """Starts recording the Python files and shared libraries that this process loads.
+
+    `with_data` adds every file that is read or named in a subprocess's command. Its audit hook slows each call a
+    little, which both sides of a gate pay alike.
+    """
     global _is_recording
     _is_recording = True
     _reported.update(_mapped_libraries())
@@ -52,7 +57,7 @@ def start_recording(with_data: bool) -> None:
 
 
 def newly_loaded() -> tuple[LoadedFile, ...]:
-    """Since the last call."""
+    """Returns the user's files that this process has loaded since the last call."""
     if not _is_recording:
         return ()
     code = {**_code, **_mapped_libraries()}
@@ -63,19 +68,20 @@ def newly_loaded() -> tuple[LoadedFile, ...]:
 
 
 def digest_now(stamp: Stamp) -> str | None:
-    """Of what that name means here, or None if it is gone."""
+    """Returns the present digest of the file or package that a stamp names, or None if it is gone."""
     name = os.path.expanduser(stamp.name)  # noqa: PTH111 - never raises
     places = (Path(folder, name) for folder in ([""] if name.startswith((".", "/")) else sys.path))
     return next((_digest(each) for each in places if os.path.exists(each)), None)  # noqa: PTH110
 
 
 def read_in_chunks(file: Path) -> Iterator[bytes]:
-    """A library may be gigabytes long."""
+    """Yields a file's bytes a chunk at a time, since a library may be gigabytes long."""
     with file.open("rb") as opened:
-        yield from iter(lambda: opened.read(2**20), b"")
+        yield from iter(lambda: opened.read(_CHUNK_BYTES), b"")
 
 
 def _note_event(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook that records the files that are opened for reading or passed to a subprocess."""
     if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
         named = arguments[:1]
     elif event == "subprocess.Popen" and isinstance(arguments[1], list | tuple):
@@ -87,6 +93,7 @@ def _note_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _mapped_libraries() -> dict[str, None]:
+    """Returns the shared libraries in this process, or only the extension modules where there is no /proc."""
     with suppress(OSError):
         return dict.fromkeys(
             map(os.fsdecode, re.findall(rb"(?m) r-xp [^/\n]*(/.*)", Path("/proc/self/maps").read_bytes()))
@@ -96,6 +103,7 @@ def _mapped_libraries() -> dict[str, None]:
 
 
 def _is_the_users(file: str) -> bool:
+    """Whether a file is worth recording: it is not the system's, Python's, torch's, kbench's or in a JIT cache."""
     if installed := _INSTALLED.match(file):
         is_others = bool(_FRAMEWORK.fullmatch(installed[2]))
     else:
@@ -108,7 +116,7 @@ def _is_the_users(file: str) -> bool:
 
 
 def _stamp(path: Path) -> Stamp:
-    """A package is one entry, as it may have a thousand modules."""
+    """Returns a file's name and digest. An installed package gets one stamp for all its Python modules."""
     if installed := _INSTALLED.match(str(path)):
         whole = path if is_shared_library(path) else Path(installed[0])
         return Stamp(str(whole.relative_to(installed[1])), _digest_once(whole))
@@ -123,7 +131,7 @@ def _digest(path: Path) -> str:
         with suppress(OSError):
             for chunk in read_in_chunks(file):
                 digest.update(chunk)
-    return digest.hexdigest()[:12]
+    return digest.hexdigest()[:DIGEST_DIGITS]
 
 
 _digest_once = cache(_digest)

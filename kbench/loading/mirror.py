@@ -1,7 +1,6 @@
 """Makes a process import the code of one side of a gate."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -9,11 +8,12 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 
 from ..model.checkout import Checkout, Mirror
+from .git import is_ignored
 from .importing import built_packages
 
 
 def enter_checkout(checkout: Checkout) -> None:
-    """Call this before any kernel or table is imported."""
+    """Redirects this process's imports and current folder to a checkout. Call it before any kernel is imported."""
     if checkout.folder:
         sys.modules["kbench"].__path__.insert(0, str(checkout.folder))
     if mirror := checkout.mirror:
@@ -22,7 +22,7 @@ def enter_checkout(checkout: Checkout) -> None:
         here.mkdir(parents=True, exist_ok=True)
         os.chdir(here)
         # torch builds an extension in a folder of its name, which the two sides must not share.
-        os.environ["TORCH_EXTENSIONS_DIR"] = str(mirror.copy.with_suffix(".extensions"))
+        os.environ["TORCH_EXTENSIONS_DIR"] = str(mirror.extensions)
         sys.meta_path.insert(0, MirrorFinder(mirror))
     if checkout.packages:
         sys.path[:0] = dict.fromkeys(str(folder) for _, folder in checkout.packages)  # for their metadata
@@ -45,12 +45,14 @@ class PackageFinder:
 
 
 class _NamespacePath(list[str]):
+    """The search path of a namespace package, which importlib.resources recognises by its repr."""
+
     def __repr__(self) -> str:
-        return f"_NamespacePath({list(self)})"  # by which importlib.resources knows it
+        return f"_NamespacePath({list(self)})"
 
 
 class MirrorFinder:
-    """An import hook. An editable install would otherwise give both sides the working tree's code."""
+    """An import hook that loads the working tree's modules from a side's copy, even through an editable install."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
@@ -70,15 +72,16 @@ class MirrorFinder:
         return found
 
     def _reflect_module(self, name: str, found: ModuleSpec, origin: Path) -> ModuleSpec:
+        """Returns the spec of the copy's version of a module that was found in the working tree."""
         reflected, is_package = self._mirror.reflect(origin), found.submodule_search_locations is not None
-        if (by_name := PathFinder.find_spec(name, [str(reflected.parents[is_package])])) and by_name.origin:
+        folder = reflected.parent.parent if is_package else reflected.parent
+        if (by_name := PathFinder.find_spec(name, [str(folder)])) and by_name.origin:
             return by_name
         # A package-dir may have another name than its package.
         if reflected.is_file() and (by_path := spec_from_file_location(name, reflected)):
             return by_path
-        # What git ignores, such as a built extension, is the same for both. The gate looks into whether that matters.
-        for folder in (self._mirror.top, origin.parent):  # only a submodule can answer for its files
-            status = subprocess.run(["git", "check-ignore", "-q", origin], cwd=folder, capture_output=True).returncode
-            if status == 0:
-                return found
+        # Both sides share what git ignores, such as a built extension; the gate checks that its sources are the same.
+        # Only a submodule can answer for its own files.
+        if is_ignored(self._mirror.top, origin) or is_ignored(origin.parent, origin):
+            return found
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def builtin_tables(folders: Iterable[Path] = ()) -> dict[str, Path]:
-    """The file of each operator in `folders`, or else in `kbench.cases`. Nothing is imported."""
+    """Maps each operator to its table's file in `folders`, or by default in `kbench.cases`. It imports no table."""
     spec = importlib.util.find_spec("kbench.cases")
     assert spec and spec.submodule_search_locations
     files = (file for folder in folders or spec.submodule_search_locations for file in Path(folder).glob("[!_.]*.py"))

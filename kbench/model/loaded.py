@@ -1,16 +1,19 @@
-"""The files that a worker really loaded, which may be other than those that it was meant to."""
+"""Describes the files that a worker loaded, which the gate and `--resume` check."""
 
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+DIGEST_DIGITS = 12  # hexadecimal, of a SHA-256; fixed by the result format
+SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
 _LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib)")
 
 
 class Stamp(NamedTuple):
-    """What a result file records of one file of code, or of an installed package's Python as a whole."""
+    """The name and content digest of a loaded file or installed package, as a result file records them."""
 
-    name: str  # from the current directory, from a folder on Python's path, or from the home directory
+    name: str  # relative to the current folder, a folder on Python's path, or the home folder
     digest: str
 
     def __str__(self) -> str:
@@ -18,12 +21,19 @@ class Stamp(NamedTuple):
 
 
 class LoadedFile(NamedTuple):
-    path: Path  # with no link in it
+    """A file of the user's that a worker imported, mapped or read."""
+
+    path: Path  # with symbolic links resolved
     stamp: Stamp | None = None  # None for data
 
 
 def parse_stamps(cell: str) -> list[Stamp]:
-    return [Stamp(*each) for each in re.findall(r"(.+?)@([0-9a-f]{12})(?: |$)", cell)]
+    """Returns the stamps in a cell of a result file's `loaded` column."""
+    return [Stamp(*each) for each in re.findall(rf"(.+?)@([0-9a-f]{{{DIGEST_DIGITS}}})(?: |$)", cell)]
+
+
+def in_site_packages(path: Path) -> bool:
+    return not SITE_FOLDERS.isdisjoint(path.parts)
 
 
 def is_shared_library(path: Path) -> bool:

@@ -12,8 +12,10 @@ from tests.support.commands import git, run_here
 
 TABLE = """\
 {}
+import dataclasses
 from kbench.spec import Op, sweep
-OP = Op(lambda x: x + 2, impls={{"mine": lambda x: x + step()}}, sweeps=[sweep("a", shape=[4])], name="add")
+SWEEP = dataclasses.replace(sweep("a", shape=[4]), timed=False)
+OP = Op(lambda x: x + 2, impls={{"mine": lambda x: x + step()}}, sweeps=[SWEEP], name="add")
 """
 SETUPTOOLS = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 PROJECT = '[project]\nname = "mine-kernels"\nversion = "1"\n'
@@ -49,7 +51,7 @@ def c_step(number):
 
 
 def loading(library):
-    """At the first call."""
+    """Returns the source of a `step` that loads a library beside its file when it is called."""
     path = f"pathlib.Path(__file__).parent / {library!r}"
     return f"import ctypes, pathlib\ndef step(): return ctypes.CDLL(str({path})).step()"
 
@@ -97,13 +99,12 @@ class Repository:
         options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", site]
         self.run(sys.executable, "-m", "pip", "install", *options, ".")
 
-    def gate(self, *arguments, base="HEAD^"):
-        """The verdict of its one case, or else the error."""
-        arguments = arguments or ("--cases", "table.py")
-        common = ["--base", base, "--device", "cpu", "--format", "json", "--threshold", "10000%"]
-        done = run_here("gate", *arguments, *common, cwd=self.folder)
+    def gate(self, base="HEAD^"):
+        """Runs the gate, and returns the verdict of the table's one case, or else the error."""
+        arguments = ["--cases", "table.py", "--base", base, "--device", "cpu", "--format", "json"]
+        done = run_here("gate", *arguments, cwd=self.folder)
         if done.returncode == 2:
             return done.stderr.splitlines()[-1]
         (case,) = (report := json.loads(done.stdout))["cases"]
         self.notes = " ".join(report["notes"])
-        return case["verdict"].replace("inconclusive", "same")
+        return case["verdict"]

@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from benchmarks.planted import copy_project, plant_slowdown
-from kbench.gate.checkouts import copy_revision
+from kbench.gate.sides import copy_revision
 from kbench.kernels._shared import toolchain
 from kbench.results.reader import load_results
 from kbench.timing.rounds import CPU_PACE
@@ -87,6 +87,7 @@ def test_nothing_in_the_repository_is_touched_or_left_behind(gated, repository):
 
 @pytest.mark.slow
 @needs_compiler
+@pytest.mark.usefixtures("warm_server")
 def test_a_file_as_the_base_lends_its_seed_and_admits_a_subset(gated, repository, tmp_path):
     base = save(tmp_path / "base.csv", changed(load_results(gated[1] / "new.csv").rows, seed=7))
     arguments = ["nap", "--device", "cpu", "-k", "slowed", "--threshold", "10000%", "--out", tmp_path / "new.csv"]
@@ -121,6 +122,7 @@ def test_a_revision_needs_a_checkout(kbench):
     assert "needs a checkout" in err
 
 
+@pytest.mark.usefixtures("warm_server")
 def test_a_table_that_does_not_import_is_named_by_its_line(kbench, repository, tmp_path):
     shutil.copytree(repository, tmp_path, dirs_exist_ok=True)
     (tmp_path / "cases/nap.py").write_text("\nraise KeyError('oops')")
@@ -130,6 +132,22 @@ def test_a_table_that_does_not_import_is_named_by_its_line(kbench, repository, t
         2,
         "kbench: cannot load the tables of the working tree: cases/nap.py, line 2: KeyError: 'oops'\n",
     )
+
+
+@pytest.mark.slow
+@needs_compiler
+@pytest.mark.usefixtures("warm_server")
+def test_a_base_whose_tables_no_longer_load_is_refused(kbench, repository, tmp_path):
+    shutil.copytree(repository, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "cases/nap.py").write_text("from kbench.spec import Removed")
+    git(tmp_path, "init", "--quiet")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "--quiet", "--message", "Old")
+    shutil.copy(NAPPING, tmp_path / "cases/nap.py")
+    status, _, err = kbench("gate", "nap", "--device", "cpu", "--base", "HEAD")
+    assert status == 2
+    assert "cannot load the tables of HEAD" in err and "cases/nap.py, line 1: ImportError" in err
+    assert "choose a base whose tables load" in err
 
 
 def test_the_benchmarks_slowdown_still_applies_and_stays_out_of_head(tmp_path):

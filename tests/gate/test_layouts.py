@@ -13,6 +13,7 @@ from .layouts import TABLE, Repository, c_step, loading, python_step
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.usefixtures("warm_server"),
     pytest.mark.skipif(not (shutil.which("git") and shutil.which("cc")), reason="needs git and a C compiler"),
 ]
 FROM_MINE = TABLE.format("from mine import step")

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from kbench.gate import builds
-from kbench.gate.git import listed
 from kbench.gate.trees import RevisionTree, WorkingTree, _copy_remote_settings
+from kbench.loading.git import listed
 from tests.support.commands import git, snapshot, start_apart, wait_for
 
 from .layouts import TABLE, Repository, python_step
@@ -28,7 +28,7 @@ def repository(tmp_path, monkeypatch):
 
 
 def contents(folder):
-    """Without dates, since `git add` in a copy renews those of the objects that it borrows."""
+    """Returns each file's bytes, but not its date: `git add` in a copy renews those of the objects that it borrows."""
     return {path: content for path, (_, content) in snapshot(folder).items()}
 
 
@@ -39,9 +39,7 @@ def build_with(command):
 @pytest.mark.slow
 def test_a_commit_is_whole_after_a_gate_in_its_hook(repository):
     hook = repository.folder / ".git/hooks/pre-commit"
-    hook.write_text(
-        f"#!/bin/sh\n{shlex.quote(sys.executable)} -m kbench gate --cases table.py --base HEAD --threshold 10000%"
-    )
+    hook.write_text(f"#!/bin/sh\n{shlex.quote(sys.executable)} -m kbench gate --cases table.py --base HEAD")
     hook.chmod(0o755)
     repository.write({"mine.py": python_step("1 + 1"), "notes.txt": "new", "unstaged.txt": "", **build_with(RUNS_GIT)})
     git(repository.folder, "add", "notes.txt")
@@ -50,6 +48,7 @@ def test_a_commit_is_whole_after_a_gate_in_its_hook(repository):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_server")
 def test_neither_the_gate_nor_what_it_runs_follows_gits_variables(repository, tmp_path, monkeypatch):
     on_import = "import os\nassert not {'GIT_DIR', 'GIT_INDEX_FILE'} & os.environ.keys()\n"
     repository.commit({"mine.py": on_import + python_step(2), **build_with(RUNS_GIT)})
@@ -105,7 +104,7 @@ def test_credentials_are_copied_once_and_exactly(repository, tmp_path, monkeypat
 
 
 def test_old_builds_are_deleted_and_nothing_else_is(repository, tmp_path, monkeypatch):
-    monkeypatch.setattr(builds, "_KEPT", 1)
+    monkeypatch.setattr(builds, "_MAX_CACHED_BUILDS", 1)
     (mine := tmp_path / "cache/gate/mine").mkdir(parents=True)
     first, second = (builds._cached(WorkingTree(repository.folder), [each], lambda _: None) for each in "ab")
     assert [each.exists() for each in (mine, first, second)] == [True, False, True]

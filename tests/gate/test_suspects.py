@@ -126,11 +126,11 @@ def test_a_case_that_stays_noisy_is_no_pass(gate, monkeypatch):
 
     monkeypatch.setattr(suspects, "NOISY_BUDGET_S", 0)
     comparison, repeated = gate(slower)
-    assert (comparison.exit_status, repeated) == (2, [["c0"]] * suspects.MOST_REPEATS)
+    assert (comparison.exit_status, repeated) == (2, [["c0"]] * suspects.MAX_SUSPECT_REPEATS)
     assert [each.case for each in comparison.entries if each.is_undecided] == ["c0"]
     assert "NO VERDICT" in table.render(comparison, False) and "would have shown" not in table.render(comparison, False)
     assert json.loads(as_json.render(comparison, False))["passed"] is False
     assert '<error type="inconclusive"' in junit.render(comparison, False)
 
     monkeypatch.setattr(suspects, "NOISY_BUDGET_S", 1000)
-    assert suspects.MOST_REPEATS < len(gate(slower)[1]) <= suspects.MOST_NOISY_REPEATS
+    assert suspects.MAX_SUSPECT_REPEATS < len(gate(slower)[1]) <= suspects.MAX_NOISY_REPEATS

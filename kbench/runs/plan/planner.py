@@ -1,7 +1,7 @@
 """Expands a selection to jobs. That imports the user's code, so it is done in a worker."""
 
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,21 +20,26 @@ from ...stress import cases_of
 from .mismatches import Cases, no_match, require_known_axes
 from .offers import Offer, offers_to_compile, offers_to_run, require_known_backends
 from .plan import Plan
-from .revision import what_exists
+from .revision import selection_for
 
-_MOST_NOTES = 5  # of one kind
+_MAX_EMPTY_TABLE_NOTES = 5  # a judgement: a set of problems may have hundreds, which would bury the other notes
 
 
 @searching()
 def make_plan(selection: Selection, settings: Settings, device: str, checkout: Checkout | None = None) -> Plan:
-    """Raises NothingToRun with the cause, or another UsageError for code that does not load."""
+    """Returns the plan with a job for each selected case and implementation.
+
+    Raises NothingToRun if there would be no job, or another UsageError for code that does not load.
+    """
+    is_base = bool(checkout and checkout.is_base)
     try:
-        present = what_exists(selection, checkout) if checkout else selection
+        present = selection_for(checkout, selection) if checkout else selection
         tables = select_tables(present)
-        if not (checkout and checkout.is_base):
+        if not is_base:
             require_known_backends(present, tables)
-        require_known_axes(present, tables, may_lack=bool(checkout and checkout.is_base))
-        offers, notes = (offers_to_compile if settings.target else offers_to_run)(present, tables, device)
+        require_known_axes(present, tables, may_lack=is_base)
+        find_offers = offers_to_compile if settings.target else offers_to_run
+        offers, notes = find_offers(present, tables, device)
         offered = dict.fromkeys(each.implementation.table for each in offers)
         cases = {table: cases_of(table, selection.variation) for table in offered}
     except UsageError:
@@ -42,12 +47,14 @@ def make_plan(selection: Selection, settings: Settings, device: str, checkout: C
     except Exception as error:
         raise _broken_table(error, checkout) from None
 
-    notes += [reason for table, own in cases.items() if not own and (reason := table.why_empty)][:_MOST_NOTES]
+    why_empty = [table.why_empty for table, own in cases.items() if not own]
+    notes += [reason for reason in why_empty if reason][:_MAX_EMPTY_TABLE_NOTES]
     jobs, declined = _make_jobs(Plan(selection, settings, (), checkout=checkout), offers, cases)
     notes = list(dict.fromkeys([*notes, *declined]))
     if jobs:
-        notes += [] if settings.target else _blind_spots({job.implementation.table for job in jobs}, cases)
-        # What is never timed goes first, while the others build.
+        if not settings.target:
+            notes += _notes_on_easy_inputs({job.implementation.table for job in jobs}, cases)
+        # Interpreted kernels are never timed, so they run first, while the others build.
         jobs.sort(key=lambda job: not isinstance(job.implementation, InterpretedKernel))
         loaded = {each.path for each in newly_loaded()} if checkout else ()
         return Plan(selection, settings, jobs, notes, checkout, loaded=loaded)
@@ -73,23 +80,25 @@ def _make_jobs(plan: Plan, offers: Sequence[Offer], cases: Cases) -> tuple[list[
     return jobs, notes
 
 
-def _blind_spots(running: Iterable[Table], cases: Cases) -> list[str]:
-    def is_bland(table: Table) -> bool:
+def _notes_on_easy_inputs(running: Container[Table], cases: Cases) -> list[str]:
+    """Returns a warning about the user's tables whose inputs are all contiguous and standard normal, if any."""
+
+    def is_easy(table: Table) -> bool:
         tensors = [each for case in cases[table].values() for each in case.call.tensors]
         return bool(tensors) and all(
             x.layout == "contiguous" and x.values == "normal" and not x.arrange for x in tensors
         )
 
-    if not (bland := [x.op for x in cases if x in running and isinstance(x, UserTable) and is_bland(x)]):
+    if not (easy := [x.op for x in cases if x in running and isinstance(x, UserTable) and is_easy(x)]):
         return []
     return [
-        f"every input of {', '.join(bland)} is contiguous and standard normal, which many wrong kernels get right; "
-        f"give {'its table' if len(bland) == 1 else 'their tables'} other layouts and values, or add --stress"
+        f"every input of {', '.join(easy)} is contiguous and standard normal, which many wrong kernels get right; "
+        f"give {'its table' if len(easy) == 1 else 'their tables'} other layouts and values, or add --stress"
     ]
 
 
 def _broken_table(error: Exception, checkout: Checkout | None) -> UsageError:
-    """One of kbench's own, which is being worked on. A user's says where it is broken as it is imported."""
+    """Returns a UsageError with the file and line of an exception from one of kbench's own tables or kernels."""
     cause = (error.__cause__ if isinstance(error, TableError) else None) or error
     folder = (checkout and checkout.folder) or Path(__file__).parents[2]
     shipped = (f"{folder}/cases/", f"{folder}/kernels/")

@@ -1,11 +1,11 @@
-"""The columns that say what run a row belongs to, and what code it measured."""
+"""Fills in the result columns that say what run a row belongs to, and what code it measured."""
 
 from collections import defaultdict
 from datetime import datetime, timezone
 from functools import cache
 from typing import Any
 
-from ...loading.commit import commit_of
+from ...loading.git import commit_of
 from ...model.implementation import Implementation
 from ...model.loaded import Stamp
 from ...model.version import __version__
@@ -16,7 +16,7 @@ from .plan import Plan
 
 
 class Provenance:
-    """Read as the run starts, so that an edit made meanwhile does not change it."""
+    """A run's settings, commits and code digest, read at its start so that later edits do not change them."""
 
     def __init__(self, plan: Plan) -> None:
         settings, checkout = plan.settings, plan.checkout
@@ -25,9 +25,9 @@ class Provenance:
             "planned": len(plan.jobs),
             "kbench": __version__,
         }
-        self._stamps: dict[str, set[Stamp]] = defaultdict(set)  # that the rows so far have, by backend
+        self._stamps: dict[str, set[Stamp]] = defaultdict(set)  # those already written, by backend
         self._commits: dict[Implementation, str] = {}
-        if settings.target:  # with no date or digest, an inspection of unchanged kernels is the very same file
+        if settings.target:  # with no date or digest, an inspection of unchanged kernels is the same bytes
             self.columns["target"] = settings.target.name
             return
         self.columns |= {
@@ -43,6 +43,7 @@ class Provenance:
             self._commits[each] = (checkout and checkout.commit) or (commit(file) if file else "")
 
     def row(self, result: Result) -> Row:
+        """Returns a result's row with these columns. A loaded file is listed only in the first row that loads it."""
         implementation, known = result.job.implementation, self._stamps[result.job.implementation.name]
         stamps = sorted({each.stamp for each in result.outcome.loaded if each.stamp} - known)
         known.update(stamps)

@@ -13,6 +13,8 @@ _SETTINGS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=", "-c"
 
 
 class GitFailed(UsageError):
+    """Raised when git exits with an error; `said` is its message on one line."""
+
     def __init__(self, said: str) -> None:
         super().__init__(f"a revision as --base needs a git checkout, and git says: {said}")
         self.said = one_line(said, 300)
@@ -37,11 +39,12 @@ def listed(folder: Path, command: str, *arguments: str) -> list[str]:
 
 
 def top_of(folder: Path) -> Path:
+    """Returns the root of the working tree that contains `folder`."""
     return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
 
 
 def resolve(folder: Path, revision: str) -> tuple[str, str]:
-    """The commit, and what to call it."""
+    """Returns the full hash of the revision that `--base` names, and a label for it in messages."""
     shallow = git(folder, "rev-parse", "--is-shallow-repository") == "true"
     try:
         commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
@@ -49,3 +52,29 @@ def resolve(folder: Path, revision: str) -> tuple[str, str]:
         hint = "; this clone is shallow, so fetch it first (fetch-depth: 0)" if shallow else ""
         raise UsageError(f"--base {revision[:60]!r} is neither a file nor a git revision{hint}") from None
     return commit, commit[:10] if commit.startswith(revision) else f"{one_line(revision, 60)} ({commit[:10]})"
+
+
+def is_ignored(folder: Path, file: Path) -> bool:
+    """Whether the repository around `folder` ignores a file."""
+    try:
+        git(folder, "check-ignore", "--quiet", str(file))
+    except GitFailed:
+        return False
+    return True
+
+
+def commit_of(source: Path) -> str:
+    """Returns HEAD of the checkout that tracks `source`, with "-dirty" after uncommitted edits, or "" if none does.
+
+    The variable KBENCH_COMMIT overrides it.
+    """
+    if stated := os.environ.get("KBENCH_COMMIT"):
+        return stated
+    source = source.resolve()
+    try:
+        git(source.parent, "ls-files", "--error-unmatch", source.name)
+        edits = git(source.parent, "status", "--porcelain", "--untracked-files=no", "--", ":/", ":(top,exclude)*.csv")
+        commit = git(source.parent, "rev-parse", "HEAD")
+    except UsageError:
+        return ""
+    return f"{commit}-dirty" if edits else commit
