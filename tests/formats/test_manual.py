@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from kbench import read_results
 from kbench.formats.traces.solutions import NATIVE_LANGUAGES, PYTHON_LANGUAGES
 from tests.support.commands import ROOT
@@ -18,6 +20,7 @@ def rows_of_first_command(kbench, page):
     return read_results("rows.csv")
 
 
+@pytest.mark.slow
 def test_the_identity_passes_for_relu_only_on_the_problems_own_inputs(kbench):
     for name, source in zip(("relu.py", "attempt.py"), blocks("problems.md", "python"), strict=True):
         Path(name).write_text(source)
@@ -25,6 +28,7 @@ def test_the_identity_passes_for_relu_only_on_the_problems_own_inputs(kbench):
     assert dict(zip(rows.case, rows.status, strict=True)) == {"own/fp32": "pass", "signed/fp32": "fail"}
 
 
+@pytest.mark.slow
 def test_torch_passes_the_recorded_table(kbench):
     exec(blocks("recording.md", "python")[0], {})
     assert list(rows_of_first_command(kbench, "recording.md").status) == ["pass"] * 4

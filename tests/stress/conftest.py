@@ -1,0 +1,1 @@
+from tests.formats.conftest import one_thread  # noqa: F401
