@@ -16,8 +16,7 @@ from charset_normalizer import from_bytes
 
 from .schema import KEY_COLUMNS, MAX_BYTES, MAX_ROWS
 
-# No text is valid in both, so this is never a guess. With Windows-1252 too, the library misreads some valid UTF-8.
-_ENCODINGS = ["utf_8", "utf_16"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference; Excel saves a plain "CSV" in the last
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_LINE = 50  # room for any title that an export puts above the table
 _CHUNK_ROWS = 128  # transposed at a time; at about 3 kB of strings each, they stay in the CPU's L2 cache
@@ -104,10 +103,11 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    # With a threshold, the library would reject text that looks unlike prose.
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if match is None or "\0" in str(match)[:2]:  # UTF-16 with no BOM is valid UTF-8, full of NULs
-        raise BadFile("it is not text in UTF-8, or in UTF-16 with a BOM; save it as CSV UTF-8")
+    # The library's own ranking and threshold go by how much a text looks like prose, which rows of figures do not.
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+    if match is None or "\0" in str(match)[:4]:  # other encodings decode too, to a text full of NULs
+        raise BadFile("it is not text in UTF-8, Windows-1252 or UTF-16 with a BOM; save it as CSV UTF-8")
     return str(match)
 
 

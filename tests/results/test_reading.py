@@ -53,6 +53,7 @@ def first_number(delimiter, *columns):
 
 
 SAVED = {
+    "windows-1252": lambda text: text.encode("cp1252"),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16 with tabs": lambda text: frame(text).to_csv(sep="\t", index=False).encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -187,7 +188,6 @@ def test_a_name_is_the_same_however_its_accents_are_composed(load):
         (lambda text: text + "a," * 500 + "a\n", "line 7 has 501 cells"),
         (lambda text: edited(edited(text, 2, detail="two\nlines"), 3, time_us="-1"), "line 4: time_us '-1'"),
         (lambda text: bytes(range(128, 256)) * 9, "not text"),
-        (lambda text: text.encode("cp1252"), "save it as CSV UTF-8"),
         (lambda text: text.encode("utf-16-le"), "save it as CSV UTF-8"),
         (lambda text: text.encode("utf-32"), "save it as CSV UTF-8"),
         (lambda text: 'op,case,backend,time_us\na,"b"c,d,1\n', "line 2 is not valid CSV"),
@@ -268,7 +268,7 @@ def test_a_hand_made_file_is_compared_by_threshold(load):
     assert "Judged by the threshold alone" in comparison.notes[0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", ["a", "µs", "größe", "é", "café €", "{[(*^%$#@!)]}" * 9])
 @pytest.mark.parametrize("rows", [1, 300])
 def test_a_name_survives_each_encoding(load, encoding, name, rows):
