@@ -20,13 +20,13 @@ from kbench.results.schema import ROUNDS_OF, with_rates
 from kbench.results.writer import ResultWriter
 
 SAMPLE = Path(__file__).parents[1] / "results" / "h200.csv"
-TARGETS_S = {1000: 2, 100_000: 15}
-TARGET_BYTES = 10**9
+TARGETS_S = {1000: 2, 100_000: 15}  # by rows: a usual run, and a very large sweep
+TARGET_BYTES = 10**9  # fits a small CI machine
 TRIES = 3
 
 
 def write_file(path: Path, size: int, seed: int) -> Path:
-    """Real timed rows under new ids, with every round jittered so that no two cells are alike."""
+    """Writes a result file of `size` rows: real ones under new ids, with every round jittered to make it unique."""
     jitter = random.Random(seed)
     timed = [row for row in load_results(SAMPLE).rows if row.time_us]
     with closing(ResultWriter(path, "")) as writer:
@@ -40,7 +40,7 @@ def write_file(path: Path, size: int, seed: int) -> Path:
 
 
 def measure(files: list[Path], format_: str) -> tuple[float, int]:
-    """Seconds from the start of the process to its end, and its peak memory."""
+    """Runs `kbench compare` in a new process, and returns its wall time in seconds and its peak memory in bytes."""
     began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "kbench", "compare", *map(str, files), "--format", format_]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:

@@ -1,4 +1,4 @@
-"""Holds `kernel_us` against torch.profiler, from 1 µs to 1 ms. Needs a GPU. Exits 1 if any is off by 3% and 0.2 µs."""
+"""Checks `kernel_us` against torch.profiler, from 1 µs to 1 ms. Needs a GPU. Exits 1 if any is off by 3% and 0.2 µs."""
 
 import sys
 from functools import partial
@@ -9,7 +9,7 @@ import torch
 import kbench
 from kbench.spec import Call, Op, Tensor, sweep
 
-_SHARE, _US = 0.03, 0.2
+_MAX_ERROR_FRACTION, _MAX_ERROR_US = 0.03, 0.2  # about what a kernel time varies by between processes
 _CALLS = 30
 
 NEG = Op(torch.neg, sweeps=[sweep("a", shape=[(2**power,) for power in (4, 16, 20, 22, 24, 26, 29)])])
@@ -27,7 +27,7 @@ MM = Op(
 
 
 def profiled_us(op: str, shape: list[int]) -> float:
-    """With a cache that is cold in the same way."""
+    """Returns the median kernel time that torch.profiler reports, with the L2 cache flushed as kbench flushes it."""
     x, y = (torch.randn(shape, device="cuda") for _ in range(2))
     call = partial(torch.neg, x) if op == "neg" else partial(torch.mm, x.bfloat16(), y.bfloat16())
     flushed = torch.zeros(2**26, device="cuda")
@@ -48,9 +48,10 @@ def main() -> int:
     print(f"{rows.hardware[0]}, torch {rows.torch[0]}\n{'case':26} time_us kernel_us  profiler  TFLOP/s roofline")
     for row in rows.to_dict("records"):
         expected = profiled_us(row["op"], list(map(int, row["shape"].split("x"))))
-        missed += (is_off := not abs(row["kernel_us"] - expected) <= max(_US, _SHARE * expected))
+        is_close = abs(row["kernel_us"] - expected) <= max(_MAX_ERROR_US, _MAX_ERROR_FRACTION * expected)
+        missed += not is_close
         figures = f"{row['time_us']:7.2f} {row['kernel_us']:9.2f} {expected:9.2f} {row['tflops']:8.1f}"
-        print(f"{row['op']:4}{row['case']:22} {figures} {row['roofline_share']:8.0%}{'  MISSED' * is_off}")
+        print(f"{row['op']:4}{row['case']:22} {figures} {row['roofline_share']:8.0%}{'' if is_close else '  MISSED'}")
     return int(bool(missed))
 
 

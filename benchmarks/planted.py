@@ -1,4 +1,4 @@
-"""A scratch copy of this project in a git repository of its own, in which sub can be made slower."""
+"""Copies this project into a scratch git repository, and plants a slowdown in its sub kernels."""
 
 import shutil
 import subprocess
@@ -20,7 +20,7 @@ def _program():
 def load("""
 
 # On a CPU, the kernel waits once it is done. Small cases, which are mostly the host's work, slow by less.
-_DAWDLE = """#include <chrono>
+_BUSY_WAIT = """#include <chrono>
 
 KBENCH_EXPORT([](kbench::Words words, int threads) {
   using Clock = std::chrono::steady_clock;
@@ -35,7 +35,7 @@ _EDITS = [
     ("kernels/sub/triton_device.py", "\n@triton.jit\ndef load(", _REPEATED_PROGRAM),
     ("kernels/sub/triton_plans.py", "[length.per(block)]", "[length.per(block * 10 // 11)]"),
     ("kernels/sub/triton_plans.py", _INDEXED, f"{_INDEXED} * 10 // 11"),
-    ("kernels/sub/cpu.cpp", "KBENCH_EXPORT(kbench::add_scaled)", _DAWDLE),
+    ("kernels/sub/cpu.cpp", "KBENCH_EXPORT(kbench::add_scaled)", _BUSY_WAIT),
 ]
 
 
@@ -49,16 +49,17 @@ def copy_project(destination: Path) -> Path:
 
 
 def plant_slowdown(project: Path, share_on_cpu: float = 0.3) -> Path:
+    """Makes sub do a tenth more work on a GPU, and take longer by `share_on_cpu` on a CPU."""
     return _plant(project, [(name, old, new.replace("SHARE", str(share_on_cpu))) for name, old, new in _EDITS])
 
 
 def plant_mask(project: Path) -> Path:
-    """Masks every block of a flat launch at the very length, where an odd one ends inside a vector."""
+    """Makes sub's Triton kernel mask at the exact length, which stops the compiler from vectorising its accesses."""
     return _plant(project, [("kernels/sub/triton_device.py", "at < whole", "at < reveal(length)")])
 
 
 def _plant(project: Path, edits: list[tuple[str, str, str]]) -> Path:
-    """Leaves the edits uncommitted, so that HEAD is the base to compare with."""
+    """Applies (file, old text, new text) edits, and leaves them uncommitted so that HEAD is the baseline."""
     for name, old, new in edits:
         source = (project / name).read_text()
         if old not in source:

@@ -1,4 +1,7 @@
-"""Measures how often `compare` and `gate` cry wolf, and how often they catch a real slowdown. Exits 1 on a miss."""
+"""Counts how often `compare` and `gate` fail on unchanged code, and how often they catch a planted slowdown.
+
+Exits 1 if there are too many false alarms or too few catches. `benchmarks.replay` judges kept runs again.
+"""
 
 import json
 import subprocess
@@ -24,8 +27,9 @@ from .planted import copy_project, plant_slowdown
 
 # Two operators, from one element to the largest size. No case works in place, which the planted repeats would spoil.
 SELECTION = ["sub", "is_all_true", "--dtype", "bf16,bool", "-k", "contiguous,transposed,per-row"]
-LONG_US = 20
-MOST_FALSE_PAIRS, FEWEST_CAUGHT = {"triton": 0, "cpu": 1 / 200}, 9 / 10
+MIN_LISTED_US = 20  # a shorter call is mostly the host's work, which the slowdown spares
+MAX_FALSE_ALARM_RATE = {"triton": 0, "cpu": 1 / 200}  # under the 1% that the test allows itself
+MIN_CATCH_RATE = 9 / 10  # the power for which a comparison states its sensitivity
 
 app = typer.Typer(add_completion=False, help=__doc__)
 Backend = Annotated[str, typer.Option(help="triton or cpu.")]
@@ -43,7 +47,7 @@ def compare(
     slowdown: Slowdown = 0.3,
     keep: Keep = None,
 ) -> None:
-    """Fresh runs of unchanged code, every pair compared both ways; then runs with the slowdown."""
+    """Compare every pair of fresh runs of unchanged code, both ways. Then compare runs that have the slowdown."""
     with _projects(keep, slowdown) as (clean, slowed):
         same = [_run(clean, backend, f"{number}.csv") for number in range(runs)]
         slow = [_run(slowed, backend, f"{number}.csv") for number in range(planted)]
@@ -52,14 +56,17 @@ def compare(
     pairs, judge = list(combinations(same, 2)), partial(compare_results, criteria=Criteria(parse_threshold(threshold)))
     false = sum(_report_alarm(judge(one, other)) | _report_alarm(judge(other, one)) for one, other in pairs)
     met = [
-        _verdict(
-            "pairs of unchanged runs that exit 1", false, len(pairs), false <= MOST_FALSE_PAIRS[backend] * len(pairs)
+        _print_count(
+            "pairs of unchanged runs that exit 1",
+            false,
+            len(pairs),
+            false <= MAX_FALSE_ALARM_RATE[backend] * len(pairs),
         )
     ]
     if slow:
         comparisons = [judge(same[number % runs], run) for number, run in enumerate(slow)]
         caught = sum(each.fails for each in comparisons)
-        met.append(_verdict("slowed runs that exit 1", caught, planted, caught >= FEWEST_CAUGHT * planted))
+        met.append(_print_count("slowed runs that exit 1", caught, planted, caught >= MIN_CATCH_RATE * planted))
         _print_cases(comparisons, same[0])
     raise typer.Exit(int(not all(met)))
 
@@ -73,7 +80,7 @@ def gate(
     slowdown: Slowdown = 0.1,
     keep: Keep = None,
 ) -> None:
-    """`kbench gate` on unchanged code, and on the slowdown."""
+    """Run `kbench gate` on unchanged code, and on the slowdown."""
     met = []
     with _projects(keep, slowdown) as (clean, slowed):
         for project, times, what in ((clean, runs, "unchanged"), (slowed, planted, "slowed")):
@@ -81,14 +88,15 @@ def gate(
             for number in range(times):
                 base = _run(clean, backend, f"{what}-{number}.csv").name if saved else "HEAD"
                 failures += _gate(project, backend, base, f"{number}.json")
-            good = not failures if project is clean else failures >= FEWEST_CAUGHT * times
+            good = not failures if project is clean else failures >= MIN_CATCH_RATE * times
             if times:
-                met.append(_verdict(f"gates on {what} code that fail", failures, times, good))
+                met.append(_print_count(f"gates on {what} code that fail", failures, times, good))
     raise typer.Exit(int(not all(met)))
 
 
 @contextmanager
 def _projects(keep: Path | None, slowdown: float) -> Iterator[tuple[Path, Path]]:
+    """Yields two scratch copies of this project: one unchanged, and one with the slowdown."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).absolute()
         yield copy_project(folder / "unchanged"), plant_slowdown(copy_project(folder / "slowed"), slowdown)
@@ -108,6 +116,7 @@ def _run(project: Path, backend: str, name: str) -> Results:
 
 
 def _gate(project: Path, backend: str, base: str, name: str) -> bool:
+    """Runs one gate, saves its JSON as `name`, and returns whether it failed."""
     began = time.monotonic()
     done = _kbench(project, "gate", backend, "--base", base, "--format", "json")
     (project / name).write_text(done.stdout)
@@ -123,6 +132,7 @@ def _gate(project: Path, backend: str, base: str, name: str) -> bool:
 
 
 def _report_alarm(comparison: Comparison) -> bool:
+    """Prints each failing case as a false alarm, and returns whether there was one."""
     for entry in comparison.entries:
         if entry.fails:
             print(f"false alarm: {entry.op} {entry.case} {entry.changes[0] if entry.changes else entry.reason}")
@@ -130,9 +140,9 @@ def _report_alarm(comparison: Comparison) -> bool:
 
 
 def _print_cases(comparisons: Sequence[Comparison], base: Results) -> None:
-    """How much each long case of sub really slowed, and how often it was named."""
+    """Prints how much each long case of sub really slowed, and how often it was reported as regressed."""
     for row in base.rows:
-        if row.op == "sub" and (row.time_us or 0) >= LONG_US:
+        if row.op == "sub" and (row.time_us or 0) >= MIN_LISTED_US:
             entries = [entry for each in comparisons for entry in each.entries if entry[:3] == row.key]
             metric = "kernel" if row.kernel_us else "time"
             times = [change for entry in entries for change in entry.changes if change.metric == metric]
@@ -141,7 +151,7 @@ def _print_cases(comparisons: Sequence[Comparison], base: Results) -> None:
             print(f"  {row.case:32} {row.time_us:8.1f} µs {slowed:+7.1%}  regressed {named} of {len(times)}")
 
 
-def _verdict(what: str, number: int, total: int, met: bool) -> bool:
+def _print_count(what: str, number: int, total: int, met: bool) -> bool:
     print(f"{what}: {number} of {total}, {'met' if met else 'MISSED'}", flush=True)
     return met
 

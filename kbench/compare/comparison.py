@@ -1,4 +1,4 @@
-"""Gives each row its verdict."""
+"""Gives each case its verdict, from its status, its times and its peak memory."""
 
 import math
 from collections import defaultdict
@@ -14,19 +14,23 @@ from .compiled import judge_kernels
 from .criteria import Criteria
 from .estimates import Estimates, estimate
 from .matching import Matched, match, require_common_rows, require_same_hardware, require_same_kind
-from .memory import memory_growth
 from .metrics import HOST, METRICS
-from .notes import explain
+from .notes import write_notes
 from .sensitivity import sensitivity
 from .significance import Judged, judge
 from .verdicts import Change, Comparison, Entry, Mean, Verdict
 
-_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
-_NO_NEWS = 3
-_WIDEST = 20.0  # the logarithm at which an interval is cut, so that it stays a finite number
+_VERDICT_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+_UNCHANGED_RANK = 3  # after regressed, leaning slower and improved; see `_rank_changes`
+_MAX_LOG_INTERVAL = 20.0  # a wider interval is cut, so that it stays a finite number
+
+# Peak memory has no noise, so it needs no test of significance. These keep a small workspace from failing a run.
+_MIN_MEMORY_GROWTH_FRACTION = 0.05
+_MIN_MEMORY_GROWTH_BYTES = 2**16
 
 
 def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
+    """Judges a new run against a baseline. Raises `UsageError` if the two cannot be compared."""
     matched = match(base, new)
     if not matched.pairs:
         require_common_rows(base, new.name, [row.key for row in new.rows])
@@ -36,15 +40,18 @@ def compare(base: Results, new: Results, criteria: Criteria) -> Comparison:
 
 
 def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteria, repeats: int = 0) -> Comparison:
-    """`estimates` are of the matched pairs. `repeats` are the independent ones that a gate would give a suspect."""
+    """Turns the estimates for the matched rows into a `Comparison`, with verdicts, means and notes.
+
+    `repeats` is how many independent measurements a gate would make of a case that looks slower.
+    """
     changes: list[tuple[Change, ...]] = [()] * len(matched.pairs)
-    leading = np.full(len(matched.pairs), _NO_NEWS)
+    leading = np.full(len(matched.pairs), _UNCHANGED_RANK)
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
-        ranks = _precedence(judged)
-        leads = (ranks < leading[each.places]).tolist()
-        leading[each.places] = np.minimum(ranks, leading[each.places])
-        for place, change, first in zip(each.places, _changes(each, judged), leads, strict=True):
-            changes[place] = (change, *changes[place]) if first else (*changes[place], change)
+        ranks = _rank_changes(judged)
+        leads = (ranks < leading[each.indices]).tolist()
+        leading[each.indices] = np.minimum(ranks, leading[each.indices])
+        for index, change, first in zip(each.indices, _changes(each, judged), leads, strict=True):
+            changes[index] = (change, *changes[index]) if first else (*changes[index], change)
 
     may_vanish = criteria.allow_missing or not matched.selection_known
     entries = [
@@ -58,36 +65,51 @@ def conclude(matched: Matched, estimates: Sequence[Estimates], criteria: Criteri
     entries.sort(key=_worst_first)
     names = matched.base.name, matched.new.name
     means, target = geometric_means(estimates), matched.new.rows[0].target if matched.new.rows else ""
-    notes, least = explain(matched, estimates, entries), sensitivity(estimates, criteria.threshold, repeats)
+    notes, least = write_notes(matched, estimates, entries), sensitivity(estimates, criteria.threshold, repeats)
     return Comparison(*names, criteria.threshold, entries, means, notes, target, least)
 
 
 def _changes(estimates: Estimates, judged: Judged) -> Iterator[Change]:
-    lows, highs = np.expm1([judged.low, np.minimum(judged.high, estimates.change + _WIDEST)]).tolist()
+    """Converts the arrays of one metric to a `Change` for each row, with fractions in place of logarithms."""
+    lows, highs = np.expm1([judged.low, np.minimum(judged.high, estimates.change + _MAX_LOG_INTERVAL)]).tolist()
     intervals = [None if math.isnan(low) else (low, high) for low, high in zip(lows, highs, strict=True)]
-    before = judged.verdicts, estimates.base_us, estimates.new_us, np.expm1(estimates.change)
-    after = estimates.basis, judged.with_group, estimates.repeats
-    columns = [*(each.tolist() for each in before), intervals, *(each.tolist() for each in after)]
-    return map(Change._make, zip(repeat(estimates.metric.name), *columns, strict=False))
+    return map(
+        Change,
+        repeat(estimates.metric.name),
+        judged.verdicts.tolist(),
+        estimates.base_us.tolist(),
+        estimates.new_us.tolist(),
+        np.expm1(estimates.change).tolist(),
+        intervals,
+        estimates.basis.tolist(),
+        judged.with_group.tolist(),
+        estimates.repeats.tolist(),
+    )
 
 
-def _precedence(judged: Judged) -> Integers:
-    """Which metric speaks for a row. Host cost is nearly always too noisy to call the same, so it must have news."""
-    news = [judged.verdicts == Verdict.REGRESSED, judged.leans_slower, judged.verdicts == Verdict.IMPROVED]
-    return np.select(news, [0, 1, 2], default=_NO_NEWS)
+def _rank_changes(judged: Judged) -> Integers:
+    """Ranks one metric's changes. A row takes its verdict from the first of its metrics with the lowest rank.
+
+    "Inconclusive" ties with "same", or the host cost, which is nearly always noisy, would decide most rows.
+    """
+    in_order = [judged.verdicts == Verdict.REGRESSED, judged.leans_slower, judged.verdicts == Verdict.IMPROVED]
+    return np.select(in_order, [0, 1, 2], default=_UNCHANGED_RANK)
 
 
 def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria: Criteria) -> Entry:
+    """Returns the verdict on a row of the new run. `base` is None if the baseline lacks the case."""
     if base and changes and new.status == base.status == "pass":
         if base.disturbed or new.disturbed:
-            doubted = (_doubting_a_disturbed_time(base, new, each, criteria) for each in changes)
+            doubted = (_discount_if_disturbed(base, new, each, criteria) for each in changes)
             changes = tuple(sorted(doubted, key=lambda each: each.verdict is not Verdict.REGRESSED))
-        growth = memory_growth(base, new, criteria.threshold)
+        growth = _describe_memory_growth(base, new, criteria.threshold)
         verdict = Verdict.REGRESSED if growth else changes[0].verdict
         return Entry(new.op, new.case, new.backend, verdict, verdict is Verdict.REGRESSED, growth, changes)
     if new.is_broken:
         what = new.detail or ("a wrong result" if new.status == "fail" else "an error")
-        return Entry(*new.key, Verdict.BROKEN, True, what + (" (in the baseline too)" * bool(base and base.is_broken)))
+        if base and base.is_broken:
+            what += " (in the baseline too)"
+        return Entry(*new.key, Verdict.BROKEN, True, what)
     if new.status == "skip":
         skipped = f"skipped: {new.detail}" if new.detail else "skipped"
         if base and base.status != "skip":
@@ -108,27 +130,40 @@ def _judge_row(base: Row | None, new: Row, changes: tuple[Change, ...], criteria
     return Entry(*new.key, Verdict.SAME, False, "passes, not timed")
 
 
-def _doubting_a_disturbed_time(base: Row, new: Row, change: Change, criteria: Criteria) -> Change:
-    """Only if the slower row is marked and torch suffered there too. An idle neighbour must not hide a regression."""
+def _describe_memory_growth(base: Row, new: Row, threshold: float) -> str:
+    """Describes the growth of a case's peak memory, or returns "" if it is too small to count."""
+    if base.peak_bytes is None or new.peak_bytes is None:
+        return ""
+    growth = new.peak_bytes - base.peak_bytes
+    if base.torch != new.torch:  # what the control gained too is not the kernel's doing
+        growth -= max((new.ref_peak_bytes or 0) - (base.ref_peak_bytes or 0), 0)
+    if growth < max(_MIN_MEMORY_GROWTH_BYTES, max(threshold, _MIN_MEMORY_GROWTH_FRACTION) * base.peak_bytes):
+        return ""
+    return f"peak memory grew from {base.peak_bytes / 1e6:,.2f} to {new.peak_bytes / 1e6:,.2f} MB"
+
+
+def _discount_if_disturbed(base: Row, new: Row, change: Change, criteria: Criteria) -> Change:
+    """Makes a change inconclusive if the slower row was disturbed and its control slowed down too."""
+    # The mark alone is not enough, or an idle process on the GPU would hide a regression.
     slow, fast = (new, base) if change.change > 0 else (base, new)
-    is_news = change.metric != HOST.name and change.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
+    has_changed = change.metric != HOST.name and change.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
     torch_was_spared = slow.ref_us and fast.ref_us and slow.ref_us <= fast.ref_us * (1 + criteria.threshold)
-    if is_news and slow.disturbed and not (torch_was_spared or change.repeats):
+    if has_changed and slow.disturbed and not (torch_was_spared or change.repeats):
         return change._replace(verdict=Verdict.INCONCLUSIVE)
     return change
 
 
 def _worst_first(entry: Entry) -> tuple[int, bool, float]:
     change = entry.changes[0].change if entry.changes else -math.inf
-    return _RANKS[entry.verdict], not entry.fails, change if entry.verdict is Verdict.IMPROVED else -change
+    return _VERDICT_RANKS[entry.verdict], not entry.fails, change if entry.verdict is Verdict.IMPROVED else -change
 
 
 def geometric_means(estimates: Sequence[Estimates]) -> list[Mean]:
-    """Of kernel times for the pairs that have them, and of times for the others."""
+    """Returns the geometric mean change of each operator and backend, by kernel time where a case has one."""
     times: dict[tuple[str, str], list[Floats]] = defaultdict(list)
     hosts: dict[tuple[str, str], float] = {}
     for each in estimates:
-        for rows in split_by(each.kernels):
+        for rows in split_by(each.kernel_ids):
             row = each.pairs[rows[0]][0]
             if each.metric is HOST:
                 hosts[row.op, row.backend] = math.expm1(each.change[rows].mean())

@@ -1,4 +1,4 @@
-"""Judges one case of two inspections. There is no noise in them, so any change for the worse counts."""
+"""Compares the compiled kernels of one case in two `kbench inspect` files. They have no noise, so any loss counts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,16 +18,19 @@ class _Finding(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def judge_kernels(base_cell: str, new_cell: str) -> tuple[Verdict, str]:
-    """The verdict, and each change. Registers and shared memory are named, but are neither good nor bad."""
+    """Returns the verdict on two `kernels` cells, and a description of each change.
+
+    Narrower loads or stores and more spills are regressions. Registers and shared memory are only reported.
+    """
     base, new = ({each.name: each for each in parse_kernels(cell)} for cell in (base_cell, new_cell))
     pairs = [(name, base[name], kernel) for name, kernel in new.items() if name in base]
-    gone, come = list(_only_in(base, new).values()), list(_only_in(new, base).values())
+    gone, added = list(_only_in(base, new).values()), list(_only_in(new, base).values())
     changes = [(name, list(_compare(before, after))) for name, before, after in pairs]
-    if gone and come:
-        changes.append((f"{_names(come)} in the place of {_names(gone)}", list(_compare_groups(gone, come))))
+    if gone and added:
+        changes.append((f"{_names(added)} in the place of {_names(gone)}", list(_compare_groups(gone, added))))
     else:
         changes += [(each.name, [_Finding(Verdict.SAME, "no longer launched")]) for each in gone]
-        changes += [(each.name, [_newcomer(each)]) for each in come]
+        changes += [(each.name, [_judge_new_kernel(each)]) for each in added]
 
     verdicts = {finding.verdict for _, findings in changes for finding in findings}
     verdict = next((each for each in (Verdict.REGRESSED, Verdict.IMPROVED) if each in verdicts), Verdict.SAME)
@@ -50,24 +53,26 @@ def _compare(base: Kernel, new: Kernel) -> Iterator[_Finding]:
 
 def _compare_widths(kind: str, base: Widths, new: Widths) -> Iterator[_Finding]:
     moves: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for pointer in filter(base.__contains__, new):
-        moves[base[pointer], new[pointer]].append(pointer)
-    gone, come = _only_in(base, new), _only_in(new, base)
-    if gone and come:  # renaming a parameter must not hide a change
-        moves[max(gone.values()), max(come.values())] += come
+    for pointer in new:
+        if pointer in base:
+            moves[base[pointer], new[pointer]].append(pointer)
+    gone, added = _only_in(base, new), _only_in(new, base)
+    if gone and added:  # renaming a parameter must not hide a change
+        moves[max(gone.values()), max(added.values())] += added
     for (before, after), pointers in moves.items():
         if before != after:
             verdict, verb = (Verdict.REGRESSED, "narrowed") if after < before else (Verdict.IMPROVED, "widened")
             yield _Finding(verdict, f"{kind} of {' and '.join(pointers)} {verb} from {before} to {after} bytes")
 
 
-def _compare_groups(gone: Sequence[Kernel], come: Sequence[Kernel]) -> Iterator[_Finding]:
-    findings = list(_compare(_as_one(gone), _as_one(come)))
+def _compare_groups(gone: Sequence[Kernel], added: Sequence[Kernel]) -> Iterator[_Finding]:
+    findings = list(_compare(_summarise(gone), _summarise(added)))
     yield from findings or [_Finding(Verdict.SAME, "the same figures")]
 
 
-def _as_one(kernels: Sequence[Kernel]) -> Kernel:
-    """An autotuner is free to pass over the candidates that spill."""
+def _summarise(kernels: Sequence[Kernel]) -> Kernel:
+    """Summarises several kernels as one, with their largest resource use and their widest accesses."""
+    # An autotuner is free to pass over the candidates that spill.
     fewest = min((each.spills for each in kernels if each.is_candidate), default=0)
     spills = max([fewest, *(each.spills for each in kernels if not each.is_candidate)])
     loads, stores = _widest([each.loads for each in kernels]), _widest([each.stores for each in kernels])
@@ -80,7 +85,7 @@ def _widest(widths: Sequence[Widths]) -> Widths:
     return {pointer: max(other.get(pointer, 0) for other in widths) for each in widths for pointer in each}
 
 
-def _newcomer(kernel: Kernel) -> _Finding:
+def _judge_new_kernel(kernel: Kernel) -> _Finding:
     if kernel.spills and not kernel.is_candidate:
         return _Finding(Verdict.REGRESSED, f"newly launched, and spills {kernel.spills:,} bytes")
     return _Finding(Verdict.SAME, "newly launched")
@@ -91,5 +96,6 @@ def _only_in(ours: Mapping[str, T], theirs: Mapping[str, T]) -> dict[str, T]:
 
 
 def _names(kernels: Sequence[Kernel]) -> str:
-    names = list(dict.fromkeys(each.name.partition("[")[0] + "[...]" * each.is_candidate for each in kernels))
-    return " and ".join(names)
+    """Lists the kernels' names, with all the autotuning candidates of one kernel as `name[...]`."""
+    names = [each.name.partition("[")[0] + ("[...]" if each.is_candidate else "") for each in kernels]
+    return " and ".join(dict.fromkeys(names))

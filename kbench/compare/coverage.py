@@ -1,4 +1,4 @@
-"""Whether a run should have held a row of the baseline, worked out from the two files alone."""
+"""Tells a case that vanished from one that was not selected, from the two result files alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +15,10 @@ from ..results.schema import Row
 
 
 class Coverage:
+    """The cases that a run was asked to run, rebuilt from the selection that its file records."""
+
     def __init__(self, run: Results, known: Sequence[Row]) -> None:
-        """`known` has the rows of both files."""
+        """Takes the new run, and the rows of both files, whose case ids the run's `-k` may have named."""
         self._ids: dict[str, set[str]] = defaultdict(set)
         for row in known:
             self._ids[row.op].add(row.case)
@@ -30,6 +32,7 @@ class Coverage:
         self.is_known = bool(self._selections)
 
     def was_due(self, row: Row, file: str) -> bool:
+        """Whether the run should have included a row of the baseline, whose file name is `file`."""
         earlier = _parse(row.selection, file)
         return any(self._admits(selection, row, earlier) for selection in self._selections)
 
@@ -55,7 +58,9 @@ class Coverage:
         if not selection.admits(row.case, row.dtype, known_shape(row.shape), row.layout.split("+"), self._ids[row.op]):
             return False
         # Older files do not name a case's suite, but it is no larger than the one that was run.
-        suite = row.suite if row.suite in SUITES else earlier.suite_for(row.case) if earlier else SUITES[0]
+        suite = row.suite
+        if suite not in SUITES:
+            suite = earlier.suite_for(row.case) if earlier else SUITES[0]
         reaches = SUITES.index(suite) <= SUITES.index(selection.suite_for(row.case))
         return reaches or (self._cut_short and not row.suite)
 
@@ -70,11 +75,13 @@ class Coverage:
         return is_in_users_table or self._is_default(row.backend)
 
     def _is_default(self, name: str) -> bool:
+        """Whether a run on these devices takes the backend without being asked to."""
         backend = NATIVE_BACKENDS.get(name)
         return name in self._backends or bool(backend and backend.device_type in self._device_types)
 
 
 def _filters(selection: Selection) -> object:
+    """Returns the filters of a selection, as a value to compare with another's."""
     lists = selection.dtypes, selection.shapes, selection.layouts, selection.keywords
     return selection.stress, selection.suite, *map(set, lists)
 

@@ -1,4 +1,4 @@
-"""What the user counts as a failure."""
+"""The options of a comparison that decide what fails it."""
 
 import re
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ class Criteria:
 
 
 def parse_threshold(text: str) -> float:
+    """Converts a percentage such as "5%" or "5" to a fraction. Raises `UsageError` for "0.05", which is ambiguous."""
     match = re.fullmatch(r"([0-9]{1,6}(?:[.,][0-9]*)?|\.[0-9]+)\s*(%?)", text.strip())
     if not match:
         raise UsageError(f"--threshold takes a percentage such as 5%, not {text[:40]!r}")

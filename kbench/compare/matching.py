@@ -15,6 +15,8 @@ Pair = tuple[Row, Row]  # base, new
 
 @dataclass(frozen=True)
 class Matched:
+    """The rows of two runs, paired by operator, case and backend."""
+
     base: Results
     new: Results
     pairs: Sequence[Pair]
@@ -24,6 +26,7 @@ class Matched:
 
     @property
     def not_selected(self) -> int:
+        """The number of baseline rows that the new run was not asked to run."""
         return len(self.base.rows) - len(self.pairs) - len(self.vanished)
 
 
@@ -41,6 +44,7 @@ def match(base: Results, new: Results) -> Matched:
 
 
 def require_common_rows(base: Results, new_name: str, new_keys: Collection[Key]) -> None:
+    """Raises `UsageError`, with the likely cause, if the baseline has none of the new run's rows."""
     base_keys = {row.key for row in base.rows}
     if not base_keys.isdisjoint(new_keys):
         return
@@ -48,16 +52,16 @@ def require_common_rows(base: Results, new_name: str, new_keys: Collection[Key])
     for place, what in ((0, "operators"), (2, "backends")):
         before, after = ({key[place] for key in keys} for keys in (base_keys, new_keys))
         if before.isdisjoint(after):
-            cause = f"their {what} differ ({_some(before)} against {_some(after)})"
+            cause = f"their {what} differ ({_list_first_few(before)} against {_list_first_few(after)})"
     raise UsageError(f"{base.name} and {new_name} have no row in common: {cause}")
 
 
-def _some(names: Collection[str]) -> str:
+def _list_first_few(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:4]) + (", ..." if len(names) > 4 else "")
 
 
 def hardware_difference(pairs: Sequence[Pair]) -> str | None:
-    """Beside timed rows, it does not matter which CPU ran the interpreter."""
+    """Names the two machines if the runs' hardware differs, or returns None. Untimed rows count only if all are."""
     for base, new in [pair for pair in pairs if pair[0].time_us and pair[1].time_us] or pairs:
         facts = (base.hardware, new.hardware), (base.threads, new.threads), (base.target, new.target)
         if any(before and after and before != after for before, after in facts):
@@ -66,7 +70,7 @@ def hardware_difference(pairs: Sequence[Pair]) -> str | None:
 
 
 def require_same_kind(base: Results, new: Results, pairs: Sequence[Pair]) -> None:
-    """That a kernel compiles says nothing of its results or its time."""
+    """Raises `UsageError` if one file is from `kbench inspect` and the other from a run."""
     for before, after in pairs:
         if bool(before.target) != bool(after.target):
             inspected, run = (base, new) if before.target else (new, base)

@@ -1,6 +1,7 @@
-"""How much times differ between two runs of the same code, which the rounds of one run do not show.
+"""Estimates how much times differ between two runs of the same code, which the rounds of one run do not show.
 
-torch is the same code in both runs, so the moves of its times are a sample of just that noise.
+The control is the same torch code in both runs, so the changes in its times ("moves") are a sample of that noise.
+Moves and spreads are natural logarithms of ratios, so 0.01 is about 1%.
 """
 
 import math
@@ -15,20 +16,23 @@ from ..model.timer import EVENT_TIMER, GRAPH_TIMER
 from ..results.arrays import Flags, Floats
 from .metrics import HOST, KERNEL, Metric
 
-_SHORT_KERNEL_US = 10
-_TYPICAL_COUNTS_AS_CASES = 1
-_BULK = 0.8  # the share of the moves that a spread is read from
-_WIDEST = 4  # times the typical spread, and times that of the calmer half
-_OUTLIER_SPREADS = 6
-_OWN_LUCK, _MOST_OWN_LUCK = 3, 0.05  # times the spread, and as a share
-_UNLIKE, _UNLIKE_LUCK = 4, 3  # a speedup, and times that luck
-_STEADY, _LUCKY_SPREADS = 0.01, 3
-_ALWAYS_PLAUSIBLE = math.log(1.05)
+# These are judgements from runs on an H200 and on shared CPUs. docs/performance.md says what each rule buys.
+_MAX_SHORT_KERNEL_US = 10  # below this, a fixed jitter outweighs the noise that grows with the time
+_SPREAD_QUANTILE = 0.8  # noise has heavy tails, so its spread is read well past the median
+_MAX_SPREAD_OVER_TYPICAL = 4  # a wider scatter is taken for real changes in many cases
+_MAX_KERNEL_JITTER_FRACTION = 0.02  # jitter peaks at a kernel time of about 3 µs, and shrinks with the time below that
+_CPU_OFFSET_IN_SPREADS = 3  # a CPU kernel varies more between processes than steady controls suggest,
+_MAX_CPU_OFFSET = 0.05  # but controls that are noisier than this show that variation themselves
+_MIN_GPU_DRIFT = 0.01  # a fifth of the default threshold
+_MIN_GPU_MOVE_IN_SPREADS = 3  # the usual bound for chance
+_MAX_PLAUSIBLE_MOVE_IN_SPREADS = 6  # twice that, for the heavy tails
+_ALWAYS_PLAUSIBLE_MOVE = math.log(1.05)  # the default threshold
 
 
 class NoiseClass(Enum):
-    """Times that are noisy in the same way."""
+    """A kind of time whose noise is estimated apart from the others, such as short kernel times or host costs."""
 
+    # label, typical spread, jitter in µs, largest factor of drift
     LONG_TRACE = "long kernel times", 0.003, 0.06, 1.4
     SHORT_TRACE = "short kernel times", 0.008, 0.06, 1.4
     LONG_KERNEL = "long GPU times", 0.005, 0.3, 1.4
@@ -38,82 +42,87 @@ class NoiseClass(Enum):
     HOST = "host costs", 0.1, 0.3, 1.8
     UNKNOWN = "times", 0.01, 0.15, 1.4
 
-    def __init__(self, label: str, typical_spread: float, jitter_us: float, most_drift: float) -> None:
+    def __init__(self, label: str, typical_spread: float, jitter_us: float, max_drift_factor: float) -> None:
         self.label = label
         self.typical_spread = typical_spread  # assumed until enough cases show their own
-        self.jitter_us = jitter_us  # the least spread, however steady the controls were
-        self.most_drift = math.log(most_drift)  # beyond this, the machine is not the same machine
+        self.jitter_us = jitter_us  # the least noise between runs, however steady the controls were
+        self.max_drift = math.log(max_drift_factor)  # a larger move of all the controls is not taken for drift
 
-    def least_spread(self, times_us: Floats) -> Floats:
-        """The jitter of a kernel time is greatest at about 3 µs, and shrinks with the time below that."""
-        return np.minimum(self.jitter_us / times_us, 0.02 if self is NoiseClass.SHORT_TRACE else math.inf)
+    def min_spread(self, times_us: Floats) -> Floats:
+        """Returns the timer's jitter as a fraction of each time, which is a lower bound on the noise between runs."""
+        jitter = self.jitter_us / times_us
+        if self is NoiseClass.SHORT_TRACE:
+            return np.minimum(jitter, _MAX_KERNEL_JITTER_FRACTION)
+        return jitter
 
     @property
     def comes_in_bursts(self) -> bool:
-        """A busy host can double every round of one case, and those of its control."""
+        """Whether a busy host can slow every round of such a time, together with its control."""
         return self in (NoiseClass.SHORT_KERNEL, NoiseClass.UNCAPTURED, NoiseClass.CPU, NoiseClass.HOST)
 
 
 class Noise(NamedTuple):
-    drift: float  # the control's median move
-    spread: float  # of a raw time's move, as a standard deviation
-    adjusted_spread: float  # of the move of a time relative to its control
+    """The drift and the noise between two runs, for one class of times."""
 
-    def is_news(self, moves: Floats) -> Flags:
-        """For kernel times. On a steady machine, cancelling a small move would only add the control's luck."""
-        return (np.abs(moves) > max(_STEADY, _LUCKY_SPREADS * self.spread)) | (abs(self.drift) >= _STEADY)
+    drift: float  # the median move of the controls
+    spread: float  # the standard deviation of a raw time's move
+    adjusted_spread: float  # the same for a time relative to its control
 
-    def own_luck(self, speedups: Floats) -> Floats:
-        """A CPU case can keep its luck with caches and cores for a whole run, where its control does not share it.
-
-        That is the more likely if the control takes a very different time, and so is bound by something else.
-        """
-        is_unlike = np.abs(np.log(speedups)) > math.log(_UNLIKE)
-        return np.where(is_unlike, _UNLIKE_LUCK, 1) * min(_OWN_LUCK * self.spread, _MOST_OWN_LUCK)
+    def is_worth_cancelling(self, moves: Floats) -> Flags:
+        """Whether each control's kernel time moved enough to correct for. Cancelling less would only add its noise."""
+        moved_alone = np.abs(moves) > max(_MIN_GPU_DRIFT, _MIN_GPU_MOVE_IN_SPREADS * self.spread)
+        return moved_alone | (abs(self.drift) >= _MIN_GPU_DRIFT)
 
     def is_plausible(self, moves: Floats, kind: NoiseClass) -> Flags:
-        """Whether a control that moved so can be said to have moved with the machine."""
-        in_step = np.abs(moves - self.drift) <= max(_OUTLIER_SPREADS * self.spread, _ALWAYS_PLAUSIBLE)
-        return in_step & (abs(self.drift) <= kind.most_drift)
+        """Whether each control's move can be put down to the machine: near the others' median, which is not extreme."""
+        max_distance = max(_MAX_PLAUSIBLE_MOVE_IN_SPREADS * self.spread, _ALWAYS_PLAUSIBLE_MOVE)
+        return (np.abs(moves - self.drift) <= max_distance) & (abs(self.drift) <= kind.max_drift)
+
+    @property
+    def cpu_process_offset(self) -> float:
+        """The standard deviation of the offset that caches and cores give a CPU kernel's time for a whole process."""
+        return min(_CPU_OFFSET_IN_SPREADS * self.spread, _MAX_CPU_OFFSET)
 
 
 def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> NDArray[np.object_]:
+    """Returns the `NoiseClass` of each time."""
     classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else NoiseClass.CPU, dtype=object)
+    is_short = times_us < _MAX_SHORT_KERNEL_US
     if metric is KERNEL:
         classes[:] = NoiseClass.LONG_TRACE
-        classes[times_us < _SHORT_KERNEL_US] = NoiseClass.SHORT_TRACE
+        classes[is_short] = NoiseClass.SHORT_TRACE
     elif metric is not HOST:
         classes[timers == ""] = NoiseClass.UNKNOWN
         classes[timers == EVENT_TIMER] = NoiseClass.UNCAPTURED
         classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL
-        classes[(timers == GRAPH_TIMER) & (times_us < _SHORT_KERNEL_US)] = NoiseClass.SHORT_KERNEL
+        classes[(timers == GRAPH_TIMER) & is_short] = NoiseClass.SHORT_KERNEL
     return classes
 
 
 def measure_noise(
     classes: NDArray[np.object_], moves: Floats, adjusted: Floats, raw: Floats
 ) -> dict[NoiseClass, Noise]:
-    """`moves` are the controls', NaN where there is none; the kernels' changes come with and without them."""
+    """Returns the drift and the spread between two runs, for each class of times that occurs.
+
+    `moves` are those of the controls, and NaN where there is none. `adjusted` and `raw` are the kernels' changes with
+    and without the control's move cancelled.
+    """
     noise = {}
-    for kind in filter(classes.__contains__, NoiseClass):
+    for kind in NoiseClass:
         alike = classes == kind
         known = alike & ~np.isnan(moves)
         if known.any():
             drift, spread = float(np.median(moves[known])), _spread(moves[known], kind)
             # Real changes widen the kernels' own spread, so it may only lower the estimate.
             noise[kind] = Noise(drift, spread, min(spread, _spread(adjusted[known], kind)))
-        else:
+        elif alike.any():
             spread = _spread(raw[alike], kind)
             noise[kind] = Noise(0, spread, spread)
     return noise
 
 
 def _spread(moves: Floats, kind: NoiseClass) -> float:
-    """Noise has heavy tails, so this looks well past the median; but a block of real changes is not noise."""
-    if len(moves) < 2:
-        return kind.typical_spread
-    shares = np.array([_BULK, 0.5])
-    bulk, core = np.quantile(np.abs(moves - np.median(moves)), shares, method="lower") / ndtri((1 + shares) / 2)
-    seen = min(bulk, _WIDEST * core, _WIDEST * kind.typical_spread)
-    weights = [len(moves) - 1, _TYPICAL_COUNTS_AS_CASES]
-    return math.sqrt(np.average([seen**2, kind.typical_spread**2], weights=weights))
+    """Returns a robust standard deviation of the moves. The class's typical spread counts as one more case."""
+    deviation = np.quantile(np.abs(moves - np.median(moves)), _SPREAD_QUANTILE, method="lower")
+    seen = min(deviation / ndtri((1 + _SPREAD_QUANTILE) / 2), _MAX_SPREAD_OVER_TYPICAL * kind.typical_spread)
+    return math.sqrt(((len(moves) - 1) * seen**2 + kind.typical_spread**2) / len(moves))

@@ -1,4 +1,4 @@
-"""What a reader must know about how two files were compared."""
+"""Writes the notes under a comparison: what was left out, how the runs differ, and where the method fell back."""
 
 import math
 from collections import Counter
@@ -13,25 +13,25 @@ from .matching import Matched, Pair, hardware_difference
 from .metrics import TIME
 from .verdicts import Basis, Entry, Verdict
 
-_NOTABLE_DRIFT = 0.03
+_MIN_NOTED_DRIFT = 0.03  # a fraction; drift that nears the default threshold of 5% is worth knowing
 
 
-def explain(matched: Matched, estimates: Sequence[Estimates], entries: Sequence[Entry]) -> list[str]:
+def write_notes(matched: Matched, estimates: Sequence[Estimates], entries: Sequence[Entry]) -> list[str]:
     warnings = dict.fromkeys([*matched.base.warnings, *matched.new.warnings])
-    if any(new.target for _, new in matched.pairs[:1]):
-        return [*warnings, *_on_coverage(matched), *_on_inspections(matched.pairs, entries)]
-    conditions = [*_on_conditions(matched.pairs), *_on_disturbance(matched)]
-    return [*warnings, *_on_coverage(matched), *conditions, *_on_method(estimates)]
+    if matched.pairs and matched.pairs[0][1].target:
+        return [*warnings, *_coverage_notes(matched), *_inspection_notes(matched.pairs, entries)]
+    conditions = [*_environment_notes(matched.pairs), *_disturbance_notes(matched)]
+    return [*warnings, *_coverage_notes(matched), *conditions, *_method_notes(estimates)]
 
 
-def _on_coverage(matched: Matched) -> Iterator[str]:
+def _coverage_notes(matched: Matched) -> Iterator[str]:
     if matched.not_selected:
         yield f"Left out: {count(matched.not_selected, 'row')} of the baseline, outside the selection that was run."
     if matched.vanished and not matched.selection_known:
         yield f"{matched.new.name} does not say what was selected, so rows that it lacks are no failure."
 
 
-def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
+def _environment_notes(pairs: Sequence[Pair]) -> Iterator[str]:
     if difference := hardware_difference(pairs):
         yield f"The hardware differs ({difference}), so a change need not come from the code."
     software = attrgetter("torch", "triton", "python", "seed")
@@ -49,7 +49,7 @@ def _on_conditions(pairs: Sequence[Pair]) -> Iterator[str]:
                 break
 
 
-def _on_inspections(pairs: Sequence[Pair], entries: Sequence[Entry]) -> Iterator[str]:
+def _inspection_notes(pairs: Sequence[Pair], entries: Sequence[Entry]) -> Iterator[str]:
     for column, what in (("target", "The target"), ("triton", "Triton's version")):
         values = (tuple(map(attrgetter(column), pair)) for pair in pairs)
         if unlike := next((each for each in values if each[0] != each[1] and all(each)), None):
@@ -59,17 +59,17 @@ def _on_inspections(pairs: Sequence[Pair], entries: Sequence[Entry]) -> Iterator
         yield f"Registers, shared memory or kernels changed in {count(changed, 'other case')}; --all-rows shows how."
 
 
-def _on_disturbance(matched: Matched) -> Iterator[str]:
+def _disturbance_notes(matched: Matched) -> Iterator[str]:
     for side, results in enumerate((matched.base, matched.new)):
         if causes := Counter(pair[side].disturbed for pair in matched.pairs if pair[side].disturbed):
             yield f"{results.name}: {count(causes.total(), 'row')} disturbed ({causes.most_common(1)[0][0]})."
     if clocks := [(base.sm_mhz, new.sm_mhz) for base, new in matched.pairs if base.sm_mhz and new.sm_mhz]:
         before, after = np.median(clocks, axis=0)
-        if abs(after / before - 1) > _NOTABLE_DRIFT:
+        if abs(after / before - 1) > _MIN_NOTED_DRIFT:
             yield f"The GPU's clock differs ({before:,.0f} against {after:,.0f} MHz)."
 
 
-def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
+def _method_notes(estimates: Sequence[Estimates]) -> Iterator[str]:
     if not any(each.pairs for each in estimates):
         yield "No case has a time in both runs, so speed was not judged."
     one_sided = (pair for each in estimates if each.metric is TIME for pair in each.pairs)
@@ -88,5 +88,5 @@ def _on_method(estimates: Sequence[Estimates]) -> Iterator[str]:
                 yield f"Compared raw, because {cause}: {count(bases[basis], noun)}."
         controlled = each.classes[each.basis == Basis.CONTROL]
         for kind, noise in each.noise.items():
-            if kind in controlled and abs(noise.drift) > _NOTABLE_DRIFT:
+            if kind in controlled and abs(noise.drift) > _MIN_NOTED_DRIFT:
                 yield f"torch's {kind.label} moved {math.expm1(noise.drift):+.0%}, taken as the machine's drift."

@@ -1,4 +1,4 @@
-"""What a comparison says."""
+"""The result of a comparison, as the renderers read it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ..results.status import ExitStatus
 
 
 class Verdict(Enum):
-    """Worst first."""
+    """What happened to a case between two runs. The members are in order from worst to best."""
 
     BROKEN = "broken"
     REGRESSED = "regressed"
@@ -25,7 +25,7 @@ class Verdict(Enum):
 
 
 class Basis(Enum):
-    """What a change was read from. All but the first are raw times."""
+    """How drift was cancelled in a change: by the control, by interleaved rounds, or not at all, and then why not."""
 
     CONTROL = "control"
     INTERLEAVED = "interleaved"
@@ -38,6 +38,7 @@ class Basis(Enum):
 
     @property
     def is_fallback(self) -> bool:
+        """Whether raw times were compared, with no drift cancelled."""
         return self not in (Basis.CONTROL, Basis.INTERLEAVED)
 
 
@@ -51,7 +52,7 @@ class Change(NamedTuple):
     change: float
     interval: tuple[float, float] | None  # None where there are no rounds, and the threshold alone decides
     basis: Basis
-    with_group: bool
+    with_group: bool  # significant only together with the operator's other cases
     repeats: int  # fresh processes that measured it again
 
     @property
@@ -60,6 +61,8 @@ class Change(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """The verdict on one case."""
+
     op: str
     case: str
     backend: str
@@ -71,7 +74,7 @@ class Entry(NamedTuple):
 
     @property
     def is_about_time(self) -> bool:
-        """Otherwise its reason says what it is about."""
+        """Whether the verdict comes from a change in time. Otherwise `reason` explains it."""
         return bool(self.changes) and self.changes[0].verdict is self.verdict
 
 
@@ -87,7 +90,7 @@ class Mean(NamedTuple):
 
 
 class Sensitivity(NamedTuple):
-    """The least slowdown that would have shown."""
+    """The smallest slowdown that a comparison would have detected nine times in ten, as a fraction."""
 
     typical: float  # of a single case; the median over them
     worst: float
@@ -96,6 +99,8 @@ class Sensitivity(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """The verdicts on all the cases of two runs."""
+
     base: str
     new: str
     threshold: float

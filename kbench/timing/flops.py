@@ -37,12 +37,11 @@ class _FlopCounter(OperatorHook):
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, name = operator(*args, **kwargs), name_of(operator)
-        if re.search("mm|conv|attention", name):
-            # There is no formula for the CPU's attention, whose first arguments are those of a GPU's.
-            if formula := flop_formula(name.replace("_for_cpu", "")):
-                # A formula does not take every call that its operator does.
-                with suppress(AssertionError, TypeError, ValueError):
-                    self.total += formula(*args, **kwargs, out_val=result)
+        # There is no formula for the CPU's attention, whose first arguments are those of a GPU's.
+        if re.search("mm|conv|attention", name) and (formula := flop_formula(name.replace("_for_cpu", ""))):
+            # A formula does not take every call that its operator does.
+            with suppress(AssertionError, TypeError, ValueError):
+                self.total += formula(*args, **kwargs, out_val=result)
         return result
 
 

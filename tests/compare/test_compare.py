@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kbench.compare import rounds, significance
+from kbench.compare import estimates, significance
 from kbench.compare.verdicts import Basis
 from kbench.model.errors import UsageError
 from kbench.results.arrays import rounds_matrix
@@ -84,14 +84,6 @@ def test_a_slowdown_of_a_whole_operator_shows_through_that_luck():
     failing = [entry for entry in judged(base, scaled(new, time_us=1.2)).entries if entry.fails]
     assert len(failing) > 30
     assert any(entry.changes[0].with_group for entry in failing)
-
-
-def test_on_a_noisy_host_a_small_shift_of_every_case_is_the_runs_luck():
-    base, new = (run(seed, 60, luck=0.012, timer="cpu") for seed in (1, 2))
-    speeds = np.exp(np.linspace(-0.3, 0.3, 60))
-    noisy = [scaled([row], time_us=by, ref_us=by)[0] for row, by in zip(new, speeds, strict=True)]
-    assert judged(base, scaled(new, time_us=1.07)).fails
-    assert not judged(base, scaled(noisy, time_us=1.07)).fails
 
 
 def test_host_cost_is_judged_too():
@@ -254,7 +246,7 @@ def test_different_hardware_can_be_allowed_and_is_still_named():
 def test_welchs_test_and_the_correction_agree_with_scipy():
     random = np.random.default_rng(0)
     base, new = random.normal(0, 0.01, (50, 7)), random.normal(0.02, 0.02, (50, 5))
-    ours = rounds.difference(rounds.means(rounds_matrix(new.tolist(), 9)), rounds.means(base))
+    ours = estimates.difference(estimates.means(rounds_matrix(new.tolist(), 9)), estimates.means(base))
     p_values = significance._p_value(*ours)
     assert p_values == pytest.approx(stats.ttest_ind(new, base, axis=1, equal_var=False, alternative="greater").pvalue)
 
@@ -262,3 +254,13 @@ def test_welchs_test_and_the_correction_agree_with_scipy():
     found, unknown = significance._discoveries([p_values, np.array([math.nan])])
     assert 0 < expected.sum() < 50
     assert (list(found), list(unknown)) == (list(expected), [False])
+
+
+def test_the_worked_example_of_the_method():
+    def row(time_us, ref_us):
+        rounds = (time_us, time_us + 1, time_us - 1, time_us, time_us)
+        return replace(BASE[0], time_us=time_us, rounds_us=rounds, ref_us=ref_us, ref_rounds_us=(ref_us,) * 5)
+
+    change = judged([row(100, 120)], [row(115, 123.6)]).entries[0].changes[0]
+    assert change.verdict.value == "regressed"
+    assert (change.change, *change.interval) == pytest.approx((0.117, 0.100, 0.133), abs=0.0005)

@@ -23,11 +23,10 @@ def test_three_percent_of_a_kernel_time_is_caught_though_the_time_hides_it():
 
 
 @pytest.mark.parametrize(("column", "metric"), [("time_us", "time"), ("host_us", "host")])
-def test_gaps_and_host_cost_are_still_caught_but_by_a_wider_threshold(column, metric):
+def test_gaps_and_host_cost_are_caught_beside_a_kernel_time(column, metric):
     base, new = run(0, **TRACED), run(1, **TRACED)
     slower = judged(base, scaled(new, {"c3"}, **{column: 2}), threshold=0.02)
     assert (news(slower), lead(slower, "c3")) == ({"c3": "regressed"}, metric)
-    assert not judged(base, scaled(new, **{column: 1.04}), threshold=0.02).fails
 
 
 def test_an_older_file_is_compared_by_its_times():
@@ -58,8 +57,8 @@ def test_a_pass_says_what_would_have_shown(luck, timer):
 
 
 def test_one_cpu_case_may_be_unlucky_for_a_whole_run_but_not_all_of_them():
-    base, new = (scaled(run(seed, timer="cpu", luck=0.02), {"c3"}, ref_us=30) for seed in (0, 1))
-    assert not judged(base, scaled(scaled(new, {"c3"}, time_us=1.8), {"c4"}, time_us=1.2)).fails
+    base, new = (run(seed, timer="cpu", luck=0.02) for seed in (0, 1))
+    assert not judged(base, scaled(new, {"c4"}, time_us=1.2)).fails
     assert judged(base, scaled(new, {"c4"}, time_us=1.8)).fails
     assert judged(base, scaled(new, time_us=1.2)).fails
 

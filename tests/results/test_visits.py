@@ -1,15 +1,15 @@
 import pytest
 
 import kbench
-from kbench.results.visits import joined
+from kbench.results.visits import join_visits
 from kbench.results.writer import ResultWriter
 from tests.support.runs import run, scaled, untimed
 
 
-def test_a_visit_in_a_burst_is_left_out_and_the_others_are_joined():
+def test_a_visit_in_a_burst_is_left_out_and_the_others_are_join_visits():
     first, second, third = (run(seed, 1, timer="cpu")[0] for seed in range(3))
     (burst,) = scaled([first], time_us=2, ref_us=2)
-    row = joined([burst, second, third])
+    row = join_visits([burst, second, third])
     assert tuple(row.rounds_us) == second.rounds_us + third.rounds_us
     assert tuple(row.ref_rounds_us) == second.ref_rounds_us + third.ref_rounds_us
     assert (len(row.host_rounds_us), row.time_us) == (21, pytest.approx(100, rel=0.01))
@@ -17,8 +17,8 @@ def test_a_visit_in_a_burst_is_left_out_and_the_others_are_joined():
 
 def test_a_failure_on_a_later_visit_stands_and_a_skip_does_not():
     (row,) = run(0, 1)
-    assert joined([row, untimed(row, "fail"), row]).status == "fail"
-    assert joined([row, untimed(row, "skip")]).time_us == row.time_us
+    assert join_visits([row, untimed(row, "fail"), row]).status == "fail"
+    assert join_visits([row, untimed(row, "skip")]).time_us == row.time_us
 
 
 def test_revised_rows_replace_the_last_ones(tmp_path):
