@@ -62,6 +62,11 @@ def quiet_cpu_run(rng: random.Random) -> Rows:
     return [scale([row], KERNEL, 1.15)[0] if rng.random() < 0.1 else row for row in rows]
 
 
+def busy_host(rows: Rows) -> Rows:
+    """Doubles every control's time, and slows every kernel a little more than that."""
+    return scale(scale(rows, CONTROL, 2), KERNEL, 2.2)
+
+
 def revisited_cpu_run(rng: random.Random) -> Rows:
     """Returns a run of three visits to each case, a tenth of which meet a burst that slows the kernel by half."""
     visits = [simulate(rng, 100, 0.01, CPU_TIMER) for _ in range(3)]
@@ -104,6 +109,7 @@ SCENARIOS = [
     Scenario("kernels of 1 µs", run=short_gpu_run),
     Scenario("bursts on a CPU", run=revisited_cpu_run, slow=lambda rows: scale(rows, KERNEL, 1.3, cases=1)),
     Scenario("per-process offsets on a quiet CPU", run=quiet_cpu_run, slow=lambda rows: scale(rows, KERNEL, 1.5, 1)),
+    Scenario("a busy host for a whole run", quiet_cpu_run, busy_host, slow=lambda rows: scale(rows, KERNEL, 20, 1)),
 ]
 
 
