@@ -34,7 +34,7 @@ def run(*ops: str, **options: Any) -> "pd.DataFrame":
 def read_results(file: str | os.PathLike[str]) -> "pd.DataFrame":
     """Reads a result file of any release into a DataFrame with today's columns. Raises `UsageError` if it cannot."""
     from .results.reader import load_results
-    from .results.records import as_frame
+    from .results.rows import as_frame
 
     if not isinstance(file, str | os.PathLike):
         raise UsageError(f"read_results takes the name of a file, not {type(file).__name__}")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..model.options import GATE
+from ..system.signals import termination_interrupts
 from .options import AllowHardware, AllowMissing, AllRows, Format, Threshold, with_run_options
-from .process import termination_interrupts
 
 if TYPE_CHECKING:
     from ..runs.options import Options

@@ -7,8 +7,8 @@ import typer
 
 from ..model.errors import UsageError
 from ..model.options import INSPECT, RUN
+from ..system.signals import termination_interrupts
 from .options import AllRows, Format, with_run_options
-from .process import termination_interrupts
 
 if TYPE_CHECKING:
     from ..runs.options import Options

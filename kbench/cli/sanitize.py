@@ -6,7 +6,7 @@ import typer
 
 from ..model.errors import UsageError, unknown
 from ..model.sanitized import Command
-from .process import termination_interrupts
+from ..system.signals import termination_interrupts
 
 _FORMATS = ("table", "json")
 

@@ -11,10 +11,9 @@ from ..results.arrays import Floats, Integers, split_by
 from ..results.reader import Results
 from ..results.schema import Row
 from .compiled import judge_kernels
-from .criteria import Criteria
+from .criteria import HOST, METRICS, Criteria
 from .estimates import Estimates, estimate
 from .matching import Matched, match, require_common_rows, require_same_hardware, require_same_kind
-from .metrics import HOST, METRICS
 from .notes import write_notes
 from .sensitivity import sensitivity
 from .significance import Judged, judge

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from ..results.kernels import Kernel, Widths, parse_kernels
+from ..model.targets import Kernel, Widths
+from ..results.kernels import parse_kernels
 from .verdicts import Verdict
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from ..model.backends import NATIVE_BACKENDS, PEERS, TORCH
 from ..model.builtin import builtin_tables
 from ..model.errors import UsageError
 from ..model.layouts import known_shape
-from ..model.selection import AMONG, Selection
+from ..model.selection import SOLUTION_SEPARATOR, Selection
 from ..model.sweeps import STRESS_LABEL, SUITES
 from ..results.reader import Results
 from ..results.schema import Row
@@ -66,7 +66,7 @@ class Coverage:
 
     def _takes_backend(self, selection: Selection, row: Row, earlier: Selection | None) -> bool:
         if named := [*selection.backends, *(each.name for each in selection.impls_for(row.op))]:
-            return row.backend.partition(AMONG)[0] in named
+            return row.backend.partition(SOLUTION_SEPARATOR)[0] in named
         if earlier and any(each.name == row.backend for each in earlier.impls_for(row.op)):
             return False
         is_peer = row.backend in PEERS and bool(earlier and row.backend in earlier.backends)

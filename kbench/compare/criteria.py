@@ -1,7 +1,8 @@
-"""The options of a comparison that decide what fails it."""
+"""What a comparison judges, and by how much it may change: the times of a row, and the options."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..model.errors import UsageError
 
@@ -22,3 +23,21 @@ def parse_threshold(text: str) -> float:
     if 0 < number < 1 and not match[2]:
         raise UsageError(f"--threshold {number:g} is ambiguous; write {100 * number:g}% or {number:g}%")
     return number / 100
+
+
+class Metric(NamedTuple):
+    """One time of a row, with the result columns that hold it for the kernel and for its control."""
+
+    name: str
+    noun: str  # as the notes call it
+    column: str
+    control_column: str
+    floor_us: float  # a smaller change never counts, whatever fraction of the time it is
+
+
+# The floors are about the resolution of each timer: CUPTI ticks every 32 ns, and CUDA events resolve 0.5 µs.
+# Host cost is Python's time, where a microsecond is a few function calls.
+KERNEL = Metric("kernel", "kernel time", "kernel_us", "ref_kernel_us", floor_us=0.05)
+TIME = Metric("time", "timing", "time_us", "ref_us", floor_us=0.5)
+HOST = Metric("host", "host cost", "host_us", "ref_host_us", floor_us=1.0)
+METRICS = (KERNEL, TIME, HOST)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..results.arrays import Flags, Floats, Integers, lengths, medians, ranked, rounds_matrix
 from ..results.schema import ROUNDS_OF, Row
+from .criteria import KERNEL, Metric
 from .matching import Pair
-from .metrics import KERNEL, Metric
 from .noise import Noise, NoiseClass, classify, measure_noise
 from .verdicts import Basis
 

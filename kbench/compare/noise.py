@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from ..model.timer import EVENT_TIMER, GRAPH_TIMER
 from ..results.arrays import Flags, Floats
-from .metrics import HOST, KERNEL, Metric
+from .criteria import HOST, KERNEL, Metric
 
 # These are judgements from runs on an H200 and on shared CPUs. docs/performance.md says what each rule buys.
 _MAX_SHORT_KERNEL_US = 10  # below this, a fixed jitter outweighs the noise that grows with the time

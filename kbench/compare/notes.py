@@ -8,9 +8,9 @@ from operator import attrgetter
 import numpy as np
 
 from ..model.text import count
+from .criteria import TIME
 from .estimates import Estimates
 from .matching import Matched, Pair, hardware_difference
-from .metrics import TIME
 from .verdicts import Basis, Entry, Verdict
 
 _MIN_NOTED_DRIFT = 0.03  # a fraction; drift that nears the default threshold of 5% is worth knowing

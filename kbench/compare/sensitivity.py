@@ -9,8 +9,8 @@ from scipy.special import stdtrit
 
 from ..model.job import Key
 from ..results.arrays import Floats
+from .criteria import HOST
 from .estimates import Estimates
-from .metrics import HOST
 from .significance import DRIFT_MARGIN, FALSE_ALARM_RATE, GROUP_DOF, group
 from .verdicts import Sensitivity
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ..model.job import Job, Key
 from ..model.outcome import Outcome
-from ..results.groups import BROKEN, MOST_SHOWN, group_problems
+from ..results.groups import BROKEN, MAX_GROUPS_SHOWN, group_problems
 from ..results.schema import Row
 from .earlier_case import EarlierCase
 from .explanation import Budget, Explanation, Notes, Ran, Reruns, Wanted
@@ -39,7 +39,7 @@ class Explainer:
 
     def notes(self, jobs: dict[Key, Job], rows: Sequence[Row], wanted: Wanted) -> Notes:
         """Explains each group of failures that will be shown. Ctrl-C keeps the notes that are done."""
-        notes, groups = Notes({}, {}), group_problems(rows, BROKEN)[:MOST_SHOWN]
+        notes, groups = Notes({}, {}), group_problems(rows, BROKEN)[:MAX_GROUPS_SHOWN]
         with suppress(KeyboardInterrupt):
             for each in self._explanations:
                 chosen = [(jobs[group.rows[0].key], group) for group in groups]

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..loading.paths import files_below, files_in_folder, may_be_table
 from ..model.errors import UsageError
 from ..model.op import Table
-from ..model.selection import AMONG, Selection
+from ..model.selection import SOLUTION_SEPARATOR, Selection
 from ..model.text import count, some_of
 from .kernelbench import KernelBenchFormat
 from .problem_format import ProblemFormat, ProblemIndex
@@ -109,4 +109,4 @@ def _backend_names(name: str, files: Sequence[Path]) -> list[str]:
     depth = 1
     while len({each.parts[-depth:] for each in files}) < len(files):
         depth += 1
-    return [name + AMONG + as_name(".".join(each.with_suffix("").parts[-depth:])) for each in files]
+    return [name + SOLUTION_SEPARATOR + as_name(".".join(each.with_suffix("").parts[-depth:])) for each in files]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .._compat.opinfo import OPINFO_MODULE as OPINFO_MODULE
 from ..loading.importing import import_file
 from ..loading.paths import files_in_folder, may_be_table
 from ..model.builtin import builtin_tables

@@ -12,7 +12,7 @@ from ..model.progress import Progress
 from ..results.reader import Results
 from ..results.rows import Result, make_row
 from ..results.schema import Row, by_kernel
-from ..runs.executors.turns import take_turns
+from ..runs.executors.distribute import take_turns
 from ..runs.plan.plan import Plan
 from ..runs.session import OpenPlan, Session
 from .revisions import Revisions, require_up_to_date

@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ..compare.comparison import conclude, geometric_means
-from ..compare.criteria import Criteria
+from ..compare.criteria import METRICS, Criteria
 from ..compare.estimates import Estimates, estimate
 from ..compare.matching import Matched, Pair, match
-from ..compare.metrics import METRICS
 from ..compare.pooling import pool
 from ..compare.sensitivity import not_ruled_out
 from ..compare.significance import judge

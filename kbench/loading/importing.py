@@ -12,7 +12,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._compat.opinfo import unfreeze_backend_flags as unfreeze_backend_flags
 from ..model.errors import UsageError, unknown
 from ..model.selection import EntryPoint
 from .tracebacks import cannot_load

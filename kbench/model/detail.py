@@ -6,7 +6,7 @@ import signal
 from .outcome import ALL_EARLIER, Access, Bias, Cause, Fault, Location, Outcome, Region, Remark, Stage, WrongElements
 from .text import one_line
 
-DETAIL_LIMIT = 600  # about five lines of a terminal
+MAX_DETAIL_CHARACTERS = 600  # about five lines of a terminal
 _MAX_COUNTED_FROM_END = 3  # so many indices read as "the last 3 rows", and more as "rows 96 and up"
 
 REMARKS = {
@@ -30,7 +30,7 @@ REMARKS = {
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",
-    Cause.BIASED: "errors lean one way",
+    Cause.BIASED: "biased values",
     Cause.WRONG_FORM: "wrong form",
     Cause.WRONG_REFUSAL: "wrong refusal",
     Cause.UNWRITTEN_OUTPUT: "output left unwritten",
@@ -94,7 +94,7 @@ def describe(outcome: Outcome) -> str:
     if outcome.after:
         alone = "it is right when run alone"
         clauses.append(alone if outcome.after == ALL_EARLIER else f"{alone}, and wrong after {outcome.after}")
-    return one_line("; ".join([*clauses, *(REMARKS[each] for each in outcome.remarks)]), DETAIL_LIMIT)
+    return one_line("; ".join([*clauses, *(REMARKS[each] for each in outcome.remarks)]), MAX_DETAIL_CHARACTERS)
 
 
 def located(location: Location | None) -> str:

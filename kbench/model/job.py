@@ -8,8 +8,7 @@ from .checkout import Checkout
 from .implementation import Implementation
 from .layouts import format_shape
 from .op import Variation
-from .options import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
-from .options import SETTINGS_OPTIONS, json_values
+from .options import DEFAULT_TIMEOUT_S, SETTINGS_OPTIONS, json_values
 from .sweeps import Case
 from .targets import Target
 

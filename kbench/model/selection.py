@@ -12,13 +12,13 @@ from .backends import MAX_INTERPRETED
 from .layouts import Shape
 from .op import Axes, Variation
 from .option_types import format_axes
-from .option_types import parse_axes as parse_axes
 from .options import SELECTION_OPTIONS, json_values
 from .shards import Shard
 from .sweeps import Case
 
 TORCH_PREFIX = "torch:"  # marks an operator that is taken from torch's OpInfo database, as in torch:softmax
-AMONG = "/"  # in a backend's name, separates a folder from one of its several solutions to the same problem
+# in a backend's name, separates a folder from one of its several solutions to the same problem
+SOLUTION_SEPARATOR = "/"
 
 # The smallest input that is preferred as the origin of a stress case.
 _MIN_ROW_ELEMENTS = 128  # two blocks of 64 elements

@@ -1,9 +1,29 @@
-"""The GPUs that kbench can compile for, with the properties that a kernel's wrapper may ask about."""
+"""The GPUs that can be compiled for, and what is known of a kernel that was compiled for one."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from .errors import unknown
+
+Widths = Mapping[str, int]  # for each pointer parameter, the bytes of the widest access through it
+UNTRACED = "?"  # stands for the pointers that were loaded from memory
+
+
+class Kernel(NamedTuple):
+    """The registers, spills, shared memory and access widths of one compiled Triton kernel."""
+
+    name: str  # with `[...]` for one of an autotuner's candidates, and `#2` for a second variant
+    registers: int  # of a thread
+    spills: int  # bytes of a thread's stack
+    shared: int  # bytes of a block
+    loads: Widths
+    stores: Widths
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether this is one of an autotuner's candidate configurations."""
+        return "[" in self.name
 
 
 class Target(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 from xml.etree import ElementTree
 
-from ..model.detail import DETAIL_LIMIT
+from ..model.detail import MAX_DETAIL_CHARACTERS
 from ..model.text import one_line
 
 JUnitResult = Literal["failure", "error", "skipped"]
@@ -70,7 +70,7 @@ def markdown_code(text: str) -> str:
     """Formats text as a code span that is safe in a cell of a Markdown table."""
     if not text:
         return ""
-    text = one_line(text, 2 * DETAIL_LIMIT).replace("|", "\\|")
+    text = one_line(text, 2 * MAX_DETAIL_CHARACTERS).replace("|", "\\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 

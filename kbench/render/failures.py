@@ -10,7 +10,7 @@ from ..explain.explanation import Script
 from ..model.job import Key
 from ..model.outcome import Cause, Stage
 from ..model.text import count, one_line
-from ..results.groups import BROKEN, MOST_SHOWN, group_problems
+from ..results.groups import BROKEN, MAX_GROUPS_SHOWN, group_problems
 from ..results.schema import Row
 from .console import STATUS_STYLES, print_indented
 from .repeat import repeat_command
@@ -27,7 +27,7 @@ def print_failures(
     hides_rows = False
     for statuses in (("skip",), BROKEN):
         groups = group_problems(rows, statuses, every_row)
-        shown = groups if every_row else groups[:MOST_SHOWN]
+        shown = groups if every_row else groups[:MAX_GROUPS_SHOWN]
         for (first, *others), _ in shown:
             more = f" and {count(len(others), 'other case')}" if others else ""
             heading = f" {first.op} on {first.backend}: {first.case}{more}"

@@ -31,12 +31,11 @@ def publish_run(run: "Run", format_: str, every_row: bool) -> None:
 
 def publish_comparison(comparison: "Comparison", format_: str, every_row: bool) -> None:
     """Prints a comparison on stdout. In a GitHub workflow, it also appends Markdown to the job's summary."""
-    from .comparison import json, junit, markdown, table  # these import compare/, which `kbench run` does not need
+    from .comparison.formats import RENDERERS, as_markdown  # imports compare/, which `kbench run` does not need
 
-    renderers = {"table": table.render, "markdown": markdown.render, "json": json.render, "junit": junit.render}
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _append_summary(Path(summary), markdown.render(comparison, every_row=False))  # GitHub drops one of over 1 MiB
-    print_out(renderers[format_](comparison, every_row))
+        _append_summary(Path(summary), as_markdown(comparison, every_row=False))  # GitHub drops one of over 1 MiB
+    print_out(RENDERERS[format_](comparison, every_row))
 
 
 def print_out(text: str) -> None:

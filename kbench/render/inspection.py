@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..results.kernels import Widths, parse_kernels
+from ..model.targets import Widths
+from ..results.kernels import parse_kernels
 from ..results.schema import Row, by_kernel
 from .console import make_table
 

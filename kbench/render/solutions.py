@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ..model.outcome import Cause, Remark
-from ..model.selection import AMONG
+from ..model.selection import SOLUTION_SEPARATOR
 from ..model.text import count
 from ..results.schema import Row, by_kernel
 from .timings import mean_speedup
@@ -32,7 +32,7 @@ def scores(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
     sets: dict[str, dict[str, list[_Verdict]]] = defaultdict(lambda: defaultdict(list))
     selected: Counter[str] = Counter()
     for (op, backend), own in by_kernel([row for row in rows if row.solution and not row.target]).items():
-        name = backend.partition(AMONG)[0]
+        name = backend.partition(SOLUTION_SEPARATOR)[0]
         sets[name][op].append(_verdict(own))
         selected[name] = max(selected[name], own[0].problems or 0, len(sets[name]))
     for name, problems in sets.items():

@@ -10,7 +10,7 @@ from ..model.outcome import ALL_EARLIER, Cause, Remark
 from .schema import Row, by_kernel
 
 BROKEN = ("error", "fail")
-MOST_SHOWN = 10  # groups; about two screens of a terminal
+MAX_GROUPS_SHOWN = 10  # groups; about two screens of a terminal
 
 # A case up to this size is quick to rerun and to inspect, so it is preferred as its group's example. A judgement.
 _MAX_SMALL_ELEMENTS = 2**16

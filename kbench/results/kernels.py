@@ -2,32 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
 
-Widths = Mapping[str, int]  # for each pointer parameter, the bytes of the widest access through it
-UNTRACED = "?"  # stands for the pointers that were loaded from memory
+from ..model.targets import Kernel, Widths
 
 _WIDTHS = r"((?:[^\s:,]+:[0-9]{1,4}(?:,(?=\S)|(?=\s|$)))*)"
 _INT = "([0-9]{1,9})"
 _KERNEL = re.compile(rf"(\S+) registers={_INT} spills={_INT} shared={_INT} loads={_WIDTHS} stores={_WIDTHS}(?: .*)?")
-
-
-class Kernel(NamedTuple):
-    """The registers, spills, shared memory and access widths of one compiled Triton kernel."""
-
-    name: str  # with `[...]` for one of an autotuner's candidates, and `#2` for a second variant
-    registers: int  # of a thread
-    spills: int  # bytes of a thread's stack
-    shared: int  # bytes of a block
-    loads: Widths
-    stores: Widths
-
-    @property
-    def is_candidate(self) -> bool:
-        """Whether this is one of an autotuner's candidate configurations."""
-        return "[" in self.name
 
 
 def format_kernels(kernels: Iterable[Kernel]) -> str:

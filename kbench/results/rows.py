@@ -1,15 +1,19 @@
-"""Turns the outcome of a job into a row."""
+"""Converts the results of jobs to rows, and rows to dicts and DataFrames."""
 
 from array import array
+from collections.abc import Iterable
 from statistics import median
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.detail import describe, signal_name
 from ..model.job import Job
 from ..model.machine import Machine
 from ..model.outcome import Outcome
 from ..model.timer import Timing, Trace
-from .schema import Row, with_rates
+from .schema import COLUMNS, COLUMNS_BY_NAME, NUMBER_COLUMNS, Row, with_rates
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Result(NamedTuple):
@@ -89,3 +93,15 @@ def _trace_columns(trace: Trace) -> dict[str, Any]:
         "launches": trace.launches,
         "ref_launches": trace.control_launches,
     }
+
+
+def as_record(row: Row) -> dict[str, Any]:
+    return {name: column.cell_type.export(getattr(row, name)) for name, column in COLUMNS_BY_NAME.items()}
+
+
+def as_frame(rows: Iterable[Row]) -> "pd.DataFrame":
+    """Returns rows as a DataFrame, in which a missing number is NaN and a list of rounds is a tuple."""
+    import pandas as pd  # slow to import, and a run on the command line never needs it
+
+    frame = pd.DataFrame([as_record(row) for row in rows], columns=list(COLUMNS))
+    return frame.assign(**{name: pd.to_numeric(frame[name]) for name in NUMBER_COLUMNS})

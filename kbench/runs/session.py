@@ -16,8 +16,7 @@ from ..model.options import RUN
 from ..model.progress import Progress
 from ..model.selection import Selection
 from ..model.text import count, one_line
-from ..results.records import as_frame
-from ..results.rows import Result
+from ..results.rows import Result, as_frame
 from ..results.schema import Row
 from ..results.status import Ending, exit_status
 from ..results.writer import ResultWriter
@@ -25,12 +24,11 @@ from .executors.compilers import compile_ahead
 from .executors.distribute import distribute, in_order
 from .executors.fork_server import ForkServers
 from .executors.local import LocalExecutor
-from .executors.planning import choose_device, plan_in_worker, start_for
 from .executors.process import call_in_worker
 from .executors.protocol import Cluster
 from .executors.reruns import LocalReruns
 from .executors.revisits import revisited
-from .executors.this_machine import ThisMachine
+from .executors.this_machine import ThisMachine, choose_device, plan_in_worker, start_for
 from .options import Request, options_from_keywords, parse_request
 from .plan.plan import Plan
 from .plan.provenance import Provenance

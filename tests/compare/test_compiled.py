@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kbench.results.kernels import Kernel, format_kernels, parse_kernels
+from kbench.model.targets import Kernel
+from kbench.results.kernels import format_kernels, parse_kernels
 from kbench.results.schema import Row
 from tests.support import runs
 

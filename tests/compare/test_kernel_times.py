@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kbench.render.comparison import table
+from kbench.render.comparison.formats import as_table
 from tests.support.runs import changed, judged, news, run, save, scaled
 
 TRACED = {"time_us": 54.0, "kernel_us": 50.0}
@@ -48,7 +48,7 @@ def test_a_pass_says_what_would_have_shown(luck, timer):
     base, new = (run(seed, luck=luck, timer=timer) for seed in (0, 1))
     comparison = judged(base, new)
     least = comparison.sensitivity.typical
-    assert "would have shown" in table.render(comparison, False)
+    assert "would have shown" in as_table(comparison, False)
 
     def caught(slowdown):
         return sum(judged(base, scaled(new, {row.case}, time_us=1 + slowdown)).fails for row in new[:10])

@@ -11,8 +11,7 @@ from kbench.compare.criteria import Criteria
 from kbench.gate import suspects
 from kbench.gate.suspects import confirm
 from kbench.model.outcome import Cause
-from kbench.render.comparison import json as as_json
-from kbench.render.comparison import junit, table
+from kbench.render.comparison.formats import as_json, as_junit, as_table
 from kbench.results.reader import Results
 from tests.support.runs import news, run, scaled, untimed
 
@@ -128,9 +127,9 @@ def test_a_case_that_stays_noisy_is_no_pass(gate, monkeypatch):
     comparison, repeated = gate(slower)
     assert (comparison.exit_status, repeated) == (2, [["c0"]] * suspects.MAX_SUSPECT_REPEATS)
     assert [each.case for each in comparison.entries if each.is_undecided] == ["c0"]
-    assert "NO VERDICT" in table.render(comparison, False) and "would have shown" not in table.render(comparison, False)
-    assert json.loads(as_json.render(comparison, False))["passed"] is False
-    assert '<error type="inconclusive"' in junit.render(comparison, False)
+    assert "NO VERDICT" in as_table(comparison, False) and "would have shown" not in as_table(comparison, False)
+    assert json.loads(as_json(comparison, False))["passed"] is False
+    assert '<error type="inconclusive"' in as_junit(comparison, False)
 
     monkeypatch.setattr(suspects, "NOISY_BUDGET_S", 1000)
     assert suspects.MAX_SUSPECT_REPEATS < len(gate(slower)[1]) <= suspects.MAX_NOISY_REPEATS

@@ -36,7 +36,7 @@ def test_a_bias_is_put_in_words():
     outcome = judge(FAMILIES["silu"], FAMILIES["silu"].wrong["chops"], (8, 1024), "bf16", "normal", 0, "cpu")
     assert outcome.cause is Cause.BIASED
     assert outcome.bias.mean == pytest.approx(-0.0028, rel=0.1)  # half a last bit
-    assert describe(outcome).startswith("errors lean one way: on average 0.2")
+    assert describe(outcome).startswith("biased values: on average 0.2")
     assert "% too close to zero" in describe(outcome)
 
 

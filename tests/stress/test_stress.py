@@ -8,8 +8,9 @@ from kbench.formats.tables import BuiltInTable
 from kbench.model.detail import describe
 from kbench.model.errors import UsageError
 from kbench.model.op import Variation
+from kbench.model.option_types import parse_axes
 from kbench.model.outcome import Cause
-from kbench.model.selection import Selection, parse_axes
+from kbench.model.selection import Selection
 from kbench.runs.options import Options, parse_selection
 from kbench.runs.plan.mismatches import no_match
 from kbench.spec import Call, Op, Tensor, between, sweep

@@ -60,6 +60,15 @@ class AutotunerCall:
         return {**self.arguments, **config.all_kwargs()}
 
 
+def kernel_name(tuner: Any) -> str:
+    return str(tuner.base_fn.__name__)
+
+
+def best_config(tuner: Any) -> Any:
+    """Returns the configuration that won the autotuner's latest call."""
+    return tuner.best_config
+
+
 def is_autotuner_imported() -> bool:
     return "triton.runtime.autotuner" in sys.modules
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..._compat.triton.autotuner import best_config, kernel_name
 from ...emulate.autotuners import TunedCall, label, steering, unfit
 from ...emulate.sanitize.rotation import Kind
 from ...model.outcome import Cause, Outcome, Remark
@@ -53,7 +54,7 @@ class Autotuning(Guard):
         """Launches a kernel as usual, and records its configurations and the winner."""
         self._tuners.setdefault(call.tuner, {}).update(dict.fromkeys(call.configurations))
         result = call.as_usual()
-        self._winners[call.tuner] = label(call.tuner.best_config)
+        self._winners[call.tuner] = label(best_config(call.tuner))
         return result
 
     def _check_other_configurations(self) -> None:
@@ -85,7 +86,7 @@ class Autotuning(Guard):
             if _passes(call_again):
                 for tuner, winner in self._winners.items():
                     self._check_tuning(call_again, tuner, winner, winner)
-        chosen = [f"{tuner.base_fn.__name__} ran with {winner}" for tuner, winner in self._winners.items()]
+        chosen = [f"{kernel_name(tuner)} ran with {winner}" for tuner, winner in self._winners.items()]
         wrong.amend(findings=(*wrong.outcome.findings, *chosen))
 
     def _check_tuning(self, call_again: Callable[[], object], tuner: Any, winner: str, tried: str) -> None:
@@ -95,7 +96,7 @@ class Autotuning(Guard):
                 call_again()
         except WrongResult as wrong:
             if not wrong.outcome.fault:
-                advice = f"name what {tuner.base_fn.__name__} adds to or updates in reset_to_zero or restore_value"
+                advice = f"name what {kernel_name(tuner)} adds to or updates in reset_to_zero or restore_value"
                 wrong.amend(cause=Cause.TUNING, findings=(advice,))
             raise
 

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...results.kernels import UNTRACED, Widths
+from ...model.targets import UNTRACED, Widths
 
 _VALUE = re.compile(r"%[\w.$-]+")
 

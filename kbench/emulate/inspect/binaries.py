@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._compat.triton.driver import Binary, cuobjdump_path
 from ...model import nested
-from ...results.kernels import Kernel
+from ...model.targets import Kernel
 from .accesses import widths_in_llvm, widths_in_ptx
 
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._compat.triton.driver import Binary, CompileOnlyDriver, kernel_that_raised
-from ...model.targets import Target
-from ...results.kernels import Kernel
+from ...model.targets import Kernel, Target
 from ..autotuners import TunedCall, steer
 from ..fake_gpu import ENVIRONMENT, card
 from ..fake_gpu.tensors import MetaTensors

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ...compare.metrics import HOST, KERNEL, TIME
+from ...compare.criteria import HOST, KERNEL, TIME
 from ...compare.verdicts import Change, Comparison, Entry, Mean, Verdict
 from ...model.text import count
 from ...results.status import ExitStatus

@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from ...model.outcome import Status
 from ...model.text import count
-from ...results.groups import BROKEN, MOST_SHOWN, group_problems
-from ...results.records import as_record
+from ...results.groups import BROKEN, MAX_GROUPS_SHOWN, group_problems
+from ...results.rows import as_record
 from ...results.schema import Row, by_kernel
 from ...results.status import ExitStatus
 from ...runs.session import Run
@@ -59,7 +59,7 @@ def _markdown_blocks(run: Run, every_row: bool) -> Iterator[str]:
     hides_rows = False
     for title, statuses in (("Failures and errors", BROKEN), ("Skips", ("skip",))):
         if groups := group_problems(run.rows, statuses, every_row):
-            shown = groups if every_row else groups[:MOST_SHOWN]
+            shown = groups if every_row else groups[:MAX_GROUPS_SHOWN]
             hides_rows |= len(shown) < len(groups)
             cells = (_failure_cells(rows, run.hints.get(rows[0].key, "")) for rows, _ in shown)
             yield f"### {title}"

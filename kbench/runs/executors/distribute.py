@@ -1,9 +1,10 @@
-"""Spreads jobs over executors that work at once: devices, compilers, or the workers of a cluster."""
+"""Schedules jobs: over several executors at once, or in turns on one machine."""
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from queue import SimpleQueue
 from threading import Event, Thread
+from typing import TypeVar
 
 from ...model.job import Job, Key
 from ...results.rows import Result
@@ -68,3 +69,22 @@ def _take_one(executor: Executor, waiting: deque[Job]) -> list[Result]:
     except TryAgain:
         waiting.appendleft(job)
         return []
+
+
+T = TypeVar("T")
+
+
+def take_turns(jobs: Sequence[Generator[None, None, T]]) -> list[T]:
+    """Advances generators in turn until all have ended, and returns their results.
+
+    The order never varies, since a job that followed itself would find the caches warm.
+    """
+    results: dict[int, T] = {}
+    while len(results) < len(jobs):
+        for index, job in enumerate(jobs):
+            try:
+                if index not in results:
+                    next(job)
+            except StopIteration as end:
+                results[index] = end.value
+    return [results[index] for index in range(len(jobs))]

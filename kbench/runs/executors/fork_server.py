@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from threading import Lock
 
-from ...formats.tables import OPINFO_MODULE
+from ..._compat.opinfo import OPINFO_MODULE
 from ...model.caches import cache_environment
 from ...model.environment import inherited_environment
 from ...model.sanitized import REPORTS_VARIABLE

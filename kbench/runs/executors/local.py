@@ -16,11 +16,11 @@ from ...model.machine import Machine
 from ...model.progress import Progress
 from ...results.rows import Result
 from ...system import limits
+from .distribute import take_turns
 from .fork_server import ForkServers
 from .process import WorkerProcess
 from .reruns import LocalReruns
 from .supervisor import Supervisor, by_worker
-from .turns import take_turns
 
 _MAX_BUILDS_AT_ONCE = 8  # of solutions; each worker holds a CUDA context
 _BYTES_PER_BUILD = 2**32  # a generous estimate for nvcc on a file that includes torch's headers

@@ -17,7 +17,7 @@ import psutil
 
 from ...model.detail import describe
 from ...model.errors import UsageError, WorkerKilled
-from ...model.job import DEFAULT_TIMEOUT_S
+from ...model.options import DEFAULT_TIMEOUT_S
 from ...model.outcome import Cause, Location, Outcome, Stage
 from ...model.text import one_line
 from ..worker.messages import ASK_LOCATION, AwaitsLock, Call, Done, Importing, Ready, Returned, Start, StuckAt, Turn

@@ -14,9 +14,9 @@ from ...model.job import Job
 from ...model.machine import Machine
 from ...model.outcome import Cause, Outcome
 from ..worker.messages import Done, Perform, Prepare, Ready, Run, Start, Turn, Yielded
+from .distribute import take_turns
 from .fork_server import ForkServers, is_cpu
 from .process import START_TIMEOUT_S, WorkerLost, WorkerProcess
-from .turns import take_turns
 
 T = TypeVar("T")
 

@@ -1,20 +1,26 @@
-"""This machine as the cluster of a run: an executor for each device, or for each core of an inspection."""
+"""This machine as the cluster of a run: plans it in a worker, and starts an executor for each device."""
 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 
 from ...explain.explanation import Budget
 from ...formats.implementations import UserKernel
+from ...model.checkout import Checkout
+from ...model.errors import UsageError
 from ...model.job import Settings
 from ...model.progress import Progress
-from ...model.selection import Selection
+from ...model.selection import TORCH_PREFIX, Selection
+from ...model.text import count
+from ...system import machine
 from ..plan.plan import Plan
+from ..plan.planner import make_plan
+from ..worker.messages import Start
 from .compilers import Compiler, compile_ahead, make_compilers
-from .fork_server import ForkServers
+from .fork_server import ForkServers, is_cpu, may_have_a_gpu
 from .local import LocalExecutor
-from .planning import choose_device, plan_in_worker
-from .process import WorkerProcess
+from .process import WorkerProcess, call_in_worker
 from .supervisor import by_worker
 
 
@@ -63,3 +69,45 @@ class ThisMachine:
         planner, self._planner = self._planner, None
         if planner:
             planner.close()
+
+
+_FIRST_GPU = "cuda:0"
+
+
+def choose_device(servers: ForkServers, asked: str | None) -> str:
+    """Returns the device that was asked for, or else the first GPU, or else the CPU. Raises if it does not exist."""
+    if asked and is_cpu(asked):
+        return asked
+    gpus = _gpu_count(servers)
+    if asked and int(asked.partition(":")[2]) >= gpus:
+        raise UsageError(f"there is no device {asked}: torch finds {count(gpus, 'GPU') if gpus else 'no GPU'}")
+    return asked or (_FIRST_GPU if gpus else "cpu")
+
+
+def start_for(selection: Selection, device: str) -> Start:
+    """Returns the `Start` message for a worker that is to import a selection's tables."""
+    names = [*selection.ops, *(each.op for each in selection.impls)]
+    needs_opinfo = any(name.startswith(TORCH_PREFIX) for name in names)
+    return Start(device, needs_opinfo=needs_opinfo, has_user_code=selection.has_user_code)
+
+
+def plan_in_worker(
+    servers: ForkServers, selection: Selection, settings: Settings, checkout: Checkout | None = None
+) -> tuple[Plan, WorkerProcess]:
+    """Makes a plan in a new worker. Returns it with that worker, which the caller must reuse or close."""
+    device = _FIRST_GPU if settings.target else choose_device(servers, selection.device)
+    worker = WorkerProcess(servers, start_for(selection, device)._replace(checkout=checkout, target=settings.target))
+    try:
+        return worker.call(partial(make_plan, selection, settings, device, checkout), settings.timeout_s), worker
+    except BaseException:
+        worker.close()
+        raise
+
+
+def _gpu_count(servers: ForkServers) -> int:
+    if not may_have_a_gpu():
+        return 0
+    server = servers.get(Start(_FIRST_GPU))
+    if server.gpu_count is None:
+        server.gpu_count = call_in_worker(servers, Start(_FIRST_GPU), machine.gpu_count)
+    return server.gpu_count

@@ -14,8 +14,6 @@ from ...model.sweeps import Case
 from ...model.text import one_line
 from ...results.kernels import format_kernels
 
-__all__ = ["Inspector", "install"]
-
 
 class Inspector:
     """Inspects the cases of one implementation, in a worker that has a fake GPU."""

@@ -14,13 +14,13 @@ from types import FrameType
 
 import torch
 
+from ..._compat.opinfo import unfreeze_backend_flags
 from ..._compat.runtime import on_build_lock_wait
 from ...calls.torch_state import lift_recompile_limit_on_first_use
-from ...emulate import fake_gpu, sanitize
+from ...emulate import fake_gpu, inspect, sanitize
 from ...formats.implementations import InterpretedKernel, UserKernel
 from ...loading import importing, loaded, tracebacks
 from ...loading.bytecode import distrust_bytecode
-from ...loading.importing import unfreeze_backend_flags
 from ...loading.mirror import enter_checkout
 from ...model.errors import UsageError
 from ...model.implementation import Implementation
@@ -33,7 +33,6 @@ from ...stress import cases_of
 from ...system import machine, threads
 from ...timing import ceiling
 from ...timing.rounds import CaptureFailed, no_turns
-from . import inspector
 from .inspector import Inspector
 from .messages import (
     ASK_LOCATION,
@@ -84,7 +83,7 @@ class _Worker:
         if start.has_user_code and not start.target:
             loaded.start_recording(with_data=bool(start.checkout))
         if start.target:
-            inspector.install(start.target)
+            inspect.install(start.target)
 
     def answer(self, request: Call | Prepare | Run | Perform) -> Returned | UsageError | Ready | Done:
         match request:

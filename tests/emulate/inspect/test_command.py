@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import planted
-from kbench.results.kernels import UNTRACED, parse_kernels
+from kbench.model.targets import UNTRACED
+from kbench.results.kernels import parse_kernels
 from kbench.results.reader import load_results
 from tests.support import commands
 

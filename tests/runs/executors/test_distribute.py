@@ -8,13 +8,12 @@ import psutil
 import pytest
 
 import kbench
-from kbench.cli.process import termination_interrupts
 from kbench.model.progress import Progress
 from kbench.runs.executors import this_machine
-from kbench.runs.executors.distribute import distribute, in_order
+from kbench.runs.executors.distribute import distribute, in_order, take_turns
 from kbench.runs.executors.protocol import TryAgain
-from kbench.runs.executors.turns import take_turns
 from kbench.runs.options import Options, parse_request
+from kbench.system.signals import termination_interrupts
 from kbench.timing.lock import device_lock
 from tests.support.checks import CPU
 from tests.support.commands import wait_for

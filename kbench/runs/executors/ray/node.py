@@ -17,9 +17,9 @@ from ...plan.plan import Plan
 from ..compilers import compile_ahead
 from ..fork_server import ForkServers
 from ..local import LocalExecutor
-from ..planning import plan_in_worker
 from ..process import call_in_worker
 from ..supervisor import by_worker, start_for_jobs
+from ..this_machine import plan_in_worker
 from .bundle import Bundle
 from .connection import Slot
 
