@@ -24,8 +24,9 @@ from .triton_device_complex import complex_indexed
 from .triton_device_tiles import tiled_bytes, tiled_realigned
 from .triton_device_words import realigned
 
-NUMBER, SINGLE, DENSE = kernels.NUMBER.value, kernels.SINGLE.value, kernels.DENSE.value
-ALONG, ACROSS, STRIDED = kernels.ALONG.value, kernels.ACROSS.value, kernels.STRIDED.value
+# The kinds of access, as plain integers.
+NUMBER, SINGLE, DENSE = (int(each.value) for each in (kernels.NUMBER, kernels.SINGLE, kernels.DENSE))
+ALONG, ACROSS, STRIDED = (int(each.value) for each in (kernels.ALONG, kernels.ACROSS, kernels.STRIDED))
 
 MIN_LARGE_ELEMENTS = 2**22  # such a call is bound by memory bandwidth, and worth a specialised kernel
 MIN_LONG_ROW_ELEMENTS = 1024  # the shortest row that `realigned` takes

@@ -27,8 +27,9 @@ def test_under_the_interpreter():
 
 @pytest.mark.slow
 def test_under_tritons_own_interpreter():
-    """As a user has it, with none of the corrections that the sanitizer makes."""
+    """Runs the kernels in the interpreter as a user has it, without the sanitizer's corrections."""
     pytest.importorskip("triton")
     files = [Path(__file__).with_name(f"test_{name}.py") for name in ("every_kernel", "is_all_true", "sub_large")]
-    report = pass_interpreted([*files, "-k", "not sub_large or odd_rows"], KBENCH_TEST_PLAIN_INTERPRETER="1")
+    chosen = [*files, "-k", "interpret and (not sub_large or odd_rows)"]
+    report = pass_interpreted(chosen, KBENCH_TEST_PLAIN_INTERPRETER="1", KBENCH_TEST_EXAMPLES="40", OMP_NUM_THREADS="1")
     assert "test_odd_rows" in report

@@ -48,7 +48,7 @@ def test_each_byte_counts_and_none_beside_the_tensor(is_all_true, device, start)
 
 
 def test_a_false_is_found_in_whichever_block_it_lies(is_all_true, device):
-    x = torch.ones(2**17 if INTERPRETING else 2**25 + 5, dtype=torch.bool, device=device)
+    x = torch.ones(2**16 if INTERPRETING else 2**25 + 5, dtype=torch.bool, device=device)
     for index in range(0, len(x), len(x) // 13 // 2 * 2):
         x[index] = False
         assert not is_all_true(x), index

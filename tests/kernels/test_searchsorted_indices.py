@@ -21,7 +21,7 @@ backend = backend_fixture(with_cuda=True)
 
 @pytest.fixture
 def many(device, monkeypatch, new_plans):
-    """Values enough for an index."""
+    """Returns a number of values that is large enough for searchsorted to build an index."""
     if INTERPRETING:
         monkeypatch.setattr(BACKENDS.load("interpret"), "MIN_BUCKETED_VALUES", 1)
     return 2**20 - 99 if device == "cuda" else 300
@@ -40,7 +40,9 @@ def assert_found(sequence, values, backend):
 
 def with_extremes(x):
     limits = torch.finfo(x.dtype) if x.is_floating_point() else torch.iinfo(x.dtype)
-    extremes = [limits.min, limits.max, *([-torch.inf, torch.inf, torch.nan, -0.0] * x.is_floating_point())]
+    extremes = [limits.min, limits.max]
+    if x.is_floating_point():
+        extremes += [-torch.inf, torch.inf, torch.nan, -0.0]
     return torch.cat([x, x.new_tensor(extremes)])
 
 

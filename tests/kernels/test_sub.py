@@ -89,7 +89,9 @@ def test_the_last_of_more_than_2_to_the_31_elements_counts(sub_, backend, device
     x = torch.zeros(2**31 + 8, dtype=torch.uint8, device=device)
     x[-1] = 9
     sub_(x, 2)
-    assert (x[-1].item(), x[:-1].min().item(), x[:-1].max().item()) == (7, 254, 254)
+    assert x[-8:].tolist() == [254] * 7 + [7]
+    lowest, highest = x[:-8].view(torch.int64).aminmax()  # eight bytes at a time
+    assert torch.stack([lowest, highest]).view(torch.uint8).tolist() == [254] * 16
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
