@@ -5,9 +5,12 @@ TORCH ?= torch
 # Installed last, so that it also replaces the one that torch asks for.
 TRITON ?= triton
 ARGS ?= sub --dtype bf16
+# Test processes. With 0, pytest runs the tests itself, as a debugger needs.
+JOBS ?= 2
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
 INSPECT := $(BIN)/kbench inspect --suite full --target sm_90
 INSPECTED := results/inspect-sm_90.csv
 
@@ -17,10 +20,10 @@ run: $(INSTALLED)
 	$(BIN)/kbench run $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-quick: $(INSTALLED)
-	$(BIN)/python -m pytest -m "not slow" $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow" $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple
 import torch
 import torch.nn.functional as F
 import typer
-from torch.utils._python_dispatch import _disable_current_modes
 
+from kbench._compat.interception import without_modes
 from kbench.check.checker import Checker
 from kbench.check.fixture import Fixture
 from kbench.formats.tables import UserTable
@@ -38,7 +38,7 @@ def _by_rows(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torc
     def kernel(x: torch.Tensor) -> torch.Tensor:
         first = function(x[:1])
         out = first.new_empty(len(x), *first.shape[1:])
-        with _disable_current_modes():  # or the guards would keep the temporaries
+        with without_modes():  # or the guards would keep the temporaries
             for rows, target in zip(x.split(_ROWS_AT_ONCE), out.split(_ROWS_AT_ONCE), strict=True):
                 target.copy_(function(rows))
         return out

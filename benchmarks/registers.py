@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction
 from kbench.calls.inputs import make_inputs
 from kbench.formats.tables import BuiltInTable
 from kbench.kernels._shared import fast_path
-from kbench.model.builtin import builtin_tables
+from kbench.model.backends import builtin_tables
 from kbench.results.kernels import parse_kernels
 from kbench.results.reader import load_results
 from kbench.results.schema import Row

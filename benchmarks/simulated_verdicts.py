@@ -14,7 +14,7 @@ from kbench.compare.criteria import Criteria
 from kbench.model.timer import CPU_TIMER, GRAPH_TIMER
 from kbench.results.reader import Results
 from kbench.results.schema import ROUNDS_OF, Row
-from kbench.results.visits import join_visits
+from kbench.runs.executors.revisits import join_visits
 
 TRIALS, CASES, ROUNDS = 20, 24, 7
 KERNEL, CONTROL = ("time_us", "kernel_us"), ("ref_us", "ref_kernel_us")

@@ -2,6 +2,7 @@
 
 import torch
 
+from kbench._compat.tensors import is_all_true as torch_is_all_true
 from kbench.kernels.is_all_true import BACKENDS, FAST_PATH, is_all_true
 from kbench.spec import Call, Op, Tensor, sweep
 
@@ -72,7 +73,7 @@ SWEEPS = [
 # fmt: on
 
 OP = Op(
-    reference=torch._is_all_true,
+    reference=torch_is_all_true,
     kernel=is_all_true,
     backends=BACKENDS.names,
     prepare=FAST_PATH.prepare,

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kbench._compat.tensors import negative_view
 from kbench.kernels.sub import BACKENDS, FAST_PATH, sub
 from kbench.spec import FLOATS, INTEGERS, Call, Op, Tensor, sweep
 
@@ -115,7 +116,7 @@ LAYOUTS = [
     sweep("first", shape=[(2, 16, 5, 24)], dtype=MAIN, layout=["transposed", "channels-last", "broadcast"],
           call=lambda shape, dtype, layout: Call(Tensor(shape, dtype, layout), Tensor(shape, dtype))),
     drop_in("negative-bit", shape=[(33, 65)], dtype=MAIN,
-            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(torch._neg_view))),
+            call=lambda shape, dtype: Call(Tensor(shape, dtype), Tensor(shape, dtype).view(negative_view))),
 ]
 
 VALUES = [

@@ -8,8 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from kbench.cli import main
 from kbench.emulate import recording, sanitize
-from kbench.model.caches import cache_dir
-from kbench.model.environment import GIT_REPOSITORY_VARIABLES
+from kbench.model.environment import GIT_REPOSITORY_VARIABLES, cache_dir
 from kbench.runs.executors.fork_server import ForkServers
 
 from .support.commands import run_here
@@ -44,6 +43,15 @@ def pytest_runtest_setup(item):
 def pytest_runtest_call(item):
     with recording():  # an interpreted kernel then raises at a stray access or a race
         return (yield)
+
+
+@pytest.fixture(autouse=True)
+def one_thread(request):
+    """Beside another test process, OpenMP's threads would wait for each other at every operator on a tiny tensor."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(before if request.path.parent.name == "kernels" else 1)  # our kernels' threads are under test
+    yield
+    torch.set_num_threads(before)
 
 
 class SharedServers(ForkServers):

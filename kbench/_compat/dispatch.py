@@ -1,9 +1,10 @@
-"""torch's dispatcher: operator objects, their schemas, and the modes that intercept them."""
+"""torch's dispatcher: operator objects, their schemas and decompositions, and the modes that intercept them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -55,3 +56,24 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def is_mutable(overload: Any) -> bool:
+    """Whether an overload writes to any of its arguments."""
+    return bool(overload._schema.is_mutable)
+
+
+def result_count(overload: Any) -> int:
+    """Returns how many values an overload returns."""
+    return len(overload._schema.returns)
+
+
+def named_arguments(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Returns all the arguments of a call by their names in the schema, with the defaults filled in."""
+    defaults = {each.name: each.default_value for each in overload._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def decomposition(overload: Any) -> Callable[..., Any] | None:
+    """Returns torch's implementation of an overload in simpler operators, or None if it has none."""
+    return decomposition_table.get(overload)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+is_all_true = torch._is_all_true  # the very operator, since a table's reference is timed
+
 
 def version(tensor: torch.Tensor) -> int:
     """Returns the tensor's version counter, which every in-place operator raises. Views share one."""

@@ -49,7 +49,10 @@ def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
 
 
 def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
-    """Raises Skipped if a result passed only because the reference is mostly rounding error."""
+    """Raises Skipped if a result passed only because the reference is mostly rounding error.
+
+    An example is a deep network with batch norm over two samples, where almost any result is within tolerance.
+    """
     apart = {
         name: each
         for name, each in _floats(reference.outputs).items()

@@ -73,7 +73,10 @@ def _noise(device: torch.device) -> torch.Tensor:
 
 
 class Allocations(OperatorHook):
-    """A dispatch mode that moves each new tensor between guard bands, and fills an uninitialised one with poison."""
+    """A dispatch mode that moves each new tensor between guard bands, and fills an uninitialised one with poison.
+
+    It sees only memory from torch's dispatcher. In any other, fresh values still reveal an unwritten element.
+    """
 
     def __init__(self, poison: int, device: torch.device, max_bytes: int, synchronize: Callable[[], object]) -> None:
         """Takes the byte to poison with, the limit on banded memory, and a function to call after each allocation."""

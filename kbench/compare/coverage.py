@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from ..model.backends import NATIVE_BACKENDS, PEERS, TORCH
-from ..model.builtin import builtin_tables
+from ..model.backends import NATIVE_BACKENDS, PEERS, TORCH, builtin_tables
 from ..model.errors import UsageError
 from ..model.layouts import known_shape
 from ..model.selection import SOLUTION_SEPARATOR, Selection

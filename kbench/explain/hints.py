@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.job import CaseInfo, Job
-from ..model.machine import Machine
+from ..model.job import CaseInfo, Job, Machine
 from ..model.outcome import NO_ROOM, Cause, Outcome
 from ..results.groups import Group, is_alike
 from ..results.rows import Result, make_row

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..model.caches import unpacked_dir
 from ..model.call import Call
+from ..model.environment import unpacked_dir
 from ..model.op import Table
 from ..model.outcome import Cause, Outcome
 from ..model.stops import Skipped

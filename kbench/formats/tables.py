@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..loading.importing import import_file
 from ..loading.paths import files_in_folder, may_be_table
-from ..model.builtin import builtin_tables
+from ..model.backends import builtin_tables
 from ..model.errors import UsageError, one_of
 from ..model.op import Op, Table
 from ..model.selection import TORCH_PREFIX, Selection

@@ -5,8 +5,7 @@ from collections.abc import Generator
 from ..compare.criteria import Criteria
 from ..compare.matching import require_common_rows, require_same_hardware
 from ..model.errors import UsageError
-from ..model.job import Key
-from ..model.machine import Machine
+from ..model.job import Key, Machine
 from ..model.outcome import NO_ROOM, Outcome
 from ..model.progress import Progress
 from ..results.reader import Results

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from ..model.caches import cache_dir
+from ..model.environment import cache_dir
 from ..model.errors import UsageError
 from ..model.text import one_line
 from .trees import Tree

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..model.caches import cache_dir, cache_environment
-from ..model.environment import inherited_environment
+from ..model.environment import cache_dir, cache_environment, inherited_environment
 from ..system.descendants import adopt_orphans, children, kill_children
 from ..system.signals import uninterrupted
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..loading.git import commit_of, git, resolve, top_of
-from ..model.builtin import builtin_tables
+from ..model.backends import builtin_tables
 from ..model.checkout import Checkout
 from ..model.errors import UsageError
 from ..model.progress import Progress

@@ -4,17 +4,18 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, reduce
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..model.errors import UsageError, unknown
 from ..model.selection import EntryPoint
-from .tracebacks import cannot_load
+from .tracebacks import cannot_load, is_kbench, is_library
 
 listeners: list[Callable[[str], None]] = []  # each is told what is being loaded, and "" when that is over
 in_progress: list[str] = []  # what is being loaded, the innermost last
@@ -143,3 +144,20 @@ def _search_first(folder: str) -> None:
             del sys.modules[name]
     sys.path.insert(0, folder)
     _roots.append(folder)
+
+
+def distrust_bytecode() -> None:
+    """Makes Python ignore the cached bytecode of a user's file unless it was written after the file's last change.
+
+    Python's own check goes by the file's size and whole seconds, so it would miss a quick edit of `+` to `-`.
+    """
+    path_stats = SourceFileLoader.path_stats
+
+    def checked_stats(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        # After an OSError here, such as that there is no bytecode, the loader neither reads nor writes any.
+        is_users = not (is_library(path) or is_kbench(path))
+        if is_users and os.stat(path).st_ctime_ns >= os.stat(cache_from_source(path)).st_mtime_ns:  # noqa: PTH116
+            raise OSError("the bytecode is older than its source")
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = checked_stats  # type: ignore[method-assign, assignment]

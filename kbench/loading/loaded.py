@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from ..model.caches import cache_dir, unpacked_dir
+from ..model.environment import cache_dir, unpacked_dir
 from ..model.loaded import DIGEST_DIGITS, LoadedFile, Stamp, is_shared_library
 from .tracebacks import is_kbench
 

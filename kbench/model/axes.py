@@ -12,7 +12,7 @@ from .errors import UsageError, unknown
 from .layouts import as_shape, format_shape, parse_layout, parse_shape
 from .values import VALUES
 
-MOST_CASES = 1_000_000  # of one operator; expanding more would take minutes and gigabytes
+MAX_CASES = 1_000_000  # of one operator; expanding more would take minutes and gigabytes
 
 
 def choices(axis: str, given: Any) -> list[Any]:
@@ -22,7 +22,7 @@ def choices(axis: str, given: Any) -> list[Any]:
     is_one_shape = axis == "shape" and isinstance(given, tuple) and all(isinstance(size, int) for size in given)
     if is_one_shape:
         return [given]
-    return list(itertools.islice(sorted(given, key=str) if isinstance(given, set) else given, MOST_CASES + 1))
+    return list(itertools.islice(sorted(given, key=str) if isinstance(given, set) else given, MAX_CASES + 1))
 
 
 def label(axis: str, value: Any) -> str:

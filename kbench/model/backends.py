@@ -1,5 +1,8 @@
-"""The names that `--backend` takes, besides those of the user's own kernels."""
+"""The names of the backends and of the tables that come with kbench."""
 
+import importlib.util
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 TRITON, INTERPRET, TORCH, COMPILE, FLAGGEMS = "triton", "interpret", "torch", "compile", "flaggems"
@@ -26,3 +29,11 @@ BACKENDS = {**NATIVE_BACKENDS, TORCH: Backend("eager torch, against itself", Non
 
 # A user's kernel may have the name of a peer, and then takes its place.
 RESERVED = frozenset(BACKENDS.keys() - PEERS.keys())
+
+
+def builtin_tables(folders: Iterable[Path] = ()) -> dict[str, Path]:
+    """Maps each operator to its table's file in `folders`, or by default in `kbench.cases`. It imports no table."""
+    spec = importlib.util.find_spec("kbench.cases")
+    assert spec and spec.submodule_search_locations
+    files = (file for folder in folders or spec.submodule_search_locations for file in Path(folder).glob("[!_.]*.py"))
+    return dict(sorted((file.stem, file) for file in files))

@@ -1,4 +1,4 @@
-"""The unit of work: one case, one implementation and the settings."""
+"""The unit of work: one case, one implementation and the settings, and the machine that it runs on."""
 
 import json
 from dataclasses import dataclass
@@ -69,3 +69,14 @@ class Job:
     def __str__(self) -> str:
         op, case, backend = self.key
         return f"{op} {backend} {case}"
+
+
+class Machine(NamedTuple):
+    """The device and the software versions that a job ran with. Each field is a column of its row."""
+
+    device: str = ""
+    hardware: str = ""
+    threads: int | None = None
+    torch: str = ""
+    triton: str = ""
+    python: str = ""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from . import dtypes
-from .axes import MOST_CASES, parse_choice
+from .axes import MAX_CASES, parse_choice
 from .call import INCOMING
 from .errors import unknown
 from .layouts import Shape, ShapeDoesNotFit, as_shape
@@ -145,9 +145,9 @@ def _overwritable_names(given: object, reference: Callable[..., Any]) -> tuple[s
 
 
 def _require_few_enough(sweeps: Sequence[Sweep]) -> None:
-    if (size := sum(each.size for each in sweeps)) > MOST_CASES:
+    if (size := sum(each.size for each in sweeps)) > MAX_CASES:
         largest = max(sweeps, key=lambda each: each.size).name
-        raise ValueError(f"it has {size:,} cases, and the limit is {MOST_CASES:,}; the largest sweep is {largest!r}")
+        raise ValueError(f"it has {size:,} cases, and the limit is {MAX_CASES:,}; the largest sweep is {largest!r}")
 
 
 def _with_axes(sweep: Sweep, axes: Axes) -> Sweep:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from . import dtypes, nested
-from .axes import MOST_CASES, choices, label
+from .axes import MAX_CASES, choices, label
 from .call import Call, Tensor, with_tensors
 from .errors import UsageError
 from .layouts import Shape, as_shape
@@ -225,8 +225,8 @@ def sweep(
     for axis, given in listed.items():
         if not given:
             raise ValueError(f"sweep {name!r}: the axis {axis} is empty, so it has no case")
-        if len(given) > MOST_CASES:
-            raise ValueError(f"sweep {name!r}: the axis {axis} is past the limit of {MOST_CASES:,} cases")
+        if len(given) > MAX_CASES:
+            raise ValueError(f"sweep {name!r}: the axis {axis} is past the limit of {MAX_CASES:,} cases")
     caller = sys._getframe(1)
     declared_at = caller.f_code.co_filename, caller.f_lineno
     return Sweep(name, call, listed, suites, raises, any_shape, drop_in, declared_at=declared_at)

@@ -1,4 +1,8 @@
-"""Limits on the errors of an output as a whole. In 16 bits a fault may be no larger than a rounding or two."""
+"""Limits on the errors of an output as a whole. In 16 bits a fault may be no larger than a rounding or two.
+
+The limits were tuned with `python -m benchmarks.allowances`. With them, a bf16 loss fails from about 2% off, and a sum
+that is kept in bf16 fails from 16 to 32 additions.
+"""
 
 import math
 import statistics
@@ -7,10 +11,10 @@ from collections.abc import Sequence
 import torch
 
 from .allowance import ROUNDING, Allowance
-from .bias import FEWEST_ROWS, Averager, BiasLimit, MeanError
+from .bias import MIN_ROWS, Averager, BiasLimit, MeanError
 
 _OWN_FORMULA = 0.8  # of one rounding at its largest: the spread of the three or four that another formula may add
-_HARMLESS_BIAS = 1 / 8  # of a rounding
+_HARMLESS_BIAS = 1 / 8  # of a rounding; fast approximations and tensor cores that truncate have this much
 _ENOUGH_TO_AVERAGE = 32  # elements
 
 
@@ -47,7 +51,7 @@ class Aggregate:
         self._is_finished = True
         for averager in self._means:
             mean = averager.mean_error_of(as_written)
-            in_every_row = abs(mean.value) - 3 * mean.standard_error * (averager.rows >= FEWEST_ROWS)
+            in_every_row = abs(mean.value) - 3 * mean.standard_error * (averager.rows >= MIN_ROWS)
             self._systematic[averager] = (
                 sum(abs(averager.mean(each).value) for each in by_constants)
                 + 1.5 * max(in_every_row, 0)  # a small term that is added to a narrow input is lost in each element

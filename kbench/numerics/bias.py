@@ -1,4 +1,8 @@
-"""Bias: a mean error that is not zero. The errors of rounding to nearest cancel, and those of truncation do not."""
+"""Bias: a mean error that is not zero. The errors of rounding to nearest cancel, and those of truncation do not.
+
+The test needs about a hundred elements, and four rows or more if the operator shares a value along its rows. It misses
+a truncated `x * 0.1` in fp16, where rounding 0.1 has much the same effect.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +15,10 @@ import torch
 from ..model.outcome import Bias
 from . import elements
 
-FEWEST_ROWS = 3.5  # to tell what they share from what each has alone; four rows never weigh quite the same
+MIN_ROWS = 3.5  # to tell what they share from what each has alone; four rows never weigh quite the same
 
 _SPREADS = 5.0  # a mean error of so many standard errors is no chance
-_MOST_INFLATION = 2.0  # of the mean's variance over what its rows explain, for those to count as independent
+_MAX_INFLATION = 2.0  # of the mean's variance over what its rows explain, for those to count as independent
 
 
 class MeanError(NamedTuple):
@@ -69,7 +73,7 @@ class BiasLimit:
         mean, by_chance = averager.mean_error_of(got), _SPREADS * float((averager.weights * self.spread).norm())
         side = math.copysign(1, mean.value)
         # A shared rounding can mimic that in one row, but not in several.
-        if averager.rows < FEWEST_ROWS or not self._is_rounded_one_way(got, side):
+        if averager.rows < MIN_ROWS or not self._is_rounded_one_way(got, side):
             by_chance = max(by_chance, self._by_shared_roundings(mean))
         like_torch = max(side * averager.mean_error_of(self.expected).value, 0)
         return Bias(mean.value, self.systematic + by_chance + like_torch, averager.in_size)
@@ -79,7 +83,7 @@ class BiasLimit:
         variance = sum(each.value**2 for each in self.simulated)
         between_rows, rows = sum(each.standard_error**2 for each in self.simulated), self.averager.rows
         room = _SPREADS * max(math.sqrt(variance / (len(self.simulated) or 1)), mean.standard_error)
-        if rows < FEWEST_ROWS or not variance < _MOST_INFLATION * between_rows:
+        if rows < MIN_ROWS or not variance < _MAX_INFLATION * between_rows:
             return room
         students_t = math.sqrt((rows - 1) * math.expm1(_SPREADS**2 / (rows - 1)))
         return min(room, students_t * mean.standard_error * math.sqrt(max(variance / between_rows, 1)))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._compat.aten import is_mutable, result_count
+from .._compat.dispatch import is_mutable, result_count
 from ..calls.dispatch import OperatorHook, holds_floats, is_plain, name_of, tensors_in
 from ..calls.inputs import Arguments, is_inexact
 from ..calls.outputs import Outputs
@@ -126,7 +126,11 @@ class Survey(AtDecisions):
 
 
 def _may_round(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether an operator can round its result when its operands are exact."""
+    """Whether an operator can round its result when its operands are exact.
+
+    Moving, selecting, scaling by a power of two and arithmetic on whole numbers cannot, so `x.round()` has one right
+    answer.
+    """
     name, operands = name_of(operator), nested.leaves((args, kwargs))
     tensors, numbers = [x for x in operands if torch.is_tensor(x)], [x for x in operands if type(x) is float]
     if target := cast_target(operator, args, kwargs):

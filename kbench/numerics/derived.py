@@ -1,4 +1,4 @@
-"""The allowance of any operator, measured on its reference. docs/method.md explains each term."""
+"""The tolerance of any operator, measured on its reference. docs/method.md gives the equations."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -13,8 +13,8 @@ from .aggregate import Aggregate
 from .allowance import ROUNDING, Allowance
 from .runs import SimulatedRuns, finite
 
-WORST_UNITS = 6.0
-TYPICAL_UNITS = 1.25
+WORST_UNITS = 6.0  # in tolerances: the base limit of one element's error
+TYPICAL_UNITS = 1.25  # in tolerances: the base limit of the RMS error
 
 _FAST_MATH_ROUNDINGS = 4  # a GPU's exp, division and rsqrt are good to 2 ulp
 _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
@@ -44,6 +44,7 @@ class RoundingModel:
         by_casts = 0.0 if name in self.numbers else min(runs.coarsest_cast(name), ROUNDING["bf16"])
         working = max(info.eps / 2, declared, by_casts)
         summed_in = min(working, ROUNDING["fp32"])
+        # √K roundings allow for any order of summing K terms.
         accumulated = summed_in * (_FAST_MATH_ROUNDINGS + math.sqrt(runs.terms(name)))
 
         def part(outputs: Outputs) -> torch.Tensor:
@@ -60,6 +61,7 @@ class RoundingModel:
         worst = WORST_UNITS + math.log2(whole * self.pieces) / 4  # the more elements, the unluckier the unluckiest
         typical = TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(count)
 
+        # fp32 results get no bias test, since fast math is as biased as the faults that it looks for.
         is_narrow = working > ROUNDING["fp32"] and name in runs.exact and not runs.is_stressed
         aggregate = Aggregate(exact, expected, dtype, usual, working, self.precision) if is_narrow else None
         noise, squares, taken = max(working, _FINEST_NOISE), torch.zeros_like(exact), 0

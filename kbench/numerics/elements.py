@@ -17,7 +17,7 @@ WINDOW = LARGE // 2
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _WIDE_WINDOW = 8 * WINDOW  # for work that needs a byte or two for each element
-_MOST_WINDOWS = 256  # judging one takes 60 times the memory of its bf16, and hundreds of launches
+_MAX_WINDOWS = 256  # judging one takes 60 times the memory of its bf16, and hundreds of launches
 _SAMPLED = 4096  # elements
 _HARMLESS_LEAD = 1 / 32  # of the elements: a bias of less than a sixteenth of a rounding
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
@@ -27,7 +27,7 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 
 def window_within(total: int) -> int:
     """The elements to work on at once in float64."""
-    return max(WINDOW, math.ceil(total / _MOST_WINDOWS))
+    return max(WINDOW, math.ceil(total / _MAX_WINDOWS))
 
 
 def windows(shape: Sequence[int], most: int = 0) -> Iterator[Window]:

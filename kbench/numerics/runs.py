@@ -31,7 +31,7 @@ Term = tuple[Arguments, dict[str, float]]  # arguments, and what each of their o
 
 PROBES = 4
 
-_MOST_CONSTANTS = 8
+_MAX_CONSTANTS = 8
 _BYTES_PER_ELEMENT = 32  # of a call's tensors, with their intermediates
 
 
@@ -106,7 +106,7 @@ class SimulatedRuns:
         if rounding not in self._by_constants:
             survey = WithRoundedConstant(rounding)
             self._run(lambda: survey)
-            modes = [partial(WithRoundedConstant, rounding, each) for each in list(survey.inexact)[:_MOST_CONSTANTS]]
+            modes = [partial(WithRoundedConstant, rounding, each) for each in list(survey.inexact)[:_MAX_CONSTANTS]]
             self._by_constants[rounding] = [self._from_exact(self._run(each)) for each in modes]
         return self._by_constants[rounding]
 

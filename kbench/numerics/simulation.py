@@ -9,8 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
-from .._compat.aten import decomposition, is_mutable
-from .._compat.dispatch import is_operator
+from .._compat.dispatch import decomposition, is_mutable, is_operator
 from ..calls.dispatch import OperatorHook, holds_floats, is_new, is_plain, tensors_in
 from ..calls.inputs import is_inexact
 from ..calls.memory import is_out_of_memory
@@ -121,7 +120,10 @@ class _StepByStep(InFloat64):
 
 class WithRoundedIntermediates(_StepByStep):
     def __init__(self, rounding: float, seed: int | None, rounds_running_sums: bool) -> None:
-        """Rounds to a relative error of `rounding`: on a random grid with a seed, else to nearest even."""
+        """Rounds to a relative error of `rounding`: on a random grid with a seed, else to nearest even.
+
+        With `rounds_running_sums`, a chain of additions is rounded at each step.
+        """
         super().__init__()
         self._dropped_bits = 53 + round(math.log2(rounding))
         self._random = None if seed is None else random.Random(seed)

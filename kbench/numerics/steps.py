@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._compat.aten import is_mutable
+from .._compat.dispatch import is_mutable
 from ..calls.inputs import Arguments
 from ..calls.outputs import Outputs
 from .decisions import AtDecisions, Survey, cast_limits

@@ -1,5 +1,9 @@
 """Where values tie, topk, argmax and sort may name any of them.
 
+Indices are fair if they are in range, distinct, and pick the reference's values, in the same order unless
+`sorted=False`. Rounded values, such as a router's scores, may differ by three tolerances.
+`stable=True` leaves no choice.
+
 The reference is run again with the kernel's own choices, as far as those are fair. All that follows from them, such
 as gathered weights or a gradient, is then judged against that run.
 """
@@ -11,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._compat.aten import is_mutable, named_arguments
+from .._compat.dispatch import is_mutable, named_arguments
 from ..calls.dispatch import is_plain, name_of
 from ..calls.inputs import Arguments
 from ..calls.outputs import Outputs

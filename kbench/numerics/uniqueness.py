@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._compat.aten import named_arguments
+from .._compat.dispatch import named_arguments
 from ..calls.dispatch import OperatorHook, name_of, tensors_in
 from ..calls.inputs import Arguments
 

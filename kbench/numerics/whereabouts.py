@@ -10,8 +10,8 @@ from ..model.outcome import Region, WrongElements
 from .elements import how_many
 
 _BY_CHANCE = 1e-3  # that scattered faults would all lie in a region that is named
-_LEAST_COVERED = 0.75  # of a region's indices, that have a wrong element
-_MOST_REGIONS = 3
+_MIN_COVERED = 0.75  # of a region's indices, that have a wrong element
+_MAX_REGIONS = 3
 
 
 def summarise(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor, output: str = "") -> WrongElements:
@@ -19,7 +19,7 @@ def summarise(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor, out
     if got.dtype is torch.bool and int(got.view(torch.uint8)[first]) > 1:  # it would be shown as True
         got, expected = got.view(torch.uint8), expected.view(torch.uint8)
     number, values = how_many(mask), (got[first].item(), expected[first].item())
-    regions = tuple(_regions(mask, number))[:_MOST_REGIONS]
+    regions = tuple(_regions(mask, number))[:_MAX_REGIONS]
     return WrongElements(number, mask.numel(), first, *values, output, shape=tuple(mask.shape), regions=regions)
 
 
@@ -42,4 +42,4 @@ def _pattern(touched: torch.Tensor) -> range | None:
         step = math.gcd(*(touched.nonzero().flatten() - first).diff().unique().tolist())
     indices = range(first, last + 1, step)
     is_periodic = step == 1 or last + step >= len(touched)
-    return indices if is_periodic and count >= _LEAST_COVERED * len(indices) else None
+    return indices if is_periodic and count >= _MIN_COVERED * len(indices) else None

@@ -6,8 +6,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.detail import describe, signal_name
-from ..model.job import Job
-from ..model.machine import Machine
+from ..model.job import Job, Machine
 from ..model.outcome import Outcome
 from ..model.timer import Timing, Trace
 from .schema import COLUMNS, COLUMNS_BY_NAME, NUMBER_COLUMNS, Row, with_rates

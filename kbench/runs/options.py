@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from ..loading.config import Config, read_config
 from ..loading.paths import parse_impls, parse_tables
-from ..model.backends import BACKENDS
-from ..model.builtin import builtin_tables
+from ..model.backends import BACKENDS, builtin_tables
 from ..model.errors import UsageError, one_of, unknown
 from ..model.job import Settings
 from ..model.option_types import as_texts, parse_devices

@@ -12,7 +12,7 @@ from functools import cache
 
 from ..loading.importing import loading
 from ..loading.tracebacks import cannot_load
-from ..model.axes import MOST_CASES
+from ..model.axes import MAX_CASES
 from ..model.errors import UsageError
 from ..model.op import Op, Table, Variation
 from ..model.sweeps import Case
@@ -31,7 +31,7 @@ RULES: list[Rule] = [
 
 # Roughly what the rules derive from a call with two or three matrices. It only sets the limit on a table's size.
 _TYPICAL_DERIVED_PER_CASE = 50
-_MAX_LISTED_CASES = MOST_CASES // _TYPICAL_DERIVED_PER_CASE
+_MAX_LISTED_CASES = MAX_CASES // _TYPICAL_DERIVED_PER_CASE
 
 
 @cache

@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from ..model.machine import Machine
+from ..model.job import Machine
 from ..model.targets import Target
 from ..model.text import count
 from ..model.version import __version__

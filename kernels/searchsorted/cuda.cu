@@ -1,5 +1,6 @@
 // searchsorted on a GPU. A search costs what its scattered loads cost, so with many values each block first builds
-// an index in shared memory: of the whole sequence, or of samples of a long one.
+// an index in shared memory: of the whole sequence, or of samples of a long one. Past what shared memory holds, each
+// value costs at least one scattered read of L2.
 //
 // NVRTC compiles this, with no standard headers. cuda.py fills in the structs.
 #include "cuda_buckets.cuh"

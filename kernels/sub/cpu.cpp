@@ -1,4 +1,5 @@
 // out = fma(b, factor, a), the form in which torch subtracts.
+// Non-temporal stores would gain about 15% at 1M elements, but would leave the result out of the cache for its reader.
 #include <cmath>
 
 #include "binary.h"

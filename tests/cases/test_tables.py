@@ -4,8 +4,7 @@ import pytest
 
 from kbench import Session
 from kbench.formats.tables import BuiltInTable
-from kbench.model.backends import NATIVE_BACKENDS
-from kbench.model.builtin import builtin_tables
+from kbench.model.backends import NATIVE_BACKENDS, builtin_tables
 from kbench.model.job import Settings
 from kbench.model.progress import Progress
 from kbench.model.selection import Selection

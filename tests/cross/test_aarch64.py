@@ -18,7 +18,7 @@ from kbench.kernels._shared import fast_path, native, toolchain
 from kbench.kernels._shared.plans import flat_words
 from kbench.kernels._shared.strides import reach
 from kbench.kernels._shared.words import Source
-from kbench.model.builtin import builtin_tables
+from kbench.model.backends import builtin_tables
 from kbench.model.stops import WrongResult
 from tests.support.checks import check
 

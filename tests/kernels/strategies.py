@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from .support import INTERPRETING, form, noise, same_values
 
-EXAMPLES = int(os.environ.get("KBENCH_TEST_EXAMPLES", 120 if INTERPRETING or torch.cuda.is_available() else 400))
+EXAMPLES = int(os.environ.get("KBENCH_TEST_EXAMPLES", 120 if INTERPRETING or torch.cuda.is_available() else 1000))
 
 LIMITS = [sign * 2**bits + step for bits in (7, 8, 15, 24, 31, 32, 53, 63) for sign in (1, -1) for step in (-1, 0, 1)]
 NUMBERS = st.one_of(

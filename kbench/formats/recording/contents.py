@@ -10,9 +10,8 @@ from .names import NotRecordable
 
 _USUAL_MARKERS = (-100, -1)  # torch's default ignore_index, and the usual index of an empty slot
 _MIN_POSITIVE_MARKER = 8  # a smaller non-negative argument is more likely a dimension than a padding index
-_MAX_MASKED_SCORE = (
-    -1e4 * 0.99
-)  # -10,000 is the mildest value that models add to mask a score, and bf16 rounds it to -9,984
+# -10,000 is the mildest value that models add to mask a score, and bf16 rounds it to -9,984
+_MAX_MASKED_SCORE = -1e4 * 0.99
 
 
 class Contents(NamedTuple):

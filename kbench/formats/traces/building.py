@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from ...loading.importing import import_file, loading
-from ...model.caches import unpacked_dir
+from ...model.environment import unpacked_dir
 from ...model.errors import UsageError
 from ...model.outcome import Cause
 from ...model.stops import Skipped

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...formats.peers import Peer
-from ...model.job import Job
-from ...model.machine import Machine
+from ...model.job import Job, Machine
 from ...model.progress import Progress
 from ...results.rows import Result
 from ...system import limits, machine

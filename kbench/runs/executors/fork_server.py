@@ -13,8 +13,7 @@ from pathlib import Path
 from threading import Lock
 
 from ..._compat.opinfo import OPINFO_MODULE
-from ...model.caches import cache_environment
-from ...model.environment import inherited_environment
+from ...model.environment import cache_environment, inherited_environment
 from ...model.sanitized import REPORTS_VARIABLE
 from ...model.timer import Ceilings
 from ...system.threads import BINDING

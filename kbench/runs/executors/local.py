@@ -11,8 +11,7 @@ from ...explain.explanation import Budget, Ran
 from ...formats.implementations import InterpretedKernel
 from ...model.detail import describe
 from ...model.errors import RunAborted, mentions_full_disk
-from ...model.job import Job
-from ...model.machine import Machine
+from ...model.job import Job, Machine
 from ...model.progress import Progress
 from ...results.rows import Result
 from ...system import limits

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ...model.job import Job
-from ...model.machine import Machine
+from ...model.job import Job, Machine
 from ...model.progress import Progress
 from ...results.rows import Result
 from ..plan.plan import Plan

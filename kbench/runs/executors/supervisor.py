@@ -10,8 +10,7 @@ from ...explain.explanation import Task
 from ...formats.implementations import UserKernel
 from ...formats.tables import BuiltInTable, OpInfoTable
 from ...model.implementation import Implementation
-from ...model.job import Job
-from ...model.machine import Machine
+from ...model.job import Job, Machine
 from ...model.outcome import Cause, Outcome
 from ..worker.messages import Done, Perform, Prepare, Ready, Run, Start, Turn, Yielded
 from .distribute import take_turns

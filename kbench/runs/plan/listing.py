@@ -6,8 +6,7 @@ from ...formats.implementations import NativeKernel
 from ...formats.peers import PEER_CLASSES
 from ...formats.problems import Problem
 from ...formats.tables import BuiltInTable, select_tables
-from ...model.backends import BACKENDS
-from ...model.builtin import builtin_tables
+from ...model.backends import BACKENDS, builtin_tables
 from ...model.inventory import BackendEntry, CaseEntry, OperatorEntry
 from ...model.op import Table, Variation
 from ...model.selection import Selection

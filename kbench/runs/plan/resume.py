@@ -9,9 +9,8 @@ from typing import Any
 
 from ...loading.loaded import digest_now
 from ...model.errors import UsageError
-from ...model.job import Key
+from ...model.job import Key, Machine
 from ...model.loaded import Stamp, is_shared_library, parse_stamps
-from ...model.machine import Machine
 from ...model.options import OPTIONS
 from ...results.recorded_options import options_of
 from ...results.schema import MAX_ROWS, Row, describe_hardware

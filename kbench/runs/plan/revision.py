@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...formats.tables import user_tables
 from ...loading.importing import NoSuchFunction, load_function
-from ...model.builtin import builtin_tables
+from ...model.backends import builtin_tables
 from ...model.checkout import Checkout, Mirror
 from ...model.errors import NothingToRun
 from ...model.selection import TORCH_PREFIX, EntryPoint, Selection

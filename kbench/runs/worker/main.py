@@ -20,7 +20,7 @@ from ...calls.torch_state import lift_recompile_limit_on_first_use
 from ...emulate import fake_gpu, inspect, sanitize
 from ...formats.implementations import InterpretedKernel, UserKernel
 from ...loading import importing, loaded, tracebacks
-from ...loading.bytecode import distrust_bytecode
+from ...loading.importing import distrust_bytecode
 from ...loading.mirror import enter_checkout
 from ...model.errors import UsageError
 from ...model.implementation import Implementation

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from ...explain.explanation import Task
 from ...model.checkout import Checkout
 from ...model.implementation import Implementation
-from ...model.job import Job
-from ...model.machine import Machine
+from ...model.job import Job, Machine
 from ...model.outcome import Location, Outcome
 from ...model.targets import Target
 from ...model.timer import Ceilings

@@ -15,7 +15,7 @@ from kbench.emulate import sanitize
 from kbench.explain.shrink import shrink
 from kbench.formats.implementations import NamedKernel
 from kbench.formats.tables import BuiltInTable, UserTable, user_tables
-from kbench.model.builtin import builtin_tables
+from kbench.model.backends import builtin_tables
 from kbench.model.detail import describe
 from kbench.model.outcome import Cause
 from kbench.model.selection import EntryPoint

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import kbench
-from kbench.model.caches import cache_dir
+from kbench.model.environment import cache_dir
 from tests.support.commands import start_apart, wait_for
 
 pytestmark = pytest.mark.slow

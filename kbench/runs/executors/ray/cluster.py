@@ -22,7 +22,10 @@ from .node import Node
 
 
 class RayCluster:
-    """The `Cluster` of a run with `--ray`. Its first worker makes the plan, so the driver needs no GPU."""
+    """The `Cluster` of a run with `--ray`. Its first worker makes the plan, so the driver needs no GPU.
+
+    Workers are counted once, at the start. If the cluster's head is lost, Ray ends this process after a minute.
+    """
 
     def __init__(self, address: str, selection: Selection, settings: Settings) -> None:
         with ExitStack() as stack:

@@ -11,8 +11,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from ....model.errors import RunAborted, UsageError, WorkerKilled
-from ....model.job import Job, Key
-from ....model.machine import Machine
+from ....model.job import Job, Key, Machine
 from ....model.outcome import Cause, Outcome
 from ....model.progress import Progress
 from ....model.text import one_line

@@ -7,8 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ....model.errors import RunAborted
-from ....model.job import Job, Settings
-from ....model.machine import Machine
+from ....model.job import Job, Machine, Settings
 from ....model.outcome import Cause
 from ....model.progress import Progress
 from ....model.selection import Selection

@@ -1,8 +1,8 @@
 import pytest
 
 import kbench
-from kbench.results.visits import join_visits
 from kbench.results.writer import ResultWriter
+from kbench.runs.executors.revisits import join_visits
 from tests.support.runs import run, scaled, untimed
 
 

@@ -1,1 +1,0 @@
-from tests.formats.conftest import one_thread  # noqa: F401
