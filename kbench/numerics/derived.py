@@ -34,6 +34,7 @@ class RoundingModel:
     precision: str | None
     numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
     pieces: int = 1  # of the call that this is one of
+    has_one_formula: bool = False  # so a kernel gets no room for fast math or for another formula
 
     def allowances(self, name: str, window: elements.Window = ()) -> Iterator[Allowance]:
         """Yields ever better estimates of the tolerance for a window of one output. A right result meets one."""
@@ -45,17 +46,19 @@ class RoundingModel:
         working = max(info.eps / 2, declared, by_casts)
         summed_in = min(working, ROUNDING["fp32"])
         # √K roundings allow for any order of summing K terms.
-        accumulated = summed_in * (_FAST_MATH_ROUNDINGS + math.sqrt(runs.terms(name)))
+        accumulated = 0.0 if self.has_one_formula else summed_in * (_FAST_MATH_ROUNDINGS + math.sqrt(runs.terms(name)))
 
         def part(outputs: Outputs) -> torch.Tensor:
             return finite(outputs[name][window].double()) if name in outputs else torch.zeros_like(exact)
 
         size = finite(exact).abs()
         usual = _median(size)
-        # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.
-        mirrored = (part(runs.mirrored).abs() if name in runs.mirrored else size).clamp(max=runs.largest_input)
-        floor = _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=usual) + info.tiny * info.eps
-        floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
+        floor = torch.full_like(size, info.tiny * info.eps)
+        if not self.has_one_formula:
+            # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.
+            mirrored = (part(runs.mirrored).abs() if name in runs.mirrored else size).clamp(max=runs.largest_input)
+            floor += _FAST_MATH_ROUNDINGS * summed_in * mirrored.clamp(min=usual)
+            floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
         torch_error = finite(expected - exact)
         may_overflow = exact.isfinite() & ~expected.isfinite()
         worst = WORST_UNITS + math.log2(whole * self.pieces) / 4  # the more elements, the unluckier the unluckiest

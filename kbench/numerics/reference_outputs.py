@@ -19,7 +19,7 @@ from .comparators import AllowanceComparator, ExactComparator, LastBitComparator
 from .derived import RoundingModel
 from .pieces import Run
 from .runs import SimulatedRuns, Term
-from .uniqueness import Unique, uniqueness
+from .uniqueness import Unique, is_one_addition, uniqueness
 
 _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
 
@@ -149,7 +149,8 @@ class ReferenceOutputs:
     @cached_property
     def _rounding(self) -> RoundingModel:
         runs = SimulatedRuns(self.run, self.inputs(), self.outputs, self.terms, self.leniency.is_stressed)
-        return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces)
+        has_one_formula = not self.terms and is_one_addition(self.run, self.inputs().with_copies_of(self.written))
+        return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces, has_one_formula)
 
     @cached_property
     def _choices(self) -> Choices | None:

@@ -1,6 +1,7 @@
 """Whether a reference has one right answer in floats, told from the operators that it calls."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -70,6 +71,29 @@ class _RoundingCounter(OperatorHook):
 def _fits(number: float, dtype: torch.dtype) -> bool:
     """Whether `dtype` holds `number` exactly."""
     return bool(torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype).item() == number)
+
+
+def is_one_addition(reference: Callable[[Arguments], object], arguments: Arguments) -> bool:
+    """Whether a reference is a single real `add` or `sub`, for which no other formula or approximation exists."""
+    with suppress(Exception), _OperatorNames() as seen:
+        reference(arguments)
+        return seen.names in (["add"], ["sub"], ["rsub"]) and not any(
+            x.is_complex() for x in arguments.tensors().values()
+        )
+    return False
+
+
+class _OperatorNames(OperatorHook):
+    """Lists the operators that are called, apart from views."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not operator.is_view or name_of(operator) == "lift_fresh":
+            self.names.append(name_of(operator))
+        return operator(*args, **kwargs)
 
 
 def uniqueness(reference: Callable[[Arguments], object], arguments: Arguments, is_drop_in: bool) -> Unique | None:

@@ -70,3 +70,7 @@ def test_an_alpha_that_is_slightly_off_fails(dtype, factor):
         return torch.sub(a, b, alpha=alpha * factor)
 
     assert not passes(kernel, pair(dtype, alpha=0.3), strict=True)
+
+
+def test_a_lone_subtraction_gets_no_room_for_fast_math():
+    assert not passes(lambda a, b, alpha: torch.sub(a, b, alpha=alpha) * (1 + 2**-21), pair("fp32", alpha=0.3), False)

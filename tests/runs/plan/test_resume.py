@@ -48,9 +48,10 @@ def test_killed_at_random_ten_times_it_ends_with_the_same_rows(project, undistur
         time.sleep(chance.uniform(0, 0.08))
         process.kill()
         process.communicate()
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + 60  # a fork server notices only once it has imported torch
         while processes_in(project):
             assert time.monotonic() < deadline
+            time.sleep(0.02)
         sizes.append(lines_in(out))
     assert sizes == sorted(sizes)
     assert len(set(sizes)) > 3
