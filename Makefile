@@ -19,7 +19,9 @@ INSPECTED := results/inspect-sm_90.csv
 run: $(INSTALLED)
 	$(BIN)/kbench run $(ARGS)
 
+# The tests start hundreds of interpreters, which would each compile kbench if bytecode is not written.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q kbench kbench/kernels/ kbench/cases/
 	$(PYTEST) $(PYTEST_ARGS)
 
 test-quick: $(INSTALLED)

@@ -24,6 +24,7 @@ if os.environ.get("TRITON_INTERPRET") == "1" and not os.environ.get("KBENCH_TEST
 
 os.environ.pop("GITHUB_STEP_SUMMARY", None)  # the tests' made-up regressions would land on a workflow's page
 os.environ["COLUMNS"] = "80"
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or a worker's idle threads spin on the other test process's core
 # A gate sets this, and would then need a fork server of its own.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
 for name in GIT_REPOSITORY_VARIABLES:  # from a git hook, the tests' commits would land in the project's repository

@@ -67,7 +67,7 @@ class Inputs(Arguments):
         self._realise()
 
     def _realise(self) -> None:
-        """Builds the arguments from the placed tensors and the table's views of them."""
+        """Replaces each `Tensor` and `View` of the call with its real tensor, and notes which need gradients."""
         views = dict.fromkeys(each for each in nested.leaves(tuple(self.call.parts)) if isinstance(each, View))
         self._views = {view: view.take(self._placed[view.base]) for view in views}
         made: dict[Tensor | View, Any] = {**self._placed, **self._views}  # type: ignore[dict-item]

@@ -230,7 +230,7 @@ class Revisions:
 def require_up_to_date(loaded: Collection[Path]) -> None:
     """Raises UsageError if a loaded file is an outdated copy or build of the working tree's code.
 
-    This is all that remains of the rule when the baseline is a result file.
+    It applies `OwnCodeRule` to the new side alone, for a baseline that is a result file.
     """
     try:
         working = WorkingTree(top_of(Path.cwd()))

@@ -90,7 +90,10 @@ def _due(suspects: set[Key], noisy: set[Key], repeats: int, deadline: float) -> 
 
 
 def _with_undecided(entries: Sequence[Entry], noisy: Collection[Key], limit: float) -> list[Entry]:
-    """Marks the noisy entries that do not fail already, and puts them first among the inconclusive ones."""
+    """Makes each `noisy` entry that does not fail undecided, since a slowdown of `limit` is not ruled out.
+
+    The entries are returned in order of verdict, with the undecided first among the inconclusive.
+    """
     reason = f"too noisy to rule out a slowdown of {100 * limit:g}%"
     marked = [
         each._replace(verdict=Verdict.INCONCLUSIVE, reason=reason, is_undecided=True)

@@ -12,7 +12,7 @@ class Difference(NamedTuple):
     """The result of comparing one output with the reference's. The default means that they are equal."""
 
     max_error: float = 0.0
-    margin: float = 0.0  # the worst error divided by its tolerance; infinite where the tolerance is zero
+    margin: float = 0.0  # the error over its limit, in the worst test; infinite where no error is allowed
     wrong: "Tensor | None" = None  # the mask of the wrong elements, or None if there is none
     bias: Bias | None = None  # set if each element is within tolerance but their mean error is not
 

@@ -118,7 +118,7 @@ SETTINGS_OPTIONS = [
     Option("--timeout", "S", "Seconds after which a case counts as hung.",
            types.POSITIVE_SECONDS, (RUN, GATE, INSPECT, MAKE_TEST), field="timeout_s", json_key="timeout",
            default=DEFAULT_TIMEOUT_S),
-    Option("--jobs", "N", "Processes that compile GPU kernels; one for each core by default.",
+    Option("--jobs", "N", "Processes that compile GPU kernels; one a core, up to 16, by default.",
            types.JOB_COUNT, (RUN, GATE, INSPECT), field="compilers"),
 ]
 

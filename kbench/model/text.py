@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """Returns text as one printable line of at most `limit` characters. Control characters are escaped."""
+    """Joins the lines of a text with spaces, cuts it to `limit` characters, and then escapes unprintable ones."""
     if text.isprintable() and (limit is None or len(text) <= limit):
         return text.strip()
     joined = " ".join(line.strip() for line in text.splitlines() if line.strip())

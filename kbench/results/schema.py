@@ -112,7 +112,7 @@ class Row:
     # Causes, stages and remarks are text and not enums, so that a file from a later kbench with new ones still opens.
     cause: str = _column(OPTIONAL_TEXT, "[Why](#causes) the row did not pass.")
     margin: float | None = _column(
-        FLOAT, "The worst error over its tolerance: at most 1 for a pass, `inf` where none is allowed.", compared=False
+        FLOAT, "The error over its limit: at most 1 for a pass, `inf` where none is allowed.", compared=False
     )
     wrong_elements: int | None = _column(INTEGER, "The number of wrong elements in the first wrong output, and where.")
     first_index: tuple[int, ...] | None = _column(INDEX, see="wrong_elements")

@@ -26,7 +26,7 @@ def backend_fixture(with_cuda=False, with_triton=True):
 backend = backend_fixture()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def device(backend):
     return "cuda" if backend in ("triton", "cuda") else "cpu"
 

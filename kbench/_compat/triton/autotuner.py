@@ -9,7 +9,7 @@ from typing import Any
 
 
 class AutotunerCall:
-    """One intercepted call of an autotuned kernel. Each `config` is a `triton.Config`."""
+    """Wraps Triton's autotuner for one call, so that kbench can list its configurations and launch each itself."""
 
     def __init__(self, tuner: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tuner, self._run, self._args, self._kwargs = tuner, run, args, kwargs

@@ -22,8 +22,9 @@ class Timed:
 class Guard:
     """Looks for one kind of fault, and raises `WrongResult(cause, message)` if it finds it.
 
-    One is made for each case, so it may keep state between the calls of that case. Override only the hooks that you
-    need; they run in the order below.
+    One is made for each case, before the first call, so it may keep state between the calls of that case. Override only
+    the hooks that you need; they run in the order below. Cases share a process, so a guard must restore any global
+    state that it finds changed.
     """
 
     def __init__(self, series: CallSeries) -> None:
@@ -36,11 +37,14 @@ class Guard:
 
     @contextmanager
     def around(self) -> Iterator[None]:
-        """Encloses all the calls before the timing, and so sees any exception from them."""
+        """Encloses all the calls before the timing, and so sees any exception from them.
+
+        It is left out when a case that has passed is only timed again.
+        """
         yield
 
     def inspect(self, call: KernelCall) -> None:
-        """Looks at a call that has finished. It gets every call, whichever guard made it."""
+        """Looks at a call that has returned, whichever guard made it, unless an earlier guard has failed that call."""
 
     def make_calls(self) -> None:
         """Makes further calls through `self.series`, once the first has passed.

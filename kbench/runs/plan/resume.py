@@ -21,7 +21,11 @@ _MAX_SHOWN_CHARACTERS = 80  # of an option's value in a message: one line of a t
 
 
 def open_writer(plan: Plan, destination: Path | None, resume: bool) -> ResultWriter:
-    """Opens the plan's result file. A file that is resumed is not modified before the writer's `go_on` is called."""
+    """Returns the writer of the plan's result file. Raises UsageError if the plan has too many rows for one.
+
+    With `resume`, it opens `destination` or finds the interrupted run's file, and changes nothing in it until the
+    writer's `go_on` prepares it for new rows.
+    """
     if len(plan.jobs) > MAX_ROWS:
         raise UsageError(
             f"the selection has {len(plan.jobs):,} rows, and a result file holds {MAX_ROWS:,}; use --shard"
