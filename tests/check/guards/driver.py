@@ -28,7 +28,7 @@ LARGEST_ON_A_CPU = 2**13  # of the cases that right kernels are put through
 def has_script(name, cause):
     """False for a fault that `assert_matches` cannot see: it needs other values, the timing, or a hundred calls."""
     causes = Cause.IMPOSSIBLY_FAST, Cause.WRONG_REFUSAL, Cause.STALE_RESULT, Cause.WRONG_REPLAY
-    return cause not in causes and name not in ("right_until_it_is_timed", "wrong_now_and_then")
+    return cause not in causes and name not in ("right_until_it_is_timed", "wrong_now_and_then", "starts_too_early")
 
 
 def fails(script, **names):
