@@ -15,6 +15,7 @@ from ..model.call import RESULT
 from ..model.comparator import Difference
 from ..model.outcome import Cause
 from ..model.stops import WrongResult
+from ..model.workspace import Workspace
 from ..numerics import Effort, Leniency, OutputsInPieces, summarise
 from ..numerics.elements import distinct_bytes
 
@@ -47,6 +48,7 @@ class Expected:
         remake: Callable[[], Inputs],
         leniency: Leniency,
         device: torch.device,
+        workspace: Workspace,
     ) -> None:
         """Takes `inputs` as the reference left them, and `remake`, which makes them as they were before."""
         self.result, self.inputs, self.written, self._device = result, inputs, written, device

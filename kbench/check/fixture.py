@@ -22,6 +22,7 @@ from ..model.op import Op, PerCase, made_for
 from ..model.outcome import Stage
 from ..model.parameters import positional_names
 from ..model.sweeps import Case
+from ..model.workspace import Workspace
 from ..numerics import Leniency, elements
 from .expected import Expected
 from .guarded_call import Conditions, GuardedInputs, Observed
@@ -181,7 +182,7 @@ class Fixture:
             is_drop_in=self.rules.strict and not self.case.backward,
             is_stressed=bool(self.case.stress and not self.case.stress.changes_form),
         )
-        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device)
+        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device, Workspace())
         if self.judge:
             expected.leave_result_to_judge()
         return expected
