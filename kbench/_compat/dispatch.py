@@ -1,6 +1,7 @@
 """torch's dispatcher: operator objects, their schemas and decompositions, and the modes that intercept them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -77,3 +78,30 @@ def named_arguments(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 def decomposition(overload: Any) -> Callable[..., Any] | None:
     """Returns torch's implementation of an overload in simpler operators, or None if it has none."""
     return decomposition_table.get(overload)
+
+
+def softmax_backward(incoming: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Returns the gradient of a softmax's scores along the last dimension, in one fused pass."""
+    return torch._softmax_backward_data(incoming, weights, -1, weights.dtype)
+
+
+def overload_by_name(name: str) -> Any:
+    """Returns the overload whose `str` is `name`, such as "aten.add.Tensor"."""
+    return reduce(getattr, name.split("."), torch.ops)
+
+
+def written_arguments(overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Returns the arguments of a call whose elements the overload may change."""
+    return [args[index] if index < len(args) else kwargs.get(name) for index, name in _written_parameters(overload)]
+
+
+@cache
+def _written_parameters(overload: Any) -> list[tuple[int, str]]:
+    if torch.Tag.inplace_view in overload.tags:
+        return []
+    updates_statistics = "batch_norm" in str(overload) and "backward" not in str(overload)  # its schema does not say so
+    return [
+        (index, each.name)
+        for index, each in enumerate(overload._schema.arguments)
+        if (each.alias_info and each.alias_info.is_write) or (updates_statistics and each.name.startswith("running_"))
+    ]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -38,6 +38,11 @@ def set_cudnn_allow_tf32(allowed: bool) -> None:
 def loaded_dynamo() -> Any:
     """Returns the module `torch._dynamo`, or None if nothing has imported it. The import takes seconds."""
     return sys.modules.get("torch._dynamo")
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Returns a context in which functions under `torch.compile` run eagerly. It does not import Dynamo."""
+    return torch.compiler.set_stance("force_eager") if loaded_dynamo() else nullcontext()
 
 
 def on_build_lock_wait(listener: Callable[[str], None]) -> None:

@@ -1,5 +1,6 @@
 """A dispatch mode that sees each torch operator that a function calls, and predicates on the tensors that it sees."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from .._compat.tensors import is_zero_tensor
 from ..model import nested
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 
 
 class OperatorHook(DispatchMode):
@@ -18,17 +20,21 @@ class OperatorHook(DispatchMode):
         """Runs in the place of an operator, and must return its result."""
         raise NotImplementedError
 
+    def bypass(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call whose inner operators cannot be seen, such as one on a tensor subclass."""
+        return operator(*args, **kwargs)
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
         if not is_overload(func) or any(each is not torch.Tensor for each in types):
-            return func(*args, **kwargs)
+            return self.bypass(func, args, kwargs)
         if func.namespace == "aten":
             return self.handle(func, args, kwargs)
         tensors = tensors_in((args, kwargs))
         if not tensors or not all(map(is_plain, tensors)):
-            return func(*args, **kwargs)
+            return self.bypass(func, args, kwargs)
         with self:
             return call_backend(func, any(each.is_cuda for each in tensors), args, kwargs)
 
@@ -37,6 +43,7 @@ class OperatorHook(DispatchMode):
 hide_from_dynamo(OperatorHook.__torch_dispatch__)
 
 
+@cache
 def name_of(operator: Any) -> str:
     """Returns an operator's name without its overload or trailing underscore: "add" for `aten.add_.Tensor`."""
     name: str = operator.overloadpacket.__name__.removesuffix("_")
@@ -63,7 +70,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return (
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
-        and tensor.device.type in ("cpu", "cuda")
+        and (tensor.is_cpu or tensor.is_cuda)
         and not (tensor.is_nested or tensor.is_quantized or is_zero_tensor(tensor))
     )
 

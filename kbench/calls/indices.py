@@ -27,14 +27,18 @@ def checked_indices(arguments: Arguments, always: bool = False) -> AbstractConte
     return _CheckedIndices() if may_stray and any(each.is_cuda for each in tensors) else nullcontext()
 
 
+def require_valid_indices(name: str, args: tuple[Any, ...]) -> None:
+    """Raises IndexError if a call of the operator `name` would index out of range."""
+    for indices, valid in _uses(name, args):
+        if indices.numel() and indices.dtype in _INDEX_DTYPES:
+            for index in map(int, indices.aminmax()):
+                if index not in valid:
+                    raise IndexError(f"index {index} is out of range for a size of {valid.stop}, in {name}")
+
+
 class _CheckedIndices(OperatorHook):
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = name_of(operator)
-        for indices, valid in _uses(name, args):
-            if indices.numel() and indices.dtype in _INDEX_DTYPES:
-                for index in map(int, indices.aminmax()):
-                    if index not in valid:
-                        raise IndexError(f"index {index} is out of range for a size of {valid.stop}, in {name}")
+        require_valid_indices(name_of(operator), args)
         return operator(*args, **kwargs)
 
 

@@ -1,6 +1,7 @@
 """What the reference did with one draw of a case's inputs, and whether a kernel did the same."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -9,15 +10,20 @@ import torch
 
 from ..calls.inputs import Arguments, Inputs, is_inexact
 from ..calls.invocation import invoke
+from ..calls.memory import TooLarge, skip_if_out_of_memory
 from ..calls.outputs import Outputs, as_number, collect, returned
 from ..calls.torch_state import full_precision
+from ..graph import Graph
 from ..model.call import RESULT
 from ..model.comparator import Difference
-from ..model.outcome import Cause
+from ..model.op import Precision
+from ..model.outcome import Cause, Remark
 from ..model.stops import WrongResult
 from ..model.workspace import Workspace
-from ..numerics import Effort, Leniency, OutputsInPieces, summarise
+from ..numerics import Effort, Leniency, ReferenceOutputs, summarise
 from ..numerics.elements import distinct_bytes
+from ..numerics.narrowest import passing_precisions
+from .precision import by_output
 
 
 class Mismatch(WrongResult):
@@ -33,6 +39,7 @@ class Mismatch(WrongResult):
         wrong = summarise(mask, got, expected, "" if name == RESULT else name)
         cause, bias = Cause.BIASED if difference.bias else Cause.WRONG_VALUES, difference.bias
         super().__init__(cause, elements=wrong, bias=bias, max_error=difference.max_error, margin=difference.margin)
+        self.amend(remarks=difference.remarks)
         self.name, self.mask = name, as_compared
 
 
@@ -49,15 +56,22 @@ class Expected:
         leniency: Leniency,
         device: torch.device,
         workspace: Workspace,
+        earlier: list[Graph] | None = None,
     ) -> None:
-        """Takes `inputs` as the reference left them, and `remake`, which makes them as they were before."""
+        """Takes `inputs` as the reference left them, and `remake`, which makes them as they were before.
+
+        `earlier` is shared by the draws of a case, and holds the latest graph of the reference.
+        """
         self.result, self.inputs, self.written, self._device = result, inputs, written, device
         self.outputs = collect(result, inputs, written)
         # Not a cached method, whose reference cycle would keep gigabytes of tensors alive.
         self._original: Callable[[], Inputs] = cache(remake) if written else lambda: inputs
         numbers = [name for name, each in returned(result).items() if isinstance(as_number(each), float | complex)]
+        leniency = leniency._replace(precision=by_output(leniency.precision, inputs, self.outputs))
         run = partial(_outputs_of, reference, written)
-        self.standard = OutputsInPieces(run, self._original, self.outputs, leniency, written, numbers)
+        self.standard = ReferenceOutputs(
+            run, self._original, self.outputs, leniency, written, numbers, workspace, [] if earlier is None else earlier
+        )
 
     @property
     def original_inputs(self) -> Inputs:
@@ -72,6 +86,7 @@ class Expected:
     def compare(self, got: Outputs, wants_margin: bool = False) -> Difference:
         """Returns the largest error and margin of all the outputs. Raises Mismatch."""
         max_error = margin = 0.0
+        remarks: dict[Remark, None] = {}
         with full_precision(self._device):
             for name, difference in self.standard.compare(got, Effort(wants_margin)):
                 if difference.wrong is not None:
@@ -79,7 +94,23 @@ class Expected:
                     is_complex = torch.is_tensor(given) and given.is_complex() and got[name].stride(-1) == 1
                     raise Mismatch(name, got[name], self.outputs[name], difference, is_complex)
                 max_error, margin = max(max_error, difference.max_error), max(margin, difference.margin)
-        return Difference(max_error, margin)
+                remarks |= dict.fromkeys(difference.remarks)
+        return Difference(max_error, margin, remarks=tuple(remarks))
+
+    def add_errors(self, mismatch: Mismatch, got: Outputs) -> None:
+        """Amends a mismatch in floats with the plain figures of its error and of the reference's own."""
+        if got[mismatch.name].is_floating_point():
+            with suppress(TooLarge), skip_if_out_of_memory(self._device), full_precision(self._device):
+                errors, of_reference = self.standard.errors(mismatch.name, got[mismatch.name])
+                mismatch.amend(errors=errors, reference_errors=of_reference)
+
+    def add_precision(self, mismatch: Mismatch, got: Outputs) -> None:
+        """Amends a mismatch that rounding to a narrower format explains with the `precision` that allows it."""
+        if is_inexact(got[mismatch.name]) and mismatch.outcome.cause in (Cause.WRONG_VALUES, Cause.BIASED):
+            with suppress(TooLarge), skip_if_out_of_memory(self._device), full_precision(self._device):
+                if names := passing_precisions(self.standard, got, mismatch.name):
+                    advice = "it passes with precision=" + " or ".join(f'"{each}"' for each in names)
+                    mismatch.amend(findings=(*mismatch.outcome.findings, advice))
 
     def accepts(self, got: Outputs) -> bool:
         """Whether all the outputs are right. Stops at the first wrong part."""
@@ -95,9 +126,9 @@ class Expected:
         with full_precision(self._device):
             return self.standard.may_vary(name) or (follows_ties and self.standard.has_ties)
 
-    def allow(self, precision: str | None) -> None:
+    def allow(self, precision: Precision) -> None:
         """Sets the precision that the kernel may round to in later comparisons."""
-        self.standard = replace(self.standard, leniency=self.standard.leniency._replace(precision=precision))
+        self.standard.leniency = self.standard.leniency._replace(precision=precision)
 
     def leave_result_to_judge(self) -> None:
         """Drops the returned values from the comparison, which keeps only the arguments that were written."""

@@ -1,20 +1,22 @@
 """Skips a case on whose values the reference itself has no meaningful answer, as happens under `--stress`."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
 
 from ..calls.inputs import Arguments, is_inexact
 from ..calls.outputs import Outputs
+from ..graph import Node, Replay
 from ..model.outcome import Cause
 from ..model.stops import Skipped
 from ..model.sweeps import Case, Stress
-from ..numerics import elements
+from ..numerics import ReferenceOutputs, elements
 from ..numerics.allowance import ROUNDING
-from ..numerics.decisions import AtDecisions, cast_limits, cast_target
-from ..numerics.reference_outputs import ReferenceOutputs
-from ..numerics.runs import SimulatedRuns, finite
+from ..numerics.decisions import cast_limits, cast_target, deciding_operands
+from ..numerics.rounding import Noise, Sites
+from ..numerics.simulation import finite
 
 # The first two are shares of an output's largest value.
 _MAX_RELATIVE_ERROR = 1 / 8  # a reference that is further from float64 has under three good bits
@@ -27,23 +29,24 @@ def require_meaningful(reference: ReferenceOutputs, case: Case) -> None:
     """Raises Skipped if the reference gives NaN, overflows or is ill-conditioned on a stress case's values."""
     assert case.stress
     inputs, floats = reference.inputs(), _floats(reference.outputs)
-    _require_finite(floats, case.stress, lambda: bool(reference.unique))
+    _require_finite(floats, case.stress, lambda name: reference.whole.is_exact(name, reference.leniency))
     if case.backward:
         forward = Arguments(inputs.call, inputs.parts._replace(incoming={}), inputs.differentiable)
-        _require_finite(_floats(reference.run(forward.with_copies_of(reference.written))), case.stress, lambda: False)
+        _require_finite(
+            _floats(reference.run(forward.with_copies_of(reference.written))), case.stress, lambda name: False
+        )
     if case.stress.changes_form or case.elements > elements.LARGE or not reference.outputs:
         return
-    with _DefinedDecisions():
-        reference.run(inputs.with_copies_of(reference.written))
+    _DefinedDecisions().run(*reference.whole.terms[0])
     if not floats:
         return
-    runs = SimulatedRuns(reference.run, inputs, floats, is_stressed=True)
+    runs = reference.whole.simulation
     if _are_far_apart(floats, runs.exact):
         _skip("loses most of its own precision")
     if case.backward and _are_far_apart(runs.jittered(), runs.exact):
         _skip("has no one gradient, as at a tie or a kink,")
-    for seed in range(_ROUNDED_RUNS if case.backward else 0):
-        moved = runs.deviations(ROUNDING["fp32"], seed, is_free=True)
+    noise = Noise(ROUNDING["fp32"], Sites.INTERMEDIATES, is_stressed=True, is_backward=True)
+    for moved in runs.deviations(noise, _ROUNDED_RUNS if case.backward else 0):
         if _are_far_apart({name: runs.exact[name] + each for name, each in moved.items()}, runs.exact):
             _skip("has a gradient that rounding swamps")
 
@@ -53,18 +56,13 @@ def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
 
     An example is a deep network with batch norm over two samples, where almost any result is within tolerance.
     """
-    apart = {
-        name: each
-        for name, each in _floats(reference.outputs).items()
-        if is_inexact(each)
-        and elements.largest_difference(got[name], each) > _SUSPICIOUS_RELATIVE_ERROR * _largest(each)
-    }
-    exact = SimulatedRuns(reference.run, reference.inputs(), apart).exact if apart else {}
-    not_zero = {
-        name: each for name, each in exact.items() if _largest(each) > _EXACTLY_ZERO_RATIO * _largest(apart[name])
-    }
-    if _are_far_apart(apart, not_zero):
-        _skip("loses most of its own precision")
+    for name, each in _floats(reference.outputs).items():
+        largest = _largest(each) if is_inexact(each) else math.inf
+        if elements.largest_difference(got[name], each) > _SUSPICIOUS_RELATIVE_ERROR * largest:
+            _, own = reference.errors(name, got[name])
+            is_zero = own is None or own.largest_value <= _EXACTLY_ZERO_RATIO * largest
+            if own and not is_zero and own.absolute > _MAX_RELATIVE_ERROR * own.largest_value:
+                _skip("loses most of its own precision")
 
 
 def _largest(output: torch.Tensor) -> float:
@@ -75,15 +73,15 @@ def _floats(outputs: Outputs) -> Outputs:
     return {name: each for name, each in outputs.items() if each.is_floating_point() and each.numel()}
 
 
-def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[], bool]) -> None:
+def _require_finite(floats: Outputs, stress: Stress, only_selects: Callable[[str], bool]) -> None:
     """Raises Skipped for a NaN, or for an infinity unless the reference only selects among its inputs."""
-    for output in floats.values():
+    for name, output in floats.items():
         for window in elements.windows(output.shape):
             part = output[window].float() if output.itemsize == 1 else output[window]
             if part.isnan().any():
                 _skip("gives NaN")
             # An infinity that is only passed on has a meaning, as in a sort or behind a mask.
-            if (part.isposinf() if stress.masks else part.isinf()).any() and not only_selects():
+            if (part.isposinf() if stress.masks else part.isinf()).any() and not only_selects(name):
                 _skip("gives an infinity")
 
 
@@ -92,21 +90,20 @@ def _are_far_apart(outputs: Outputs, exact: Outputs) -> bool:
     return any((got - wanted).abs().max() > _MAX_RELATIVE_ERROR * wanted.abs().max() for got, wanted in pairs)
 
 
-class _DefinedDecisions(AtDecisions):
-    """A dispatch mode that skips the case if a comparison or a cast meets a NaN or a value out of range.
+class _DefinedDecisions(Replay):
+    """A replay that skips the case if a comparison or a cast meets a NaN or a value out of range.
 
     An integer result would hide those.
     """
 
-    def decide(
-        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        operand, limits = args[operands[0]], cast_limits(operator, args, kwargs)
-        if operand.isnan().any():
-            _skip("decides by a NaN")
-        if limits and (operand.min() <= limits[0] - 1 or operand.max() >= limits[1] + 1):
-            _skip(f"casts a value that {cast_target(operator, args, kwargs)} cannot hold")
-        return operator(*args, **kwargs)
+    def evaluate(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if positions := deciding_operands(node):
+            operand, limits = args[positions[0]], cast_limits(node)
+            if operand.isnan().any():
+                _skip("decides by a NaN")
+            if limits and (operand.min() <= limits[0] - 1 or operand.max() >= limits[1] + 1):
+                _skip(f"casts a value that {cast_target(node)} cannot hold")
+        return super().evaluate(node, args, kwargs)
 
 
 def _skip(what: str) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..calls.dispatch import OperatorHook, is_new
+from ..calls.dispatch import UNINITIALISED, OperatorHook, is_new
 from ..numerics.elements import LARGE, same_bits
 
 # Multiples of 512, so that what lies between is aligned as the allocator would have it.
@@ -21,7 +21,6 @@ _NOISE_PATTERNS = 4096  # more than the buffers of any one call
 
 POISONS = (0xFF, 0x7B)  # NaN or -1; then a huge number, which a maximum cannot ignore as it does NaN
 
-UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # A banded tensor lives until the call is over, so a loop of torch calls must not get bands without end.
 _MAX_BANDED = {True: 256, False: 24}  # tensors in a call, by whether they are uninitialised
 

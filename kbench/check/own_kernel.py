@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..calls.dispatch import OperatorHook, is_plain, tensors_in
+from ..calls.dispatch import UNINITIALISED, OperatorHook, is_plain, tensors_in
 from ..calls.invocation import invoke
 from ..calls.outputs import returned
 from ..model.outcome import Stage
 from .fixture import Fixture
-from .memory import POISONS, UNINITIALISED
+from .memory import POISONS
 
 _SAMPLE_BYTES = 2**16  # of each storage; a whole copy of each would double the memory
 

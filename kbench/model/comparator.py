@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from .outcome import Bias
+from .outcome import Bias, Remark
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,6 +15,7 @@ class Difference(NamedTuple):
     margin: float = 0.0  # the error over its limit, in the worst test; infinite where no error is allowed
     wrong: "Tensor | None" = None  # the mask of the wrong elements, or None if there is none
     bias: Bias | None = None  # set if each element is within tolerance but their mean error is not
+    remarks: tuple[Remark, ...] = ()  # on the tolerance that it was judged by
 
 
 class Comparator(Protocol):

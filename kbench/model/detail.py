@@ -3,10 +3,23 @@
 import math
 import signal
 
-from .outcome import ALL_EARLIER, Access, Bias, Cause, Fault, Location, Outcome, Region, Remark, Stage, WrongElements
+from .outcome import (
+    ALL_EARLIER,
+    Access,
+    Bias,
+    Cause,
+    Errors,
+    Fault,
+    Location,
+    Outcome,
+    Region,
+    Remark,
+    Stage,
+    WrongElements,
+)
 from .text import one_line
 
-MAX_DETAIL_CHARACTERS = 600  # about five lines of a terminal
+MAX_DETAIL_CHARACTERS = 900  # about eight lines of a terminal
 _MAX_COUNTED_FROM_END = 3  # so many indices read as "the last 3 rows", and more as "rows 96 and up"
 
 REMARKS = {
@@ -17,6 +30,8 @@ REMARKS = {
     Remark.VARIES: "differs from run to run, within rounding",
     Remark.READ_ZEROS: "the values that it read on the host were taken as zeros",
     Remark.CUDNN_TF32: "in TF32, which torch allows cuDNN by default; without that it is right in fp32",
+    Remark.ROUNDED_OPERANDS: "allowing for products whose operands are rounded to the inputs' 16 bits",
+    Remark.OPAQUE_REFERENCE: "the reference cannot be replayed in float64, so its own error is estimated",
     Remark.SAME_VALUE: "two programs store the same value in one place",
     Remark.BLOCK_POINTERS: "with block pointers, which this release of Triton no longer compiles",
     Remark.AUTOTUNED: "with its other autotune configurations too",
@@ -89,6 +104,8 @@ def describe(outcome: Outcome) -> str:
     else:
         clauses = [": ".join(filter(None, [_headline(outcome), outcome.message])) + located(outcome.location)]
         clauses += outcome.findings
+    if outcome.errors:
+        clauses += _error_figures(outcome.errors, outcome.reference_errors)
     if outcome.configuration and not outcome.fault:
         clauses.append(f"with the configuration {outcome.configuration}")
     if outcome.after:
@@ -176,6 +193,16 @@ def _evidence(outcome: Outcome) -> str:
         times = f"{margin:,.{int(margin < 10)}f}" if margin < 1e9 else f"{margin:.1e}"
         return f"{seen}; {times} times the error that rounding explains"
     return seen
+
+
+def _error_figures(kernel: Errors, reference: Errors | None) -> list[str]:
+    def figures(errors: Errors) -> str:
+        rms = "" if math.isnan(errors.rms) else f", RMS error over RMS {errors.rms:.2g}"
+        return f"max abs error {errors.absolute:.2g}, max rel error {errors.relative:.2g}{rms}"
+
+    if reference is None:
+        return [figures(kernel)]
+    return [f"against float64, {figures(kernel)}", f"the reference itself has {figures(reference)}"]
 
 
 def _bias(bias: Bias) -> str:

@@ -4,6 +4,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -11,12 +12,15 @@ from typing import Any, ClassVar, NamedTuple
 from . import dtypes
 from .axes import MAX_CASES, parse_choice
 from .call import INCOMING
-from .errors import unknown
+from .errors import UsageError, unknown
 from .layouts import Shape, ShapeDoesNotFit, as_shape
 from .parameters import is_module, parameters_of
 from .sweeps import Case, Sweep, TableError
 
-PRECISIONS = ("exact", "fp32", "tf32", "fp16", "bf16")
+PRECISIONS = ("exact", "fp32", "tf32", "fp16", "bf16", *dtypes.FP8)
+
+# One for every output, or a dict by the name or position of an output, or by the name of an input for its gradient.
+Precision = str | Mapping[Any, str] | None
 
 Axes = Sequence[tuple[str, tuple[str, ...]]]  # what --set gives: the name of each axis, and its choices as text
 
@@ -64,7 +68,7 @@ class Op:
     broadcasts: bool = False  # operands of different shapes count as the layout "broadcast"
     impls: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     flops: Callable[..., int] | None = None
-    precision: str | None = None  # "exact", or a format narrower than the result's that a kernel may round to
+    precision: Precision = None  # "exact", or a format narrower than the result's that a kernel may round to
     name: str | None = None  # by default the variable's name in lower case, or the file's name for `OP`
     may_overwrite: bool | Collection[str] = False  # all inputs, or names of the reference's parameters and "grad"
     judge: Callable[..., object] | None = None  # judge(got, expected, *args, **kwargs) raises AssertionError
@@ -85,8 +89,10 @@ class Op:
                 raise ValueError(f"a name is made of letters, digits, '_', '.' and '-', unlike {name!r}")
         if "torch" in self.impls:
             raise ValueError('the name "torch" is taken by the reference')
-        if self.precision not in (None, *PRECISIONS):
-            raise unknown("precision", str(self.precision), PRECISIONS)
+        if isinstance(self.precision, Mapping):
+            object.__setattr__(self, "precision", {key: _precision_name(x) for key, x in self.precision.items()})
+        elif self.precision is not None:
+            object.__setattr__(self, "precision", _precision_name(self.precision))
         if not isinstance(self.may_overwrite, bool):
             object.__setattr__(self, "may_overwrite", _overwritable_names(self.may_overwrite, self.reference))
         if not isinstance(self.sweeps, Iterable):
@@ -130,6 +136,15 @@ class Op:
         asking = [each.dtype for each in case.call.tensors if each.requires_grad]
         if asking and not any(map(dtypes.has_gradients, asking)) and not is_module(self.reference):
             raise TableError(case.sweep, f"a tensor of {asking[0]} cannot have requires_grad")
+
+
+def _precision_name(given: object) -> str:
+    """Returns one of `PRECISIONS`, given that or another spelling of its dtype."""
+    with suppress(UsageError):
+        given = dtypes.parse(given)
+    if given not in PRECISIONS:
+        raise unknown("precision", str(given), PRECISIONS)
+    return str(given)
 
 
 def _overwritable_names(given: object, reference: Callable[..., Any]) -> tuple[str, ...]:

@@ -88,6 +88,8 @@ class Remark(str, Enum):
     VARIES = "varies"
     READ_ZEROS = "read-zeros"
     CUDNN_TF32 = "cudnn-tf32"
+    ROUNDED_OPERANDS = "rounded-operands"
+    OPAQUE_REFERENCE = "opaque-reference"
     SAME_VALUE = "same-value-stored-twice"
     BLOCK_POINTERS = "block-pointers"
     AUTOTUNED = "autotuned"
@@ -156,6 +158,15 @@ class Bias(NamedTuple):
         return abs(self.mean) / self.allowed
 
 
+class Errors(NamedTuple):
+    """How far one output is from the right answer, over the elements that are finite in both."""
+
+    absolute: float  # the largest
+    relative: float  # the largest, where the answer is not zero
+    rms: float  # over the RMS of the answer; NaN if that is zero
+    largest_value: float  # of the answer, in size
+
+
 class Location(NamedTuple):
     """A line of the user's code."""
 
@@ -211,6 +222,10 @@ class Outcome:
     message: str = ""  # what a guard saw, or what an exception or a dying process said
     elements: WrongElements | None = None
     bias: Bias | None = None
+    errors: Errors | None = (
+        None  # of the wrong output: against float64 if the next is set, or else against the reference
+    )
+    reference_errors: Errors | None = None  # of the reference's own output, against float64
     findings: tuple[str, ...] = ()  # what further calls showed about a wrong result
     max_error: float | None = None
     margin: float | None = None  # the worst error over its allowance

@@ -1,16 +1,20 @@
 """Decides whether a kernel's outputs are right: a reference, its inputs and those outputs go in; a verdict comes out.
 
-    reference = OutputsInPieces(run, inputs, run(inputs()), Leniency())
+    reference = ReferenceOutputs(run, inputs, run(inputs()), Leniency())
     for name, difference in reference.compare(got, Effort()):
         is_wrong = difference.wrong is not None
 
-An answer that is unique must be bit-equal (`uniqueness`). Any other is compared with float64, within a tolerance that
-is derived from the reference (`derived`). `summarise` says where the wrong elements lie, and `elements` has bitwise
-comparisons that need little memory. docs/method.md gives the rules.
+The reference is recorded once as a graph (`recording`), and all else is done on that graph. An answer that is unique
+must be bit-equal (`uniqueness`). Any other is compared with a replay in float64 (`float64`), within a tolerance
+(`tolerance`) that comes from replays with simulated rounding (`rounding`). Quantisation steps, tied indices and the
+winners of a scatter are the kernel's choice (`choices`, `winners`). A large call is compared piece by piece (`part`).
+
+`summarise` says where the wrong elements lie, and `elements` has bitwise comparisons that need little memory.
+docs/method.md gives the rules.
 """
 
-from .large import OutputsInPieces
-from .reference_outputs import Effort, Leniency, ReferenceOutputs
+from .part import Effort, Leniency
+from .reference_outputs import ReferenceOutputs
 from .whereabouts import summarise
 
-__all__ = ["Effort", "Leniency", "OutputsInPieces", "ReferenceOutputs", "summarise"]
+__all__ = ["Effort", "Leniency", "ReferenceOutputs", "summarise"]

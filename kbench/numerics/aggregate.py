@@ -12,6 +12,7 @@ import torch
 
 from .allowance import ROUNDING, Allowance
 from .bias import MIN_ROWS, Averager, BiasLimit, MeanError
+from .rounding import Noise, Sites
 
 _OWN_FORMULA = 0.8  # of one rounding at its largest: the spread of the three or four that another formula may add
 _HARMLESS_BIAS = 1 / 8  # of a rounding; fast approximations and tensor cores that truncate have this much
@@ -27,13 +28,14 @@ class Aggregate:
         expected: torch.Tensor,
         dtype: torch.dtype,
         usual: float,
-        working: float,
+        noise: Noise,
+        own: float,
         precision: str | None,
     ) -> None:
-        """Takes the relative size of one rounding as `working`, and the table's declaration as `precision`."""
-        self._expected, self._working, self._usual = expected, working, usual
+        """Takes the simulated rounding, the roundoff of the result's `own` steps, and the declared precision."""
+        self._expected, self._working, self._own, self._usual = expected, noise.roundoff, own, usual
         self._size, self._torch_error = exact.nan_to_num(0, 0, 0).abs(), (expected - exact).nan_to_num(0, 0, 0).abs()
-        self._is_declared = ROUNDING.get(precision or "") == working
+        self._is_declared = noise.sites is Sites.EVERYWHERE
         self._by_truncation = 2 * ROUNDING["tf32"] if precision == "tf32" else 0.0  # of a product's two factors
         directions = () if self._by_truncation and self._is_declared else (True, False)
         self._means: dict[Averager, list[MeanError]] = {Averager(exact, dtype, usual, x): [] for x in directions}
@@ -66,7 +68,7 @@ class Aggregate:
         """
         count = self._size.numel()
         is_measured = self._is_finished or count >= _ENOUGH_TO_AVERAGE
-        standard_error = (_OWN_FORMULA * self._working * self._size).hypot(spread * is_measured) + in_fp32
+        standard_error = (_OWN_FORMULA * self._own * self._size).hypot(spread * is_measured) + in_fp32
 
         def in_units(error: torch.Tensor) -> float:
             return float((error / allowance.unit).nan_to_num_(0, 0).square_().mean().sqrt())

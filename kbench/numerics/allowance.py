@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 import torch
 
+from ..model.outcome import Remark
 from .bias import BiasLimit
 
-ROUNDING = {"fp32": 2.0**-24, "tf32": 2.0**-10, "fp16": 2.0**-11, "bf16": 2.0**-8}  # tensor cores truncate to tf32
+ROUNDING = {
+    "fp32": 2.0**-24,
+    "fp16": 2.0**-11,
+    "tf32": 2.0**-10,  # twice its unit roundoff, since tensor cores truncate to it
+    "bf16": 2.0**-8,
+    "fp8_e4m3": 2.0**-4,
+    "fp8_e5m2": 2.0**-3,
+}
 
 
 class Allowance(NamedTuple):
@@ -19,6 +27,8 @@ class Allowance(NamedTuple):
     typical: float  # units that the root mean square may be
     largest: float  # the value past which a result may be infinite
     may_overflow: torch.Tensor  # where an intermediate does, so that any infinity or NaN is right
+    doubt: float  # the factor by which a better estimate might be wider
+    remarks: tuple[Remark, ...] = ()  # for a result that is judged by it
     bias_limits: Sequence[BiasLimit] = ()
 
     def errors(self, got: torch.Tensor) -> torch.Tensor:

@@ -13,7 +13,7 @@ from . import elements
 from .allowance import Allowance
 
 _CLEAR_MARGIN = 0.8  # a pass that is closer is worth a better estimate, since its margin is reported
-_HOPELESS_MARGIN = 1e3  # no better estimate of the allowance would save such a result
+_MIN_HOPELESS_SHARE = 0.1  # of the elements
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,20 @@ class AllowanceComparator:
     """Compares an output with the float64 answer, within the tolerance that rounding explains."""
 
     expected: torch.Tensor
-    allowances: Callable[[], Iterable[Allowance]]  # ever better estimates; a result is right if it meets one
+    models: Callable[[], Sequence[Iterable[Allowance]]]  # each gives ever better estimates; a right result meets one
     is_sum: Callable[[], bool]
     widen: Callable[[Allowance], Allowance | None]  # a last resort
 
     def compare(self, got: torch.Tensor) -> Difference:
         if (differs := elements.differing(got, self.expected)) is None:
             return Difference()
-        best = None
-        for allowance in self.allowances():
-            found = _judge(got, differs, allowance)
-            best = best if best and best.margin <= min(found.margin, 1) else found
-            if best.margin <= _CLEAR_MARGIN or _HOPELESS_MARGIN < best.margin < math.inf:
+        for estimates in self.models():
+            best, allowance = _best_of(estimates, got, differs)
+            if best.wrong is None:
                 break
-        assert best
         if best.wrong is not None and (wider := self.widen(allowance)):
             best = _judge(got, differs, wider)
-        return best._replace(max_error=elements.largest_difference(got, self.expected))
+        return best._replace(max_error=elements.largest_difference(got, self.expected), remarks=allowance.remarks)
 
     def may_vary(self) -> bool:
         return self.is_sum()
@@ -130,12 +127,33 @@ class Tally:
         return self.difference.wrong is not None
 
     def add(self, window: elements.Window, part: Difference) -> None:
-        max_error, margin, wrong, bias = self.difference
+        max_error, margin, wrong, bias, remarks = self.difference
         if part.wrong is not None:
             if wrong is None:
                 wrong, bias = self._output.new_zeros(self._output.shape, dtype=torch.bool), part.bias
             wrong[window], bias = part.wrong, part.bias and bias
-        self.difference = Difference(max(max_error, part.max_error), max(margin, part.margin), wrong, bias)
+        remarks = tuple(dict.fromkeys([*remarks, *part.remarks]))
+        self.difference = Difference(max(max_error, part.max_error), max(margin, part.margin), wrong, bias, remarks)
+
+
+def _best_of(estimates: Iterable[Allowance], got: torch.Tensor, differs: torch.Tensor) -> tuple[Difference, Allowance]:
+    """Judges by one estimate after another, until the verdict is clear. Returns it with the last estimate."""
+    best = None
+    for allowance in estimates:
+        found = _judge(got, differs, allowance)
+        best = best if best and best.margin <= min(found.margin, 1) else found
+        if best.margin <= _CLEAR_MARGIN or _is_hopeless(got, allowance, best):
+            break
+    assert best
+    return best, allowance
+
+
+def _is_hopeless(got: torch.Tensor, allowance: Allowance, found: Difference) -> bool:
+    """Whether too many elements are too far off for a better estimate to matter. One alone may be badly estimated."""
+    if found.margin <= allowance.doubt:
+        return False
+    far_off = allowance.errors(got) > allowance.doubt * allowance.typical
+    return elements.how_many(far_off) >= _MIN_HOPELESS_SHARE * got.numel()
 
 
 def _judge(got: torch.Tensor, differs: torch.Tensor, allowance: Allowance) -> Difference:

@@ -1,28 +1,23 @@
 """Where a reference decides something by a float: it rounds to a step, compares, or picks the largest.
 
-A rounding error in that float can change the outcome by far more than a rounding. Each such operator has a number,
-by which it is known again in another run.
+A rounding error in that float can change the outcome by far more than a rounding.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
-from .._compat.dispatch import is_mutable, result_count
-from ..calls.dispatch import OperatorHook, holds_floats, is_plain, name_of, tensors_in
-from ..calls.inputs import Arguments, is_inexact
-from ..calls.outputs import Outputs
-from ..model import nested
+from ..calls.dispatch import holds_floats, is_plain, tensors_in
+from ..calls.inputs import is_inexact
+from ..graph import Node, Replay, Value
+from ..graph.nodes import Storage
+from ..model.workspace import Workspace
 from . import elements
-from .derived import RoundingModel
-from .pieces import Run
-from .runs import SimulatedRuns
+from .simulation import Simulation, Term
+from .tolerance import Tolerance
 from .uniqueness import LOSSLESS
 
 SELECTIONS = ("topk", "sort", "argmax", "argmin", "max", "min", "kthvalue", "median", "nanmedian")
@@ -33,156 +28,104 @@ _EXACT_ON_INTEGERS = ("add", "sub", "rsub", "mul", "mm", "bmm", "addmm", "sum", 
 _LEEWAY_UNITS = 3
 
 
-def cast_target(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.dtype | None:
-    name = name_of(operator)
-    if name == "view" and isinstance(args[1], torch.dtype):
-        return args[1]
-    return args[0].dtype if name == "copy" else kwargs.get("dtype") if name == "_to_copy" else None
+def cast_target(node: Node) -> torch.dtype | None:
+    """Returns the dtype that a node casts to or views its operand as, or None for any other operator."""
+    is_cast = node.name == "copy" or (node.name == "_to_copy" and node.kwargs.get("dtype"))
+    return node.made[0].dtype if is_cast or node.operator is torch.ops.aten.view.dtype else None
 
 
-def cast_limits(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[float, float] | None:
+def cast_limits(node: Node) -> tuple[float, float] | None:
     """The least and the largest value that a cast can give. None for any other operator, and for a view of bits."""
-    if not (target := cast_target(operator, args, kwargs)) or name_of(operator) == "view":
+    if not (target := cast_target(node)) or node.name == "view":
         return None
     info = torch.finfo(target) if target.is_floating_point else torch.iinfo(target)
     return float(info.min), float(info.max)
 
 
-class AtDecisions(OperatorHook):
-    """Calls `decide` for each operator that decides, and `compute` for any other."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._count = 0
-
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (operands := _deciding_operands(operator, args, kwargs)):
-            return self.compute(operator, args, kwargs)
-        self._count += 1
-        return self.decide(self._count, operands, operator, args, kwargs)
-
-    def decide(
-        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """Handles an operator that decides by a float. `operands` are the positions of the tensors it decides by."""
-        raise NotImplementedError
-
-    def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return operator(*args, **kwargs)
-
-
-def _deciding_operands(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
-    name = name_of(operator)
-    if name in SELECTIONS:
-        gives_indices = name.startswith("arg") or result_count(operator) == 2
-        return [0] if gives_indices and not is_mutable(operator) and args[0].numel() else []
-    target = cast_target(operator, args, kwargs)
+def deciding_operands(node: Node) -> list[int]:
+    """Returns the positions of the tensors by which a node decides, or none if it is no decision."""
+    if node.override:
+        return []
+    if node.name in SELECTIONS:
+        gives_indices = node.name.startswith("arg") or len(node.results) == 2
+        return [0] if gives_indices and not node.written and node.operands[0].numel else []
+    target = cast_target(node)
     if target and not (target is torch.bool or target.is_complex or (target.is_floating_point and target.itemsize > 1)):
-        positions = [1 if name == "copy" else 0]
+        positions = [1 if node.name == "copy" else 0]
     else:
-        positions = [0] if name in _ROUNDINGS else [0, 1] if name in _COMPARISONS else []
-    return [each for each in positions if torch.is_tensor(args[each]) and _is_real(args[each])]
+        positions = [0] if node.name in _ROUNDINGS else [0, 1] if node.name in _COMPARISONS else []
+    return [each for each in positions if type(value := node.args[each]) is Value and _is_real(value)]
 
 
-def _is_real(tensor: torch.Tensor) -> bool:
-    return is_inexact(tensor) and not tensor.is_complex() and tensor.numel() > 0
+def _is_real(value: Value) -> bool:
+    return value.dtype.is_floating_point and value.dtype.itemsize > 1 and value.numel > 0
 
 
-class Survey(AtDecisions):
-    """Finds the decisions that rest on a rounded value, in a run of the reference as it is."""
+class Survey(Replay):
+    """Finds the decisions that rest on a rounded value, in a replay of the reference as it is."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.positions: dict[int, int] = {}  # of that value among the operands, by the decision's number
-        self.operands: dict[int, torch.Tensor] = {}
-        self.selections: set[int] = set()
-        self._rounded = WeakIdKeyDictionary()  # storages
+        self.positions: dict[Node, int] = {}  # of that value among the arguments
+        self.operands: dict[Node, torch.Tensor] = {}
+        self._rounded: set[Storage] = set()
 
-    def is_rounded(self, value: Any) -> bool:
-        return torch.is_tensor(value) and is_plain(value) and self._rounded.get(value.untyped_storage(), False)
+    def is_rounded(self, value: Value) -> bool:
+        return value.storage in self._rounded
 
-    def decide(
-        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def evaluate(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        deciding = deciding_operands(node)
         # Two rounded sides may be one value, as a row's maximum is, which no kernel could tell apart.
-        if len(rounded := [each for each in operands if self.is_rounded(args[each])]) == 1:
-            self.positions[number], self.operands[number] = rounded[0], args[rounded[0]].clone()
-        if name_of(operator) in SELECTIONS:
-            self.selections.add(number)
-            return self.compute(operator, args, kwargs)
-        made = operator(*args, **kwargs)
-        if not operator.is_view and is_plain(made):
-            self._rounded[made.untyped_storage()] = False
-        return made
-
-    def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.is_view:
-            return operator(*args, **kwargs)
-        is_rounded = any(map(self.is_rounded, tensors_in((args, kwargs)))) or _may_round(operator, args, kwargs)
-        made = operator(*args, **kwargs)
-        for each in filter(is_plain, tensors_in(made)):
-            self._rounded[each.untyped_storage()] = is_rounded and holds_floats(each)
-        return made
+        if len(rounded := [each for each in deciding if self.is_rounded(node.args[each])]) == 1:
+            self.positions[node], self.operands[node] = rounded[0], args[rounded[0]].clone()
+        if not node.is_view:
+            is_step = bool(deciding) and node.name not in SELECTIONS
+            is_rounded = not is_step and (any(map(self.is_rounded, node.operands)) or _may_round(node, args, kwargs))
+            for each in node.made:
+                (self._rounded.add if is_rounded and each.is_float else self._rounded.discard)(each.storage)
+        return super().evaluate(node, args, kwargs)
 
 
-def _may_round(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _may_round(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether an operator can round its result when its operands are exact.
 
     Moving, selecting, scaling by a power of two and arithmetic on whole numbers cannot, so `x.round()` has one right
     answer.
     """
-    name, operands = name_of(operator), nested.leaves((args, kwargs))
-    tensors, numbers = [x for x in operands if torch.is_tensor(x)], [x for x in operands if type(x) is float]
-    if target := cast_target(operator, args, kwargs):
-        source = tensors[-1].dtype
+    name, numbers = node.name, [x for x in (*args, *kwargs.values()) if type(x) is float]
+    if target := cast_target(node):
+        source = node.operands[-1].dtype
         return source.is_floating_point and target.is_floating_point and target.itemsize < source.itemsize
-    if name in LOSSLESS or name.endswith("_like") or name.startswith("new_") or not tensors:
+    if name in LOSSLESS or name.endswith("_like") or name.startswith("new_") or not node.operands:
         return False
     if name in ("mul", "div") and type(args[1]) in (int, float) and abs(math.frexp(args[1])[0]) == 0.5:
         return False
-    is_whole = all(map(float.is_integer, numbers)) and all(map(_holds_integers, tensors))
-    return not (name in _EXACT_ON_INTEGERS and is_whole)
+    if name not in _EXACT_ON_INTEGERS or not all(map(float.is_integer, numbers)):
+        return True
+    return not all(map(_holds_integers, tensors_in([*args, *kwargs.values()])))
 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:
     """Whether a tensor holds whole numbers, in an integer dtype or a float of at least 32 bits."""
     if not holds_floats(tensor):
         return True
-    return is_plain(tensor) and _is_real(tensor) and tensor.itemsize > 2 and not elements.sample(tensor).frac().any()
+    is_wide = is_plain(tensor) and is_inexact(tensor) and not tensor.is_complex() and tensor.itemsize > 2
+    return is_wide and not elements.sample(tensor).frac().any()
 
 
-class _Recorder(AtDecisions):
-    def __init__(self, positions: Mapping[int, int]) -> None:
-        super().__init__()
-        self._positions = positions
-        self.operands: Outputs = {}
+def measure_leeway(term: Term, survey: Survey, precision: str | None) -> Callable[[Node], torch.Tensor]:
+    """Returns a function that says how far rounding may move each element of the value that a decision rests on."""
+    names = {node: str(number) for number, node in enumerate(survey.operands)}
+    graph = term.graph.observing({name: (node, node.args[survey.positions[node]]) for node, name in names.items()})
+    operands = {name: survey.operands[node] for node, name in names.items()}
+    tolerance = Tolerance(Simulation([Term(graph, term.inputs)], operands, Workspace()))
 
-    def decide(
-        self, number: int, operands: list[int], operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if number in self._positions:
-            self.operands[str(number)] = args[self._positions[number]].clone()
-        return operator(*args, **kwargs)
-
-
-def measure_leeway(run: Run, inputs: Arguments, survey: Survey, precision: str | None) -> Callable[[int], torch.Tensor]:
-    """How far rounding may move each element of the value that a decision rests on, by the decision's number."""
-    operands = {str(number): each for number, each in survey.operands.items()}
-    model = RoundingModel(SimulatedRuns(partial(_operands_of, run, survey.positions), inputs, operands), precision)
-
-    def leeway(number: int) -> torch.Tensor:
-        operand = survey.operands[number]
+    def leeway(node: Node) -> torch.Tensor:
+        operand = survey.operands[node]
         found = torch.empty_like(operand, dtype=torch.promote_types(operand.dtype, torch.float32))
         for window in elements.windows(operand.shape):
-            *_, allowance = islice(model.allowances(str(number), window), 2)
+            *_, allowance = islice(tolerance.models(names[node], precision, window)[0], 2)
             is_fixed = (allowance.exact == 0) & (operand[window] == 0)
             found[window] = (_LEEWAY_UNITS * allowance.unit).nan_to_num_(0, 0).masked_fill_(is_fixed, 0)
         return found
 
     return leeway
-
-
-def _operands_of(run: Run, positions: Mapping[int, int], arguments: Arguments) -> Outputs:
-    with suppress(RuntimeError), (recorder := _Recorder(positions)):  # work on a float's bits cannot go on in float64
-        run(arguments)
-    return recorder.operands

@@ -1,59 +1,35 @@
-"""The outputs of one call of a reference, and the choice of a comparator for each."""
+"""The outputs of one call of a reference, and their comparison with a kernel's, piece by piece if the call is large."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice
-from typing import NamedTuple
 
 import torch
 
-from ..calls.inputs import Arguments, is_inexact
-from ..calls.memory import require_room
+from ..calls.inputs import Arguments
+from ..calls.memory import free_memory
 from ..calls.outputs import Outputs
-from ..model.comparator import Comparator, Difference
+from ..graph import Cut, Graph, find_cut
+from ..model.comparator import Difference
+from ..model.outcome import Errors
+from ..model.workspace import Workspace
 from . import elements
-from .allowance import Allowance
-from .choices import Choices
-from .comparators import AllowanceComparator, ExactComparator, LastBitComparator, StepComparator, Tally
-from .derived import RoundingModel
-from .pieces import Run
-from .runs import SimulatedRuns, Term
-from .uniqueness import Unique, is_one_addition, uniqueness
+from .comparators import Tally
+from .errors import ErrorSums
+from .part import Effort, Leniency, Part
+from .recording import recorded_graph, still_holds, with_control_flow_pinned
+from .simulation import Term
 
-_BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
+Run = Callable[[Arguments], Outputs]
 
-
-class Leniency(NamedTuple):
-    """The facts about a table, a kernel and a case that decide how much rounding is allowed."""
-
-    precision: str | None = None  # "exact", or a format that the kernel may round to
-    is_drop_in: bool = False  # the kernel promises to cast as torch does, as kbench's own do
-    is_stressed: bool = False  # by values that may be ill-conditioned, where only a gross fault counts
-
-    @property
-    def is_exact(self) -> bool:
-        return self.precision == "exact"
+_KEPT_BYTES_PER_ELEMENT = 40  # of an output whose simulation is kept: its float64 value, and eight runs in fp32
+_MAX_KEPT_SHARE = 1 / 4  # of the free memory
 
 
-class Effort(NamedTuple):
-    """How much work a comparison may do."""
-
-    wants_margin: bool = False  # of a result that passes at a glance, too
-    estimates: int | None = None  # of an allowance, at most
-    wants_every_fault: bool = True  # or else the first wrong part of an output ends the search
-
-    def after(self, so_far: Iterable[Tally]) -> "Effort":
-        """Returns the effort for the next part of a large output. Once it is wrong, only the further places matter."""
-        return self._replace(wants_margin=False, estimates=2 if any(x.is_wrong for x in so_far) else self.estimates)
-
-    def is_done(self, so_far: Iterable[Tally]) -> bool:
-        return not self.wants_every_fault and any(each.is_wrong for each in so_far)
-
-
-@dataclass(frozen=True)
+@dataclass
 class ReferenceOutputs:
-    """The outputs of one call of a reference, with what it takes to run that call again."""
+    """The outputs of one call of a reference, with what it takes to record that call."""
 
     run: Run
     inputs: Callable[[], Arguments]  # as they were before the call
@@ -61,107 +37,120 @@ class ReferenceOutputs:
     leniency: Leniency
     written: Collection[str] = ()
     numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
-    terms: Sequence[Term] = ()  # whose sum each output is
-    pieces: int = 1  # of the call that this is one of
-    follows_ties: bool = True
+    workspace: Workspace = field(default_factory=Workspace)
+    earlier: list[Graph] = field(default_factory=list)  # the latest graph of this case, shared with its other draws
 
-    def compare(self, got: Outputs, effort: Effort) -> Iterator[tuple[str, Difference]]:
-        """Yields the difference of each output that is not bitwise equal to the reference's.
+    def compare(
+        self, got: Outputs, effort: Effort, leniency: Leniency | None = None
+    ) -> Iterator[tuple[str, Difference]]:
+        """Yields the difference of each output in `got` that is not bitwise equal to the reference's."""
+        differing = [name for name, x in self.outputs.items() if name in got and not elements.same_bits(got[name], x)]
+        for group in self._groups if differing else ():
+            if names := [name for name in differing if name in group[0].outputs]:
+                yield from self._compare_group(group, got, names, leniency or self.leniency, effort)
 
-        Choosing a comparator runs the reference again.
+    def _compare_group(
+        self, group: list[Part], got: Outputs, names: list[str], leniency: Leniency, effort: Effort
+    ) -> Iterator[tuple[str, Difference]]:
+        if len(group) == 1:
+            yield from group[0].compare(got, leniency, effort)
+            return
+        tallies, each_effort = {name: Tally(got[name]) for name in group[0].outputs if name in got}, effort
+        for part in map(self._to_work_on, group):
+            blocks = {name: got[name][window] for name, window in part.windows.items() if name in got}
+            for name, difference in part.compare(blocks, leniency, each_effort):
+                if name in tallies:
+                    tallies[name].add(part.windows[name], difference)
+            # From here on the effort is less, which is enough only for an output that is known to be wrong.
+            tallies = {name: each for name, each in tallies.items() if each.is_wrong} or tallies
+            if (each_effort := effort.after(tallies.values())).is_done(tallies.values()):
+                break
+        yield from ((name, each.difference) for name, each in tallies.items())
+
+    def errors(self, name: str, got: torch.Tensor) -> tuple[Errors, Errors | None]:
+        """Returns the errors of a kernel's float output against float64, and those of the reference's own.
+
+        Where the answer is unique, or the reference cannot be replayed, the first are against the reference and the
+        second are None.
         """
-        if names := [name for name, each in self.outputs.items() if not elements.same_bits(got[name], each)]:
-            yield from self._compare_differing(got, names, effort)
-
-    def _compare_differing(self, got: Outputs, names: list[str], effort: Effort) -> Iterator[tuple[str, Difference]]:
-        if tied := self._with_ties_of(got, names):
-            yield from tied.compare(got, effort)
-        else:
-            yield from ((name, self._compare_windows(name, got[name], effort)) for name in names)
+        kernel, reference, has_float64 = ErrorSums(), ErrorSums(), True
+        for part in map(self._to_work_on, self._group_of(name)):
+            expected, block = part.outputs[name], got[part.windows.get(name, ())]
+            has_float64 = not (part.is_exact(name, self.leniency) or part.simulation.is_opaque(name))
+            exact = part.simulation.exact[name] if has_float64 else expected
+            kernel.add(block, exact)
+            reference.add(expected, exact)
+        return kernel.errors, reference.errors if has_float64 else None
 
     def may_vary(self, name: str) -> bool:
-        return self._comparator(name, (), Effort()).may_vary()
-
-    def _allowances(self, name: str, window: elements.Window) -> Iterator[Allowance]:
-        """Yields ever better estimates of the tolerance for a window of one output."""
-        expected = self.outputs[name][window]
-        require_room(_BYTES_PER_ELEMENT * expected.numel(), expected.device)
-        yield from self._rounding.allowances(name, window)
-
-    @cached_property
-    def unique(self) -> Unique | None:
-        """The sense in which the floating outputs have one right answer, or None if they may round differently."""
-        if self.leniency.precision:
-            return Unique.IN_BITS if self.leniency.is_exact else None
-        inputs = self.terms[0][0] if self.terms else self.inputs()
-        return uniqueness(self.run, inputs.with_copies_of(self.written), self.leniency.is_drop_in)
+        """Whether two calls of a right kernel may give other values for an output."""
+        return self._to_work_on(self._group_of(name)[0]).may_vary(name, self.leniency)
 
     @property
     def has_ties(self) -> bool:
         """Whether an output holds the indices of a selection."""
-        return not all(map(is_inexact, self.outputs.values())) and bool(self._choices and self._choices.has_ties)
-
-    def _compare_windows(self, name: str, got: torch.Tensor, effort: Effort) -> Difference:
-        most = elements.window_within(got.numel() * self.pieces)
-        if got.numel() <= 2 * most:
-            return self._comparator(name, (), effort).compare(got)
-        tally = Tally(got)
-        for window in elements.windows(got.shape, most):
-            tally.add(window, self._comparator(name, window, effort).compare(got[window]))
-            if (effort := effort.after([tally])).is_done([tally]):
-                break
-        return tally.difference
-
-    def _comparator(self, name: str, window: elements.Window, effort: Effort) -> Comparator:
-        expected = self.outputs[name][window]
-        if self._is_exact(name):
-            return ExactComparator(expected, expected.is_floating_point() and self.unique is Unique.IN_VALUE)
-        if self._is_stepped(name):
-            return self._steps(name, window)
-
-        def allowances() -> Iterable[Allowance]:
-            return islice(self._allowances(name, window), effort.estimates)
-
-        widen = partial(self._widen, name, window)
-        within = AllowanceComparator(expected, allowances, lambda: self._rounding.runs.is_sum(name), widen)
-        return LastBitComparator(expected, within, effort.wants_margin)
-
-    def _is_exact(self, name: str) -> bool:
-        if not self.outputs[name].is_floating_point():
-            return self._choices is None
-        return bool(self.unique)
-
-    def _is_stepped(self, name: str) -> bool:
-        """Whether an output holds integers or quantised fp8. fp8 straight from `_scaled_mm` counts as a float."""
-        output = self.outputs[name]
-        return not (
-            is_inexact(output) or (output.is_floating_point() and self._choices and name in self._choices.rounded)
-        )
-
-    def _steps(self, name: str, window: elements.Window) -> StepComparator:
-        expected, nudged = self.outputs[name], self._choices.nudged if self._choices else []
-        others = [each[name][window] for each in nudged if each[name].shape == expected.shape]
-        return StepComparator(expected[window], others)
-
-    def _widen(self, name: str, window: elements.Window, allowance: Allowance) -> Allowance | None:
-        return self._steps(name, window).widen(allowance)
+        return any(self._to_work_on(group[0]).has_ties(self.leniency) for group in self._groups)
 
     @cached_property
-    def _rounding(self) -> RoundingModel:
-        runs = SimulatedRuns(self.run, self.inputs(), self.outputs, self.terms, self.leniency.is_stressed)
-        has_one_formula = not self.terms and is_one_addition(self.run, self.inputs().with_copies_of(self.written))
-        return RoundingModel(runs, self.leniency.precision, self.numbers, self.pieces, has_one_formula)
+    def whole(self) -> Part:
+        """All the outputs as one part, with the graph of the whole call."""
+        inputs = self.inputs()
+        if not self.earlier or not still_holds(graph := self.earlier[0], inputs.tensors(), self.outputs):
+            graph = self.workspace.remember(f"the graph of {list(self.outputs)}", partial(self._record, inputs))
+            self.earlier[:] = [] if graph.opaque else [graph]
+        term = Term(with_control_flow_pinned(graph, inputs.tensors()), inputs.tensors())
+        return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers)
+
+    def _record(self, inputs: Arguments) -> Graph:
+        self.workspace.report("recording the reference")
+        copies = inputs.with_copies_of(self.written)
+        return recorded_graph(partial(self.run, copies), copies.tensors(), inputs.tensors(), self.outputs)
 
     @cached_property
-    def _choices(self) -> Choices | None:
-        if self.leniency.is_exact or self.terms:
-            return None
-        return Choices(self.run, self.inputs(), self.written, self.leniency.precision)
+    def _groups(self) -> list[list[Part]]:
+        """The parts of the call. Those in one group are blocks of the same outputs."""
+        graph = self.whole.terms[0].graph
+        if graph.largest <= elements.LARGE:
+            return [[self.whole]]
+        if groups := self._cut(graph):
+            return groups
+        for name, output in self.outputs.items():  # each may have an axis of its own
+            term = self.whole.terms[0]._replace(graph=graph.pruned([name]))
+            groups += self._cut(term.graph) or [[replace(self.whole, terms=[term], outputs={name: output})]]
+        return groups
 
-    def _with_ties_of(self, got: Outputs, differing: Collection[str]) -> "ReferenceOutputs | None":
-        if not self.follows_ties or all(is_inexact(self.outputs[name]) for name in differing) or not self._choices:
-            return None
-        if not (run := self._choices.following(got)):
-            return None
-        outputs = run(self.inputs().with_copies_of(self.written))
-        return replace(self, run=run, outputs={name: outputs[name] for name in self.outputs}, follows_ties=False)
+    def _cut(self, graph: Graph) -> list[list[Part]]:
+        """Returns the groups of a graph's outputs that lie in blocks and that are sums, or none if it has no cut."""
+        wanted = math.ceil(graph.largest / elements.window_within(graph.largest))
+        cut: Cut | None = find_cut(graph, wanted) if wanted > 1 else None
+        # What is not cut is widened again for every piece.
+        if not cut or (count := min(wanted, cut.units, graph.largest // max(cut.largest_uncut, 1))) < 2:
+            return []
+        pieces = cut.pieces(self.whole.terms[0].inputs, count)
+        summed = {name: self.outputs[name] for name in graph.outputs if name not in pieces[0].windows}
+        pruned = {each.graph: each.graph.pruned(each.windows) if summed else each.graph for each in pieces}
+        blocks = [
+            replace(
+                self.whole,
+                terms=[Term(pruned[piece.graph], piece.inputs)],
+                outputs={name: self.outputs[name][window] for name, window in piece.windows.items()},
+                windows=piece.windows,
+                pieces=count,
+                label=f"piece {number} of {count}: ",
+            )
+            for number, piece in enumerate(pieces, 1)
+        ]
+        sums = replace(self.whole, terms=[Term(each.graph, each.inputs) for each in pieces], outputs=summed)
+        return [group for group in (blocks, [sums]) if group[0].outputs]
+
+    def _group_of(self, name: str) -> list[Part]:
+        return next(group for group in self._groups if name in group[0].outputs)
+
+    def _to_work_on(self, part: Part) -> Part:
+        """Returns the part, or a copy whose simulation is freed with it if there is no room to keep them all."""
+        return part if part.pieces == 1 or self._has_room_for_all else replace(part)
+
+    @cached_property
+    def _has_room_for_all(self) -> bool:
+        needed = _KEPT_BYTES_PER_ELEMENT * sum(each.numel() for each in self.outputs.values())
+        return needed < _MAX_KEPT_SHARE * free_memory(next(iter(self.outputs.values())).device)

@@ -1,189 +1,209 @@
-"""Runs torch code in float64: exactly, or with the roundings that a kernel might make."""
+"""The float64 replays of a reference that show what rounding can do to one call. Each is made when first needed."""
 
-import math
-import random
-from contextlib import suppress
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary, WeakTensorKeyDictionary
 
-from .._compat.dispatch import decomposition, is_mutable, is_operator
-from ..calls.dispatch import OperatorHook, holds_floats, is_new, is_plain, tensors_in
-from ..calls.inputs import is_inexact
-from ..calls.memory import is_out_of_memory
-from ..model import nested
+from ..calls.memory import is_out_of_memory, require_room
+from ..calls.outputs import Outputs
+from ..graph import Graph, Value, per_graph
+from ..model.workspace import Workspace
+from . import elements
+from .float64 import InFloat64, in_float64, widened
+from .recording import as_opaque
+from .rounding import Noise, WithRoundings, inexact_constants, plan_for, stretches
+from .stepwise import stepwise
+from .structure import opaque_outputs
 
-# Taken apart, so that the intermediates that they hide are rounded too.
-_FUSED = {
-    *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "gelu", "silu", "softplus", "mish"),
-    *("native_layer_norm", "native_group_norm", "_fused_rms_norm"),
-    *("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training"),
-    *("_softmax_backward_data", "_log_softmax_backward_data", "gelu_backward", "silu_backward", "sigmoid_backward"),
-    *("tanh_backward", "native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"),
-    "_fused_rms_norm_backward",
-}
-_COPIES = {
-    *("_to_copy", "clone", "cat", "stack", "index", "index_select", "gather"),
-    *("where", "masked_fill", "neg", "abs", "amax", "amin"),
-}
-_LONGEST_FORMULA = 4  # additions in a row; more are a running sum
+T = TypeVar("T")
+
+_MAX_CONSTANTS = 8
+_BYTES_PER_LIVE_ELEMENT = 16  # in float64, and as much again for an operator's temporaries
+# Runs share one replay if its time goes into calls and not arithmetic: many nodes, of at most so many elements in all.
+_MIN_NODES_TO_BATCH = 64
+_MAX_BATCHED_ELEMENTS = {"cpu": 2**17, "cuda": 2**25}
 
 
-def widened(tensor: torch.Tensor, copy: bool = False) -> torch.Tensor:
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64, copy=copy)
+class Term(NamedTuple):
+    """A graph with its inputs. The outputs of a call are those of one term, or the sums of those of its pieces."""
+
+    graph: Graph
+    inputs: Mapping[str, torch.Tensor]
 
 
-def _is_fp8(value: Any) -> bool:
-    dtype = value.dtype if isinstance(value, torch.Tensor) else value
-    return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype.itemsize == 1
+class Simulation:
+    """Replays a reference's graph in float64, exactly and with simulated rounding, and keeps the float outputs."""
 
+    def __init__(self, terms: Sequence[Term], expected: Outputs, workspace: Workspace, label: str = "") -> None:
+        """Takes the reference's own outputs as `expected`. `label` tells this part of a call from the others."""
+        self.expected = {name: each for name, each in expected.items() if each.is_floating_point()}
+        self._terms = [Term(_of_outputs(each.graph, tuple(self.expected)), each.inputs) for each in terms]
+        self._workspace, self._label = workspace, label
+        self._kept: dict[str, Any] = {}
+        self._deviations: dict[Noise, list[Outputs]] = {}
 
-class InFloat64(OperatorHook):
-    """Runs torch code in float64 whatever it asks for. Only a cast to fp8 is kept, as one to integers is."""
+    @property
+    def exact(self) -> Outputs:
+        """The outputs in float64."""
+        return self._exact[0] or {name: each.double() for name, each in self.expected.items()}
 
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.is_view:
-            return operator(*args, **kwargs)
-        if operator.overloadpacket.__name__ == "_scaled_mm":
-            with self:
-                return _scaled_product(*args, **kwargs)
-        kept = args[:1] if is_mutable(operator) else ()
-        rest, kwargs = nested.replace_leaves((args[len(kept) :], kwargs), self.widen)
-        return self.compute(operator, (*kept, *rest), kwargs)
+    @cached_property
+    def _exact(self) -> tuple[Outputs, bool]:
+        """The float64 outputs, or none if the replay raises, and whether a step of it had to be narrow."""
 
-    def widen(self, value: Any) -> Any:
-        if isinstance(value, torch.dtype) and not _is_fp8(value):
-            return torch.complex128 if value.is_complex else torch.float64 if value.is_floating_point else value
-        is_float = isinstance(value, torch.Tensor) and holds_floats(value)
-        return widened(value) if is_float else value
+        def compute() -> tuple[Outputs, bool]:
+            replays = [InFloat64(in_float64(each.graph)) for each in self._terms]
+            runs = zip(replays, self._terms, strict=True)
+            outputs = self._summed(lambda: (replay.run(in_float64(x.graph), x.inputs) for replay, x in runs))
+            return outputs, any(each.has_narrow_steps for each in replays)
 
-    def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return operator(*args, **kwargs)
+        first = self._terms[0].graph
+        require_room(_BYTES_PER_LIVE_ELEMENT * _most_live_elements(first), next(iter(self.expected.values())).device)
+        return self._remembered("the reference in float64", compute)
 
+    @cached_property
+    def terms(self) -> Sequence[Term]:
+        """The graphs that are simulated. If they cannot be replayed, the reference's outputs stand for them."""
+        return (
+            self._terms
+            if self._exact[0]
+            else [Term(as_opaque(self._terms[0].inputs, self.expected), self._terms[0].inputs)]
+        )
 
-class WithWeightsWidened(TorchFunctionMode):
-    """Retries a torch function with all floats in float64 if it rejects mixed dtypes, as a convolution does."""
+    def is_opaque(self, name: str) -> bool:
+        """Whether some of the way to an output could not be replayed in float64."""
+        return self._exact[1] or name in opaque_outputs(self.terms[0].graph)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    @cached_property
+    def input_rms(self) -> float:
+        """The largest RMS of any float input, from a sample of its elements."""
+        floats = (x for x in self._terms[0].inputs.values() if x.is_floating_point() and x.itemsize > 1 and x.numel())
+        return max((float(finite(elements.sample(x).double()).square().mean().sqrt()) for x in floats), default=0.0)
+
+    def is_batched(self, noise: Noise, runs: int) -> bool:
+        """Whether so many runs cost little more than one, because they share a replay."""
+        graph, device = plan_for(self.terms[0].graph, noise).graph, next(iter(self.expected.values())).device
+        is_small = runs * graph.largest <= _MAX_BATCHED_ELEMENTS.get(device.type, 0)
+        return is_small and len(graph.nodes) >= _MIN_NODES_TO_BATCH and not graph.derived.get("cannot be batched")
+
+    def deviations(self, noise: Noise, runs: int) -> list[Outputs]:
+        """Returns the errors of so many runs with random roundings."""
+        known = self._deviations.setdefault(noise, [])
+        if seeds := range(len(known), runs):
+            activity = f"runs {seeds.start + 1} to {runs} with simulated rounding"
+            known += self._remembered(activity, partial(self._random_runs, noise, seeds), noise)
+        return known[:runs]
+
+    def as_written(self, noise: Noise) -> Outputs:
+        """Returns the errors that rounding to nearest even causes, as the dtype itself would."""
+        return self._remembered("rounding to nearest", lambda: self._errors(partial(_rounded, noise, ())), noise)
+
+    def by_constants(self, roundoff: float) -> list[Outputs]:
+        """Returns the errors of rounding each constant of the reference in turn, as Triton rounds 0.1 to bf16."""
+
+        def with_constant(constant: float, rounded: float, term: Term) -> Outputs:
+            graph = stepwise(term.graph, 0.0, False)
+            nodes = [
+                node.mapped(lambda x: rounded if type(x) is float and x == constant else x) for node in graph.nodes
+            ]
+            return InFloat64(graph).run(replace(graph, nodes=nodes), term.inputs)
+
+        def compute() -> list[Outputs]:
+            constants = inexact_constants(stepwise(self.terms[0].graph, 0.0, False), roundoff)
+            return [self._errors(partial(with_constant, *each)) for each in list(constants.items())[:_MAX_CONSTANTS]]
+
+        return self._remembered("rounded constants", compute, roundoff)
+
+    def jittered(self) -> Outputs:
+        """Returns the float64 outputs for inputs with tiny noise added, which moves them off ties and zeros."""
+        generator = torch.Generator("cpu").manual_seed(0)
+
+        def jitter(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+            if not value.is_float:
+                return tensor
+            noise = torch.randn(tensor.shape, dtype=torch.float64, device="cpu", generator=generator).to(tensor.device)
+            return widened(tensor).nan_to_num(torch.nan, 1e30, -1e30) * (1 + 1e-12 * noise) + 1e-30 * noise
+
+        def run(term: Term) -> Outputs:
+            graph = in_float64(term.graph)
+            return InFloat64(graph).run(graph, {name: jitter(x, term.inputs[name]) for name, x in graph.inputs.items()})
+
+        return self._summed(lambda: map(run, self.terms))
+
+    def _random_runs(self, noise: Noise, seeds: range) -> list[Outputs]:
+        if self.is_batched(noise, len(seeds)):
+            device = next(iter(self.expected.values())).device
+            factors = torch.tensor(list(map(stretches, seeds)), dtype=torch.float64, device=device)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of operators that vmap runs in a loop
+                batch = self._errors(lambda term: torch.vmap(lambda x: _rounded(noise, x.unbind(), term))(factors))
+            if batch:
+                return [{name: each[index] for name, each in batch.items()} for index in range(len(seeds))]
+            plan_for(self.terms[0].graph, noise).graph.derived["cannot be batched"] = True
+        return [self._errors(partial(_rounded, noise, stretches(seed))) for seed in seeds]
+
+    def _errors(self, run: Callable[[Term], Outputs]) -> Outputs:
+        """Returns how far a replay's outputs lie from the exact ones. Large ones are narrowed, to save memory."""
+
+        def dtype_of(expected: torch.Tensor) -> torch.dtype:
+            if expected.dtype is torch.float64 or expected.numel() <= elements.WINDOW // 16:
+                return torch.float64
+            return torch.bfloat16 if expected.numel() > elements.LARGE else torch.float32
+
+        outputs = self._summed(lambda: map(run, self.terms))
+        return {name: (x - self.exact[name]).to(dtype_of(self.expected[name])) for name, x in outputs.items()}
+
+    def _summed(self, runs: Callable[[], Any]) -> Outputs:
+        """Returns the sum of the outputs of some replays, or no outputs if one of them raises."""
+        total: Outputs = {}
         try:
-            return func(*args, **(kwargs or {}))
-        except RuntimeError as error:
-            may_write = func.__name__.endswith("_") or "out" in (kwargs or {}) or is_operator(func)
-            if may_write or is_out_of_memory(error):
+            with torch.no_grad():
+                for outputs in runs():
+                    total = {name: total[name] + x if total else x.double() for name, x in outputs.items()}
+        except Exception as error:
+            if is_out_of_memory(error):
                 raise
-        args, kwargs = nested.replace_leaves((args, kwargs or {}), _widened_if_float)
-        return func(*args, **kwargs)
+            return {}
+        return total
+
+    def _remembered(self, activity: str, compute: Callable[[], T], *details: object) -> T:
+        def reported() -> T:
+            self._workspace.report(f"{self._label}{activity}")
+            return compute()
+
+        if (key := f"{self._label}{activity} of {list(self.expected)} {details}") not in self._kept:
+            self._kept[key] = self._workspace.remember(key, reported)
+        result: T = self._kept[key]
+        return result
 
 
-def _widened_if_float(value: Any) -> Any:
-    return widened(value) if isinstance(value, torch.Tensor) and is_inexact(value) else value
+def finite(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.nan_to_num(0, 0, 0)
 
 
-def _scaled_product(
-    left: Any, right: Any, left_scale: Any, right_scale: Any, bias: Any = None, *_: Any, **__: Any
-) -> Any:
-    """Computes `torch._scaled_mm` in float64. torch's own takes only fp8."""
-    product = (left.double() * left_scale) @ (right.double() * right_scale)
-    return product if bias is None else product + bias
+def _rounded(noise: Noise, factors: Sequence[Any], term: Term) -> Outputs:
+    plan = plan_for(term.graph, noise)
+    return WithRoundings(plan, noise.roundoff, factors).run(plan.graph, term.inputs)
 
 
-class WithCastsNoted(InFloat64):
-    def __init__(self) -> None:
-        super().__init__()
-        self._coarsest = WeakIdKeyDictionary()  # by storage
-
-    def coarsest_behind(self, tensor: torch.Tensor) -> float:
-        """The rounding of the narrowest dtype that the code cast to on its way there."""
-        return float(self._coarsest.get(tensor.untyped_storage(), 0.0)) if is_plain(tensor) else 0.0
-
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        made, asked = super().handle(operator, args, kwargs), kwargs.get("dtype")
-        roundings = list(map(self.coarsest_behind, tensors_in((args, kwargs))))
-        is_cast = asked and operator.overloadpacket.__name__ == "_to_copy" and args[0].is_floating_point()
-        if is_cast and asked and asked.is_floating_point and not _is_fp8(asked):
-            roundings.append(torch.finfo(asked).eps / 2)
-        if any(roundings):
-            for each in filter(is_plain, tensors_in(made)):
-                self._coarsest[each.untyped_storage()] = max(roundings)
-        return made
+@per_graph
+def _of_outputs(graph: Graph, names: tuple[str, ...]) -> Graph:
+    return graph if names == tuple(graph.outputs) else graph.pruned(names)
 
 
-class _StepByStep(InFloat64):
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.overloadpacket.__name__ in _FUSED and (steps := decomposition(operator)):
-            with suppress(Exception), self:  # not every form of a call can be
-                return steps(*args, **kwargs)
-        return super().handle(operator, args, kwargs)
-
-
-class WithRoundedIntermediates(_StepByStep):
-    def __init__(self, rounding: float, seed: int | None, rounds_running_sums: bool) -> None:
-        """Rounds to a relative error of `rounding`: on a random grid with a seed, else to nearest even.
-
-        With `rounds_running_sums`, a chain of additions is rounded at each step.
-        """
-        super().__init__()
-        self._dropped_bits = 53 + round(math.log2(rounding))
-        self._random = None if seed is None else random.Random(seed)
-        self._rounds_running_sums = rounds_running_sums
-        self._additions = WeakTensorKeyDictionary()  # in a row, that led to each tensor
-
-    def round(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Rounds a tensor on a randomly scaled grid, so errors differ between runs but not between equal values."""
-        if tensor.dtype is torch.complex128:
-            return torch.view_as_complex(self.round(torch.view_as_real(tensor.resolve_conj())))
-        if tensor.dtype is not torch.float64:
-            return tensor
-        stretch = 0.5 ** self._random.random() if self._random else 1.0
-        words = (tensor * stretch).view(torch.int64)
-        if not self._random:
-            words += (words >> self._dropped_bits & 1) - 1  # a tie goes to the even neighbour
-        words.add_(1 << (self._dropped_bits - 1)).bitwise_and_(-1 << self._dropped_bits)
-        rounded = words.view(torch.float64).div_(stretch)
-        return torch.where(tensor.isfinite(), rounded, tensor, out=rounded)
-
-    def widen(self, value: Any) -> Any:
-        """Returns a value in float64. An fp8 input is rounded here, since it cannot hold a rounding error itself."""
-        wide = super().widen(value)
-        return self.round(wide) if isinstance(value, torch.Tensor) and _is_fp8(value) else wide
-
-    def compute(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        made, name, operands = operator(*args, **kwargs), operator.overloadpacket.__name__, tensors_in(args)
-        if not operands or name in _COPIES or name.endswith("_like") or name.startswith("new_"):
-            return made
-        additions = 1 + max(self._additions.get(each, 0) for each in operands) if name in ("add", "sub") else 0
-        if additions <= _LONGEST_FORMULA or self._rounds_running_sums:
-            made = nested.replace_leaves(made, lambda each: self.round(each) if is_new(each, args, kwargs) else each)
-        if additions:
-            self._additions[made] = additions
-        return made
-
-
-class WithRoundedLogSumExp(WithRoundedIntermediates):
-    """Takes a softmax from its log-sum-exp, as attention kernels do. For large scores that loses many more digits."""
-
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if operator.overloadpacket.__name__ not in ("_softmax", "_safe_softmax"):
-            return super().handle(operator, args, kwargs)
-        scores = widened(args[0])
-        weights = (scores - self.round(scores.logsumexp(args[1], keepdim=True))).exp()
-        return self.round(weights.masked_fill_(scores.isneginf(), 0))
-
-
-class WithRoundedConstant(_StepByStep):
-    """Runs torch code in float64 with one constant rounded, as Triton rounds 0.1 to its tensors' dtype."""
-
-    def __init__(self, rounding: float, constant: float | None = None) -> None:
-        super().__init__()
-        self._digits, self._constant = -round(math.log2(rounding)), constant
-        self.inexact: dict[float, float] = {}  # each number that was met and does not fit, and its rounding
-
-    def widen(self, value: Any) -> Any:
-        if type(value) is not float or not 0 < abs(value) < 2.0**1023:
-            return super().widen(value)
-        fraction, exponent = math.frexp(value)
-        if (rounded := math.ldexp(round(fraction * 2**self._digits), exponent - self._digits)) != value:
-            self.inexact[value] = rounded
-        return rounded if value == self._constant else value
+@per_graph
+def _most_live_elements(graph: Graph) -> int:
+    """Returns the most elements that a replay holds at once. Views count for nothing."""
+    sizes = {each: each.numel for each in graph.sources}
+    live = most = sum(sizes.values())
+    for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
+        new = {x: x.numel for x in node.made if x not in sizes and not node.is_view}
+        sizes |= new
+        live += sum(new.values())
+        most = max(most, live)
+        live -= sum(sizes.get(each, 0) for each in finished)
+    return most

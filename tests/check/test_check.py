@@ -136,7 +136,7 @@ def test_the_margin_grows_with_the_error_and_passes_1_where_the_verdict_turns():
 
 def test_a_result_within_the_last_bit_gets_its_true_margin_or_1_if_there_is_no_room_to_measure(monkeypatch):
     assert 0.05 < margin_of(SOFTMAX, "rows/9x65/bf16", softmax_off_by(0.0001)) < 0.9
-    monkeypatch.setattr("kbench.numerics.reference_outputs._BYTES_PER_ELEMENT", 2**50)
+    monkeypatch.setattr("kbench.numerics.part._BYTES_PER_ELEMENT", 2**50)
     assert margin_of(SOFTMAX, "rows/9x65/bf16", softmax_off_by(0.0001)) == 1
 
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from kbench.model.detail import describe
 from kbench.model.outcome import Cause
-from kbench.numerics import elements, runs
+from kbench.numerics import elements, float64
 from kbench.spec import Tensor, between
 from tests.check.guards.tables import to_int8, weighted_rms_norm
 from tests.check.guards.training import rms_norm_with
@@ -20,10 +20,10 @@ PLAIN, OTHER = Tensor((128, 128), "bf16"), Tensor((128, 128), "bf16")
 @pytest.fixture(autouse=True)
 def widened(monkeypatch):
     """The size of each input that was made float64."""
-    sizes, widen = [], runs.widened
+    sizes, load = [], float64.InFloat64.load
     monkeypatch.setattr(elements, "LARGE", 2**13)
     monkeypatch.setattr(elements, "WINDOW", 2**12)
-    monkeypatch.setattr(runs, "widened", lambda x, **options: sizes.append(x.numel()) or widen(x, **options))
+    monkeypatch.setattr(float64.InFloat64, "load", lambda *args: sizes.append(args[2].numel()) or load(*args))
     return sizes
 
 
@@ -91,8 +91,8 @@ def test_a_call_that_cannot_be_cut_is_judged_window_by_window(reference, right, 
 
 def test_the_output_that_is_blamed_was_judged_in_full():
     """Once one output is wrong, the later pieces get a rougher allowance, which must accuse no other."""
-    op = one_call(lambda x, y: (x.softmax(-1), y.softmax(-1)), PLAIN, OTHER)
-    outcome = last_outcome(op, lambda x, y: (one_row_off(softmax, 127)(x), one_row_off(softmax, 0)(y)))
+    op = one_call(lambda x, y: (x.softmax(-1), (x + y).softmax(-1)), PLAIN, OTHER)
+    outcome = last_outcome(op, lambda x, y: (one_row_off(softmax, 127)(x), one_row_off(softmax, 0)(x + y)))
     assert outcome.elements.output == "result[1]"
 
 

@@ -28,6 +28,7 @@ class Values(Guard):
     def __init__(self, series: CallSeries) -> None:
         super().__init__(series)
         self._meets_stated: bool | None = None  # the tolerance that a workload states, on every call so far
+        self._remarks: dict[Remark, None] = {}  # on the tolerances that its calls needed
 
     def inspect(self, call: KernelCall) -> None:
         digests = call.digests  # taken here, before `InputValues` overwrites the written arguments
@@ -46,6 +47,8 @@ class Values(Guard):
                 fixture.precision = "tf32"
             difference = difference or expected.compare(got, wants_margin=call.is_first)
         except WrongResult as wrong:
+            if isinstance(wrong, Mismatch):
+                expected.add_errors(wrong, got)
             copies = _copies_if_room(got, call)
             require_same_input_values(call, fixture.writable)  # a changed input would be the cause
             if copies and isinstance(wrong, Mismatch):
@@ -54,11 +57,13 @@ class Values(Guard):
                     return self._compare(call, copies)
                 if fixture.rules.guards and not wrong.outcome.bias:
                     diagnose(fixture, wrong, copies, expected, call.conditions, was_right=not call.is_first)
+                expected.add_precision(wrong, copies)
             wrong.amend(message=", ".join(filter(None, [call.when, wrong.outcome.message])))
             raise
         if difference.max_error and call.is_first and not (fixture.case.stress or fixture.case.backward):
             with full_precision(fixture.device):
                 require_decisive(expected.standard, got)
+        self._remarks |= dict.fromkeys(difference.remarks)
         series.max_error, series.margin = (
             max(series.max_error, difference.max_error),
             max(series.margin, difference.margin),
@@ -66,7 +71,9 @@ class Values(Guard):
 
     def annotate(self, outcome: Outcome) -> Outcome:
         if outcome.status == "pass":
-            outcome = replace(outcome, max_error=self.series.max_error, margin=self.series.margin)
+            outcome = replace(outcome, max_error=self.series.max_error, margin=self.series.margin).with_remarks(
+                *self._remarks
+            )
             if self.series.fixture.is_rounded_by_cudnn:
                 outcome = outcome.with_remarks(Remark.CUDNN_TF32)
         if self._meets_stated is not None and outcome.status in ("pass", "fail"):

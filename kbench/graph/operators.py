@@ -1,0 +1,42 @@
+"""Kinds of ATen operators, by their names without overload or trailing underscore."""
+
+import torch
+
+from .nodes import Node
+
+# They make a tensor of a given size, and read no element.
+FACTORIES = {"zeros", "ones", "empty", "full", "new_zeros", "new_ones", "new_empty", "new_full"}
+
+# They copy, select or rearrange elements, and round none, unless to a narrower dtype.
+MOVES = {
+    *("_to_copy", "alias", "cat", "clone", "constant_pad_nd", "copy", "embedding", "fill", "flip", "gather", "index"),
+    *("index_copy", "index_select", "masked_fill", "masked_select", "repeat", "roll", "scalar_tensor", "stack"),
+    *("select_backward", "slice_backward", "select_scatter", "slice_scatter", "take", "tril", "triu", "view_copy"),
+    *("where", "zero", "abs", "neg", "amax", "amin"),
+}
+
+# With the positions of the two factors among their arguments.
+MATRIX_PRODUCTS = {
+    **dict.fromkeys(["mm", "bmm", "mv", "dot", "convolution", "_scaled_mm"], (0, 1)),
+    **dict.fromkeys(["addmm", "baddbmm", "addmv", "addbmm", "addr"], (1, 2)),
+    "convolution_backward": (0, 1, 2),
+}
+
+_ATTENTION_BACKENDS = (
+    "flash_attention",
+    "flash_attention_for_cpu",
+    "efficient_attention",
+    "cudnn_attention",
+)
+ATTENTION = {f"_scaled_dot_product_{each}{end}" for each in _ATTENTION_BACKENDS for end in ("", "_backward")}
+
+
+def is_pointwise(node: Node) -> bool:
+    return torch.Tag.pointwise in node.operator.tags
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether a node computes floats, as opposed to making, viewing or moving them."""
+    reads_nothing = not node.operands or node.name.endswith("_like") or node.name.startswith("new_")
+    is_move = node.is_view or node.name in MOVES or torch.Tag.inplace_view in node.operator.tags
+    return not (reads_nothing or is_move) and any(each.is_float for each in node.made)

@@ -1,0 +1,163 @@
+"""Records the ATen operators that a function calls, and notices where data leaves them for Python."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .._compat.dispatch import written_arguments
+from .._compat.runtime import uncompiled
+from ..calls.dispatch import OperatorHook, is_plain, name_of
+from .nodes import Graph, Node, Number, Storage, Value, values_in
+from .replay import flattened
+
+_READERS = {"tolist", "numpy", "__array__", "__dlpack__"}  # methods that show a tensor's data to other code
+_LONGEST_LITERAL = 8  # characters; a float with a longer repr was probably computed
+_LARGEST_COMMON_INTEGER = 16  # up to here, a float that equals one read earlier is more likely a literal
+
+
+def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[str, torch.Tensor]) -> Graph:
+    """Calls `function` once, and returns the graph from `inputs` to the tensors that it returns by name.
+
+    A write that no operator makes, such as a Triton kernel's, is missing from the graph. Only a replay shows that.
+    """
+    recorder = _Recorder()
+    given = {name: recorder.find(each) or recorder.define(each) for name, each in inputs.items()}
+    with uncompiled(), _Readers(recorder), recorder:
+        returned = function()
+    outputs = {name: recorder.find(each) or recorder.constant(each, is_opaque=True) for name, each in returned.items()}
+    return Graph(given, recorder.nodes, outputs, recorder.constants, recorder.opaque, recorder.steering)
+
+
+class _Recorder(OperatorHook):
+    """Builds the nodes. A tensor is known by its storage and its geometry, and none is kept alive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.constants: dict[Value, torch.Tensor] = {}
+        self.opaque: set[Value] = set()
+        self.steering: list[Value] = []
+        self._storages: WeakKeyDictionary[Any, tuple[Storage, dict[object, Value]]] = WeakKeyDictionary()
+        self._others: dict[int, tuple[torch.Tensor, Value]] = {}  # tensors with no plain storage, such as sparse ones
+        self._items: dict[float, Value] = {}  # a copy of each float that Python has read, by its value
+        self._leaked: torch.dtype | None = None  # the narrowest dtype of the floats that other code has seen
+
+    def find(self, tensor: torch.Tensor) -> Value | None:
+        if not is_plain(tensor):
+            return self._others[id(tensor)][1] if id(tensor) in self._others else None
+        known = self._storages.get(tensor.untyped_storage())
+        return known[1].get(_geometry(tensor)) if known else None
+
+    def define(self, tensor: torch.Tensor) -> Value:
+        value = Value(() if tensor.is_nested else tuple(tensor.shape), tensor.dtype, tensor.device)
+        if is_plain(tensor):
+            value.storage, views = self._storages.setdefault(tensor.untyped_storage(), (value.storage, {}))
+            views[_geometry(tensor)] = value
+        else:
+            self._others[id(tensor)] = tensor, value
+        return value
+
+    def constant(self, tensor: torch.Tensor, is_opaque: bool) -> Value:
+        """Adds a tensor that no recorded operator made."""
+        value = self.define(tensor)
+        source = self._items.get(float(tensor)) if self._items and tensor.numel() == 1 and _is_real(tensor) else None
+        if source and not value.shape:  # a number that was read, and made a tensor again
+            self.nodes.append(Node(torch.ops.aten._to_copy.default, [source], _place_of(value), [value]))
+            return value
+        self.constants[value] = tensor.detach()
+        if is_opaque and value.is_float:
+            self.opaque.add(value)
+            if self._leaked and not value.shape:  # a Python float is no more precise than its source
+                value.dtype = self._leaked
+        return value
+
+    def read(self, tensor: torch.Tensor) -> None:
+        """Notes that code which is not recorded has seen a tensor's data."""
+        if value := self.find(tensor):
+            self.steering.append(value)
+            if value.is_float and value not in self.constants:
+                self._leak(value.dtype)
+
+    def _leak(self, dtype: torch.dtype) -> None:
+        self._leaked = max(dtype, self._leaked or dtype, key=lambda each: torch.finfo(each).eps)
+
+    def bypass(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        made = operator(*args, **kwargs)
+        for each in flattened(made):
+            if isinstance(each, torch.Tensor) and is_plain(each) and not self.find(each):
+                self.constant(each, is_opaque=True)
+        return made
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = [self._argument(each) for each in args]
+        keywords = {name: self._argument(each) for name, each in kwargs.items()}
+        written = values_in(written_arguments(operator, arguments, keywords))
+        for value in written:
+            if value in self.constants:  # a replay must start from the old elements
+                self.constants[value] = self.constants[value].clone()
+        made = operator(*args, **kwargs)
+        tensors = [each if isinstance(each, torch.Tensor) else None for each in flattened(made)]
+        known = [None if each is None else self.find(each) for each in tensors]
+        if written or any(x is not None and value is None for x, value in zip(tensors, known, strict=True)):
+            results = [None if x is None else value or self.define(x) for x, value in zip(tensors, known, strict=True)]
+            self.nodes.append(node := Node(operator, arguments, keywords, results, written))
+            if _has_dynamic_shape(node):
+                self.steering += [each for each in (*node.operands, *node.made) if not each.is_float]
+        elif name_of(operator) == "_local_scalar_dense":
+            self._note_item(args[0], arguments[0], made)
+        elif torch.Tag.data_dependent_output in operator.tags:
+            self.steering += values_in(arguments)
+        return made
+
+    def _note_item(self, tensor: torch.Tensor, value: Value, number: Any) -> None:
+        self.read(tensor)
+        if type(number) is float and not (number.is_integer() and abs(number) <= _LARGEST_COMMON_INTEGER):
+            self._items[number] = copy = Value((), value.dtype, value.device)
+            self.nodes.append(Node(torch.ops.aten.view_copy.default, [value, []], {}, [copy]))
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, torch.Tensor):
+            return self.find(argument) or self.constant(argument, is_opaque=self._leaked is not None)
+        if isinstance(argument, list | tuple):
+            return [self._argument(each) if isinstance(each, torch.Tensor) else each for each in argument]
+        if type(argument) is float and self._leaked:
+            if argument in self._items:
+                return Number(self._items[argument])
+            if len(repr(argument)) > _LONGEST_LITERAL:
+                return Number(self.constant(torch.tensor(argument, dtype=torch.float64, device="cpu"), is_opaque=True))
+        return argument
+
+
+class _Readers(TorchFunctionMode):
+    """Tells a recorder of the reads of a tensor's data that do not go through the dispatcher."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _READERS:
+            self._recorder.read(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _geometry(tensor: torch.Tensor) -> object:
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+def _place_of(value: Value) -> dict[str, Any]:
+    return {"dtype": value.dtype, "device": value.device}
+
+
+def _is_real(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and is_plain(tensor)
+
+
+def _has_dynamic_shape(node: Node) -> bool:
+    """Whether the shape of a node's result depends on its operands' elements."""
+    if node.name == "index":
+        return any(each.dtype in (torch.bool, torch.uint8) for each in node.operands[1:])
+    return torch.Tag.dynamic_output_shape in node.operator.tags

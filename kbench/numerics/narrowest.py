@@ -1,0 +1,49 @@
+"""Finds the strictest `precision` under which a wrong result would pass, if its error looks like rounding at all."""
+
+import torch
+
+from ..calls.outputs import Outputs
+from . import elements
+from .allowance import ROUNDING
+from .part import Effort
+from .reference_outputs import ReferenceOutputs
+from .structure import outputs_of_products, roundoff_of
+
+_MAX_ERROR_IN_ROUNDINGS = 32  # in RMS: a precision that would have to explain more is not tried
+_MIN_ELEMENTS = 32  # to tell rounding from another fault
+_MIN_MEDIAN_OVER_RMS = 0.3  # it is 0.67 for normal errors, and near 0 for a fault in some elements only
+_MIN_RANDOM_SHARE = 0.5  # of the RMS error, that remains once a wrong scale is taken out
+
+
+def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str) -> list[str]:
+    """Returns the strictest precision under which all of `got` is right, or none. The output `name` is wrong now.
+
+    fp16 and TF32 keep the same number of bits, so both may be returned.
+    """
+    leniency, declared = reference.leniency, reference.leniency.precision_of(name)
+    actual, wanted = (elements.sample(each[name]).double() for each in (got, reference.outputs))
+    compared = wanted.isfinite() & (wanted != 0)
+    wanted, error = wanted[compared], (actual - wanted)[compared]
+    relative = error.abs() / wanted.hypot(_rms(wanted))
+    if not len(error) or not relative.median() >= _MIN_MEDIAN_OVER_RMS * _rms(relative) > 0:
+        return []
+    scale = float((error * wanted).sum() / wanted.square().sum())
+    is_random = len(error) >= _MIN_ELEMENTS and _rms(error - scale * wanted) >= _MIN_RANDOM_SHARE * _rms(error)
+    may_be_truncated = scale < 0 and name in outputs_of_products(reference.whole.terms[0].graph)
+    allowed = max(roundoff_of(got[name].dtype), ROUNDING.get(declared or "", 0))
+
+    def passes(precision: str) -> bool:
+        roundoff, is_plausible = ROUNDING[precision], is_random or (precision == "tf32" and may_be_truncated)
+        if precision == declared or roundoff < allowed or _rms(relative) > _MAX_ERROR_IN_ROUNDINGS * roundoff:
+            return False
+        differences = reference.compare(got, Effort(wants_every_fault=False), leniency._replace(precision=precision))
+        return is_plausible and all(each.wrong is None for _, each in differences)
+
+    found = next(filter(passes, ROUNDING), None)
+    if found == "fp16" and got[name].itemsize > 2 and passes("tf32"):
+        return ["tf32", found]
+    return [found] if found else []
+
+
+def _rms(values: torch.Tensor) -> torch.Tensor:
+    return values.square().mean().sqrt()

@@ -1,0 +1,190 @@
+"""What a graph's operators and shapes alone say about its numerics: its sums, products, casts and accumulators."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..graph import Graph, Node, Value, per_graph
+from ..graph.nodes import Storage, values_in
+from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, MOVES, is_arithmetic, is_pointwise
+
+_ADDITIONS = {"add", "sub", "rsub", "addcmul", "addcdiv", "lerp", "addmm", "baddbmm", "addr"}
+_SELECTIONS = {"max", "min", "topk", "sort", "scatter", "index_put", "max_pool2d_with_indices", "kthvalue", "median"}
+_LONGEST_FORMULA = 4  # additions in a row; more are a running sum
+
+
+def roundoff_of(dtype: torch.dtype) -> float:
+    """Returns the unit roundoff of a float dtype: half an ULP of 1."""
+    return torch.finfo(dtype).eps / 2
+
+
+@per_graph
+def summed_terms(graph: Graph) -> dict[str, int]:
+    """Returns for each output about how many terms are added up for one of its elements. It errs on the high side."""
+    most = max((each.numel for each in graph.inputs.values()), default=1)
+
+    def start(value: Value) -> int:
+        return _unknown_length(list(graph.inputs.values()), value) if value in graph.opaque else 1
+
+    def step(node: Node, terms: list[int]) -> int:
+        of_operands = sum(terms) if node.name in _ADDITIONS and not adds_nothing(graph, node) else max(terms, default=1)
+        return min(of_operands * _sum_length(node), max(most, _sum_length(node)))
+
+    found = graph.flow(start, step)
+    return {name: found[value.storage] for name, value in graph.outputs.items()}
+
+
+def _sum_length(node: Node) -> int:
+    """Returns the length of the sums inside one operator."""
+    if not is_arithmetic(node) or is_pointwise(node) or (node.name in _SELECTIONS and not _accumulates(node)):
+        return 1
+    if node.name in ATTENTION:
+        return math.prod(node.named["key"].shape[-2:])
+    if node.name == "convolution":
+        return node.operands[1].numel // max(node.operands[1].shape[node.named["transposed"]], 1)
+    if node.name in MATRIX_PRODUCTS and node.name != "convolution_backward":
+        return values_in([node.args[MATRIX_PRODUCTS[node.name][0]]])[0].shape[-1]
+    smallest = min(node.made, key=lambda each: each.numel or math.inf)
+    if node.name in ("sum", "mean"):
+        return max(node.operands[0].numel // max(smallest.numel, 1), 1)
+    return _unknown_length(node.operands, smallest)
+
+
+def _accumulates(node: Node) -> bool:
+    return bool(node.named.get("accumulate") or node.named.get("reduce"))
+
+
+def _unknown_length(operands: Sequence[Value], result: Value) -> int:
+    """Guesses the length of a sum from shapes alone: the longest dimension, or the factor by which the data shrink."""
+    return max([1, *(max([x.numel // max(result.numel, 1), *x.shape]) for x in operands)])
+
+
+def adds_nothing(graph: Graph, node: Node) -> bool:
+    """Whether an addition merely joins the gradients of different slices of a tensor, and so adds zeros."""
+    producers = (graph.producers.get(each) for each in node.operands)
+    return node.name == "add" and any(x and x.name in ("select_backward", "slice_backward") for x in producers)
+
+
+@per_graph
+def coarsest_casts(graph: Graph) -> dict[str, float]:
+    """Returns for each output the roundoff of the narrowest dtype that the reference casts to on its way there.
+
+    A cast to fp8 is left out: it is a quantisation, which the float64 answer keeps.
+    """
+
+    def start(value: Value) -> float:
+        return roundoff_of(value.dtype) if value in graph.opaque and value.dtype.itemsize > 1 else 0.0
+
+    def step(node: Node, roundoffs: list[float]) -> float:
+        target = node.kwargs.get("dtype") if node.name == "_to_copy" and node.operands[0].is_float else None
+        is_cast = target and target.is_floating_point and target.itemsize > 1
+        return max([*roundoffs, roundoff_of(target) if target and is_cast else 0.0])
+
+    found = graph.flow(start, step)
+    return {name: found[value.storage] for name, value in graph.outputs.items()}
+
+
+@per_graph
+def opaque_outputs(graph: Graph) -> set[str]:
+    """Returns the outputs that depend on a value which was computed out of the recorder's sight."""
+    found = graph.flow(lambda value: value in graph.opaque, lambda node, operands: any(operands))
+    return {name for name, value in graph.outputs.items() if found[value.storage]}
+
+
+@per_graph
+def products(graph: Graph) -> dict[Node, Sequence[int]]:
+    """Returns the nodes that a tensor core could compute, with the positions of their factors.
+
+    Those are matrix products, outer products, and elementwise products that are then summed.
+    """
+    found: dict[Node, Sequence[int]] = {}
+    summed: set[Storage] = set()
+    for node in reversed(graph.nodes):
+        if node.name in MATRIX_PRODUCTS or node.name in ATTENTION:
+            found[node] = MATRIX_PRODUCTS.get(node.name, (0, 1, 2))
+        elif node.name in ("sum", "mean") or (node.name == "_to_copy" and node.made[0].storage in summed):
+            summed.add(node.operands[0].storage)
+        elif node.name == "mul" and not node.written and [each.is_float for each in node.operands] == [True, True]:
+            is_outer = all(each.numel < node.made[0].numel for each in node.operands)
+            if is_outer or node.made[0].storage in summed:
+                found[node] = (0, 1)
+    return {node: positions for node, positions in found.items() if node.made[0].is_float}
+
+
+@per_graph
+def outputs_of_products(graph: Graph) -> set[str]:
+    """Returns the outputs that depend on one of the graph's `products`."""
+    nodes = products(graph)
+    found = graph.flow(lambda value: False, lambda node, operands: node in nodes or any(operands))
+    return {name for name, value in graph.outputs.items() if found[value.storage]}
+
+
+@per_graph
+def narrowable_products(graph: Graph) -> dict[Node, float]:
+    """Returns the products whose factors a kernel would have to round to feed a tensor core, with that roundoff.
+
+    Such a product depends on a 16-bit input. It is left out if both factors are 16-bit values as they are, unless its
+    result is scaled later, since a kernel may fold that scale into a factor.
+    """
+
+    def of_input(value: Value) -> float:
+        return roundoff_of(value.dtype) if value.is_float and value.dtype.itemsize == 2 else 0.0
+
+    def fits(node: Node, operands: list[bool]) -> bool:
+        return all(each.dtype.itemsize <= 2 for each in node.made) or (all(operands) and not is_arithmetic(node))
+
+    roundoffs = graph.flow(of_input, lambda node, operands: max(operands, default=0.0))
+    is_narrow = graph.flow(lambda value: value.dtype.itemsize <= 2 or not value.is_float, fits)
+    candidates, found, scaled = products(graph), {}, set[Storage]()
+    for node in reversed(graph.nodes):
+        is_scaled = node.name in ATTENTION or any(each.storage in scaled for each in node.made)
+        if node in candidates:
+            factors = values_in(node.args[each] for each in candidates[node])
+            if is_scaled or not all(is_narrow[each.storage] for each in factors):
+                found[node] = max(roundoffs[each.storage] for each in factors)
+        if is_scaled or (node.name in ("mul", "div") and node not in candidates):
+            scaled.update(each.storage for each in node.operands)
+    return {node: roundoff for node, roundoff in found.items() if roundoff}
+
+
+@per_graph
+def operand_roundoffs(graph: Graph) -> dict[str, float]:
+    """Returns for each output the roundoff of the `narrowable_products` behind it, or 0 if there is none."""
+    found = {}
+    for name in graph.outputs:  # one at a time, since a scale on the way to another output does not count
+        found[name] = max(narrowable_products(graph.pruned([name])).values(), default=0.0)
+    return found
+
+
+@per_graph
+def accumulators(graph: Graph, with_decay: bool) -> set[Node]:
+    """Returns the steps of running sums, such as `total + term`.
+
+    `with_decay` adds those of recurrences, such as `state * decay + term`, and the nodes that compute the decay.
+    """
+    passing = {"mul", "div", *MOVES} if with_decay else {"alias"}
+    lengths: dict[Storage, int] = {}
+    long = []
+    for node in graph.nodes:
+        if not node.is_view and node.made and (node.name in _ADDITIONS or node.name in passing):
+            carried = (lengths.get(x.storage, 0) for x in node.operands if x.numel == node.made[0].numel)
+            lengths[node.made[0].storage] = length = max(carried, default=0) + (node.name in _ADDITIONS)
+            if length > _LONGEST_FORMULA:
+                long.append(node)
+    found, feeding = set(), set[Storage]()
+    for node in reversed(long):
+        if node.name in _ADDITIONS or node.made[0].storage in feeding:
+            found.add(node)
+            feeding.update(each.storage for each in node.operands)
+            if node.name in ("mul", "div"):
+                decays = (x for x in node.operands if lengths.get(x.storage, 0) < _LONGEST_FORMULA)
+                found.update(filter(None, (_computing(graph, each) for each in decays)))
+    return found
+
+
+def _computing(graph: Graph, value: Value) -> Node | None:
+    """Returns the node that computed a value, looking through views and copies."""
+    while (node := graph.producers.get(value)) and not is_arithmetic(node) and node.operands:
+        value = node.operands[0]
+    return node
