@@ -45,6 +45,16 @@ def uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if loaded_dynamo() else nullcontext()
 
 
+def quiet_vmap(function: Callable[[torch.Tensor], Any], batch: torch.Tensor) -> Any:
+    """Returns `torch.vmap(function)(batch)`, with no warning on stderr for an operator that it runs in a loop."""
+    functorch: Any = torch._C._functorch
+    functorch._set_vmap_fallback_warning_enabled(False)
+    try:
+        return torch.vmap(function)(batch)
+    finally:
+        functorch._set_vmap_fallback_warning_enabled(True)
+
+
 def on_build_lock_wait(listener: Callable[[str], None]) -> None:
     """Calls `listener(path)` when `cpp_extension` starts to wait for a lock file, and `listener("")` afterwards."""
     wait = FileBaton.wait

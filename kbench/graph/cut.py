@@ -15,11 +15,12 @@ import torch
 
 from .axes import Dim, Link, links
 from .nodes import Graph, Node, Storage, Value, per_graph
-from .operators import FACTORIES, MOVES
+from .operators import FACTORIES, reads_no_element
+from .positions import with_positions_as_constants
 from .replay import Replay
 
 _MEAN_REDUCTION, _SUM_REDUCTION = 1, 2  # the `reduction` argument of a loss
-_LINEAR = {"sum", "mean", "add", "sub", "neg", "mul", "div", "_to_copy", "clone", "alias", "cat", "stack"}
+_LINEAR = {"sum", "mean", "neg", "_to_copy", "clone", "alias", "cat", "stack"}
 
 
 class Piece(NamedTuple):
@@ -104,6 +105,7 @@ class Cut:
 @per_graph
 def find_cut(graph: Graph, pieces: int) -> Cut | None:
     """Returns the axis of the graph's largest value that comes nearest to giving so many pieces, or None."""
+    graph = with_positions_as_constants(graph)
     axes = _Axes(graph)
     largest = max(graph.values, key=lambda each: each.numel)
     cuts = filter(None, (axes.cut_along((largest, dim)) for dim, size in enumerate(largest.shape) if size > 1))
@@ -135,10 +137,11 @@ class _Axes:
             return None
         for node, node_links in self._links.items():
             on_axis = [each for each in node_links if self._root(each.dims[0]) == root]
-            if not _allows(node, on_axis, dims) or not _keeps_sums(node, summed, dims):
+            has_terms = not reads_no_element(node) and any(each.storage in summed for each in node.operands)
+            if not _allows(node, on_axis, dims) or (has_terms and not _keeps_sums(node, summed, dims)):
                 return None
-            is_sum = any(each.is_summed for each in on_axis) or any(each.storage in summed for each in node.operands)
-            summed.update(each.storage for each in _terms(node, dims) if is_sum)
+            if has_terms or any(each.is_summed for each in on_axis):
+                summed.update(each.storage for each in _terms(node, dims))
         units = math.gcd(*(value.shape[at] for value, at in members))
         is_whole = (x not in dims and x.storage not in summed for x in graph.outputs.values())
         return Cut(graph, dims, frozenset(summed), units) if units > 1 and not any(is_whole) else None
@@ -160,15 +163,17 @@ def _allows(node: Node, on_axis: list[Link], dims: Mapping[Value, int]) -> bool:
 
 def _keeps_sums(node: Node, summed: set[Storage], dims: Mapping[Value, int]) -> bool:
     """Whether a node is linear in those of its operands of which a piece has only one term."""
-    partial_ = [each.storage in summed for each in node.operands]
-    if not any(partial_) or node.is_view:
-        return not (any(partial_) and any(each in dims for each in node.made))
-    if node.name not in _LINEAR or node.written or any(each in dims for each in (*node.operands, *node.made)):
+    if node.written or any(each in dims for each in (*node.operands, *node.made)):
         return False
-    if node.name in ("mul", "div"):
-        return sum(partial_) == 1 and (node.name == "mul" or (node.args[0] is node.operands[0] and partial_[0]))
-    has_scalar = node.name in ("add", "sub") and len(partial_) < 2
-    return all(partial_) and not has_scalar and (node.name not in MOVES or node.made[0].is_float)
+    is_term = [type(each) is Value and each.storage in summed for each in node.args[:2]]
+    if node.name == "mul":
+        return sum(is_term) == 1
+    if node.name == "div":
+        return is_term == [True, False]
+    if node.name in ("add", "sub"):
+        return all(is_term)
+    is_linear = node.is_view or node.name in _LINEAR
+    return is_linear and node.made[0].is_float and all(each.storage in summed for each in node.operands)
 
 
 def _is_mean(node: Node) -> bool:

@@ -35,8 +35,12 @@ def is_pointwise(node: Node) -> bool:
     return torch.Tag.pointwise in node.operator.tags
 
 
+def reads_no_element(node: Node) -> bool:
+    """Whether a node takes at most the shape, dtype and device of its operands, as `zeros_like` does."""
+    return not node.operands or node.name.endswith("_like") or node.name.startswith("new_")
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether a node computes floats, as opposed to making, viewing or moving them."""
-    reads_nothing = not node.operands or node.name.endswith("_like") or node.name.startswith("new_")
     is_move = node.is_view or node.name in MOVES or torch.Tag.inplace_view in node.operator.tags
-    return not (reads_nothing or is_move) and any(each.is_float for each in node.made)
+    return not (reads_no_element(node) or is_move) and any(each.is_float for each in node.made)

@@ -154,9 +154,12 @@ def sampled_attention(node: Node, stretch: Callable[[], float], args: Any, kwarg
     call, dtype = _Call.of(node, args, kwargs), node.operands[0].dtype
     given, factors = (call.query, call.key, call.value), [stretch() for _ in range(3)]
     leaves = [(x * factor).to(dtype).contiguous() for x, factor in zip(given, factors, strict=True)]
+    query, key, value = (each.requires_grad_(call.incoming is not None) for each in leaves)
     with torch.enable_grad():
         output = F.scaled_dot_product_attention(
-            *(each.requires_grad_(call.incoming is not None) for each in leaves),
+            query,
+            key,
+            value,
             attn_mask=None if call.mask is None else call.mask.to(dtype),
             is_causal=call.diagonal is not None,
             scale=call.scale / (factors[0] * factors[1]),

@@ -14,6 +14,7 @@ from ..calls.dispatch import holds_floats, is_plain, tensors_in
 from ..calls.inputs import is_inexact
 from ..graph import Node, Replay, Value
 from ..graph.nodes import Storage
+from ..graph.operators import reads_no_element
 from ..model.workspace import Workspace
 from . import elements
 from .simulation import Simulation, Term
@@ -95,7 +96,7 @@ def _may_round(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bo
     if target := cast_target(node):
         source = node.operands[-1].dtype
         return source.is_floating_point and target.is_floating_point and target.itemsize < source.itemsize
-    if name in LOSSLESS or name.endswith("_like") or name.startswith("new_") or not node.operands:
+    if name in LOSSLESS or reads_no_element(node):
         return False
     if name in ("mul", "div") and type(args[1]) in (int, float) and abs(math.frexp(args[1])[0]) == 0.5:
         return False

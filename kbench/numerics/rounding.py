@@ -70,8 +70,8 @@ def plan_for(recorded: Graph, noise: Noise) -> Plan:
     results = {x for x in graph.nodes if is_arithmetic(x) and x not in spared and not adds_nothing(graph, x)}
     # An accumulator is still rounded on its way into a product.
     kept = {each.storage for node in spared for each in node.made}
-    operands = {node: [at for at in both if node.args[at].storage in kept] for node, both in factors.items()}
-    operands = {node: each for node, each in operands.items() if each} | {node: factors[node] for node in copies}
+    positions = {node: [at for at in both if node.args[at].storage in kept] for node, both in factors.items()}
+    operands = {node: each for node, each in positions.items() if each} | {node: factors[node] for node in copies}
 
     # Two inputs that are narrow already count together as one rounding of their product.
     floats = [each for each in dict.fromkeys(graph.inputs.values()) if each.is_float and each.numel]
@@ -143,7 +143,7 @@ class WithRoundings(InFloat64):
         if not self._factors:
             words = tensor.view(torch.int64)
             return (words + (half - 1) + (words >> self._dropped_bits & 1) & mask).view(torch.float64)
-        stretched = tensor * (factor := next(self._factors))
+        stretched: torch.Tensor = tensor * (factor := next(self._factors))
         stretched.view(torch.int64).add_(half).bitwise_and_(mask)
         return stretched.div_(factor)
 

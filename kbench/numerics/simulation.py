@@ -1,6 +1,5 @@
 """The float64 replays of a reference that show what rounding can do to one call. Each is made when first needed."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from .._compat.runtime import quiet_vmap
 from ..calls.memory import is_out_of_memory, require_room
 from ..calls.outputs import Outputs
 from ..graph import Graph, Value, per_graph
@@ -138,9 +138,7 @@ class Simulation:
         if self.is_batched(noise, len(seeds)):
             device = next(iter(self.expected.values())).device
             factors = torch.tensor(list(map(stretches, seeds)), dtype=torch.float64, device=device)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of operators that vmap runs in a loop
-                batch = self._errors(lambda term: torch.vmap(lambda x: _rounded(noise, x.unbind(), term))(factors))
+            batch = self._errors(lambda term: quiet_vmap(lambda x: _rounded(noise, x.unbind(), term), factors))
             if batch:
                 return [{name: each[index] for name, each in batch.items()} for index in range(len(seeds))]
             plan_for(self.terms[0].graph, noise).graph.derived["cannot be batched"] = True

@@ -134,7 +134,7 @@ def narrowable_products(graph: Graph) -> dict[Node, float]:
     def fits(node: Node, operands: list[bool]) -> bool:
         return all(each.dtype.itemsize <= 2 for each in node.made) or (all(operands) and not is_arithmetic(node))
 
-    roundoffs = graph.flow(of_input, lambda node, operands: max(operands, default=0.0))
+    roundoffs: dict[Storage, float] = graph.flow(of_input, lambda node, operands: max(operands, default=0.0))
     is_narrow = graph.flow(lambda value: value.dtype.itemsize <= 2 or not value.is_float, fits)
     candidates, found, scaled = products(graph), {}, set[Storage]()
     for node in reversed(graph.nodes):

@@ -139,7 +139,7 @@ def _destinations(node: Node, args: Sequence[Any]) -> torch.Tensor:
     shape, device = args[0].shape, args[0].device
     if node.name == "put":
         return args[1] % args[0].numel()  # type: ignore[no-any-return]
-    read = {
+    read: Callable[[torch.Tensor], torch.Tensor] = {
         "scatter": lambda grid: grid.gather(args[1], args[2]),
         "index_copy": lambda grid: grid.index_select(args[1], args[2]),
     }.get(node.name, lambda grid: torch.ops.aten.index(grid, args[1]))
