@@ -8,6 +8,8 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+CAST = torch.ops.aten._to_copy.default  # what `Tensor.to` calls
+
 
 class DispatchMode(TorchDispatchMode):
     """A `TorchDispatchMode` that does not import Dynamo, and under which compiled code stays compiled."""

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .._compat.dispatch import written_arguments
+from .._compat.dispatch import CAST, written_arguments
 from .._compat.runtime import uncompiled
 from ..calls.dispatch import OperatorHook, is_plain, name_of
 from .nodes import Graph, Node, Number, Storage, Value, values_in
@@ -65,7 +65,7 @@ class _Recorder(OperatorHook):
         value = self.define(tensor)
         source = self._items.get(float(tensor)) if self._items and tensor.numel() == 1 and _is_real(tensor) else None
         if source and not value.shape:  # a number that was read, and made a tensor again
-            self.nodes.append(Node(torch.ops.aten._to_copy.default, [source], _place_of(value), [value]))
+            self.nodes.append(Node(CAST, [source], _place_of(value), [value]))
             return value
         self.constants[value] = tensor.detach()
         if is_opaque and value.is_float:

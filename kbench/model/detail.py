@@ -32,6 +32,7 @@ REMARKS = {
     Remark.CUDNN_TF32: "in TF32, which torch allows cuDNN by default; without that it is right in fp32",
     Remark.ROUNDED_OPERANDS: "allowing for products whose operands are rounded to the inputs' 16 bits",
     Remark.OPAQUE_REFERENCE: "the reference cannot be replayed in float64, so its own error is estimated",
+    Remark.BY_ERROR_LEVEL: "the first call met its tolerance, and later ones were only as close to the reference",
     Remark.SAME_VALUE: "two programs store the same value in one place",
     Remark.BLOCK_POINTERS: "with block pointers, which this release of Triton no longer compiles",
     Remark.AUTOTUNED: "with its other autotune configurations too",

@@ -90,6 +90,7 @@ class Remark(str, Enum):
     CUDNN_TF32 = "cudnn-tf32"
     ROUNDED_OPERANDS = "rounded-operands"
     OPAQUE_REFERENCE = "opaque-reference"
+    BY_ERROR_LEVEL = "by-error-level"
     SAME_VALUE = "same-value-stored-twice"
     BLOCK_POINTERS = "block-pointers"
     AUTOTUNED = "autotuned"

@@ -44,11 +44,6 @@ def _is_backward(node: Node) -> bool:
     return node.name.endswith("_backward")
 
 
-def scale_of(node: Node) -> float:
-    """Returns the factor on an attention node's scores."""
-    return _Call.of(node, node.args, node.kwargs).scale
-
-
 def textbook_attention(node: Node) -> Callable[..., Any] | None:
     """Returns a function with the signature of an attention node's operator, or None if it has dropout."""
     if node.named["dropout_p"] or len(node.named["query"].shape) != 4:
@@ -138,11 +133,15 @@ def _has_mask_gradient(node: Node) -> bool:
     return _is_backward(node) and len(node.made) > 3 and node.made[3].numel > 0
 
 
-def is_worth_sampling(node: Node) -> bool:
-    """Whether an attention node has more than one block of scores, and `sampled_attention` can stand for it."""
-    call = _Call.of(node, node.args, node.kwargs)
-    scores = math.prod(call.query.shape[:-1]) * call.key.shape[-2]
-    return scores > BLOCK_SCORES[call.query.device.type] and not (call.diagonal or _has_mask_gradient(node))
+def is_long(node: Node) -> bool:
+    """Whether an attention node has more than one block of scores."""
+    query, key = node.named["query"], node.named["key"]
+    return bool(math.prod(query.shape[:-1]) * key.shape[-2] > BLOCK_SCORES[query.device.type])
+
+
+def can_be_sampled(node: Node) -> bool:
+    """Whether `sampled_attention` can stand for an attention node."""
+    return not (_Call.of(node, node.args, node.kwargs).diagonal or _has_mask_gradient(node))
 
 
 def sampled_attention(node: Node, stretch: Callable[[], float], args: Any, kwargs: Any) -> list[Any]:

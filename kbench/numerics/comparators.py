@@ -13,6 +13,7 @@ from . import elements
 from .allowance import Allowance
 
 _CLEAR_MARGIN = 0.8  # a pass that is closer is worth a better estimate, since its margin is reported
+_FAR_IN_ULPS = 256  # of fp32: a sixteenth of fp16's roundoff
 _MIN_HOPELESS_SHARE = 0.1  # of the elements
 
 
@@ -78,10 +79,13 @@ class AllowanceComparator:
     def compare(self, got: torch.Tensor) -> Difference:
         if (differs := elements.differing(got, self.expected)) is None:
             return Difference()
-        for estimates in self.models():
-            best, allowance = _best_of(estimates, got, differs)
-            if best.wrong is None:
+        models, tried = self.models(), []
+        # Each model costs its own runs, so the one that is likelier to hold goes first.
+        for estimates in reversed(models) if len(models) > 1 and _is_far(got, self.expected) else models:
+            tried.append(_best_of(estimates, got, differs))
+            if tried[-1][0].wrong is None:
                 break
+        best, allowance = min(tried, key=lambda each: each[0].margin)
         if best.wrong is not None and (wider := self.widen(allowance)):
             best = _judge(got, differs, wider)
         return best._replace(max_error=elements.largest_difference(got, self.expected), remarks=allowance.remarks)
@@ -134,6 +138,12 @@ class Tally:
             wrong[window], bias = part.wrong, part.bias and bias
         remarks = tuple(dict.fromkeys([*remarks, *part.remarks]))
         self.difference = Difference(max(max_error, part.max_error), max(margin, part.margin), wrong, bias, remarks)
+
+
+def _is_far(got: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether the RMS difference of a sample is more than roundings in the output's own dtype are likely to give."""
+    actual, wanted = (elements.sample(each).double().nan_to_num(0, 0, 0) for each in (got, expected))
+    return bool((actual - wanted).norm() > _FAR_IN_ULPS * torch.finfo(got.dtype).eps * wanted.norm())
 
 
 def _best_of(estimates: Iterable[Allowance], got: torch.Tensor, differs: torch.Tensor) -> tuple[Difference, Allowance]:

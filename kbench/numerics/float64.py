@@ -93,7 +93,7 @@ def _special_function(node: Node) -> Callable[..., Any] | None:
     if node.name in ("_to_copy", "copy") and node.made[0].is_float and node.made[0].dtype.itemsize == 1:
         return partial(_quantised, node)
     if node.name == "_scaled_mm" and all(each.dtype is torch.float32 for each in node.operands[2:4]):
-        return _scaled_product
+        return partial(_scaled_product, node.operator)
     return None
 
 
@@ -137,9 +137,9 @@ def _quantised(node: Node, *args: Any, **kwargs: Any) -> torch.Tensor:
     return widened(node.operator(*args, **kwargs))
 
 
-def _scaled_product(*args: Any, **kwargs: Any) -> torch.Tensor:
+def _scaled_product(operator: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     """Computes `torch._scaled_mm`, whose own kernel takes only fp8."""
-    named = named_arguments(torch.ops.aten._scaled_mm.default, args, kwargs)
+    named = named_arguments(operator, args, kwargs)
     product: torch.Tensor = (named["self"] * named["scale_a"]) @ (named["mat2"] * named["scale_b"])
     return product if named["bias"] is None else product + named["bias"]
 

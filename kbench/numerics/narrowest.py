@@ -10,6 +10,7 @@ from .reference_outputs import ReferenceOutputs
 from .structure import outputs_of_products, roundoff_of
 
 _MAX_ERROR_IN_ROUNDINGS = 32  # in RMS: a precision that would have to explain more is not tried
+_MIN_ERROR_IN_FP8_ROUNDINGS = 1 / 6  # one rounding gives about 1/4; most smaller faults would hide in fp8
 _MIN_ELEMENTS = 32  # to tell rounding from another fault
 _MIN_MEDIAN_OVER_RMS = 0.3  # it is 0.67 for normal errors, and near 0 for a fault in some elements only
 _MIN_RANDOM_SHARE = 0.5  # of the RMS error, that remains once a wrong scale is taken out
@@ -35,6 +36,8 @@ def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str) -> 
     def passes(precision: str) -> bool:
         roundoff, is_plausible = ROUNDING[precision], is_random or (precision == "tf32" and may_be_truncated)
         if precision == declared or roundoff < allowed or _rms(relative) > _MAX_ERROR_IN_ROUNDINGS * roundoff:
+            return False
+        if roundoff > ROUNDING["bf16"] and _rms(relative) < _MIN_ERROR_IN_FP8_ROUNDINGS * roundoff:
             return False
         differences = reference.compare(got, Effort(wants_every_fault=False), leniency._replace(precision=precision))
         return is_plausible and all(each.wrong is None for _, each in differences)

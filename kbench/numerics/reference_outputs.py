@@ -11,10 +11,12 @@ from ..calls.inputs import Arguments
 from ..calls.memory import free_memory
 from ..calls.outputs import Outputs
 from ..graph import Cut, Graph, find_cut
+from ..graph.operators import ATTENTION
 from ..model.comparator import Difference
 from ..model.outcome import Errors
 from ..model.workspace import Workspace
 from . import elements
+from .attention import is_long
 from .comparators import Tally
 from .errors import ErrorSums
 from .part import Effort, Leniency, Part
@@ -23,6 +25,7 @@ from .simulation import Term
 
 Run = Callable[[Arguments], Outputs]
 
+_MAX_CHEAP_NODES = 256  # a longer graph is a loop or a deep model, whose replays are bound by Python
 _KEPT_BYTES_PER_ELEMENT = 40  # of an output whose simulation is kept: its float64 value, and eight runs in fp32
 _MAX_KEPT_SHARE = 1 / 4  # of the free memory
 
@@ -90,6 +93,12 @@ class ReferenceOutputs:
     def has_ties(self) -> bool:
         """Whether an output holds the indices of a selection."""
         return any(self._to_work_on(group[0]).has_ties(self.leniency) for group in self._groups)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a tolerance costs many runs of the reference: its graph is long, or has a long attention."""
+        nodes = self.whole.terms[0].graph.nodes
+        return len(nodes) > _MAX_CHEAP_NODES or any(x.name in ATTENTION and is_long(x) for x in nodes)
 
     @cached_property
     def whole(self) -> Part:

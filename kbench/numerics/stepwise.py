@@ -10,7 +10,7 @@ from .._compat.dispatch import decomposition
 from ..graph import Graph, Node, Value, inlined, per_graph
 from ..graph.nodes import Storage
 from ..graph.operators import ATTENTION, MATRIX_PRODUCTS
-from .attention import is_worth_sampling
+from .attention import can_be_sampled, is_long
 from .float64 import in_float64
 
 _FUSED = {
@@ -40,7 +40,8 @@ def stepwise(graph: Graph, roundoff: float, is_stressed: bool) -> Graph:
         if node.name in ATTENTION:
             gives_log_sum_exp = not node.name.endswith("backward") and any(x.storage in read for x in node.made[1:])
             rounds_alike = torch.finfo(node.operands[0].dtype).eps / 2 == roundoff
-            return None if rounds_alike and is_worth_sampling(node) and not gives_log_sum_exp else node.override
+            is_sampled = rounds_alike and is_long(node) and can_be_sampled(node) and not gives_log_sum_exp
+            return None if is_sampled else node.override
         if node.name in ("_softmax", "_safe_softmax") and is_stressed:
             return _softmax_by_log_sum_exp
         return decomposition(node.operator) if node.name in _FUSED else None

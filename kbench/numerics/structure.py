@@ -149,12 +149,11 @@ def narrowable_products(graph: Graph) -> dict[Node, float]:
 
 
 @per_graph
-def operand_roundoffs(graph: Graph) -> dict[str, float]:
-    """Returns for each output the roundoff of the `narrowable_products` behind it, or 0 if there is none."""
-    found = {}
-    for name in graph.outputs:  # one at a time, since a scale on the way to another output does not count
-        found[name] = max(narrowable_products(graph.pruned([name])).values(), default=0.0)
-    return found
+def operand_roundoff(graph: Graph, output: str) -> float:
+    """Returns the roundoff of the `narrowable_products` behind one output, or 0 if there is none."""
+    if not any(each.is_float and each.dtype.itemsize == 2 for each in graph.inputs.values()):
+        return 0.0
+    return max(narrowable_products(graph.pruned([output])).values(), default=0.0)  # a scale elsewhere does not count
 
 
 @per_graph

@@ -15,7 +15,7 @@ from .aggregate import Aggregate
 from .allowance import ROUNDING, Allowance
 from .rounding import Noise, Sites
 from .simulation import Simulation, finite
-from .structure import coarsest_casts, operand_roundoffs, outputs_of_products, roundoff_of, summed_terms
+from .structure import coarsest_casts, operand_roundoff, outputs_of_products, roundoff_of, summed_terms
 from .uniqueness import is_one_addition
 
 WORST_UNITS = 6.0  # in tolerances: the base limit of one element's error
@@ -59,7 +59,7 @@ class Tolerance:
             ways = [(working, Sites.INTERMEDIATES), (declared, Sites.FACTORS)]
         else:
             ways = [(max(working, declared), Sites.EVERYWHERE if declared >= working else Sites.INTERMEDIATES)]
-            if ways[0][0] < ROUNDING["bf16"] and (of_inputs := operand_roundoffs(graph)[name]) > ways[0][0]:
+            if ways[0][0] < ROUNDING["bf16"] and (of_inputs := operand_roundoff(graph, name)) > ways[0][0]:
                 ways.append((of_inputs, Sites.NARROWED_FACTORS))
         return [self._estimates(name, window, *each, ways[0][0], precision) for each in ways]
 
@@ -85,7 +85,7 @@ class Tolerance:
             return finite(outputs[name][window].double()) if name in outputs else torch.zeros_like(exact)
 
         size = finite(exact).abs()
-        usual, largest = _median(size), float(size.max())
+        usual, largest = median_size(size), float(size.max())
         accumulated, floor = self._accumulation(name, dtype, working, usual, count)
         if working > ROUNDING["bf16"]:
             floor += working * usual * _FP8_NORMAL_RANGE
@@ -115,7 +115,7 @@ class Tolerance:
                 spread = reduce(torch.hypot, by_constants, spread)
             if self.is_backward and name in outputs_of_products(self._graph):
                 # Another formula for a gradient takes differences between neighbours, even where it is zero.
-                spread = spread.clamp(min=_median(spread))
+                spread = spread.clamp(min=median_size(spread))
             scale = torch.hypot(size, spread * (_AT_WORST / noise.roundoff))
             coarse, fine = roundoff * scale, accumulated * scale + floor
             # A gradient may cancel exactly, as softmax's does for a constant incoming one.
@@ -165,7 +165,7 @@ def serial_additions(terms: int) -> float:
     return terms if terms <= LONGEST_SERIAL_SUM else LONGEST_SERIAL_SUM * math.log(terms, LONGEST_SERIAL_SUM)
 
 
-def _median(size: torch.Tensor) -> float:
-    """Returns the median of a sample of the non-zero elements."""
-    sample = elements.sample(size)
+def median_size(tensor: torch.Tensor) -> float:
+    """Returns the median absolute value of a sample of the non-zero elements."""
+    sample = elements.sample(tensor).double().abs()
     return float(finite(sample.where(sample > 0, torch.nan).nanmedian()))

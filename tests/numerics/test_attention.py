@@ -74,7 +74,7 @@ def table(reference, length, std=1, heads=(4, 2, 2)):
 
 
 def verdicts(op, kernel, device="cpu"):
-    return [describe(each) for each in outcomes(op, kernel, device, timed=False).values()]
+    return [describe(each) if each.cause else "" for each in outcomes(op, kernel, device, timed=False).values()]
 
 
 @pytest.mark.parametrize("std", [1, 4])

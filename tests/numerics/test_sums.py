@@ -91,7 +91,7 @@ def test_a_state_that_is_kept_in_16_bits_fails_in_either_output(output):
 
 
 def test_a_kernel_that_rounds_no_operand_gets_no_remark():
-    assert last_outcome(recurrence(by_tokens), lambda *args: in_place(*args)).remarks == ()
+    assert last_outcome(recurrence(by_tokens), in_place).remarks == (Remark.BY_ERROR_LEVEL,)
 
 
 def test_a_recurrence_is_called_once_for_each_draw_and_once_to_record_it():
@@ -99,6 +99,19 @@ def test_a_recurrence_is_called_once_for_each_draw_and_once_to_record_it():
     op = recurrence(lambda *args: calls.append(None) or by_tokens(*args))
     assert last_outcome(op, by_chunks).cause is None
     assert len(calls) <= 4
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda x: x * 1.02, lambda x: x.index_put((torch.tensor(50), torch.tensor(3)), x.max())]
+)
+def test_a_fault_on_later_calls_alone_is_not_covered_by_the_first_calls_errors(fault):
+    def kernel(*args):
+        first.append(args[0].clone())
+        out, state = by_chunks(*args)
+        return out if torch.equal(args[0], first[0]) else fault(out), state
+
+    first = []
+    assert "on fresh values" in describe(last_outcome(recurrence(by_tokens), kernel))
 
 
 def product(a, b):

@@ -9,6 +9,7 @@ from ...calls.torch_state import full_precision
 from ...model.outcome import Outcome, Remark
 from ...model.stops import WrongResult
 from ...numerics import elements
+from ...numerics.error_level import ErrorLevels
 from ...numerics.stated import meets
 from ..cudnn import as_close_as_torch, is_rounded_by_cudnn
 from ..diagnosis import diagnose
@@ -29,6 +30,7 @@ class Values(Guard):
         super().__init__(series)
         self._meets_stated: bool | None = None  # the tolerance that a workload states, on every call so far
         self._remarks: dict[Remark, None] = {}  # on the tolerances that its calls needed
+        self._levels: ErrorLevels | None = None  # of the first call, if its tolerance was costly
 
     def inspect(self, call: KernelCall) -> None:
         digests = call.digests  # taken here, before `InputValues` overwrites the written arguments
@@ -37,7 +39,14 @@ class Values(Guard):
         stated = call.fixture.case.sweep.tolerance
         if stated and self._meets_stated is not False and call.fixture is self.series.fixture:
             self._meets_stated = all(meets(stated, call.outputs[name], x) for name, x in call.expected.outputs.items())
-        self._compare(call, call.outputs)
+        if not self._is_within_error_levels(call):
+            self._compare(call, call.outputs)
+
+    def _is_within_error_levels(self, call: KernelCall) -> bool:
+        if not (self._levels and self._levels.cover(call.outputs, call.expected.outputs)):
+            return False
+        self._remarks[Remark.BY_ERROR_LEVEL] = None
+        return True
 
     def _compare(self, call: KernelCall, got: Outputs) -> None:
         fixture, expected, series = call.fixture, call.expected, self.series
@@ -63,6 +72,8 @@ class Values(Guard):
         if difference.max_error and call.is_first and not (fixture.case.stress or fixture.case.backward):
             with full_precision(fixture.device):
                 require_decisive(expected.standard, got)
+        if difference.margin and not (series.was_right or fixture.judge) and expected.standard.is_costly:
+            self._levels = ErrorLevels(got, expected.outputs, difference.margin)
         self._remarks |= dict.fromkeys(difference.remarks)
         series.max_error, series.margin = (
             max(series.max_error, difference.max_error),
