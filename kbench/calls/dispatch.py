@@ -7,7 +7,6 @@ import torch
 
 from .._compat.dispatch import DispatchMode, call_backend, hide_from_dynamo, is_overload
 from .._compat.tensors import is_zero_tensor
-from ..model import nested
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -50,13 +49,22 @@ def name_of(operator: Any) -> str:
     return name
 
 
+@cache
+def has_tag(operator: Any, tag: torch.Tag) -> bool:
+    """Whether an operator has a tag. It is cached, since comparing tags is slow."""
+    return tag in operator.tags
+
+
 def holds_floats(tensor: torch.Tensor) -> bool:
     """Whether a tensor's dtype is floating-point or complex, fp8 included."""
     return tensor.is_floating_point() or tensor.is_complex()
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [each for each in nested.leaves(value) if isinstance(each, torch.Tensor)]
+    """Returns the tensors in nested lists, tuples and dicts. Hooks call it for each operator, so it avoids pytree."""
+    if isinstance(value, list | tuple | dict):
+        return [x for each in (value.values() if isinstance(value, dict) else value) for x in tensors_in(each)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 def span(tensor: torch.Tensor) -> int:

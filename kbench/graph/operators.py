@@ -2,6 +2,7 @@
 
 import torch
 
+from ..calls.dispatch import has_tag
 from .nodes import Node
 
 # They make a tensor of a given size, and read no element.
@@ -32,7 +33,7 @@ ATTENTION = {f"_scaled_dot_product_{each}{end}" for each in _ATTENTION_BACKENDS 
 
 
 def is_pointwise(node: Node) -> bool:
-    return torch.Tag.pointwise in node.operator.tags
+    return has_tag(node.operator, torch.Tag.pointwise)
 
 
 def reads_no_element(node: Node) -> bool:
@@ -42,5 +43,5 @@ def reads_no_element(node: Node) -> bool:
 
 def is_arithmetic(node: Node) -> bool:
     """Whether a node computes floats, as opposed to making, viewing or moving them."""
-    is_move = node.is_view or node.name in MOVES or torch.Tag.inplace_view in node.operator.tags
+    is_move = node.is_view or node.name in MOVES or has_tag(node.operator, torch.Tag.inplace_view)
     return not (reads_no_element(node) or is_move) and any(each.is_float for each in node.made)

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._compat.dispatch import CAST, written_arguments
 from .._compat.runtime import uncompiled
-from ..calls.dispatch import OperatorHook, is_plain, name_of
+from ..calls.dispatch import OperatorHook, has_tag, is_plain, name_of
 from .nodes import Graph, Node, Number, Storage, Value, values_in
 from .replay import flattened
 
@@ -24,7 +24,7 @@ def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[s
     A write that no operator makes, such as a Triton kernel's, is missing from the graph. Only a replay shows that.
     """
     recorder = _Recorder()
-    given = {name: recorder.find(each) or recorder.define(each) for name, each in inputs.items()}
+    given = {name: recorder.define(each) for name, each in inputs.items()}
     with uncompiled(), _Readers(recorder), recorder:
         returned = function()
     outputs = {name: recorder.find(each) or recorder.constant(each, is_opaque=True) for name, each in returned.items()}
@@ -41,24 +41,31 @@ class _Recorder(OperatorHook):
         self.opaque: set[Value] = set()
         self.steering: list[Value] = []
         self._storages: WeakKeyDictionary[Any, tuple[Storage, dict[object, Value]]] = WeakKeyDictionary()
-        self._others: dict[int, tuple[torch.Tensor, Value]] = {}  # tensors with no plain storage, such as sparse ones
+        self._others: dict[int, tuple[torch.Tensor, Storage, dict[object, Value]]] = {}  # sparse ones and the like
+        self._count = 0  # of values
         self._items: dict[float, Value] = {}  # a copy of each float that Python has read, by its value
         self._leaked: torch.dtype | None = None  # the narrowest dtype of the floats that other code has seen
 
     def find(self, tensor: torch.Tensor) -> Value | None:
-        if not is_plain(tensor):
-            return self._others[id(tensor)][1] if id(tensor) in self._others else None
-        known = self._storages.get(tensor.untyped_storage())
-        return known[1].get(_geometry(tensor)) if known else None
+        _, views, key = self._place(tensor)
+        return views.get(key)
 
     def define(self, tensor: torch.Tensor) -> Value:
-        value = Value(() if tensor.is_nested else tuple(tensor.shape), tensor.dtype, tensor.device)
-        if is_plain(tensor):
-            value.storage, views = self._storages.setdefault(tensor.untyped_storage(), (value.storage, {}))
-            views[_geometry(tensor)] = value
-        else:
-            self._others[id(tensor)] = tensor, value
-        return value
+        """Returns a tensor's value, which is new if the tensor is."""
+        storage, views, key = self._place(tensor)
+        if key not in views:
+            views[key] = Value(() if tensor.is_nested else tuple(tensor.shape), tensor.dtype, tensor.device, storage)
+            self._count += 1
+        return views[key]
+
+    def _place(self, tensor: torch.Tensor) -> tuple[Storage, dict[object, Value], object]:
+        """Returns a tensor's storage, the known views of that, and the tensor's key among them."""
+        if not is_plain(tensor):
+            return *self._others.setdefault(id(tensor), (tensor, Storage(), {}))[1:], None
+        if (known := self._storages.get(memory := tensor.untyped_storage())) is None:
+            known = self._storages[memory] = Storage(), {}
+        geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return *known, (*geometry, tensor.dtype, tensor.is_conj(), tensor.is_neg())
 
     def constant(self, tensor: torch.Tensor, is_opaque: bool) -> Value:
         """Adds a tensor that no recorded operator made."""
@@ -98,17 +105,15 @@ class _Recorder(OperatorHook):
         for value in written:
             if value in self.constants:  # a replay must start from the old elements
                 self.constants[value] = self.constants[value].clone()
-        made = operator(*args, **kwargs)
-        tensors = [each if isinstance(each, torch.Tensor) else None for each in flattened(made)]
-        known = [None if each is None else self.find(each) for each in tensors]
-        if written or any(x is not None and value is None for x, value in zip(tensors, known, strict=True)):
-            results = [None if x is None else value or self.define(x) for x, value in zip(tensors, known, strict=True)]
+        made, known = operator(*args, **kwargs), self._count
+        results = [self.define(each) if isinstance(each, torch.Tensor) else None for each in flattened(made)]
+        if written or self._count > known:  # a `detach` or a repeated view gives nothing new
             self.nodes.append(node := Node(operator, arguments, keywords, results, written))
             if _has_dynamic_shape(node):
                 self.steering += [each for each in (*node.operands, *node.made) if not each.is_float]
         elif name_of(operator) == "_local_scalar_dense":
             self._note_item(args[0], arguments[0], made)
-        elif torch.Tag.data_dependent_output in operator.tags:
+        elif has_tag(operator, torch.Tag.data_dependent_output):
             self.steering += values_in(arguments)
         return made
 
@@ -144,10 +149,6 @@ class _Readers(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _geometry(tensor: torch.Tensor) -> object:
-    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
-
-
 def _place_of(value: Value) -> dict[str, Any]:
     return {"dtype": value.dtype, "device": value.device}
 
@@ -160,4 +161,4 @@ def _has_dynamic_shape(node: Node) -> bool:
     """Whether the shape of a node's result depends on its operands' elements."""
     if node.name == "index":
         return any(each.dtype in (torch.bool, torch.uint8) for each in node.operands[1:])
-    return torch.Tag.dynamic_output_shape in node.operator.tags
+    return has_tag(node.operator, torch.Tag.dynamic_output_shape)

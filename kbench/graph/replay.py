@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..calls.dispatch import UNINITIALISED, is_plain
+from ..calls.dispatch import UNINITIALISED, has_tag, is_plain
 from .nodes import Graph, Node, Number, Storage, Value, per_graph
 
 
@@ -78,7 +78,7 @@ def flattened(result: Any) -> Sequence[Any]:
 @per_graph
 def _restrided(graph: Graph) -> set[Node]:
     """Returns the nodes that change a tensor's shape or strides in place, such as `squeeze_`."""
-    return {node for node in graph.nodes if torch.Tag.inplace_view in node.operator.tags}
+    return {node for node in graph.nodes if has_tag(node.operator, torch.Tag.inplace_view)}
 
 
 @per_graph

@@ -1,11 +1,12 @@
 """torch's fused attention operators, which have no float64 kernels on a GPU and hide their steps.
 
-`textbook_attention` computes one in any dtype, a block of query rows at a time, so that the scores are never held
+`as_textbook_attention` computes one in any dtype, a block of query rows at a time, so that the scores are never held
 whole. `sampled_attention` is a far cheaper way to draw the rounding errors of a long one.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,11 +45,12 @@ def _is_backward(node: Node) -> bool:
     return node.name.endswith("_backward")
 
 
-def textbook_attention(node: Node) -> Callable[..., Any] | None:
-    """Returns a function with the signature of an attention node's operator, or None if it has dropout."""
+def as_textbook_attention(node: Node) -> Node:
+    """Returns an attention node that works in any dtype, with its scale spelt out. One with dropout is left alone."""
     if node.named["dropout_p"] or len(node.named["query"].shape) != 4:
-        return None
-    return partial(_backward if _is_backward(node) else _forward, node)
+        return node
+    kwargs = {**node.kwargs, "scale": _Call.of(node, node.args, node.kwargs).scale}
+    return replace(node, kwargs=kwargs, override=partial(_backward if _is_backward(node) else _forward, node))
 
 
 def _blocks(call: _Call) -> Iterator[tuple[slice, slice, torch.Tensor]]:
@@ -130,7 +132,7 @@ def _backward(node: Node, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def _has_mask_gradient(node: Node) -> bool:
-    return _is_backward(node) and len(node.made) > 3 and node.made[3].numel > 0
+    return _is_backward(node) and any(each and each.numel for each in node.results[3:])
 
 
 def is_long(node: Node) -> bool:

@@ -13,7 +13,7 @@ from ..calls.outputs import Outputs
 from . import elements
 from .tolerance import median_size
 
-_MAX_GROWTH = 1.5  # from one draw to the next, the largest of many errors varies by about a quarter
+_MAX_GROWTH = 3.0  # a right kernel's largest error typically uses a fifth to a third of the limit for one element
 
 
 class _Level(NamedTuple):
@@ -27,16 +27,17 @@ class ErrorLevels:
     """Remembers how far each output of a right call was from the reference's."""
 
     def __init__(self, got: Outputs, expected: Outputs, margin: float) -> None:
-        """Takes a call that used the share `margin` of its tolerance. No later error may use more than all of it."""
-        self._levels = {name: _level(got[name], each) for name, each in expected.items()}
-        self._growth = min(_MAX_GROWTH, 1 / margin) if margin else 1.0
+        """Takes a call that used the share `margin` of its tolerance. No later RMS error may use more than all."""
+        levels = {name: _level(got[name], each) for name, each in expected.items()}
+        rms_growth = min(_MAX_GROWTH, 1 / margin)
+        self._limits = {name: _Level(x.largest * _MAX_GROWTH, x.rms * rms_growth) for name, x in levels.items()}
 
     def cover(self, got: Outputs, expected: Outputs) -> bool:
         """Whether another call's errors are no larger, but for chance."""
-        return expected.keys() == self._levels.keys() and all(
-            math.isfinite(now) and now <= self._growth * before
+        return expected.keys() == self._limits.keys() and all(
+            now <= limit < math.inf
             for name, each in expected.items()
-            for now, before in zip(_level(got[name], each), self._levels[name], strict=True)
+            for now, limit in zip(_level(got[name], each), self._limits[name], strict=True)
         )
 
 

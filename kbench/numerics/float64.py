@@ -15,7 +15,7 @@ from ..graph import Graph, Node, Replay, Value, per_graph
 from ..graph.inline import wide_dtype
 from ..graph.operators import ATTENTION, is_pointwise
 from ..model import nested
-from .attention import textbook_attention
+from .attention import as_textbook_attention
 
 _WIDE = (torch.float64, torch.complex128)
 
@@ -64,6 +64,8 @@ class InFloat64(Replay):
 def _widened_node(node: Node) -> Node:
     if not any(each.is_float for each in (*node.operands, *node.made)) or (node.is_view and not _reads_bits(node)):
         return node
+    if node.name in ATTENTION:
+        return as_textbook_attention(node)
     wide = node
     if node.kwargs or any(type(each) is torch.dtype for each in node.args):
         wide = node.mapped(lambda x: wide_dtype(x) if type(x) is torch.dtype and _is_float(x) else x)
@@ -86,8 +88,6 @@ def _widened_node(node: Node) -> Node:
 
 def _special_function(node: Node) -> Callable[..., Any] | None:
     """Returns the float64 form of an operator for which other dtypes are not enough, or None."""
-    if node.name in ATTENTION:
-        return textbook_attention(node)
     if _reads_bits(node):
         return partial(_in_recorded_dtypes, node)
     if node.name in ("_to_copy", "copy") and node.made[0].is_float and node.made[0].dtype.itemsize == 1:

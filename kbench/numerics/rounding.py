@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..graph import Graph, Node, Value, per_graph
-from ..graph.operators import ATTENTION, is_arithmetic
+from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, is_arithmetic, is_pointwise
 from .allowance import ROUNDING
 from .attention import sampled_attention
 from .float64 import InFloat64, widened
@@ -121,7 +121,7 @@ class WithRoundings(InFloat64):
             )
             return self._writable(node.made[0], made) if is_new else made
         if node.written:
-            changes_all = torch.Tag.pointwise in node.operator.tags or node in plan.operands
+            changes_all = is_pointwise(node) or node.name in MATRIX_PRODUCTS
             return made.copy_(self.round(made)) if changes_all and isinstance(made, torch.Tensor) else made
         if isinstance(made, torch.Tensor):
             return self.round(made)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from .._compat.runtime import quiet_vmap
-from ..calls.memory import is_out_of_memory, require_room
+from ..calls.memory import free_memory, is_out_of_memory, require_room
 from ..calls.outputs import Outputs
 from ..graph import Graph, Value, per_graph
 from ..model.workspace import Workspace
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _MAX_CONSTANTS = 8
 _BYTES_PER_LIVE_ELEMENT = 16  # in float64, and as much again for an operator's temporaries
-# Runs share one replay if its time goes into calls and not arithmetic: many nodes, of at most so many elements in all.
+# Runs share a replay if its time goes into calls and not arithmetic: many nodes, of few elements on average.
 _MIN_NODES_TO_BATCH = 64
 _MAX_BATCHED_ELEMENTS = {"cpu": 2**17, "cuda": 2**25}
 
@@ -84,18 +84,19 @@ class Simulation:
         floats = (x for x in self._terms[0].inputs.values() if x.is_floating_point() and x.itemsize > 1 and x.numel())
         return max((float(finite(elements.sample(x).double()).square().mean().sqrt()) for x in floats), default=0.0)
 
-    def is_batched(self, noise: Noise, runs: int) -> bool:
-        """Whether so many runs cost little more than one, because they share a replay."""
+    def batch_size(self, noise: Noise) -> int:
+        """Returns how many runs may share one replay, which then costs little more than one alone."""
         graph, device = plan_for(self.terms[0].graph, noise).graph, next(iter(self.expected.values())).device
-        is_small = runs * graph.largest <= _MAX_BATCHED_ELEMENTS.get(device.type, 0)
-        return is_small and len(graph.nodes) >= _MIN_NODES_TO_BATCH and not graph.derived.get("cannot be batched")
+        if len(graph.nodes) < _MIN_NODES_TO_BATCH or graph.derived.get("cannot be batched"):
+            return 1
+        by_time = _MAX_BATCHED_ELEMENTS.get(device.type, 0) // _mean_elements(graph)
+        return max(min(by_time, free_memory(device) // (_BYTES_PER_LIVE_ELEMENT * _most_live_elements(graph))), 1)
 
     def deviations(self, noise: Noise, runs: int) -> list[Outputs]:
         """Returns the errors of so many runs with random roundings."""
         known = self._deviations.setdefault(noise, [])
         if seeds := range(len(known), runs):
-            activity = f"runs {seeds.start + 1} to {runs} with simulated rounding"
-            known += self._remembered(activity, partial(self._random_runs, noise, seeds), noise)
+            known += self._remembered("simulated rounding", partial(self._random_runs, noise, seeds), noise, seeds)
         return known[:runs]
 
     def as_written(self, noise: Noise) -> Outputs:
@@ -106,14 +107,14 @@ class Simulation:
         """Returns the errors of rounding each constant of the reference in turn, as Triton rounds 0.1 to bf16."""
 
         def with_constant(constant: float, rounded: float, term: Term) -> Outputs:
-            graph = stepwise(term.graph, 0.0, False)
+            graph = stepwise(term.graph, roundoff, False)
             nodes = [
                 node.mapped(lambda x: rounded if type(x) is float and x == constant else x) for node in graph.nodes
             ]
             return InFloat64(graph).run(replace(graph, nodes=nodes), term.inputs)
 
         def compute() -> list[Outputs]:
-            constants = inexact_constants(stepwise(self.terms[0].graph, 0.0, False), roundoff)
+            constants = inexact_constants(stepwise(self.terms[0].graph, roundoff, False), roundoff)
             return [self._errors(partial(with_constant, *each)) for each in list(constants.items())[:_MAX_CONSTANTS]]
 
         return self._remembered("rounded constants", compute, roundoff)
@@ -135,14 +136,25 @@ class Simulation:
         return self._summed(lambda: map(run, self.terms))
 
     def _random_runs(self, noise: Noise, seeds: range) -> list[Outputs]:
-        if self.is_batched(noise, len(seeds)):
-            device = next(iter(self.expected.values())).device
-            factors = torch.tensor(list(map(stretches, seeds)), dtype=torch.float64, device=device)
-            batch = self._errors(lambda term: quiet_vmap(lambda x: _rounded(noise, x.unbind(), term), factors))
-            if batch:
-                return [{name: each[index] for name, each in batch.items()} for index in range(len(seeds))]
-            plan_for(self.terms[0].graph, noise).graph.derived["cannot be batched"] = True
-        return [self._errors(partial(_rounded, noise, stretches(seed))) for seed in seeds]
+        found: list[Outputs] = []
+        while rest := seeds[len(found) :]:
+            self._workspace.report(f"{self._label}run {rest.start + 1} of {rest.stop} with simulated rounding")
+            batch = rest[: self.batch_size(noise)]
+            found += (
+                self._batch(noise, batch)
+                if batch[1:]
+                else [self._errors(partial(_rounded, noise, stretches(batch[0])))]
+            )
+        return found
+
+    def _batch(self, noise: Noise, seeds: range) -> list[Outputs]:
+        """Returns the errors of several runs from one replay, or none if `torch.vmap` cannot take the graph."""
+        device = next(iter(self.expected.values())).device
+        factors = torch.tensor(list(map(stretches, seeds)), dtype=torch.float64, device=device)
+        if batch := self._errors(lambda term: quiet_vmap(lambda x: _rounded(noise, x.unbind(), term), factors)):
+            return [{name: each[index].clone() for name, each in batch.items()} for index in range(len(seeds))]
+        plan_for(self.terms[0].graph, noise).graph.derived["cannot be batched"] = True
+        return []
 
     def _errors(self, run: Callable[[Term], Outputs]) -> Outputs:
         """Returns how far a replay's outputs lie from the exact ones. Large ones are narrowed, to save memory."""
@@ -205,3 +217,9 @@ def _most_live_elements(graph: Graph) -> int:
         most = max(most, live)
         live -= sum(sizes.get(each, 0) for each in finished)
     return most
+
+
+@per_graph
+def _mean_elements(graph: Graph) -> int:
+    """Returns how many elements a node computes on average, and at least 1."""
+    return sum(each.numel for node in graph.nodes if not node.is_view for each in node.made) // len(graph.nodes) or 1

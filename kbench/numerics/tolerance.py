@@ -102,14 +102,17 @@ class Tolerance:
         is_narrow = roundoff > ROUNDING["fp32"] and not self.is_stressed
         aggregate = Aggregate(exact, expected, dtype, usual, noise, working, precision) if is_narrow else None
         squares, taken = torch.zeros_like(exact), 0
-        steps = _SAMPLES[:-1] if whole > elements.LARGE else _SAMPLES  # every run is kept, for the other windows
-        for samples in steps[simulation.is_batched(noise, _SAMPLES[1]) :]:
+        # Every run of a large output is kept for its other windows, so its last estimate adds only the constants.
+        steps = [2, 8, 8] if whole > elements.LARGE else list(_SAMPLES)
+        if simulation.batch_size(noise) >= steps[1]:
+            del steps[0]
+        for step, samples in enumerate(steps, 1):
             for deviation in map(part, simulation.deviations(noise, samples)[taken:]):
                 if aggregate:
                     aggregate.add_run(deviation)
                 squares += deviation.square_()
             taken, spread = samples, finite((squares / samples).sqrt_()).mul_(slack)
-            if aggregate and samples == steps[-1]:
+            if aggregate and step == len(steps):
                 by_constants = list(map(part, simulation.by_constants(min(roundoff, ROUNDING["bf16"]))))
                 aggregate.finish(by_constants, exact + part(simulation.as_written(noise)))
                 spread = reduce(torch.hypot, by_constants, spread)

@@ -91,7 +91,8 @@ def test_a_state_that_is_kept_in_16_bits_fails_in_either_output(output):
 
 
 def test_a_kernel_that_rounds_no_operand_gets_no_remark():
-    assert last_outcome(recurrence(by_tokens), in_place).remarks == (Remark.BY_ERROR_LEVEL,)
+    outcome = last_outcome(recurrence(by_tokens), partial(by_tokens, keep=lambda state: state * 3 / 3))
+    assert outcome.margin > 0 and outcome.cause is None and Remark.ROUNDED_OPERANDS not in outcome.remarks
 
 
 def test_a_recurrence_is_called_once_for_each_draw_and_once_to_record_it():
