@@ -42,6 +42,8 @@ class Runner:
     def __init__(self, job: Job, announce: Callable[[Stage], None] = lambda stage: None) -> None:
         self.implementation, self.settings, self.device = job.implementation, job.settings, torch.device(job.device)
         self.op, self.kernel = self.implementation.table.load(), self.implementation.load()
+        if job.settings.precision:
+            self.op = replace(self.op, precision=job.settings.precision)
         self.has_passed = False  # a case that is not empty
         self.is_process_sound = True  # it may take another job
         self.last_case: Case | None = None  # as it was last called, with a module's state and incoming gradients

@@ -99,7 +99,7 @@ def _functions(runner: Runner) -> Iterator[str]:
         lines = [f"from kbench.cases.{table.op} import OP as op"]
     else:
         assert table.file
-        variable = next(name for name, each in vars(import_file(table.file)).items() if each is runner.op)
+        variable = next(name for name, each in vars(import_file(table.file)).items() if each is table.load())
         lines = [_import_from_file(table.file, variable, "op", folders)]
     if isinstance(implementation, NamedKernel):
         impl = implementation.entry_point
@@ -184,9 +184,12 @@ def _literal(tensor: torch.Tensor) -> str:
 
 
 def _check(runner: Runner) -> Iterator[str]:
-    """Yields the lines that call `assert_matches`, with those options of the table that are set."""
-    options = [f", {name}=op.{name}" for name in ("precision", "may_overwrite", "judge") if getattr(runner.op, name)]
-    call = f"assert_matches(kernel, op.reference, args, kwargs{''.join(options)})"
+    """Yields the lines that call `assert_matches`, with those options of the table and the run that are set."""
+    options = {name: f"op.{name}" for name in ("precision", "may_overwrite", "judge") if getattr(runner.op, name)}
+    if runner.settings.precision:
+        options["precision"] = repr(runner.settings.precision)
+    keywords = "".join(f", {name}={value}" for name, value in options.items())
+    call = f"assert_matches(kernel, op.reference, args, kwargs{keywords})"
     if runner.stand_in.is_needed:
         yield "with CpuTensors():  # they say that they are on a GPU, as the kernel's wrapper demands"
         call = f"    {call}"

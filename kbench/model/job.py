@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     guards: bool = True
     timeout_s: float = DEFAULT_TIMEOUT_S
     compilers: int | None = None  # processes that compile at once
+    precision: str | None = None  # replaces the table's, for every output
     # kbench sets these.
     may_capture: bool = True  # whether to time in a CUDA graph; False for a job whose capture failed
     target: Target | None = None  # compile for this GPU, and run nothing

@@ -4,14 +4,16 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from . import dtypes
 from .axes import choices, spell
 from .errors import UsageError, one_of
 from .layouts import Shape, format_shape, parse_shape
-from .op import Axes
+from .op import PRECISIONS, Axes
 from .shards import parse_shard
 from .sweeps import SUITES
 
@@ -139,6 +141,13 @@ def _parse_assignments(flag: str, given: Any) -> Axes:
     return parse_axes(assignments)
 
 
+def _parse_precision(text: str) -> str:
+    """Returns one of PRECISIONS. Those that are dtypes may be spelt in any way that `--dtype` takes."""
+    with suppress(UsageError):
+        text = dtypes.parse(text)
+    return one_of("precision", text.strip(), PRECISIONS)
+
+
 def _parse_seed(flag: str, given: Any) -> int:
     if not (isinstance(given, Integral) and 0 <= int(given) <= MAX_SEED):
         raise UsageError(f"{flag} takes a number from 0 to {MAX_SEED}")
@@ -198,6 +207,7 @@ POSITIVE_SECONDS = OptionType(_parse_positive_seconds, cli_type=float)
 DEVICE = OptionType(_parse_first_device)
 DEVICES = replace(DEVICE, repeats=True)  # a selection holds the first; `Request.devices` has them all
 SUITE = replace(single(lambda text: one_of("suite", text, SUITES)), from_json=_read_suite)
+PRECISION = single(_parse_precision)
 PATHS = OptionType(as_texts, repeats=True, from_json=_read_texts)  # a path may hold a comma, so none is split
 ENTRY_POINTS = replace(PATHS, from_json=_read_entry_points)
 SHAPES = OptionType(

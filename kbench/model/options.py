@@ -5,10 +5,7 @@ the key in a result file's `selection` or `settings` column, the check of `--res
 row. A test holds the tables of docs/commands.md to them, and prints the text to paste.
 
 To add an option, put an `Option` at the end of one of the three lists, and give that list's class the field that
-your code will read. With `precision: str | None = None` in `Settings`, this would do:
-
-    Option("--precision", "NAME", "The narrowest dtype that the kernel may round to.",
-           single(dtypes.parse), (RUN, GATE), field="precision", json_key="precision")
+your code will read. `--precision`, for example, is the last entry of `SETTINGS_OPTIONS`, and `Settings.precision`.
 
 Options that only affect how a command prints or compares, such as `--format`, are in cli/options.py.
 """
@@ -120,6 +117,8 @@ SETTINGS_OPTIONS = [
            default=DEFAULT_TIMEOUT_S),
     Option("--jobs", "N", "Processes that compile GPU kernels; one a core, up to 16, by default.",
            types.JOB_COUNT, (RUN, GATE, INSPECT), field="compilers"),
+    Option("--precision", "NAME", "The format that a kernel may round to, such as tf32; it replaces the table's.",
+           types.PRECISION, (RUN, GATE), field="precision", json_key="precision"),
 ]
 
 # Where the run happens and what it writes. These fill a `Request`, and are not recorded.
