@@ -28,6 +28,7 @@ def run(*ops: str, **options: Any) -> "pd.DataFrame":
     from .runs.session import Session
 
     with Session() as session:
+        session.expects_more_runs = False
         return session.run(*ops, **options)
 
 

@@ -11,6 +11,7 @@ from .calls.invocation import synchronize
 from .calls.memory import is_out_of_memory
 from .calls.modules import takes_state
 from .calls.torch_state import lift_recompile_limit
+from .check.cache import Workspaces
 from .check.checker import Checker
 from .check.fixture import Fixture
 from .check.guards.bands import Overrun
@@ -25,6 +26,7 @@ from .loading import tracebacks
 from .model.backends import MAX_INTERPRETED
 from .model.job import Job, Settings
 from .model.outcome import TABLE_STAGES, Cause, Outcome, Remark, Stage
+from .model.progress import Activity
 from .model.stops import Skipped, WrongResult
 from .model.sweeps import Case
 from .model.text import one_line
@@ -39,7 +41,7 @@ _INT32_ELEMENTS = 2**31  # from here on, a kernel's 32-bit offsets overflow
 class Runner:
     """Runs the cases of one implementation in this process. It is made from one job, and serves the others too."""
 
-    def __init__(self, job: Job, announce: Callable[[Stage], None] = lambda stage: None) -> None:
+    def __init__(self, job: Job, announce: Callable[[Stage | Activity], None] = lambda news: None) -> None:
         self.implementation, self.settings, self.device = job.implementation, job.settings, torch.device(job.device)
         self.op, self.kernel = self.implementation.table.load(), self.implementation.load()
         if job.settings.precision:
@@ -51,12 +53,14 @@ class Runner:
         self.stand_in = StandIn()
         self._announce, self._stage = announce, Stage.STARTING
         self._history = History()
+        self._is_announced = True  # the stage, since the last report of an activity
+        self._workspaces = Workspaces(self._report, job.settings.cache)
 
     def fixture(self, case: Case, stands_in: bool = False) -> Fixture:
         rules = self.implementation.rules if self.has_passed else self.implementation.first_rules
         rules = replace(rules, guards=self.settings.guards, repeats=0 if case.stress else rules.repeats)
         kind = StandInFixture if stands_in or self.stand_in.is_needed else Fixture
-        return kind(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter)
+        return kind(self.op, case, self.kernel, self.device, self.settings.seed, rules, self._enter, self._workspaces)
 
     def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
         """Checks and times one case. It raises only CaptureFailed, after which the process is of no more use."""
@@ -174,9 +178,13 @@ class Runner:
         )
 
     def _enter(self, stage: Stage) -> None:
-        if stage is not self._stage:
-            self._stage = stage
+        if stage is not self._stage or not self._is_announced:
+            self._stage, self._is_announced = stage, True
             self._announce(stage)
+
+    def _report(self, activity: str) -> None:
+        self._is_announced = False
+        self._announce(Activity(activity))
 
     def _device_answers(self) -> bool:
         """Whether the device still works. After an illegal access, every later call on a GPU raises."""

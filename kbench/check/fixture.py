@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ..calls.inputs import Arguments, Inputs, make_inputs
 from ..calls.invocation import invoke
 from ..calls.memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..calls.modules import with_state
-from ..calls.outputs import Incomparable, collect, require_comparable, returned
+from ..calls.outputs import Incomparable, collect, new_tensors, require_comparable
 from ..calls.torch_state import full_precision
 from ..model import dtypes
 from ..model.call import with_parts
@@ -22,17 +23,15 @@ from ..model.op import Op, PerCase, made_for
 from ..model.outcome import Stage
 from ..model.parameters import positional_names
 from ..model.sweeps import Case
-from ..model.workspace import Workspace
 from ..numerics import Leniency, elements
+from .cache import DrawWorkspace, Workspaces
 from .expected import Expected
 from .guarded_call import Conditions, GuardedInputs, Observed
 from .meaning import require_meaningful
-from .reference import destinations, run_reference, with_incoming, written_by_reference
+from .reference import destinations, incoming_gradients, run_reference, written_by_reference
 
 # Copies of a call's tensors that a check holds: the kernel's, the reference's, and a quarter for the piece in hand.
 _PEAK_COPIES = 2.25
-# Smaller results are only guessed at, because the first call on meta tensors takes a second.
-_MIN_BYTES_FOR_META_RUN = 2**28
 
 
 class Fixture:
@@ -47,9 +46,11 @@ class Fixture:
         seed: int,
         rules: Rules,
         enter: Callable[[Stage], None] = lambda stage: None,
+        workspaces: Workspaces | None = None,
     ) -> None:
         self.op, self.case, self.kernel, self.device = op, case, kernel, device
         self.seed, self.rules, self.enter = seed, rules, enter
+        self._workspaces = workspaces or Workspaces()
         self._as_given = op, case, kernel  # `set_up` replaces all three
         self.written: list[str] = []  # the arguments that the operator writes
         self.overwritable: list[str] = []  # the other arguments that a kernel may destroy
@@ -73,15 +74,18 @@ class Fixture:
         values = self.values(0)
         self._guard(values)
         versions = {name: version(each) for name, each in values.tensors().items()}
-        result = self._run_reference(values)
-        self.written = written_by_reference(self.guarded.inputs, values, versions)
+        find_written = partial(written_by_reference, self.guarded.inputs, values, versions)
+        with self._workspace(values) as workspace:
+            result, self.written = self._result(values, workspace, find_written)
         self.overwritable = [name for name in _overwritable(self.op, values) if name not in self.written]
         if not self.case.raises:
             require_comparable(result)
         if not (self.case.raises or collect(result, values, self.written)):
             kind = type(result).__name__
             raise Incomparable(f"it wrote no argument and returned {kind}, so nothing can be compared")
-        expected = self._expected(result, values, 0)
+        results = sum(map(elements.distinct_bytes, new_tensors(result, values)))
+        require_room(int((_PEAK_COPIES - 1) * results), self.device)
+        expected = self._expected(result, values, 0, workspace)
         if self.case.stress:
             with skip_if_out_of_memory(self.device), full_precision(self.device):
                 require_meaningful(expected.standard, self.case)
@@ -92,16 +96,17 @@ class Fixture:
         """The names of the arguments that the operator writes without reading them, such as an `out` tensor."""
         if not self.written:
             return []
-        with skip_if_out_of_memory(self.device), full_precision(self.device):
-            return destinations(self.op.reference, self.values(0), self.written)
+        with self._workspace(values := self.values(0)) as workspace, full_precision(self.device):
+            find = partial(destinations, self.op.reference, values, self.written)
+            return workspace.remember_call(f"the destinations among {self.written}", find)
 
     def for_case(self, case: Case) -> "Fixture":
         """Returns a new fixture with the same functions for a variant of this case."""
-        return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter)
+        return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter, self._workspaces)
 
     def unused_copy(self) -> "Fixture":
         """Returns this fixture as it was before `set_up`, so holding no tensors."""
-        return type(self)(*self._as_given, self.device, self.seed, self.rules, self.enter)
+        return type(self)(*self._as_given, self.device, self.seed, self.rules, self.enter, self._workspaces)
 
     @contextmanager
     def making_room(self) -> Iterator[None]:
@@ -130,9 +135,12 @@ class Fixture:
         call = with_parts(with_state(self.case, self.op.reference, self.kernel))
         call.positional = positional_names(self.op.reference)
         self.case = replace(self.case, call=call)
-        require_room(bytes_to_check(self.case, self.op.reference), self.device)
+        require_room(bytes_to_check(self.case, self.device), self.device)
         if self.case.backward and not call.parts.incoming:
-            self.case = replace(self.case, call=self._run_reference(self.values(0), with_incoming))
+            with self._workspace(values := self.values(0)) as workspace:
+                find = partial(self._run_reference, values, incoming_gradients)
+                incoming = workspace.remember_call("the incoming gradients", find)
+            self.case = replace(self.case, call=with_parts(call, incoming=incoming))
             self.enter(Stage.INPUTS)
 
     def values(self, draw: int) -> Inputs:
@@ -143,7 +151,9 @@ class Fixture:
     def expect(self, draw: int, values: Inputs | None = None) -> Expected:
         """Runs the reference on one draw of the inputs. If `values` holds that draw already, it may be written to."""
         values = values or self.values(draw)
-        return self._expected(self._run_reference(values), values, draw)
+        with self._workspace(values) as workspace:
+            result, _ = self._result(values, workspace, lambda: self.written)
+        return self._expected(result, values, draw, workspace)
 
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
         """Runs the kernel between guard bands. Without `values`, its inputs stay as the last call left them."""
@@ -156,13 +166,14 @@ class Fixture:
             in_place=bool(self.writable),
             is_refusal=self._is_refusal,
         )
-        try:
-            observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
-        except RuntimeError as error:
-            if not self._guards_allocations or "not resizable" not in str(error):
-                raise
-            self._guards_allocations = False  # it grows a tensor of its own, which one between bands cannot do
-            observed = call(values or self.values(0), conditions._replace(poison=None))
+        with self._workspaces.calling_kernel():
+            try:
+                observed = call(values, conditions if self._guards_allocations else conditions._replace(poison=None))
+            except RuntimeError as error:
+                if not self._guards_allocations or "not resizable" not in str(error):
+                    raise
+                self._guards_allocations = False  # it grows a tensor of its own, which one between bands cannot do
+                observed = call(values or self.values(0), conditions._replace(poison=None))
         self.enter(Stage.COMPARING)
         return observed
 
@@ -171,18 +182,30 @@ class Fixture:
         asks_to_skip = isinstance(error, NotImplementedError) and not self.rules.strict
         return bool(self.case.raises) and not is_out_of_memory(error) and not asks_to_skip
 
-    def _run_reference(self, values: Inputs, call: Callable[..., Any] = invoke) -> Any:
+    @contextmanager
+    def _workspace(self, values: Inputs) -> Iterator[DrawWorkspace]:
         self.enter(Stage.REFERENCE)
+        with skip_if_out_of_memory(self.device):
+            yield self._workspaces.for_draw(self.op, self.case, values, self.device)
+
+    def _result(
+        self, values: Inputs, workspace: DrawWorkspace, written: Callable[[], list[str]]
+    ) -> tuple[Any, list[str]]:
+        """Returns the reference's result and the names of the arguments that it wrote, from the cache if possible."""
+        return workspace.remember_call("the result", lambda: (self._run_reference(values), written()), itemgetter(1))
+
+    def _run_reference(self, values: Inputs, call: Callable[..., Any] = invoke) -> Any:
         return run_reference(self.op, self.case, values, self.device, call)
 
-    def _expected(self, result: Any, values: Inputs, draw: int) -> Expected:
+    def _expected(self, result: Any, values: Inputs, draw: int, workspace: DrawWorkspace) -> Expected:
         op, remake = self.op, partial(_as_before, self.case, self.device, self.seed, draw, values, self.written)
         leniency = Leniency(
             self.precision,
             is_drop_in=self.rules.strict and not self.case.backward,
             is_stressed=bool(self.case.stress and not self.case.stress.changes_form),
         )
-        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device, Workspace())
+        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device, workspace)
+        workspace.outputs = expected.outputs
         if self.judge:
             expected.leave_result_to_judge()
         return expected
@@ -204,28 +227,14 @@ def _overwritable(op: Op, inputs: Arguments) -> list[str]:
     return [name for name, each in inputs.tensors().items() if id(each) in chosen]
 
 
-def bytes_to_check(case: Case, reference: Callable[..., Any]) -> int:
-    """Estimates the memory that a check needs, apart from the temporaries of the reference and the kernel."""
+def bytes_to_check(case: Case, device: torch.device) -> int:
+    """Estimates from the declared tensors how much memory a check needs until the reference has run.
+
+    A result is taken to be as large as the largest tensor, but only on a CPU. A GPU raises if it runs out of memory.
+    """
     tensors = case.call.tensors
     inputs = sum(each.buffer_bytes for each in tensors)
-    results = case.elements * max((dtypes.itemsize(each.dtype) for each in tensors), default=0)
-    if results > _MIN_BYTES_FOR_META_RUN:
-        results = _result_bytes(case, reference) or results
     is_incomplete = case.backward and not case.call.parts.incoming
     gradients = sum(each.buffer_bytes for each in tensors if each.requires_grad) if is_incomplete else 0
-    return int(_PEAK_COPIES * (inputs + results + gradients))
-
-
-def _result_bytes(case: Case, reference: Callable[..., Any]) -> int | None:
-    """Returns the size of the reference's results, from a run on meta tensors, or None if that fails."""
-    buffers = {
-        spec: torch.empty(spec.placement.buffer_elements, dtype=dtypes.to_torch(spec.dtype), device="meta")
-        for spec in case.call.tensors
-    }
-    try:
-        inputs = Inputs(case.call, buffers)
-        results = [each for each in returned(invoke(reference, inputs)).values() if torch.is_tensor(each)]
-    except Exception:
-        return None
-    given = {id(each) for each in inputs.tensors().values()}
-    return 1 + sum(elements.distinct_bytes(each) for each in results if id(each) not in given)
+    result = case.elements * max((dtypes.itemsize(each.dtype) for each in tensors), default=0)
+    return max(int(_PEAK_COPIES * (inputs + gradients)), 2 * inputs + result if device.type == "cpu" else 0)

@@ -16,7 +16,7 @@ from ..calls.inputs import Arguments, Inputs
 from ..calls.invocation import invocations, invoke, synchronize
 from ..calls.memory import is_out_of_memory, skip_if_out_of_memory
 from ..calls.torch_state import full_precision
-from ..model.call import Call, Tensor, with_parts
+from ..model.call import Tensor
 from ..model.op import Op
 from ..model.outcome import Cause
 from ..model.stops import Skipped
@@ -35,7 +35,7 @@ class NoGradient(ValueError):
 def run_reference(op: Op, case: Case, inputs: Inputs, device: torch.device, call: Callable[..., Any]) -> Any:
     """Returns `call(reference, inputs)`, or the exception that the table expects."""
     with skip_if_out_of_memory(device), full_precision(device):
-        random_before = _random_state(device)
+        random_before = random_state(device)
         try:
             with nullcontext() if op.kernel else checked_indices(inputs, always=bool(case.stress)):
                 result = call(op.reference, inputs)
@@ -46,30 +46,30 @@ def run_reference(op: Op, case: Case, inputs: Inputs, device: torch.device, call
         synchronize(device)
     if case.raises and not isinstance(result, case.raises):
         raise ValueError(f"the table expects {case.raises.__name__}, which the reference did not raise")
-    if random_before != _random_state(device) and (case.backward or not op.judge):
+    if random_before != random_state(device) and (case.backward or not op.judge):
         raise Skipped(Cause.RANDOM_REFERENCE, f"{_RANDOM}; a judge sees only the forward" if op.judge else _RANDOM)
     return result
 
 
-def _random_state(device: torch.device) -> object:
+def random_state(device: torch.device) -> object:
+    """Returns the state of the global generators of torch, NumPy and `random`, to be compared with a later one."""
     of_torch = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     of_numpy: Any = np.random.get_state()
     return [each.numpy().tobytes() for each in of_torch], of_numpy[1].tobytes(), of_numpy[2], random.getstate()
 
 
-def with_incoming(reference: Callable[..., Any], arguments: Arguments) -> Call:
-    """Returns the call, with an incoming gradient for each output of the reference that takes one."""
+def incoming_gradients(reference: Callable[..., Any], arguments: Arguments) -> dict[str, Tensor]:
+    """Describes an incoming gradient for each output of the reference that takes one, by that output's name."""
     with invocations(arguments, reference) as (call,):
         call.forward()
         outputs = call.differentiable_outputs()
     if not outputs:
         raise NoGradient("nothing that the reference returns has a gradient, although the case has requires_grad")
     is_on_gpu = any(each.is_cuda for each in arguments.tensors().values())
-    incoming = {
+    return {
         name: Tensor(tuple(each.shape), str(each.dtype), on_cpu=is_on_gpu and each.is_cpu)
         for name, each in outputs.items()
     }
-    return with_parts(arguments.call, incoming=incoming)
 
 
 def written_by_reference(before: Inputs, after: Inputs, versions: dict[str, int]) -> list[str]:

@@ -77,7 +77,7 @@ class StandIn:
 
 def launches_triton(fixture: Fixture, report: emulate.Report) -> bool:
     """Whether the kernel launches any Triton kernel, found without making the case's large inputs."""
-    require_room(bytes_to_check(fixture.case, fixture.op.reference), fixture.device)
+    require_room(bytes_to_check(fixture.case, fixture.device), fixture.device)
     fixture.enter(Stage.KERNEL)
     for tensors in (nullcontext(), CpuTensors()):
         with suppress(Exception), tensors:

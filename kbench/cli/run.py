@@ -51,6 +51,7 @@ def _run_and_print(options: "Options", format_: str, all_rows: bool) -> None:
     began = time.monotonic()
     format_ = parse_format(format_)
     with termination_interrupts(), Session() as session, show_progress() as progress:
+        session.expects_more_runs = False
         done = session.execute(request, progress, hints=format_ in ("table", "markdown"))
     publish_run(done, format_, all_rows)
     summary = "".join(f"{line}\n" for line in closing_lines(done, time.monotonic() - began))

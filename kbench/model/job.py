@@ -11,6 +11,7 @@ from .op import Variation
 from .options import DEFAULT_TIMEOUT_S, SETTINGS_OPTIONS, json_values
 from .sweeps import Case
 from .targets import Target
+from .workspace import CacheFolder
 
 Key = tuple[str, str, str]  # identifies a job and its row: the operator, the case's id and the backend
 
@@ -30,6 +31,7 @@ class Settings(NamedTuple):
     target: Target | None = None  # compile for this GPU, and run nothing
     is_revisit: bool = False  # the job has passed, and is only to be timed again
     second_look: bool = False  # the job has run in another worker, and now runs under the sanitizer
+    cache: CacheFolder | None = None  # of references and tolerances, if another kernel may need them
 
     def to_json(self) -> str:
         """Returns the text of a result file's `settings` column. Options whose value is None are left out."""

@@ -1,9 +1,20 @@
 """The services that a long check gets from the process around it: a cache, and a way to show progress."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+LEDGER = "ledger"  # the file in a `CacheFolder` that counts the bytes of the others
+
+
+class CacheFolder(NamedTuple):
+    """The folder in which a session's workers keep what `Workspace.remember` computes."""
+
+    path: Path
+    limit_bytes: int
+    salt: str = ""  # part of every key, so only runs with the same one share entries
 
 
 class Workspace:

@@ -20,6 +20,7 @@ from ..results.rows import Result, as_frame
 from ..results.schema import Row
 from ..results.status import Ending, exit_status
 from ..results.writer import ResultWriter
+from .cache_folder import SessionCache
 from .executors.compilers import compile_ahead
 from .executors.distribute import distribute, in_order
 from .executors.fork_server import ForkServers
@@ -92,13 +93,16 @@ class Session:
     """Runs kernels, and keeps torch imported between runs. Only `run`, `close` and `with` are public.
 
     Each run gets fresh workers, forked from a process that has imported torch and nothing of the user's. So a kernel
-    runs as it is on disk now, and inherits nothing from an earlier one.
+    runs as it is on disk now, and inherits nothing from an earlier one. Only the results of references and their
+    tolerances are kept, for as long as the reference and the inputs stay the same.
     """
 
     def __init__(self) -> None:
         if importing.in_progress:  # its worker would import that file again, without end
             raise UsageError('it starts a run as it is imported; put that under `if __name__ == "__main__":`')
         self._servers = ForkServers()
+        self._cache = SessionCache()
+        self.expects_more_runs = True  # or else nothing is cached that only a later run could use
 
     def __enter__(self) -> "Session":
         return self
@@ -107,8 +111,9 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """Ends the session's processes. A later run starts new ones."""
-        self._servers.close()
+        """Ends the session's processes, and deletes its cache. A later run starts new ones."""
+        with closing(self._cache):
+            self._servers.close()
 
     def run(self, *ops: str, **options: Any) -> "pd.DataFrame":
         """Checks and times kernels as `kbench run` does, and returns a DataFrame with the columns of a result file.
@@ -134,6 +139,8 @@ class Session:
         with ExitStack() as stack:
             cluster = stack.enter_context(closing(self._plan_on_cluster(request, progress, budget)))
             run = Run(cluster.plan.sharded())
+            if request.ray is None:
+                run.plan = self._cache.offered_to(run.plan, self.expects_more_runs)
             writer = None
             if saves:
                 writer = stack.enter_context(closing(open_writer(run.plan, request.out, request.resume)))
@@ -168,6 +175,7 @@ class Session:
     @contextmanager
     def open(self, plan: Plan, progress: Progress) -> Iterator[OpenPlan]:
         """Gives the caller an `OpenPlan` to run jobs with, and ends its workers afterwards."""
+        plan = self._cache.offered_to(plan, expects_more_runs=False)
         with closing(LocalExecutor(self._servers, plan.jobs, progress)) as executor:
             yield OpenPlan(plan, executor)
 

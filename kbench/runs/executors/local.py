@@ -17,6 +17,7 @@ from ...results.rows import Result
 from ...system import limits
 from .distribute import take_turns
 from .fork_server import ForkServers
+from .long_job import LongJob
 from .process import WorkerProcess
 from .reruns import LocalReruns
 from .supervisor import Supervisor, by_worker
@@ -71,7 +72,7 @@ class LocalExecutor:
         supervisor = self._workers.supervisor_of(job)
         history, known = supervisor.history, len(supervisor.history)  # a worker that is lost leaves its list behind
         began = time.monotonic()
-        outcome = yield from supervisor.steps(self._placed(job), takes_turns)
+        outcome = yield from supervisor.steps(self._placed(job), takes_turns, LongJob(job, self._progress))
         if outcome.status == "error" and mentions_full_disk(outcome.message):  # no fault of the kernel's
             raise RunAborted(f"a disk is full, at {job.key[0]} {job.case.id}: {describe(outcome)}")
         earlier = () if takes_turns else history[:known]  # a gate has its own way to confirm a failure

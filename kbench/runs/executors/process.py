@@ -19,21 +19,20 @@ from ...model.detail import describe
 from ...model.errors import UsageError, WorkerKilled
 from ...model.options import DEFAULT_TIMEOUT_S
 from ...model.outcome import Cause, Location, Outcome, Stage
+from ...model.progress import Activity
 from ...model.text import one_line
 from ..worker.messages import ASK_LOCATION, AwaitsLock, Call, Done, Importing, Ready, Returned, Start, StuckAt, Turn
+from .deadline import Deadline
 from .fork_server import ForkServers, import_path, worker_environment
 from .fork_server_main import STOP, Surroundings
 from .protocol import Cancelled
 
 T = TypeVar("T")
+Watch = Callable[[Stage, str], None]  # is told a worker's stage, and its latest activity in that stage or ""
 
-START_TIMEOUT_S = 900  # for kbench's own imports and builds, which may be cold on a slow machine
 _MIN_IMPORT_TIMEOUT_S = 10  # however short a case's, since parts of torch take seconds to import
 _EXIT_TIMEOUT_S = 5  # for an idle worker to leave by itself
 _POLL_S = 0.5  # between looks at whether the worker lives and the run is cancelled
-# These stages pause a case's timeout, and have limits of their own.
-# kbench's own work does not count against a case. Judging gigabytes in float64 takes a CPU minutes.
-_OWN_LIMITS_S = {Stage.WAITING: math.inf, Stage.CEILING: START_TIMEOUT_S, Stage.COMPARING: START_TIMEOUT_S}
 _COMPILER = re.compile(r"ninja|g?make|cmake|nvcc|hipcc|ptxas|cargo|(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?")
 
 
@@ -61,28 +60,37 @@ class WorkerProcess:
         self._is_idle = False
         if not isinstance(message, Turn):
             self._stage, self._subject, self._lock = Stage.STARTING, "", ""
+            self._activity = ""
             self._output.truncate(0)
         with suppress(OSError):  # a dead worker is found out when its answer is due
             self._connection.send(message)
 
-    def receive(self, timeout_s: float, cancel: Event | None = None, import_timeout_s: float | None = None) -> Any:
+    def receive(
+        self,
+        timeout_s: float,
+        cancel: Event | None = None,
+        import_timeout_s: float | None = None,
+        watch: Watch = lambda stage, activity: None,
+    ) -> Any:
         """Waits for the worker's next answer, following its reports of progress meanwhile. Raises WorkerLost.
 
-        With `import_timeout_s`, the worker is starting, and each file that it imports gets that much time.
+        With `import_timeout_s`, the worker is starting, and each file that it imports gets that much time. `watch` is
+        called after each report, and twice a second between them.
         """
-        limit_s, deadline, paused_with = timeout_s, time.monotonic() + timeout_s, 0.0
+        deadline = Deadline(timeout_s)
         while True:
-            if (left := deadline - time.monotonic()) <= 0:
+            if deadline.left_s <= 0:
                 if not (self._lock and _is_lock_held(self._lock)):
-                    raise WorkerLost(self._timeout_outcome(limit_s))
-                left, deadline = limit_s, time.monotonic() + limit_s
+                    raise WorkerLost(self._timeout_outcome(deadline.limit_s))
+                deadline.restart(deadline.limit_s)
             if cancel and cancel.is_set():
                 raise Cancelled
-            if not self._connection.poll(min(left, _POLL_S)):
+            watch(self._stage, self._activity)
+            if not self._connection.poll(min(left_s := max(deadline.left_s, 0), _POLL_S)):
                 if self._has_spoken and self._signal(0) is not None:  # a child of its own holds the connection open
                     raise WorkerLost(self._death_outcome())
                 if self._stage is Stage.IMPORTING and _is_compiling(self._pid):
-                    deadline = time.monotonic() + left
+                    deadline.extend_to(left_s)
                 continue
             try:
                 message, self._has_spoken = self._connection.recv(), True
@@ -90,22 +98,25 @@ class WorkerProcess:
                 raise WorkerLost(self._death_outcome()) from None
             if isinstance(message, AwaitsLock):
                 self._lock = message.path
-                continue
-            if not isinstance(message, Stage | Importing):
+            elif isinstance(message, Activity):
+                self._activity = message.text
+                deadline.note_progress()
+            elif isinstance(message, Stage | Importing):
+                self._enter(message)
+                if import_timeout_s:  # it is starting, and each file has a limit of its own
+                    deadline.restart(max(import_timeout_s, _MIN_IMPORT_TIMEOUT_S) if self._subject else timeout_s)
+                else:
+                    deadline.enter(self._stage)
+            else:
                 self._is_idle = isinstance(message, Returned | UsageError | Ready | Done)
                 return message
-            if isinstance(message, Importing):
-                self._stage, self._subject, self._pid = Stage.IMPORTING, message.what, message.pid
-            else:
-                self._stage, self._subject = message, ""
-            if import_timeout_s:  # it is starting, and each file has a limit of its own
-                limit_s = max(import_timeout_s, _MIN_IMPORT_TIMEOUT_S) if self._subject else timeout_s
-                deadline = time.monotonic() + limit_s
-            elif message in _OWN_LIMITS_S:
-                paused_with = paused_with or max(deadline - time.monotonic(), _POLL_S)
-                deadline = time.monotonic() + max(_OWN_LIMITS_S[message], paused_with)
-            elif paused_with:
-                deadline, paused_with = time.monotonic() + paused_with, 0.0
+
+    def _enter(self, stage: Stage | Importing) -> None:
+        self._activity = ""
+        if isinstance(stage, Importing):
+            self._stage, self._subject, self._pid = Stage.IMPORTING, stage.what, stage.pid
+        else:
+            self._stage, self._subject = stage, ""
 
     def call(self, function: Callable[[], T], import_timeout_s: float = DEFAULT_TIMEOUT_S) -> T:
         """Calls a function in the worker and returns its value. Raises UsageError, also if the worker dies or hangs."""

@@ -13,9 +13,10 @@ from ...model.implementation import Implementation
 from ...model.job import Job, Machine
 from ...model.outcome import Cause, Outcome
 from ..worker.messages import Done, Perform, Prepare, Ready, Run, Start, Turn, Yielded
+from .deadline import START_TIMEOUT_S
 from .distribute import take_turns
 from .fork_server import ForkServers, is_cpu
-from .process import START_TIMEOUT_S, WorkerLost, WorkerProcess
+from .process import Watch, WorkerLost, WorkerProcess
 
 T = TypeVar("T")
 
@@ -61,7 +62,9 @@ class Supervisor:
             self._ready = self._ready._replace(broken={job.implementation: loss.outcome for job in self._samples})
             self.close()
 
-    def steps(self, job: Job, takes_turns: bool) -> Generator[None, None, Outcome]:
+    def steps(
+        self, job: Job, takes_turns: bool, watch: Watch = lambda stage, activity: None
+    ) -> Generator[None, None, Outcome]:
         """Runs a job as a generator. If it `takes_turns`, that yields whenever the worker waits for its turn."""
         implementation, target = job.implementation, job.settings.target
         if not implementation.rules.strict:
@@ -74,7 +77,7 @@ class Supervisor:
         process.send(Run(job, takes_turns))
         self.history.append(job)
         try:
-            while isinstance(answer := process.receive(job.settings.timeout_s, self._cancel), Turn):
+            while isinstance(answer := process.receive(job.settings.timeout_s, self._cancel, watch=watch), Turn):
                 # Idle OpenMP threads spin for milliseconds, on the very cores that the other side is bound to.
                 process.set_frozen(is_cpu(job.device))
                 yield
@@ -88,7 +91,7 @@ class Supervisor:
             self.close()
         if done.outcome is None:
             self._uncapturable.add(implementation)
-            return (yield from self.steps(_without_capture(job), takes_turns))
+            return (yield from self.steps(_without_capture(job), takes_turns, watch))
         self._losses[implementation] += not done.is_reusable
         return done.outcome
 

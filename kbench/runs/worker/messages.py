@@ -1,4 +1,4 @@
-"""The messages between a worker and its parent. Besides these, a worker sends each `Stage` as it enters it."""
+"""The messages between a worker and its parent. Besides these, a worker sends each `Stage` and `Activity`."""
 
 import signal
 from collections.abc import Callable, Mapping, Sequence

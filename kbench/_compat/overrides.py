@@ -1,0 +1,24 @@
+"""The ways in which Python code can change what torch's operators do, without assigning to any attribute."""
+
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+
+def aten_overrides() -> set[str]:
+    """Returns the kernels that `torch.library` has registered for ATen operators, as in "aten/add.Tensor/CPU"."""
+    return {each for each in torch.library._impls if each.startswith("aten/") and not each.endswith("/Meta")}
+
+
+def active_modes() -> list[Any]:
+    """Returns the `TorchFunctionMode`s and `TorchDispatchMode`s that this thread is in."""
+    return [*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()]
+
+
+def operator_path(value: object) -> str | None:
+    """Returns the path of a namespace, an operator or an overload below `torch.ops`, or None for anything else."""
+    if isinstance(value, torch._ops._OpNamespace):
+        return str(value.name)
+    return str(value) if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket) else None
