@@ -1,15 +1,19 @@
 """The ways in which Python code can change what torch's operators do, without assigning to any attribute."""
 
+import re
 from typing import Any
 
 import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+# torch itself adds kernels for Meta and FuncTorchBatched, when Dynamo or vmap is first used.
+_ON_REAL_TENSORS = re.compile(r"aten/.*/(CPU|CUDA|Auto.*|Composite.*|)")
+
 
 def aten_overrides() -> set[str]:
     """Returns the kernels that `torch.library` has registered for ATen operators, as in "aten/add.Tensor/CPU"."""
-    return {each for each in torch.library._impls if each.startswith("aten/") and not each.endswith("/Meta")}
+    return set(filter(_ON_REAL_TENSORS.fullmatch, torch.library._impls))
 
 
 def active_modes() -> list[Any]:

@@ -16,6 +16,7 @@ from ..calls.memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..calls.modules import with_state
 from ..calls.outputs import Incomparable, collect, new_tensors, require_comparable
 from ..calls.torch_state import full_precision
+from ..graph import Graph
 from ..model import dtypes
 from ..model.call import with_parts
 from ..model.implementation import Rules
@@ -51,6 +52,7 @@ class Fixture:
         self.op, self.case, self.kernel, self.device = op, case, kernel, device
         self.seed, self.rules, self.enter = seed, rules, enter
         self._workspaces = workspaces or Workspaces()
+        self._graphs: list[Graph] = []  # the reference's latest, which later draws and variants may use again
         self._as_given = op, case, kernel  # `set_up` replaces all three
         self.written: list[str] = []  # the arguments that the operator writes
         self.overwritable: list[str] = []  # the other arguments that a kernel may destroy
@@ -102,7 +104,9 @@ class Fixture:
 
     def for_case(self, case: Case) -> "Fixture":
         """Returns a new fixture with the same functions for a variant of this case."""
-        return type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter, self._workspaces)
+        other = type(self)(self.op, case, self.kernel, self.device, self.seed, self.rules, self.enter, self._workspaces)
+        other._graphs = self._graphs
+        return other
 
     def unused_copy(self) -> "Fixture":
         """Returns this fixture as it was before `set_up`, so holding no tensors."""
@@ -204,7 +208,9 @@ class Fixture:
             is_drop_in=self.rules.strict and not self.case.backward,
             is_stressed=bool(self.case.stress and not self.case.stress.changes_form),
         )
-        expected = Expected(op.reference, result, values, self.written, remake, leniency, self.device, workspace)
+        expected = Expected(
+            op.reference, result, values, self.written, remake, leniency, self.device, workspace, self._graphs
+        )
         workspace.outputs = expected.outputs
         if self.judge:
             expected.leave_result_to_judge()

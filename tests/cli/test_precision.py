@@ -19,7 +19,8 @@ OP = Op(lambda x: x.exp(), impls={"narrow": narrow}, sweeps=[sweep("a", shape=[6
 
 
 @pytest.mark.parametrize(
-    ("given", "name"), [("TF32", "tf32"), ("half", "fp16"), (torch.bfloat16, "bf16"), ("exact",) * 2]
+    ("given", "name"),
+    [("TF32", "tf32"), ("half", "fp16"), ("e4m3", "fp8_e4m3"), (torch.bfloat16, "bf16"), ("exact",) * 2],
 )
 def test_a_precision_may_be_spelt_as_a_dtype(given, name):
     assert parse_settings(Options(precision=given)).precision == name

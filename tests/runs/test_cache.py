@@ -72,6 +72,16 @@ def test_two_kernels_in_one_run_cost_the_calls_of_one():
     assert not folders()
 
 
+def test_a_recurrence_is_shared_though_its_runs_are_batched(session):
+    loop = "sum((x := x * scale() / 3 + 1) for _ in range(24))"
+    Path("t.py").write_text(TABLE.replace("(x * scale()).softmax(-1)", loop))
+    Path("a.py").write_text(
+        f"from helper import scale\ndef g(x): return {loop}\ndef f(x): return g(x.float()).bfloat16()"
+    )
+    rows, _ = run(session, "a.py:f")
+    assert (rows[0][0], run(session, "a.py:f")) == ("pass", (rows, 0))
+
+
 def test_an_edit_behind_the_reference_is_seen_and_one_of_the_kernel_costs_nothing(session):
     rows, _ = run(session, "a.py:right")
     Path("a.py").write_text(f"# edited\n{KERNELS}")

@@ -4,6 +4,7 @@ A hash of source files would not do. It would miss a global that a kernel's file
 and it would change with each edit of a kernel that shares its file with the reference.
 """
 
+import copyreg
 import ctypes
 import dis
 import gc
@@ -129,14 +130,19 @@ class Fingerprint:
         elif (parts := _parts_of_wrapper(value)) is not None:
             self._add_all(type(value).__qualname__, *parts)
         else:
-            if isinstance(value, torch.nn.Module):
-                self._statistics.update(map(id, value.buffers(recurse=False)))
-            reduced = value.__reduce_ex__(2)  # what pickle would write
-            is_only_named = isinstance(reduced, str) and origin_of(type(value)) is Origin.USER  # as Cython's are
-            if is_only_named or isinstance(value, ctypes.CDLL):
-                raise Unhashable(f"the compiled code of a {type(value).__name__}")
-            parts = [reduced] if isinstance(reduced, str) else reduced
-            self._add_all("object", type(value), *(list(x) if isinstance(x, Iterator) else x for x in parts))
+            self._add_instance(value)
+
+    def _add_instance(self, value: Any) -> None:
+        """Adds an object's class, and the state that pickle would write."""
+        if isinstance(value, torch.nn.Module):
+            self._statistics.update(map(id, value.buffers(recurse=False)))
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(2)
+        is_only_named = isinstance(reduced, str) and origin_of(type(value)) is Origin.USER  # as Cython's functions are
+        if is_only_named or isinstance(value, ctypes.CDLL):
+            raise Unhashable(f"the compiled code of a {type(value).__name__}")
+        parts = (reduced,) if isinstance(reduced, str) else reduced
+        self._add_all("object", type(value), *(list(x) if isinstance(x, Iterator) else x for x in parts))
 
     def _add_tensor(self, tensor: torch.Tensor) -> None:
         if not is_plain(tensor):

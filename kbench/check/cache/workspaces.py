@@ -64,6 +64,11 @@ class Workspaces:
                 return Fingerprint((self._salt, code.digest, code.weights(), torch_settings(), facts)).digest
         return None
 
+    def weights(self, reference: Callable[..., Any]) -> Tensors:
+        """Returns the tensors that a reference holds, under names that are the same in every worker."""
+        code = self._fingerprint(reference)
+        return {f"weight {number}": each for number, each in enumerate(code.weights() if code else ())}
+
     def _fingerprint(self, reference: Callable[..., Any]) -> Fingerprint | None:
         """Hashes a reference only before its first call, which may fill a cache of its own in only some workers."""
         if self._hashed[0] is not reference:
@@ -109,9 +114,10 @@ class DrawWorkspace(Workspace):
     def remember(self, key: str, compute: Callable[[], T]) -> T:
         if not (present := self._key_of_memory()):
             return compute()
-        if (value := self._load(name := _name(present, key), {})) is _MISSING:
+        weights = self._shared.weights(self._reference)  # a graph holds these, and need not have copies
+        if (value := self._load(name := _name(present, key), weights)) is _MISSING:
             value, seconds = self._timed(compute)
-            self._save(name, value, seconds, {}, ())
+            self._save(name, value, seconds, weights, ())
         return value  # type: ignore[no-any-return]
 
     def _key_of_memory(self) -> bytes | None:

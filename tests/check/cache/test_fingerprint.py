@@ -56,6 +56,7 @@ def digest(monkeypatch, tmp_path):
         "K = N\n@functools.cache\ndef k(): return K\nk(); K = 0\ndef f(x): return x + k()",
         "h = type(os)('h'); h.k = N\ndef f(x): return x + getattr(h, 'k')",
         "os.environ['KBENCH_TEST_K'] = 'N'\ndef f(x): return x + int(os.environ['KBENCH_TEST_K'])",
+        "import re\nP = re.compile('N')\ndef f(x): return P.match(x)",
         "LOCK = threading.Lock(); S = {'a', N}\ndef f(x):\n  with LOCK: return x in S",
         "def f(x):\n  import math, torch.nn\n  return torch.ops.aten.add(x, N)",
         "class G(torch.autograd.Function):\n  @staticmethod\n  def forward(ctx, x): return x + N\nf = G.apply",

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kbench.check.cache import Workspaces
+from kbench.check.checker import Checker
 from kbench.check.fixture import Fixture
 from kbench.formats.implementations import TableKernel
+from kbench.graph import Replay
 from kbench.model.implementation import Rules
 from kbench.model.workspace import CacheFolder
 from kbench.spec import Op, Tensor, sweep
@@ -178,3 +181,57 @@ def test_destinations_are_found_once(folder, monkeypatch):
         fixture.set_up()
         assert fixture.destinations == ["argument 2"]
         monkeypatch.setattr("kbench.check.fixture.destinations", lambda *_: [])
+
+
+def attention(q, k, v):
+    return (q @ k.mT / 4).softmax(-1) @ v
+
+
+def attention_in_fp32(q, k, v):
+    return attention(q.float(), k.float(), v.float()).bfloat16()
+
+
+ATTENTION = one_call(attention, *(Tensor((2, 24, 16), "bf16", requires_grad=True) for _ in "qkv"))
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Counts the replays of graphs, by the name of their class."""
+    counts, run = Counter(), Replay.run
+    monkeypatch.setattr(Replay, "run", lambda self, *args: counts.update([type(self).__name__]) or run(self, *args))
+    return counts
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_second_kernel_causes_no_replay_in_float64(judge, replays, device):
+    assert judge(ATTENTION, attention_in_fp32, device) == ("pass pass", True)
+    assert replays.keys() > {"Replay"}
+    replays.clear()
+    assert judge(ATTENTION, attention_in_fp32, device) == ("pass pass", False)
+    assert replays.keys() <= {"Replay"}  # which confirms that an earlier draw's graph holds for a later one
+
+
+def test_the_draws_and_variants_of_a_case_share_one_recording():
+    reports = []
+    case, workspaces = ATTENTION.cases()["a/backward"], Workspaces(reports.append)
+    Checker(Fixture(ATTENTION, case, attention_in_fp32, CPU, 0, Rules(), workspaces=workspaces)).check()
+    assert (reports.count("recording the reference"), reports.count("the reference in float64")) == (1, 5)
+
+
+def test_a_graph_refers_to_a_models_weights_and_holds_no_copy(judge, folder):
+    weight = torch.randn(16, 2**14)
+    op = one_call(lambda x: (x @ weight).amax(1), X)
+    assert [judge(op, lambda x: (x.double() @ weight.double()).amax(1).float()) for _ in range(2)] == [
+        ("pass", True),
+        ("pass", False),
+    ]
+    assert max(each.stat().st_size for each in folder.path.iterdir()) < weight.nbytes
+
+
+def test_each_piece_of_a_large_case_is_kept(judge, replays, monkeypatch):
+    monkeypatch.setattr("kbench.numerics.elements.LARGE", 1024)
+    monkeypatch.setattr("kbench.numerics.elements.WINDOW", 512)
+    judge(ATTENTION, attention_in_fp32)
+    assert replays["InFloat64"] > 7  # the draws and variants of the two cases
+    replays.clear()
+    assert (judge(ATTENTION, attention_in_fp32), replays.keys() <= {"Replay"}) == (("pass pass", False), True)
