@@ -15,6 +15,7 @@ from .expected import Expected
 from .fixture import Fixture
 from .guarded_call import Conditions
 
+_CUDNN: Any = torch.backends.cudnn
 _MAX_ERROR_OVER_TORCH = 4  # a factor, which leaves room for another of cuDNN's algorithms
 _TF32_MASK = -(2**13)  # clears the 13 mantissa bits of an fp32 that TF32 drops
 
@@ -34,7 +35,8 @@ def as_close_as_torch(fixture: Fixture, got: Outputs, expected: Expected, condit
     """
     if fixture.written or fixture.judge or not _may_be_rounded(fixture, got, expected):
         return None
-    torchs = _errors_of_tf32(fixture, expected)
+    key = f"the errors of TF32, with cuDNN in {_CUDNN.conv.fp32_precision} and {_CUDNN.rnn.fp32_precision}"
+    torchs = expected.standard.workspace.remember(key, lambda: _errors_of_tf32(fixture, expected))
     if not any(each.largest for each in torchs.values()):
         return None
     own = _errors(got, expected)

@@ -107,7 +107,10 @@ def _confirm(
 
 
 def _conservative_size(change: Floats, cancelled: Floats, sign: int) -> Floats:
-    """Returns the change in the direction of `sign`, as the lesser of two: with no drift cancelled, and with 1.5x."""
+    """Returns the change towards `sign`: the lesser of the raw change, and the change less 1.5 times the drift.
+
+    `change` has had the drift, `cancelled`, taken out once already.
+    """
     return sign * change - np.maximum(-sign * cancelled, DRIFT_MARGIN * sign * cancelled)
 
 

@@ -70,7 +70,10 @@ class OwnCodeRule:
         return None
 
     def _may_be_generated_by_its_side(self, file: Path, by_base: bool, by_new: bool) -> bool:
-        """Whether a file is taken for the output of one side's JIT compiler, which only that side loads."""
+        """Whether to presume that a file is JIT output, since only one side loaded it and it is not installed.
+
+        In the working tree, it must also be the new side's, and no shared library.
+        """
         if self._base is None or (by_base and by_new) or in_site_packages(file) or self.installs.is_installed(file):
             return False
         if file.is_relative_to(self._working.folder):

@@ -60,7 +60,7 @@ class Tree(ABC):
         return sorted(edited | (self.files ^ other.files))
 
     def place_of(self, path: Path) -> Path | None:
-        """Returns an absolute path relative to the tree's folder, or None if it lies outside."""
+        """Makes the absolute `path` relative to the tree's folder, or returns None if it lies outside."""
         return path.relative_to(self.folder) if path.is_relative_to(self.folder) else None
 
 

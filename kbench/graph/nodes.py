@@ -1,6 +1,7 @@
 """The parts of a graph: values, the operator calls between them, and the graph itself."""
 
 import math
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -125,7 +126,16 @@ class Graph:
     derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # the cache of `per_graph`
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.inputs, self.nodes, self.outputs, self.constants, self.opaque, self.steering)
+        return (
+            Graph,
+            (self.inputs, self.nodes, self.outputs, self.constants, self.opaque, self.steering),
+            {"token": self.token},
+        )
+
+    @cached_property
+    def token(self) -> str:
+        """A name that only this graph and its unpickled copies have."""
+        return uuid.uuid4().hex
 
     @cached_property
     def sources(self) -> list[Value]:

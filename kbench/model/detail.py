@@ -77,7 +77,7 @@ _HEADLINES = {
     Cause.TORCH_REFUSES: "torch refuses this call here",
     Cause.NO_TRITON_LAUNCH: "it launches no Triton kernel",
 }
-_STAGES = {
+STAGES = {
     Stage.STARTING: "starting",
     Stage.IMPORTING: "loading",
     Stage.INPUTS: "making the inputs",
@@ -168,7 +168,7 @@ def _headline(outcome: Outcome) -> str:
     else:
         what = _HEADLINES.get(outcome.cause, "").format_map(vars(outcome))
     what = f"a mistake in the table: {what}" if outcome.in_table else what
-    return f"{what} while {_STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage and what else what
+    return f"{what} while {STAGES[outcome.stage]} {outcome.subject}".rstrip() if outcome.stage and what else what
 
 
 def _death(outcome: Outcome) -> str:

@@ -104,11 +104,15 @@ class ReferenceOutputs:
     def whole(self) -> Part:
         """All the outputs as one part, with the graph of the whole call."""
         inputs = self.inputs()
-        if not self.earlier or not still_holds(graph := self.earlier[0], inputs.tensors(), self.outputs):
+        if not self.earlier or not self._still_holds(graph := self.earlier[0], inputs):
             graph = self.workspace.remember(f"the graph of {list(self.outputs)}", partial(self._record, inputs))
             self.earlier[:] = [] if graph.opaque else [graph]
         term = Term(with_control_flow_pinned(graph, inputs.tensors()), inputs.tensors())
         return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers)
+
+    def _still_holds(self, graph: Graph, inputs: Arguments) -> bool:
+        compute = partial(still_holds, graph, inputs.tensors(), self.outputs)
+        return self.workspace.remember(f"whether the graph {graph.token} holds", compute)
 
     def _record(self, inputs: Arguments) -> Graph:
         self.workspace.report("recording the reference")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ...model.detail import _STAGES
+from ...model.detail import STAGES
 from ...model.job import Job
 from ...model.outcome import Stage
 from ...model.progress import Progress
@@ -25,4 +25,4 @@ class LongJob:
         seconds = self._clock() - self._began
         if seconds >= self._due_s and not (stage is self._shown and stage in _MEASURING):
             self._due_s, self._shown = seconds + _INTERVAL_S, stage
-            self._progress.lingering(str(self._job), activity or _STAGES[stage], seconds)
+            self._progress.lingering(str(self._job), activity or STAGES[stage], seconds)

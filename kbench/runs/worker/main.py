@@ -110,7 +110,10 @@ class _Worker:
             return error
 
     def _prepare(self, request: Prepare) -> Ready:
-        """Sets up the device and the threads, and loads and builds each implementation."""
+        """Sets up the device, the threads and any sanitizer, and loads and builds each implementation.
+
+        The reply describes the machine, and names the implementations that did not load or build.
+        """
         first = request.jobs[0]
         self.is_being_watched = not first.settings.guards
         ceiling.CEILINGS.update(request.ceilings)

@@ -203,12 +203,12 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_second_kernel_causes_no_replay_in_float64(judge, replays, device):
+def test_a_second_kernel_causes_no_replay(judge, replays, device):
     assert judge(ATTENTION, attention_in_fp32, device) == ("pass pass", True)
     assert replays.keys() > {"Replay"}
     replays.clear()
     assert judge(ATTENTION, attention_in_fp32, device) == ("pass pass", False)
-    assert replays.keys() <= {"Replay"}  # which confirms that an earlier draw's graph holds for a later one
+    assert not replays
 
 
 def test_the_draws_and_variants_of_a_case_share_one_recording():
@@ -234,4 +234,4 @@ def test_each_piece_of_a_large_case_is_kept(judge, replays, monkeypatch):
     judge(ATTENTION, attention_in_fp32)
     assert replays["InFloat64"] > 7  # the draws and variants of the two cases
     replays.clear()
-    assert (judge(ATTENTION, attention_in_fp32), replays.keys() <= {"Replay"}) == (("pass pass", False), True)
+    assert (judge(ATTENTION, attention_in_fp32), replays) == (("pass pass", False), {})
