@@ -14,6 +14,7 @@ from .._compat.tensors import as_plain_tensor, inner_tensor_names, is_wrapper_su
 from ..model import nested
 from ..model.call import RESULT
 from .dispatch import PLAIN_TYPES, is_plain
+from .fp4 import unpacked
 from .inputs import Arguments
 
 Outputs = dict[str, torch.Tensor]
@@ -55,6 +56,11 @@ def returned(result: Any) -> dict[str, Any]:
 
 
 def collect(result: Any, arguments: Arguments, written: Iterable[str]) -> Outputs:
+    """Returns a call's outputs as they are compared. Packed fp4 becomes fp8, with an element for each value."""
+    return {name: unpacked(each) for name, each in as_stored(result, arguments, written).items()}
+
+
+def as_stored(result: Any, arguments: Arguments, written: Iterable[str]) -> Outputs:
     """Returns a call's outputs as tensors: the numbers, arrays and tensors returned, then the `written` arguments."""
     tensors = arguments.tensors()
     targets = {id(tensors[name]): name for name in written}  # a tensor that is passed twice counts once

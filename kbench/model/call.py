@@ -8,7 +8,7 @@ from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
-from . import dtypes, nested
+from . import dtypes, microscaling, nested
 from .errors import unknown
 from .layouts import LAYOUTS, Placement, Shape, as_shape, parse_layout
 from .values import VALUES, Between, Drawn, Given, Offsets, Random
@@ -25,6 +25,7 @@ class Tensor:
     `arrange` takes the tensor so made and returns what it should hold instead, such as its values sorted.
     `on_cpu` keeps it there when the case runs on a GPU.
     `requires_grad` gives the case a second row, for its backward. `scale` multiplies random floats.
+    The shape of "fp4_e2m1" counts bytes, as torch's does, so its last dimension holds twice as many values.
     """
 
     shape: Shape
@@ -56,12 +57,14 @@ class Tensor:
         values, is_whole = self.values, not dtypes.has_fractions(self.dtype)
         if isinstance(values, str) and values not in VALUES:
             raise unknown("kind of values", values, VALUES)
-        if isinstance(values, range) and len(values) != math.prod(self.shape):
-            raise ValueError(f"{values} lists the elements themselves; to draw from it, use between(low, high)")
         if not (isinstance(self.scale, Real) and math.isfinite(self.scale)):
             raise ValueError(f"scale is a finite number, unlike {self.scale!r}")
         if self.scale != 1 and (is_whole or not isinstance(values, Random)):
             raise ValueError("scale multiplies random floats; for integers in a range, use values=between(low, high)")
+        if self.dtype in dtypes.MICROSCALING:
+            microscaling.require_possible_values(self.dtype, self.shape, values, self.scale)
+        elif isinstance(values, range) and len(values) != math.prod(self.shape):
+            raise ValueError(f"{values} lists the elements themselves; to draw from it, use between(low, high)")
         if isinstance(values, str) and values == "probabilities" and self.dtype not in (*dtypes.FLOATS, *dtypes.FP8):
             raise ValueError(f"probabilities need a float dtype, not {self.dtype}")
         if is_whole and isinstance(values, Between | Offsets):

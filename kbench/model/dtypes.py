@@ -13,6 +13,9 @@ class _Dtype(NamedTuple):
     itemsize: int
 
 
+FP4 = "fp4_e2m1"  # an element is a byte, which holds two values
+E8M0 = "e8m0"  # a power of two, which scales a block of an MX format
+
 _DTYPES = {
     "fp16": _Dtype("float16", 2),
     "bf16": _Dtype("bfloat16", 2),
@@ -24,6 +27,8 @@ _DTYPES = {
     "fp8_e5m2": _Dtype("float8_e5m2", 1),
     "fp8_e4m3fnuz": _Dtype("float8_e4m3fnuz", 1),  # AMD's two
     "fp8_e5m2fnuz": _Dtype("float8_e5m2fnuz", 1),
+    FP4: _Dtype("float4_e2m1fn_x2", 1),
+    E8M0: _Dtype("float8_e8m0fnu", 1),
     "complex64": _Dtype("complex64", 8),
     "complex128": _Dtype("complex128", 16),
 }
@@ -33,11 +38,14 @@ _ALIASES = {
     **{"f16": "fp16", "f32": "fp32", "f64": "fp64", "cfloat": "complex64", "cdouble": "complex128"},
     **dict.fromkeys(["fp8", "e4m3", "e4m3fn", "fp8e4m3", "fp8e4m3fn", "fp8_e4m3fn", "float8_e4m3"], "fp8_e4m3"),
     **dict.fromkeys(["e5m2", "fp8e5m2"], "fp8_e5m2"),
+    **dict.fromkeys(["fp4", "e2m1", "fp4e2m1", "fp4x2", "fp4_e2m1fn_x2", "float4_e2m1", "float4_e2m1fn"], FP4),
+    **dict.fromkeys(["ue8m0", "e8m0fnu", "fp8_e8m0", "fp8_e8m0fnu", "float8_e8m0"], E8M0),
 }
 
 FLOATS = ("fp16", "bf16", "fp32", "fp64")
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 FP8 = ("fp8_e4m3", "fp8_e5m2")
+MICROSCALING = (FP4, E8M0)
 COMPLEX = ("complex64", "complex128")
 
 

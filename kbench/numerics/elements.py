@@ -3,12 +3,13 @@
 import ctypes
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import torch
 
 from ..calls.dispatch import holds_floats
+from ..calls.fp4 import PACKED
 
 Window = tuple[slice, ...]
 
@@ -76,7 +77,8 @@ def _differs(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     mask = bits(got) != bits(expected)
     if got.is_complex():
         mask = mask.any(-1)
-    return mask & ~(got.isnan() & expected.isnan()) if holds_floats(got) else mask
+    has_nans = holds_floats(got) and got.dtype is not PACKED
+    return mask & ~(got.isnan() & expected.isnan()) if has_nans else mask
 
 
 def digests(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -153,6 +155,11 @@ def identical(left: dict[str, torch.Tensor], right: dict[str, torch.Tensor]) -> 
 def distinct_bytes(tensor: torch.Tensor) -> int:
     sizes = (size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return math.prod(sizes) * tensor.itemsize
+
+
+def stored_bytes(tensors: Iterable[torch.Tensor]) -> int:
+    """Returns the size of some tensors. One that is there twice, as a written and returned argument is, counts once."""
+    return sum(size for _, size in {(each.data_ptr(), distinct_bytes(each)) for each in tensors})
 
 
 def poison_word(tensor: torch.Tensor, byte: int) -> int:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from ..calls.fp4 import PACKED, unpacked
 from ..model.outcome import Region, WrongElements
-from .elements import how_many
+from .elements import bits, how_many
 
 _BY_CHANCE = 1e-3  # that scattered faults would all lie in a region that is named
 _MIN_COVERED = 0.75  # of a region's indices, that have a wrong element
@@ -15,6 +16,9 @@ _MAX_REGIONS = 3
 
 
 def summarise(mask: torch.Tensor, got: torch.Tensor, expected: torch.Tensor, output: str = "") -> WrongElements:
+    if got.dtype is PACKED:  # an input's bytes; outputs are unpacked already
+        got, expected = unpacked(got), unpacked(expected)
+        mask = torch.stack([mask, mask], -1).reshape(got.shape) & (bits(got) != bits(expected))
     first = tuple(map(int, np.unravel_index(int(mask.reshape(-1).view(torch.uint8).argmax()), mask.shape)))
     if got.dtype is torch.bool and int(got.view(torch.uint8)[first]) > 1:  # it would be shown as True
         got, expected = got.view(torch.uint8), expected.view(torch.uint8)
