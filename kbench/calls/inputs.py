@@ -11,7 +11,7 @@ from ..model import dtypes, nested
 from ..model.call import Call, Parts, Tensor, View, slots
 from ..model.sweeps import Case
 from ..model.values import Drawn, Given, Random
-from .values import arrange_rows, draw_values
+from .values import arrange_rows, converted, draw_values, listed_values
 
 # A CPU is slow to draw, so after the first draw a large tensor repeats. A prime lines up with no row or block.
 _PERIOD_ELEMENTS = 131_071
@@ -143,7 +143,7 @@ def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int)
     elif isinstance(values, Drawn):
         fill(spec, buffer, values.take(seed, draw, generator.device))
     elif not isinstance(values, Random):
-        fill(spec, buffer, torch.as_tensor(values, dtype=dtype).reshape(spec.shape))
+        fill(spec, buffer, listed_values(spec))
     elif (rows := arrange_rows(values, place(spec, buffer), generator)) is not None:
         fill(spec, buffer, rows)
     if spec.arrange:
@@ -158,7 +158,7 @@ def place(spec: Tensor, buffer: torch.Tensor) -> torch.Tensor:
 
 def fill(spec: Tensor, buffer: torch.Tensor, values: torch.Tensor) -> None:
     """Sets a tensor's elements, and not its padding. Along a stride of zero the first value counts."""
-    overwrite(place(spec, buffer), values)
+    overwrite(place(spec, buffer), converted(values, buffer.dtype))
 
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
