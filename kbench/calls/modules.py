@@ -15,6 +15,7 @@ from ..model.call import Call, Tensor, with_parts
 from ..model.parameters import signature_of
 from ..model.sweeps import Case
 from ..model.values import Given
+from .fp4 import PACKED
 
 State = Mapping[str, torch.Tensor]
 
@@ -38,12 +39,13 @@ def with_state(case: Case, reference: Callable[..., Any], kernel: Callable[..., 
     has_gradients = trains or (is_shared and any(each.requires_grad for each in call.tensors))
     state = {}
     for position, (name, own) in enumerate(_state_of(owner).items()):
-        follows = own.is_floating_point() and own.itemsize > 1 and case.dtype in dtypes.FLOATS
+        follows = _is_cast(own) and case.dtype in dtypes.FLOATS
         is_learnt = (name in parameters or name.endswith(_STATISTICS)) and own.is_floating_point()
+        varies = is_shared and is_learnt and own.dtype is not PACKED
         state[name] = Tensor(
             tuple(own.shape),
             case.dtype if follows else str(own.dtype),
-            values=Given(partial(_values, own.detach(), position, is_shared and is_learnt)),
+            values=Given(partial(_values, own.detach(), position, varies)),
             requires_grad=has_gradients and own.requires_grad,
         )
     call = with_parts(call, state=state)
@@ -62,6 +64,11 @@ def takes_state(kernel: Callable[..., Any], reference: Callable[..., Any], call:
     return isinstance(reference, Module) and bool(
         _keywords_for(kernel, call, tuple(dict(reference.named_parameters())))
     )
+
+
+def _is_cast(tensor: torch.Tensor) -> bool:
+    """Whether a module's tensor follows the dtype of the case. Quantised floats keep their own."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def _values(own: torch.Tensor, position: int, varies: bool, seed: int, draw: int) -> torch.Tensor:
@@ -127,9 +134,9 @@ def _swaps(module: Module, state: State) -> Iterator[tuple[dict[str, Any], str, 
 
 def _translated(module: Any, names: Mapping[str, str], state: State) -> State:
     """Returns the state under `module`'s own names. A buffer that only it has moves to the state's device and dtype."""
-    like = next((each for each in state.values() if each.is_floating_point()), next(iter(state.values())))
+    like = next((each for each in state.values() if _is_cast(each)), next(iter(state.values())))
     return {
-        name: state[names[name]] if name in names else own.to(like if own.is_floating_point() else like.device)
+        name: state[names[name]] if name in names else own.to(like if _is_cast(own) else like.device)
         for name, own in _state_of(module).items()
     }
 

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from ..calls.fp4 import unpacked
 from ..calls.inputs import Inputs, fill, place
-from ..calls.outputs import Gradients, Outputs, collect, snapshot
+from ..calls.outputs import Gradients, Outputs, as_stored, collect, snapshot
 from ..model.outcome import Cause
 from ..numerics import elements
 from .expected import Expected, Mismatch
@@ -87,7 +88,7 @@ class _Experiments:
         name = self._name
         if (
             name in self._fixture.written
-            and (before := self._values.tensors()[name]).shape == self._mismatch.mask.shape
+            and (before := unpacked(self._values.tensors()[name])).shape == self._mismatch.mask.shape
         ):
             if self._holds(self._again[name], elements.bits(before)):
                 return _Finding(Cause.UNWRITTEN_OUTPUT, state="unchanged")
@@ -97,9 +98,17 @@ class _Experiments:
         other = self._call(self._values, self._idle._replace(poison=byte))
         if not self._changed(other):
             return None
-        if self._holds(other[name], elements.poison_word(other[name], byte)):
+        if self._holds(other[name], self._poison_as_compared(byte)):
             return _Finding(Cause.UNWRITTEN_OUTPUT, state="poisoned")
         return _Finding(Cause.UNINITIALISED_READ, "the values follow what torch.empty's memory held")
+
+    def _poison_as_compared(self, byte: int) -> torch.Tensor:
+        """Returns the bits that the wrong output would be compared by if it held nothing but poison."""
+        stored = as_stored(self._expected.result, self._expected.inputs, self._fixture.written)[self._name]
+        element = stored.new_empty(())
+        elements.poison(element, byte)
+        word = elements.bits(unpacked(element))
+        return word.repeat(stored.shape[-1:] or 1) if word.dim() else word  # a byte of fp4 is a pair of values
 
     def _surroundings(self) -> _Finding | None:
         """Changes the guard bands and the padding, which reveals an out-of-bounds read."""
@@ -149,7 +158,7 @@ class _Experiments:
             return True
         return elements.largest_difference(new, old) > _MIN_TELLING_CHANGE * (self._mismatch.outcome.max_error or 0)
 
-    def _holds(self, output: torch.Tensor, word: torch.Tensor | int) -> bool:
+    def _holds(self, output: torch.Tensor, word: torch.Tensor) -> bool:
         """Whether every wrong element of an output has the bit pattern `word`."""
         return bool((elements.bits(output) == word)[self._mismatch.mask].all())
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..calls.inputs import Arguments, is_inexact
-from ..calls.outputs import collect
+from ..calls.outputs import as_stored, collect
 from ..calls.torch_state import full_precision
 from ..loading import tracebacks
 from ..model.call import RESULT
@@ -47,7 +47,7 @@ def _ask(judge: Callable[..., object], result: Any, inputs: Arguments, expected:
 
 
 def _written(inputs: Arguments, expected: Expected) -> Any:
-    tensors = tuple(collect(None, inputs, expected.written).values())
+    tensors = tuple(as_stored(None, inputs, expected.written).values())
     return tensors[0] if len(tensors) == 1 else tensors
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..calls.inputs import Inputs, overwrite
-from ..calls.outputs import Outputs, collect, new_tensors
+from ..calls.outputs import Outputs, as_stored, collect, new_tensors
 from ..emulate.sanitize.rotation import Rotation
 from ..model.sweeps import Case
 from ..model.timer import Thunk
@@ -98,7 +98,7 @@ class CallSeries(ABC):
         """Sets the case up, and calls the kernel on draw 0."""
         fixture = self.fixture
         expected, inputs = fixture.set_up(), fixture.guarded.inputs
-        self.output_bytes = expected.output_bytes
+        self.output_bytes = elements.stored_bytes(as_stored(expected.result, expected.inputs, fixture.written).values())
         self.is_empty = not self.output_bytes or not fixture.case.elements
         changed = 0 if fixture.rules.strict else _bytes_changed(inputs, expected.inputs, fixture.written)
         result = self.first_call_on(fixture, expected).observed.result

@@ -55,6 +55,8 @@ def count_flops(control: TimedCall) -> int | None:
 
 def peak_tflops(device: torch.device, dtype: str, in_tf32: bool = False) -> float | None:
     """Returns the best TFLOP/s of torch's matrix product in a dtype, or None if the device has no such product."""
+    if dtype in dtypes.MICROSCALING:  # torch has no plain product of these, and a cast to fp4 is fatal on a GPU
+        return None
     if device.type == "cpu" and dtype in ("bf16", "fp16"):  # many have no instructions for these, and use fp32's
         return max(_measured_tflops(device, each, False) for each in (dtype, "fp32"))
     return _measured_tflops(device, dtype, in_tf32 and dtype == "fp32" and device.type == "cuda") or None
