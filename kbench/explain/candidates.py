@@ -1,5 +1,6 @@
 """Yields simpler calls than a given one. They keep its values, so that what made it fail has a chance to stay."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -53,6 +54,24 @@ def with_smaller_shapes(call: Call) -> Iterator[Call]:
     for size, position, window in sorted(cuts, key=lambda cut: len(cut[2]) / cut[0]):
         if position is not None or sum(each == size for each, _ in dims) > 1:
             yield _cut(call, size, position, window)
+
+
+def with_shorter_rows(call: Call) -> Iterator[Call]:
+    """Yields the call with every last dimension cut by the same factor, as packed values and their scales need."""
+    lengths = {spec.shape[-1] for spec in call.tensors if spec.shape}
+    blocks = math.gcd(*lengths)
+    if len(lengths) < 2 or blocks < 2 or call.parts.state:
+        return
+
+    def cut(window: range, spec: Tensor) -> Tensor:
+        if not spec.shape:
+            return spec
+        block = spec.shape[-1] // blocks
+        part = slice(block * window.start, block * window.stop)
+        return replace(_changed(spec, lambda values: values[..., part]), shape=(*spec.shape[:-1], block * len(window)))
+
+    for window in _windows(blocks):
+        yield with_tensors(call, partial(cut, window))
 
 
 def with_plainer_values(call: Call, seed: int, draw: int) -> Iterator[Call]:

@@ -17,6 +17,7 @@ import torch
 from .. import emulate
 from .._compat.tensors import storage_id
 from ..calls.dispatch import tensors_in
+from ..calls.fp4 import PACKED
 from ..calls.inputs import Inputs
 from ..formats.implementations import InterpretedKernel, NamedKernel, TableKernel
 from ..formats.tables import BuiltInTable, OpInfoTable
@@ -165,8 +166,8 @@ def _view(memory: str, dtype: torch.dtype, tensor: torch.Tensor) -> str:
 
 
 def _literal(tensor: torch.Tensor) -> str:
-    """Returns an expression for a contiguous tensor. A bool keeps its byte, which need not be 0 or 1."""
-    stored = tensor.view(torch.uint8) if tensor.dtype is torch.bool else tensor
+    """Returns an expression for a contiguous tensor. fp4 is given as bytes, and so is a bool, which may be over 1."""
+    stored = tensor.view(torch.uint8) if tensor.dtype in (torch.bool, PACKED) else tensor
     flat, shape = stored.reshape(-1), list(tensor.shape)
     if not len(flat):
         made = f"torch.empty({shape}, dtype={stored.dtype})"
@@ -179,7 +180,7 @@ def _literal(tensor: torch.Tensor) -> str:
         packed = base64.b64encode(zlib.compress(flat.view(torch.uint8).cpu().numpy().tobytes(), 1)).decode()
         data = f"bytearray(zlib.decompress(base64.b64decode({packed!r})))"
         made = f"torch.frombuffer({data}, dtype={stored.dtype}).reshape({shape})"
-    made = made if stored is tensor else f"{made}.view(torch.bool)"
+    made = made if stored is tensor else f"{made}.view({tensor.dtype})"
     return made if tensor.is_cpu else f"{made}.to({str(tensor.device)!r})"
 
 

@@ -43,6 +43,7 @@ def shrink(runner: Runner, case: Case, cause: Cause, detail: str, seconds: float
     def simpler(call: Call) -> Iterator[Call]:
         return chain(
             candidates.with_smaller_shapes(call),
+            candidates.with_shorter_rows(call),
             candidates.with_plainer_layouts(call),
             candidates.with_fewer_options(call),
             () if found.cause in NEED_SEVERAL_CALLS else candidates.with_plainer_values(call, settings.seed, draw),

@@ -40,13 +40,16 @@ def free_floats(case: Case) -> list[Tensor]:
 def with_values(case: Case, inputs: Collection[Tensor], change: ValueChange) -> Case:
     """Returns a copy of a case in which each of `inputs` is passed through `change` after it is drawn.
 
-    `change` gets floats of under 32 bits as fp32, and its result is cast back. The table's own `arrange` is applied
-    afterwards, so an input that it sorts stays sorted.
+    `change` gets floats of under 32 bits as fp32, packed fp4 with an element for each value, and its result is cast
+    back. The table's own `arrange` is applied afterwards, so an input that it sorts stays sorted.
     """
 
     def arrange(spec: Tensor, drawn: Any) -> Any:
+        from ..calls.fp4 import unpacked  # these import torch
+        from ..calls.values import converted
+
         is_narrow = drawn.is_floating_point() and drawn.itemsize < 4
-        changed = change(drawn.float() if is_narrow else drawn).to(drawn.dtype)
+        changed = converted(change(unpacked(drawn).float() if is_narrow else drawn), drawn.dtype).to(drawn.dtype)
         return spec.arrange(changed) if spec.arrange else changed
 
     def edit(spec: Tensor) -> Tensor:

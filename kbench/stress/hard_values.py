@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..model.dtypes import E8M0, FP4
 from ..model.sweeps import Case
 from .edits import ValueChange, free_floats, with_values
 from .rule import Derived, Rule
@@ -12,8 +13,8 @@ from .rule import Derived, Rule
 _MAX_SEPARATE_INPUTS = 4  # covers attention's q, k, v and bias, and bounds the cases of a call with many tensors
 _OUTLIER = 3000.0  # its exponential overflows every dtype, its square overflows fp16, and fp16 holds the value itself
 
-_FP8 = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "fp8_e5m2fnuz")
-_WITHOUT_INFINITY = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
+_NARROW = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "fp8_e5m2fnuz", FP4)  # in range; e8m0 has that of fp32
+_WITHOUT_INFINITY = ("fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2fnuz", FP4, E8M0)
 
 
 class HardValues(Rule):
@@ -89,14 +90,14 @@ def _with_ties(values: Any) -> Any:
 
 PATTERNS = {
     "large": Pattern(lambda x: x * 100, all_inputs=True),
-    "huge": Pattern(lambda x: x * 1e4, all_inputs=True, excluded_dtypes=_FP8),
-    "small": Pattern(lambda x: x * 1e-3, all_inputs=True, excluded_dtypes=_FP8),
-    "tiny": Pattern(lambda x: x * 1e-6, all_inputs=True, excluded_dtypes=("fp16", *_FP8)),
-    "negative": Pattern(lambda x: x - 120, excluded_dtypes=_FP8),  # exp(-120) underflows to 0 in fp32
+    "huge": Pattern(lambda x: x * 1e4, all_inputs=True, excluded_dtypes=_NARROW),
+    "small": Pattern(lambda x: x * 1e-3, all_inputs=True, excluded_dtypes=_NARROW),
+    "tiny": Pattern(lambda x: x * 1e-6, all_inputs=True, excluded_dtypes=("fp16", *_NARROW)),
+    "negative": Pattern(lambda x: x - 120, excluded_dtypes=(*_NARROW, E8M0)),  # exp(-120) underflows to 0 in fp32
     "leading-inf": Pattern(_on_rows(partial(_fill_leading, -math.inf)), masks=True, excluded_dtypes=_WITHOUT_INFINITY),
     "infinities": Pattern(_on_rows(_scatter_infinities), excluded_dtypes=_WITHOUT_INFINITY),
-    "zero-rows": Pattern(_on_rows(_zero_rows)),
-    "zero-blocks": Pattern(_on_rows(partial(_fill_leading, 0))),
-    "ties": Pattern(_with_ties, all_inputs=True),
-    "outliers": Pattern(_on_rows(_place_outliers), excluded_dtypes=_FP8),
+    "zero-rows": Pattern(_on_rows(_zero_rows), excluded_dtypes=(E8M0,)),
+    "zero-blocks": Pattern(_on_rows(partial(_fill_leading, 0)), excluded_dtypes=(E8M0,)),
+    "ties": Pattern(_with_ties, all_inputs=True, excluded_dtypes=(FP4, E8M0)),
+    "outliers": Pattern(_on_rows(_place_outliers), excluded_dtypes=(*_NARROW, E8M0)),
 }

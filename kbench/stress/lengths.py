@@ -1,5 +1,6 @@
 """The stress rule for sizes that leave a partial tile, or need one tile more than a kernel expects."""
 
+import math
 from collections.abc import Iterator
 
 from ..model.sweeps import Case
@@ -9,19 +10,34 @@ from .rule import Derived, Rule
 # One element, and the sizes next to a warp (32), a common tile (128), the largest CUDA block (1024) and 4096.
 _LAST_DIMENSION_SIZES = (1, 31, 33, 127, 129, 1023, 1025, 4097)
 _OTHER_DIMENSION_SIZES = (1, 33, 129)  # fewer, since kernels mostly tile and reduce along the last dimension
+_BLOCK_COUNTS = (1, 3, 33)
 
 
 class Lengths(Rule):
-    """Derives cases in which one dimension at a time has size 1, or a size next to a power of two."""
+    """Derives cases in which one dimension at a time has size 1, or a size next to a power of two.
+
+    A dimension that comes in blocks, as one of packed or block-scaled data does, also gets odd numbers of whole blocks.
+    """
 
     name = "lengths"
     changes_form = True
 
     def derive(self, case: Case) -> Iterator[Derived]:
         for dimension in dimensions(case):
-            for name, size in _sizes_for(dimension).items():
+            for name, size in (_sizes_for(dimension) | _whole_blocks(case, dimension)).items():
                 if resized := with_size(case, dimension, size):
                     yield Derived(f"{dimension.name}-{name}", resized)
+
+
+def _whole_blocks(case: Case, dimension: Dimension) -> dict[str, int]:
+    """Returns sizes that are whole blocks, if the call divides a dimension: 32 each for shapes with k and k // 32."""
+    doubled = with_size(case, dimension, 2 * dimension.size) if dimension.axis and dimension.is_last else None
+    if not doubled:
+        return {}
+    shapes = zip(case.call.tensors, doubled.call.tensors, strict=False)
+    following = [a for old, new in shapes for a, b in zip(old.shape, new.shape, strict=False) if b == 2 * a]
+    block = dimension.size // math.gcd(dimension.size, *following)
+    return {str(block * count): block * count for count in _BLOCK_COUNTS if block > 1}
 
 
 def _sizes_for(dimension: Dimension) -> dict[str, int]:
