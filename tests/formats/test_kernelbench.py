@@ -41,6 +41,12 @@ def cases(tmp_path, options=None, **of_problem):
     return [cases_of(job.implementation.table, job.variation)[job.case.id] for job in jobs]
 
 
+def test_packed_fp4_and_its_scales_are_never_cast(tmp_path):
+    views = (f"torch.ones(4, dtype=torch.uint8).view(torch.{each})" for each in ("float4_e2m1fn_x2", "float8_e8m0fnu"))
+    own, _ = cases(tmp_path, inputs=f"{', '.join(views)}, torch.rand(4).half()")
+    assert [each.dtype for each in own.call.tensors] == ["fp4_e2m1", "e8m0", "fp16"]
+
+
 def test_a_problem_has_a_timed_case_and_a_signed_one_and_listing_makes_no_tensor(tmp_path):
     own, signed = cases(tmp_path, sizes="batch_size = dim = 2**20", inputs="torch.rand(batch_size, dim).cuda(), 3.5")
     assert (own.id, own.is_timed, signed.id, signed.is_timed) == ("own/fp32", True, "signed/fp32", False)

@@ -243,9 +243,46 @@ def test_a_definition_without_workloads_says_so(tmp_path):
         plan_of(write(tmp_path / "scale.json", definition()), write(tmp_path / "mine.json", submission()))
 
 
-def test_a_dtype_that_torch_cannot_compute_in_is_a_skip(judge):
-    (outcome,) = judge(outputs={"y": {"shape": ["rows"], "dtype": "float4_e2m1"}}).values()
-    assert outcome.cause.value == "unsupported" and "float4_e2m1" in outcome.message
+def of_fp4(returned="x", x_shape=("rows", "half"), makes=""):
+    """Returns the changes for a definition that copies eight bytes of fp4 in each row."""
+    return {
+        "inputs": definition()["inputs"] | {"x": {"shape": list(x_shape), "dtype": "float4_e2m1fn_x2"}},
+        "outputs": {"y": {"shape": ["rows", "half"], "dtype": "float4_e2m1"}},
+        "reference": f"import torch\ndef run(x, by):\n    return {returned}.clone()\n{makes}",
+    } | ({"custom_inputs_entrypoint": "make"} if makes else {})
+
+
+COPIES_FP4 = "import torch\ndef run(x, by, y):\n    y.view(torch.uint8)[:] = x.view(torch.uint8){}\n"
+
+
+@pytest.mark.parametrize("view", ["", ".view(torch.float4_e2m1fn_x2)"])
+@pytest.mark.parametrize("returned", ["x", "x.view(torch.uint8)"])
+def test_custom_fp4_has_its_shape_in_bytes_and_may_come_as_uint8(judge, view, returned):
+    drawn = f"torch.randint(256, (given['rows'], 8), dtype=torch.uint8, device=device){view}"
+    changes = of_fp4(returned, makes=f"def make(given, device):\n    return {{'x': {drawn}}}\n")
+    for change, cause in (("", None), (" ^ 16", "wrong-values")):
+        solved = submission(COPIES_FP4.format(change))
+        assert causes(judge(solved, [workload(x={"type": "custom"})], **changes)) == [cause]
+
+
+def test_sol_execbench_packs_a_random_fp4_input_to_half_its_declared_length(judge):
+    assert causes(judge(submission(COPIES_FP4.format("")), **of_fp4(x_shape=("rows", "width")))) == [None]
+
+
+def test_flashinfers_fp4_is_drawn_or_read_in_bytes(tmp_path):
+    from safetensors.torch import save_file
+
+    stated = write(tmp_path / "definitions/misc/scale.json", definition(**of_fp4()))
+    blobs = (None, BLOB, BLOB | {"tensor_key": "as_bytes"})
+    lines = [{"definition": "scale", "workload": workload(3, each)} for each in blobs]
+    write(tmp_path / "workloads/misc/scale.jsonl", "\n".join(map(json.dumps, lines)))
+    (tmp_path / "blob").mkdir()
+    stored = torch.arange(24, dtype=torch.uint8).view(3, 8)
+    save_file({"x": stored.clone().view(torch.float4_e2m1fn_x2), "as_bytes": stored}, tmp_path / "blob/x.safetensors")
+    copies = write(tmp_path / "copies.json", flashinfers(COPIES_FP4.format("")))
+    assert causes(judged(stated, copies)) == [None] * 3
+    counts = write(tmp_path / "counts.json", flashinfers(COPIES_FP4.format(" * 0 + torch.arange(24).view(3, 8)")))
+    assert causes(judged(stated, counts)) == ["stale-result", None, None]
 
 
 @pytest.mark.parametrize(

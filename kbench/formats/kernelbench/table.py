@@ -86,6 +86,8 @@ def _uncast_positions(path: Path, sizes: Sizes) -> list[int]:
         return True
 
     def is_cast(tensor: torch.Tensor) -> bool:
+        if _is_microscaling(tensor):
+            return False
         is_argument = any(each is tensor for each in meta_inputs)  # one inside a list is passed as it is
         return tensor.is_floating_point() or (is_argument and not tensor.is_complex() and runs_with(tensor))
 
@@ -122,4 +124,10 @@ def _tensors(inputs: list[Any]) -> list[torch.Tensor]:
 
 def _own_dtype(inputs: list[Any]) -> str:
     """Returns the dtype of the first float input, or fp32 if there is none."""
-    return dtypes.parse(next((each.dtype for each in _tensors(inputs) if each.is_floating_point()), "fp32"))
+    floats = (each.dtype for each in _tensors(inputs) if each.is_floating_point() and not _is_microscaling(each))
+    return dtypes.parse(next(floats, "fp32"))
+
+
+def _is_microscaling(tensor: torch.Tensor) -> bool:
+    """Whether a tensor holds packed fp4 or e8m0 scales, which no other dtype can stand in for."""
+    return tensor.dtype in map(dtypes.to_torch, dtypes.MICROSCALING)

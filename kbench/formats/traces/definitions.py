@@ -23,7 +23,7 @@ class Operand(NamedTuple):
     """An input or an output, as a definition declares it. Its shape holds sizes and the names of axes."""
 
     shape: tuple[str | int, ...] | None  # None for a Python scalar
-    dtype: str  # as the file spells it
+    dtype: str  # kbench's short name
     description: str = ""
 
     def sized(self, sizes: Mapping[str, int]) -> Shape:
@@ -44,11 +44,6 @@ class Definition:
     reference: str  # its source
     input_function: str  # the name of the function in that source which makes custom inputs; may be empty
     op_type: str
-
-    @property
-    def unsupported_dtype(self) -> str | None:
-        operands = (*self.inputs.values(), *self.outputs.values())
-        return next((each.dtype for each in operands if each.dtype.startswith("float4")), None)
 
     def sizes(self, variables: Mapping[str, int]) -> dict[str, int]:
         """Returns the size of every axis, given those of the variable ones."""
@@ -134,8 +129,7 @@ def _dimension(given: Field, axes: Mapping[str, str]) -> str | int:
 
 
 def _dtype(given: Field) -> str:
-    if (name := given.of(str)).startswith("float4"):
-        return name
+    name = given.of(str)
     with suppress(UsageError):
         return dtypes.parse(name)
     given.fail(f"names {name[:40]!r}, which is no dtype")

@@ -28,6 +28,9 @@ def random_input(name: str, operand: Operand, shape: Shape, op_type: str, by_nam
     options: dict[str, Any] = {}
     if operand.dtype in dtypes.FP8:
         options = _arranged_by(lambda x: x.clamp(-_MAX_ABS_FP8, _MAX_ABS_FP8))
+    elif operand.dtype in dtypes.MICROSCALING:
+        if by_name and shape and operand.dtype == dtypes.FP4:  # it draws the declared shape, and then packs that
+            shape = (*shape[:-1], -(-shape[-1] // 2))
     elif (op_type, name) == ("sampling", "probs"):
         options = _arranged_by(_softmax)
     elif dtypes.has_fractions(operand.dtype):

@@ -20,9 +20,7 @@ from .workloads import CUSTOM, Blob, Scalar, Workload
 
 
 def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Call:
-    """Describes a workload's arguments. The call is empty if a dtype is unsupported, and the reference then skips."""
-    if definition.unsupported_dtype:
-        return Call()
+    """Describes a workload's arguments."""
     scalars = {name: axes.get(name, each.value) for name, each in workload.inputs.items() if isinstance(each, Scalar)}
     sizes = definition.sizes(axes)
     make_custom = partial(_make_custom_inputs, definition, workload, sizes | scalars)
@@ -64,9 +62,11 @@ def _blob_shape(blob: Blob) -> Shape:
         raise Skipped(Cause.UNSUPPORTED, f"{blob.path} {needs}", stage=Stage.INPUTS) from None
     try:
         with safe_open(file, "pt") as opened:
-            return tuple(opened.get_slice(blob.key).get_shape())
+            stored = opened.get_slice(blob.key)
+            shape, is_fp4 = tuple(stored.get_shape()), stored.get_dtype() == "F4"
     except (SafetensorError, OSError) as error:
         raise Skipped(Cause.MISSING_FILE, f"cannot read {blob.key} from {blob.path}: {error}") from None
+    return (*shape[:-1], shape[-1] // 2) if is_fp4 else shape  # the file counts values, and torch counts bytes
 
 
 def _read_blob(blob: Blob, *_: object) -> Any:

@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 
+from ...calls.values import converted
 from ...model import dtypes
 from ...model.op import Op, PerCase, Prepared
-from ...model.outcome import Cause, Stage
-from ...model.stops import Skipped
 from ...model.sweeps import Case, Sweep
 from ..problems import problem_sweep
 from .building import import_reference
-from .definitions import Definition, read_definition
+from .definitions import Definition, Operand, read_definition
 from .inputs import make_call, require_blobs
 from .solutions import SolutionSpec
 from .workloads import Scalar, Workload, read_workloads
@@ -35,8 +34,6 @@ def make_op(path: Path) -> Op:
         by_call[sweeps[-1].call] = workload
 
     def make_reference(case: Case, device: torch.device, seed: int) -> Callable[..., Any]:
-        if dtype := definition.unsupported_dtype:
-            raise Skipped(Cause.UNSUPPORTED, f"kbench has no dtype {dtype}", stage=Stage.INPUTS)
         require_blobs(definition, by_call[case.sweep.call], case.point)
         return partial(_call_reference, definition, device, import_reference(definition.reference).run)
 
@@ -45,7 +42,9 @@ def make_op(path: Path) -> Op:
 
 def _sweep(name: str, definition: Definition, workload: Workload) -> Sweep:
     """Returns a sweep that has one workload as its only case."""
-    floats = (x.dtype for x in definition.inputs.values() if x.shape and x.dtype in (*dtypes.FLOATS, *dtypes.FP8))
+    floats = (
+        x.dtype for x in definition.inputs.values() if x.shape and x.dtype in (*dtypes.FLOATS, *dtypes.FP8, dtypes.FP4)
+    )
     return problem_sweep(
         name,
         partial(make_call, definition, workload),
@@ -108,11 +107,16 @@ def _as_tensors(definition: Definition, device: torch.device, result: Any) -> An
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
+def _as_declared(output: torch.Tensor, declared: Operand) -> torch.Tensor:
+    dtype = dtypes.to_torch(declared.dtype)
+    return converted(output, dtype).to(dtype)
+
+
 def _call_reference(definition: Definition, device: torch.device, run: Callable[..., Any], *args: Any) -> Any:
     """Calls the reference, and casts its outputs to the declared dtypes, to which a solution is held."""
     outputs = _output_list(definition, run(*args))
     if len(outputs) != len(definition.outputs):
         raise ValueError(f"it returns {len(outputs)} outputs, and the definition has {len(definition.outputs)}")
     pairs = zip(outputs, definition.outputs.values(), strict=True)
-    cast = [x.to(dtypes.to_torch(each.dtype)) if torch.is_tensor(x) else x for x, each in pairs]
+    cast = [_as_declared(x, each) if torch.is_tensor(x) else x for x, each in pairs]
     return _as_tensors(definition, device, cast)
