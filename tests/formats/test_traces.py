@@ -217,6 +217,24 @@ def test_custom_inputs_are_drawn_anew_by_the_definition(judge, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_a_scalar_that_depends_on_the_tensors_is_drawn_only_when_its_case_runs(judge, tmp_path, device):
+    makes = f"""
+def make(given, device):
+    x = torch.full((given["rows"], 16), 0.25, device=device)
+    by = x.max().item()
+    open({str(tmp_path / "drawn")!r}, "w").close()
+    return {{"x": x, "by": by}}
+"""
+    changes = {"reference": definition()["reference"] + makes, "custom_inputs_entrypoint": "make"}
+    workloads = [workload() | {"inputs": {"x": {"type": "custom"}, "by": {"type": "custom"}}}]
+    solved = submission("def run(x, by, y):\n    assert type(by) is float\n    y[:] = x[:, :8].exp() / 4\n")
+    plan_of(problem_folder(tmp_path / "scale", workloads, **changes), write(tmp_path / "mine.json", solved))
+    assert not (tmp_path / "drawn").exists()
+    assert causes(judge(solved, workloads, device, **changes)) == [None]
+    assert (tmp_path / "drawn").exists()
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_a_trace_folder_has_its_workloads_and_blobs_found(tmp_path, device):
     from safetensors.torch import save_file
 

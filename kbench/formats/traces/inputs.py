@@ -1,7 +1,7 @@
 """Describes the arguments of one workload, and reads or draws those that are not plain random tensors."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
     scalars = {name: axes.get(name, each.value) for name, each in workload.inputs.items() if isinstance(each, Scalar)}
     sizes = definition.sizes(axes)
     make_custom = partial(_make_custom_inputs, definition, workload, sizes | scalars)
-    custom = DrawnTogether(make_custom)
+    custom, custom_scalars = DrawnTogether(make_custom), _CustomScalars(make_custom, definition)
     arguments: list[Any] = []
     for name, operand in definition.inputs.items():
         source, shape = workload.inputs[name], operand.sized(sizes)
@@ -33,7 +33,7 @@ def make_call(definition: Definition, workload: Workload, /, **axes: Any) -> Cal
         elif isinstance(source, Blob):
             arguments.append(Tensor(shape, operand.dtype, values=Drawn(partial(_read_blob, source))))
         elif operand.shape is None:
-            arguments.append(_custom_scalar(make_custom, name) if source == CUSTOM else _fixed_scalar(operand))
+            arguments.append(custom_scalars.argument(name) if source == CUSTOM else _fixed_scalar(operand))
         elif source == CUSTOM:
             arguments.append(Tensor(shape, operand.dtype, values=custom.values(name)))
         else:
@@ -92,16 +92,38 @@ def _make_custom_inputs(
     return {name: made[name] for name in wanted}
 
 
-def _custom_scalar(make_custom: Any, name: str) -> Any:
-    """Returns the value of a custom scalar input. It is drawn once with seed 0, since a case's scalars are fixed."""
-    seed_everything(0)
-    try:
-        value = make_custom(torch.device("meta"))[name]
-    except (RuntimeError, TypeError):  # it reads what it has drawn
-        value = None
-    if not isinstance(value, int | float):
-        value = make_custom(torch.device("cpu"))[name]
-    return value.item() if torch.is_tensor(value) else value
+class _CustomScalars:
+    """The scalars that a definition's own input function gives. They are drawn with seed 0, and fixed for the case."""
+
+    def __init__(self, make_custom: Callable[[torch.device], dict[str, Any]], definition: Definition) -> None:
+        self._make_custom, self._definition = make_custom, definition
+        self._drawn: dict[str, Any] = {}
+
+    def argument(self, name: str) -> Any:
+        """Returns a scalar's value, or a view that finds it when the case runs if it depends on the tensors.
+
+        An example is the global scale of an NVFP4 weight. To list the cases would otherwise quantise every workload's.
+        """
+        if isinstance(value := self._without_tensors.get(name), int | float):
+            return value
+        return Tensor((), "uint8").view(lambda placed: self._with_tensors(placed.device)[name])
+
+    @cached_property
+    def _without_tensors(self) -> dict[str, Any]:
+        try:
+            return self._draw(torch.device("meta"))
+        except (RuntimeError, TypeError):  # it reads what it has drawn
+            return {}
+
+    def _with_tensors(self, device: torch.device) -> dict[str, Any]:
+        if not self._drawn:
+            made = self._draw(torch.device("cpu") if device.type == "meta" else device)
+            self._drawn = {name: each.item() if torch.is_tensor(each) else each for name, each in made.items()}
+        return self._drawn
+
+    def _draw(self, device: torch.device) -> dict[str, Any]:
+        seed_everything(0)
+        return {name: x for name, x in self._make_custom(device).items() if self._definition.inputs[name].shape is None}
 
 
 def _fixed_scalar(operand: Operand) -> float:
