@@ -104,6 +104,13 @@ def statuses(op):
 X = torch.randn(4, 8)
 
 
+def test_packed_fp4_and_its_scales_are_recorded(remade):
+    stored = torch.zeros(4, 8, dtype=torch.uint8)
+    given = stored.view(torch.float4_e2m1fn_x2).T, stored.view(torch.float8_e8m0fnu)[:, :3]
+    for made, real in zip(remade(given).args, given, strict=True):
+        assert (made.dtype, made.shape, made.stride()) == (real.dtype, real.shape, real.stride())
+
+
 SEES_INSIDE = pytest.mark.skipif(not hasattr(torch.overrides, "redispatch_function"), reason="torch is too old")
 
 
