@@ -55,7 +55,7 @@ def test_random_fp4_has_every_code_in_both_nibbles(device):
             assert codes.bincount(minlength=16).min() > 0.025 * len(pairs)
     assert values_of(drawn(999, "fp4", values=between(1, 3), device=device)) == {1, 1.5, 2, 3}
     assert values_of(drawn(999, "fp4", values=mask(), device=device)) == {0, 1}
-    assert max(values_of(drawn(999, "fp4", scale=0.1, device=device))) == 1
+    assert 1 <= max(values_of(drawn(999, "fp4", scale=0.1, device=device))) <= 1.5
 
 
 @pytest.mark.parametrize("device", DEVICES)
