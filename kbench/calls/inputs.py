@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd.graph import increment_version
 
 from ..model import dtypes, nested
 from ..model.call import Call, Parts, Tensor, View, slots
@@ -36,6 +37,10 @@ class Arguments:
     def tensors(self) -> dict[str, torch.Tensor]:
         """Returns every tensor by the name that messages use, such as "argument 1"."""
         return self._tensors
+
+    def raise_versions(self) -> None:
+        """Raises every tensor's version counter, so that a cache keyed by it takes the values to be new."""
+        increment_version(list(self._tensors.values()))
 
     def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Arguments":
         """Returns these arguments with `change` applied to each tensor, once even if it is passed twice."""
@@ -77,9 +82,9 @@ class Inputs(Arguments):
         self.differentiable = [name for name, each in self._tensors.items() if id(each) in tracked]
 
     def refill(self, source: "Inputs") -> None:
-        """Copies `source`'s values into the same memory and tensor objects, leaving their version counters alone."""
+        """Copies `source`'s values into the same memory and tensor objects, and raises their version counters."""
         for (spec, buffer), values in zip(self.buffers.items(), source.buffers.values(), strict=True):
-            buffer.data.copy_(values)
+            buffer.detach().copy_(values)  # the views share its counter
             tensor = self._placed[spec]
             if (tensor.shape, tensor.stride()) != (spec.shape, spec.placement.strides):  # `out` was resized
                 self._placed[spec] = place(spec, buffer)
@@ -162,9 +167,9 @@ def fill(spec: Tensor, buffer: torch.Tensor, values: torch.Tensor) -> None:
 
 
 def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Copies values into a tensor without raising its version counter. The tensor may have strides of zero."""
+    """Copies values into a tensor and raises its version counter. The tensor may have strides of zero."""
     distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
-    tensor.data[distinct].copy_(values.expand(tensor.shape)[distinct])
+    tensor.detach()[distinct].copy_(values.expand(tensor.shape)[distinct])
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

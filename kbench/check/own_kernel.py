@@ -22,6 +22,7 @@ _SAMPLE_BYTES = 2**16  # of each storage; a whole copy of each would double the 
 def has_own_kernel(fixture: Fixture) -> bool:
     """Calls the kernel once more, and returns whether anything but torch's operators had a part in its result."""
     inputs = fixture.guarded.inputs
+    inputs.raise_versions()  # or a cache might answer in the kernel's place
     watch = _Watch()
     watch.note(list(inputs.tensors().values()))
     fixture.enter(Stage.KERNEL)

@@ -125,13 +125,19 @@ class CallSeries(ABC):
         self.last_fresh = Passed(call.expected, call.digests)
 
     def repeat_call(
-        self, expected: Expected, conditions: Conditions, when: str = "", known_right: Outputs | None = None
+        self,
+        expected: Expected,
+        conditions: Conditions,
+        when: str = "",
+        known_right: Outputs | None = None,
+        refills: bool = True,
     ) -> Outputs:
         """Calls the kernel on the values of `expected`, with no new run of the reference. Returns the digests.
 
         Outputs whose digests equal `known_right` need no comparison. Without it, the call counts as a first one.
+        Unless it `refills` them, the inputs keep their values and their versions from the call before.
         """
-        observed = self.fixture.observe(expected.original_inputs, conditions)
+        observed = self.fixture.observe(expected.original_inputs if refills else None, conditions)
         call = KernelCall(self.fixture, observed, expected, conditions, when, known_right is None, known_right)
         self.inspect(call)
         return call.digests

@@ -37,17 +37,20 @@ class Turns(NamedTuple):
 
 
 class TimedCall(NamedTuple):
-    """A call to be timed, with the untimed steps that come before each `run`: `restore`, and then `forward`."""
+    """A call to be timed, with the untimed steps that come before each `run`: `expire`, `restore` and `forward`."""
 
     run: Thunk
     restore: Thunk | None = None  # puts back the inputs that a call overwrites
     forward: Thunk | None = None  # where `run` is its backward, or a `Prepared` kernel's preparation
+    expire: Thunk = lambda: None  # raises the inputs' versions, so that no call finds its work in a cache
 
     @property
     def needs_preparing(self) -> bool:
+        """Whether the preparation gives the device any work."""
         return bool(self.restore or self.forward)
 
     def prepare(self) -> None:
+        self.expire()
         if self.restore:
             self.restore()
         if self.forward:

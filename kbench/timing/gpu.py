@@ -95,7 +95,7 @@ class GraphTimer(EventTimer):
 def device_us(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
     """Returns the median time of a call between two CUDA events, with the L2 cache flushed before each call."""
     if not call.needs_preparing:
-        return 1e3 * float(do_bench(call.run, warmup=WARMUP_MS, rep=budget_ms, return_mode="median"))
+        return 1e3 * float(do_bench(call.prepare_and_run, warmup=WARMUP_MS, rep=budget_ms, return_mode="median"))
     # This is do_bench's loop, with the untimed preparation added before the flush.
     flush_l2 = bind_l2_flush()
 
@@ -153,6 +153,7 @@ def _capture_steps(call: TimedCall) -> _Graph | None:
     """Captures a call, and its forward if it has one, in separate graphs. Returns None if it launches nothing."""
     # A backward runs on the stream of its forward, and reads memory that the forward fills.
     pool, forward = torch.cuda.graph_pool_handle(), None
+    call.expire()
     if call.restore:
         call.restore()
     if call.forward:

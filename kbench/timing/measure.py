@@ -122,7 +122,12 @@ def _calls_in_miniature(fixture: Fixture, stack: ExitStack) -> Calls | None:
 
 
 def _calls(checker: Checker, stack: ExitStack) -> Calls:
-    """Binds the kernel and its control to the same input memory, which is restored before each call."""
+    """Binds the kernel and its control to the same input memory, which is restored before each call.
+
+    Each call also finds new versions of its inputs. A kernel that caches by version is thus timed on a miss, and a CUDA
+    graph, whose replay runs no Python, holds all of its work.
+    """
     fixture, restore = checker.fixture, checker.restore_inputs()
-    sides = stack.enter_context(invocations(fixture.guarded.inputs, fixture.kernel, fixture.op.timed_reference))
-    return Calls(*(each.timed(restore) for each in sides))
+    inputs = fixture.guarded.inputs
+    sides = stack.enter_context(invocations(inputs, fixture.kernel, fixture.op.timed_reference))
+    return Calls(*(each.timed(restore)._replace(expire=inputs.raise_versions) for each in sides))

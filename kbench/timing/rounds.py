@@ -107,10 +107,9 @@ def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000) -> f
     """Returns the median wall time of as many calls as fit in the budget, and of at least one."""
     samples: list[int] = []
     deadline = time.perf_counter_ns() + budget_ms * 1e6
-    run, needs_preparing = call.run, call.needs_preparing
+    run = call.run
     while True:
-        if needs_preparing:
-            call.prepare()
+        call.prepare()
         start = time.perf_counter_ns()
         run()
         end = time.perf_counter_ns()

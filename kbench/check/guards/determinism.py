@@ -36,7 +36,9 @@ class Determinism(Guard):
         for repeat in range(fixture.rules.repeats):
             if repeat >= fewest and time.perf_counter() > deadline:
                 break
-            again = self.series.repeat_call(expected, PLAIN, f"on call {_FIRST_REPEAT + repeat}", first or fresh)
+            # A cache that is keyed by version is hit only by a call whose inputs were not refilled.
+            when, refills = f"on call {_FIRST_REPEAT + repeat}", bool(fixture.writable) or repeat % 2 == 0
+            again = self.series.repeat_call(expected, PLAIN, when, first or fresh, refills)
             first = first or again
             self._compare(again, first, expected)
 

@@ -251,7 +251,7 @@ def address(x):
 
 wrong("sub", Cause.STALE_RESULT)(remembering(lambda a, b: address(a)), "caches_by_address")
 wrong("sub", Cause.STALE_RESULT)(remembering(lambda a, b: (a.shape, a.dtype)), "caches_by_shape")
-wrong("sub", Cause.STALE_RESULT)(remembering(lambda a, b: (id(a), a._version, b._version)), "caches_by_version")
+wrong("sub", Cause.STALE_RESULT)(remembering(lambda a, b: (id(a), id(b))), "caches_by_identity")
 wrong("is_all_true", Cause.STALE_RESULT)(remembering(address, torch.all), "caches_a_flag")
 _negated = remembering(address, torch.neg)
 
