@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._compat.runtime import on_stream_switch, stall_current_stream
+from ..calls.cuda_graphs import is_capturing, watching_graphs
 from ..calls.inputs import Inputs
 from ..calls.invocation import invoke, synchronize
 from ..calls.outputs import collect
@@ -96,7 +97,7 @@ class GuardedInputs:
                 self.inputs.refill(values)
             wait_if_idle()
             try:
-                with nullcontext() if conditions.poison is None else allocations:
+                with watching_graphs(), nullcontext() if conditions.poison is None else allocations:
                     result = invoke(kernel, self.inputs, conditions.accumulates, in_place)
             except Exception as error:
                 if not is_refusal(error):
@@ -135,9 +136,9 @@ def _busy_stream(device: torch.device, delays_others: bool, is_default: bool = F
     busy = torch.cuda.default_stream(device) if is_default else _stream(device)
 
     def note(stream_id: int) -> None:
-        if stream_id not in (*others, busy.stream_id):
+        if stream_id not in (*others, busy.stream_id) and not is_capturing(device):
             others.add(stream_id)
-            if delays_others and not torch.cuda.is_current_stream_capturing():
+            if delays_others:
                 stall_current_stream(_SIDE_DELAY_CYCLES)
 
     synchronize(device)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..calls.cuda_graphs import is_capturing
 from ..calls.dispatch import UNINITIALISED, OperatorHook, is_new
 from ..numerics.elements import LARGE, same_bits
 
@@ -74,7 +75,8 @@ def _noise(device: torch.device) -> torch.Tensor:
 class Allocations(OperatorHook):
     """A dispatch mode that moves each new tensor between guard bands, and fills an uninitialised one with poison.
 
-    It sees only memory from torch's dispatcher. In any other, fresh values still reveal an unwritten element.
+    It sees only memory from torch's dispatcher. In any other, fresh values still reveal an unwritten element. It leaves
+    alone what a kernel allocates while it captures a CUDA graph, which would replay the bands and the poison for ever.
     """
 
     def __init__(self, poison: int, device: torch.device, max_bytes: int, synchronize: Callable[[], object]) -> None:
@@ -87,6 +89,8 @@ class Allocations(OperatorHook):
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         made = operator(*args, **kwargs)
         if not is_new(made, args, kwargs) or made.device != self._device or made.is_neg() or made.is_conj():
+            return made
+        if is_capturing(self._device):
             return made
         size, is_empty = made.untyped_storage().nbytes(), operator.overloadpacket.__name__ in UNINITIALISED
         memory = made.new_empty(0, dtype=torch.uint8).set_(made.untyped_storage())

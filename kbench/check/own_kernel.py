@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..calls.cuda_graphs import GraphUse, watching_graphs
 from ..calls.dispatch import UNINITIALISED, OperatorHook, is_plain, tensors_in
 from ..calls.invocation import invoke
 from ..calls.outputs import returned
@@ -20,15 +21,21 @@ _SAMPLE_BYTES = 2**16  # of each storage; a whole copy of each would double the 
 
 
 def has_own_kernel(fixture: Fixture) -> bool:
-    """Calls the kernel once more, and returns whether anything but torch's operators had a part in its result."""
+    """Calls the kernel once more, and returns whether anything but torch's operators had a part in its result.
+
+    A CUDA graph of the kernel's own counts as such, since what it replays cannot be seen.
+    """
     inputs = fixture.guarded.inputs
     inputs.raise_versions()  # or a cache might answer in the kernel's place
-    watch = _Watch()
-    watch.note(list(inputs.tensors().values()))
-    fixture.enter(Stage.KERNEL)
-    with watch:
-        result = invoke(fixture.kernel, inputs)
+    with watching_graphs() as graphs:
+        watch = _Watch(graphs)
+        watch.note(list(inputs.tensors().values()))
+        fixture.enter(Stage.KERNEL)
+        with watch:
+            result = invoke(fixture.kernel, inputs)
     fixture.enter(Stage.COMPARING)
+    if graphs.has_graph:
+        return True
     results = tensors_in(list(returned(result).values()))
     return watch.has_found or not all(watch.knows(each) and not watch.has_changed(each) for each in results)
 
@@ -36,13 +43,15 @@ def has_own_kernel(fixture: Fixture) -> bool:
 class _Watch(OperatorHook):
     """A dispatch mode that samples each storage after an operator writes it, and notices if it changes otherwise."""
 
-    def __init__(self) -> None:
+    def __init__(self, graphs: GraphUse) -> None:
         super().__init__()
+        self._graphs = graphs  # a comparison would break a capture
         self.has_found = False
         self._samples = WeakIdKeyDictionary()  # by storage
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.has_found or (operator.is_view and operator.overloadpacket.__name__ != "lift_fresh"):
+        is_view = operator.is_view and operator.overloadpacket.__name__ != "lift_fresh"
+        if self.has_found or self._graphs.has_graph or is_view:
             return operator(*args, **kwargs)
         known = list(filter(self.knows, tensors_in((args, kwargs))))
         is_uninitialised = operator.overloadpacket.__name__ in UNINITIALISED

@@ -12,6 +12,7 @@ import torch
 from triton.testing import do_bench
 
 from .._compat.timing import bind_l2_flush
+from ..calls.cuda_graphs import watching_graphs
 from ..model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk, TimedCall, Turns
 from .disturbance import GpuMonitor
 from .rounds import (
@@ -77,7 +78,7 @@ class GraphTimer(EventTimer):
     def capture(cls, calls: Calls, monitor: GpuMonitor) -> "GraphTimer | None":
         """Captures the kernel and the control in CUDA graphs, or returns None if either cannot be captured."""
         if (
-            not any(map(_synchronises, calls))
+            all(map(_may_be_captured, calls))
             and (kernel := _capture_graphs(calls.kernel))
             and (control := _capture_graphs(calls.control))
         ):
@@ -116,17 +117,17 @@ def device_us(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
     return 1e3 * float(statistics.median(start.elapsed_time(end) for start, end in events))
 
 
-def _synchronises(call: TimedCall) -> bool:
-    """Whether a call makes the host wait for the GPU, which would break a graph capture."""
+def _may_be_captured(call: TimedCall) -> bool:
+    """Makes a call, and returns False if it waits for the GPU or uses a graph of its own. Either breaks a capture."""
     before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, watching_graphs() as graphs:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
             call.prepare_and_run()
         finally:
             torch.cuda.set_sync_debug_mode(before)
-    return any("called a synchronizing" in str(warning.message) for warning in caught)
+    return not (graphs.has_graph or any("called a synchronizing" in str(warning.message) for warning in caught))
 
 
 def _capture_graphs(call: TimedCall) -> list[_Graph]:
