@@ -1,11 +1,16 @@
 """Lets the caller choose which configurations an autotuned Triton kernel launches, in place of Triton's autotuner."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from .._compat.triton.autotuner import AutotunerCall, intercept_autotuners, is_autotuner_imported, unfit_errors
+from .._compat.triton.compilation import can_compile_in_threads, compile_in_threads
+from ..system.limits import cpu_cores
+
+_MAX_COMPILER_THREADS = 16  # so that a large shared machine is not taken over
 
 _launching = ContextVar("launching", default="")
 
@@ -38,8 +43,25 @@ class TunedCall:
         self.configurations = {label(each): each for each in call.pruned_configs()}
 
     def as_usual(self) -> Any:
-        """Makes the call as it would have been made without this interception."""
-        return self._call.run_unintercepted()
+        """Makes the call as the autotuner would, except that a tuning first compiles its configurations in parallel."""
+        return self._call.run_unintercepted(before_tuning=partial(self.compile, self.configurations))
+
+    def compile(self, names: Collection[str]) -> None:
+        """Compiles these configurations in parallel, and launches none. Any error is left for a launch to raise.
+
+        The hooks of a tuning run are called for each, since one may set a tensor descriptor's block shape. They may
+        also change the arguments, as they do in a tuning.
+        """
+
+        def warm_up_each() -> None:
+            for configuration in map(self.configurations.__getitem__, names):
+                with suppress(Exception):
+                    self._call.run_config_hook(configuration)
+                    with self._call.tuning_run(configuration):
+                        self._call.warm_up(configuration)
+
+        if len(names) > 1 and can_compile_in_threads(self.tuner):
+            compile_in_threads(warm_up_each, min(cpu_cores(), _MAX_COMPILER_THREADS))
 
     def set_winner(self, name: str) -> None:
         """Makes the autotuner report this configuration as its `best_config`."""

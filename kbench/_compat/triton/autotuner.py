@@ -26,8 +26,23 @@ class AutotunerCall:
         """Returns the configurations that the kernel's `prune_configs_by` leaves for this call."""
         return list(self.tuner.prune_configs(self._kwargs))
 
-    def run_unintercepted(self) -> Any:
-        return self._run(self.tuner, *self._args, **self._kwargs)
+    def run_unintercepted(self, before_tuning: Callable[[], object]) -> Any:
+        """Lets the autotuner make the call. If it has no winner yet, `before_tuning()` precedes its first benchmark."""
+        tuner, pending = self.tuner, [before_tuning]
+        bench, was_replaced = tuner._bench, "_bench" in vars(tuner)
+
+        def announce_and_bench(*args: Any, **kwargs: Any) -> Any:
+            if pending:
+                pending.pop()()
+            return bench(*args, **kwargs)
+
+        tuner._bench = announce_and_bench
+        try:
+            return self._run(tuner, *self._args, **self._kwargs)
+        finally:
+            tuner._bench = bench
+            if not was_replaced:
+                del tuner._bench
 
     def set_best_config(self, config: Any) -> None:
         self.tuner.best_config = config
@@ -40,6 +55,10 @@ class AutotunerCall:
     def launch(self, config: Any) -> Any:
         """Launches the kernel with one configuration, and calls no hook."""
         return self.tuner.fn.run(*self._args, **self._kwargs, **config.all_kwargs())
+
+    def warm_up(self, config: Any) -> None:
+        """Compiles the kernel for one configuration, specialised for the real arguments, and launches nothing."""
+        self.tuner.fn.run(*self._args, **{**self._kwargs, "warmup": True}, **config.all_kwargs())
 
     @contextmanager
     def tuning_run(self, config: Any) -> Iterator[None]:
