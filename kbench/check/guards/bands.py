@@ -31,6 +31,11 @@ class Overrun(WrongResult):
         self.may_go_further = first < _EDGE_BYTES or last >= BAND_BYTES_BEFORE + BAND_BYTES_AFTER - _EDGE_BYTES
 
 
+def is_repeatable(wrong: WrongResult) -> bool:
+    """Whether to repeat a failing call in an experiment: the sanitizer has not named its cause, and it does no harm."""
+    return not (wrong.outcome.fault or (isinstance(wrong, Overrun) and wrong.may_go_further))
+
+
 class GuardBands(Guard):
     """Fails a kernel that changed a byte of any guard band."""
 

@@ -1,16 +1,25 @@
 """Faults that only a backward has."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from ...calls.inputs import Inputs, overwrite
+from ...calls.memory import is_out_of_memory
+from ...calls.outputs import collect
 from ...model.call import Tensor, with_parts
 from ...model.layouts import is_distinct
 from ...model.outcome import Cause, Outcome
-from ...model.stops import Skipped, WrongResult
+from ...model.stops import JobStopped, Skipped, WrongResult
 from ...model.sweeps import Case
 from ...numerics import elements
-from ..guarded_call import PLAIN
+from ..expected import Expected
+from ..fixture import Fixture
+from ..guarded_call import PLAIN, Conditions, GuardedInputs
 from ..series import CallSeries, KernelCall
+from ..trials import fails_only_with
+from .bands import is_repeatable
 from .guard import Guard
 
 # An incoming gradient has these layouts behind a transpose or a slice, a sum over the batch, and a sum over everything.
@@ -57,6 +66,7 @@ class IncomingLayouts(_BackwardGuard):
     def __init__(self, series: CallSeries) -> None:
         super().__init__(series)
         self._has_own_incoming = bool(series.fixture.case.call.parts.incoming)  # as a case that is being shrunk has
+        self._follows_layout = False  # the failure does, and not the values that came with the layout
 
     def make_calls(self) -> None:
         series = self.series
@@ -66,16 +76,49 @@ class IncomingLayouts(_BackwardGuard):
         with series.fixture.making_room():
             for case in variants:
                 series.variant, fixture = case, series.fixture.for_case(case)
-                series.first_call_on(fixture, fixture.set_up())
+                self._check(fixture, fixture.set_up())
                 del fixture
         series.variant = None
+
+    def _check(self, variant: Fixture, expected: Expected) -> None:
+        try:
+            self.series.first_call_on(variant, expected)
+        except Exception as error:
+            if not isinstance(error, JobStopped):
+                variant.enter = lambda stage: None  # the stage that it came in says whose error it is
+            elif not (isinstance(error, WrongResult) and is_repeatable(error)):
+                raise
+            with suppress(Exception):  # the failure stands as it was found
+                self._follows_layout = _is_right_only_if_contiguous(self.series.fixture, variant, expected)
+            raise
 
     def annotate(self, outcome: Outcome) -> Outcome:
         incoming = self.series.latest_case.call.parts.incoming.values()
         layouts = " and ".join(dict.fromkeys(each.layout for each in incoming if each.layout != "contiguous"))
-        if outcome.is_broken and layouts and not self._has_own_incoming:
+        if not (outcome.is_broken and layouts) or self._has_own_incoming:
+            return outcome
+        if self._follows_layout:
             return outcome.with_findings(f"it is right for a contiguous incoming gradient, and this one is {layouts}")
-        return outcome
+        return outcome.with_findings(f"the incoming gradient was {layouts}")
+
+
+def _is_right_only_if_contiguous(plain: Fixture, variant: Fixture, expected: Expected) -> bool:
+    """Calls the kernel on the variant's very values in both layouts. The two cases' own incoming gradients differ."""
+    strided, contiguous = expected.original_inputs, plain.values(0)
+    for name, each in contiguous.parts.incoming.items():
+        overwrite(each, strided.parts.incoming[name])
+    relaid = GuardedInputs(contiguous, plain.device, True, plain.case.elements)
+
+    def is_wrong(values: Inputs, guarded: GuardedInputs) -> bool:
+        try:
+            result = variant.observe(values, Conditions(), guarded).result
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return True
+        return not expected.accepts(collect(result, guarded.inputs, variant.written))
+
+    return fails_only_with(partial(is_wrong, strided, variant.guarded), partial(is_wrong, contiguous, relaid))
 
 
 def _in_other_layouts(case: Case) -> Iterator[Case]:

@@ -1,12 +1,15 @@
 """Kernels that are right at first and wrong after many calls, because of state that they keep."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ...model.outcome import Cause
 from ...model.stops import WrongResult
+from ..fixture import Fixture
 from ..guarded_call import Conditions
 from ..series import CallSeries
+from ..trials import REPEATS, fails
+from .bands import is_repeatable
 from .guard import Guard, Timed
 
 _AFTER_TIMING_DRAW = 5  # odd, and used by no earlier call
@@ -34,21 +37,33 @@ class Wear(Guard):
     def _recheck_earlier_case(self, wrong: WrongResult) -> None:
         if not (earlier := self.series.history.small_pass):
             return
-        fixture = earlier.unused_copy()
+        with suppress(Exception):  # the cause stands as it was found
+            if cause := self._lasting_fault(earlier.unused_copy()):
+                findings = (*wrong.outcome.findings, "a call that was right earlier is now wrong too")
+                is_stale = wrong.outcome.cause is Cause.STALE_RESULT
+                wrong.amend(cause=Cause.STALE_RESULT if is_stale else cause, findings=findings)
+
+    def _lasting_fault(self, fixture: Fixture) -> Cause | None:
+        """Returns why a first call that once passed now fails, or None if it does not, or only now and then."""
+        expected = fixture.set_up()
+
+        def call_again() -> None:
+            fixture.guarded.inputs.refill(expected.original_inputs)
+            self.series.first_call_on(fixture, expected)
+
         try:
-            self.series.first_call_on(fixture, fixture.set_up())
+            call_again()
         except WrongResult as again:
-            seen = wrong.outcome.cause, again.outcome.cause
-            cause = next((x for x in (Cause.NONDETERMINISTIC, Cause.STALE_RESULT) if x in seen), Cause.WRONG_LATER)
-            wrong.amend(
-                cause=cause, findings=(*wrong.outcome.findings, "a call that was right earlier is now wrong too")
-            )
-        except Exception:  # the cause stands as it was found
-            pass
+            if again.outcome.cause is Cause.STALE_RESULT:
+                return Cause.STALE_RESULT
+            is_lasting = is_repeatable(again) and again.outcome.cause is not Cause.NONDETERMINISTIC
+            if is_lasting and all(fails(call_again) for _ in range(REPEATS)):
+                return Cause.WRONG_LATER
+        return None
 
     def after_timing(self, timed: Timed) -> None:
-        call_after_timing(self.series)
+        call_after_timing(self.series, _AFTER_TIMING_DRAW)
 
 
-def call_after_timing(series: CallSeries) -> None:
-    series.fresh_call(_AFTER_TIMING_DRAW, Conditions(surroundings=2), "after the timing")
+def call_after_timing(series: CallSeries, draw: int) -> None:
+    series.fresh_call(draw, Conditions(surroundings=2), "after the timing")

@@ -47,6 +47,15 @@ def test_every_configuration_and_the_tuning():
     assert last_outcome(SUM, total(RIGHT, reset_to_zero=None), "cuda:0").cause.value == "corrupted-by-tuning"
 
 
+def test_an_autotuned_kernel_may_be_replayed_from_its_own_graph():
+    from tests.check.test_own_graphs import Graphed
+
+    from .wrapper_checks import RIGHT, SUM, total
+
+    outcome = last_outcome(SUM, Graphed(total(RIGHT)), "cuda:0")
+    assert outcome.timing and Remark.AUTOTUNED not in outcome.remarks
+
+
 @triton.jit
 def square(x, out, n, BLOCK: tl.constexpr):
     rows, columns, total = tl.arange(0, 128), tl.arange(0, BLOCK), tl.zeros((128, 128), tl.float32)

@@ -3,11 +3,15 @@ import torch
 import triton
 import triton.language as tl
 
+from kbench.check.checker import Checker
+from kbench.check.fixture import Fixture
 from kbench.emulate.sanitize import install_with_card
+from kbench.model.implementation import Rules
 from kbench.model.outcome import Remark
+from kbench.model.stops import WrongResult
 from kbench.spec import Op, sweep
 from kbench.testing import assert_matches
-from tests.support.checks import last_outcome, outcomes
+from tests.support.checks import CPU, check, last_outcome, outcomes
 
 NEG = Op(torch.neg, sweeps=[sweep("a", shape=[(100,)])])
 
@@ -132,6 +136,28 @@ def test_a_configuration_that_is_pruned_or_does_not_fit_is_not_held_against_it()
 def test_the_tuning_runs_are_imitated():
     assert last_outcome(SUM, total(RIGHT, reset_to_zero=None)).cause.value == "corrupted-by-tuning"
     assert last_outcome(SUM, total(RIGHT, reset_to_zero=None, restore_value=["out"])).status == "pass"
+
+
+def test_a_passing_fault_is_blamed_on_neither_a_configuration_nor_the_tuning():
+    def wrong_on(number):
+        kernel, calls = total(RIGHT), []
+        return lambda x: (calls.append(x), kernel(x) + (len(calls) == number))[1], calls
+
+    kernel, calls = wrong_on(0)
+    check(SUM, SUM.cases()["a/100"], kernel, repeats=0)
+    assert len(calls) == 4  # the first call, the other configuration, and two tunings
+    for number in range(1, 5):
+        checker = Checker(Fixture(SUM, SUM.cases()["a/100"], wrong_on(number)[0], CPU, 0, Rules(repeats=0)))
+        with pytest.raises(WrongResult) as wrong:
+            checker.check()
+        outcome = checker.annotate(wrong.value.outcome)
+        assert (outcome.cause.value, outcome.configuration) == ("nondeterministic", "")
+
+
+def test_configurations_that_later_calls_bypass_are_not_said_to_be_checked():
+    kernels = [total(RIGHT)]
+    outcome = last_outcome(SUM, lambda x: kernels.pop()(x) if kernels else x.sum())
+    assert outcome.status == "pass" and Remark.AUTOTUNED not in outcome.remarks
 
 
 def test_each_of_many_configurations_gets_a_few_cases():
