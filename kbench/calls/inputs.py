@@ -81,9 +81,11 @@ class Inputs(Arguments):
         tracked = {id(each) for each in nested.leaves(asking) if isinstance(each, torch.Tensor) and is_inexact(each)}
         self.differentiable = [name for name, each in self._tensors.items() if id(each) in tracked]
 
-    def refill(self, source: "Inputs") -> None:
+    def refill(self, source: "Inputs", only: Collection[Tensor] | None = None) -> None:
         """Copies `source`'s values into the same memory and tensor objects, and raises their version counters."""
         for (spec, buffer), values in zip(self.buffers.items(), source.buffers.values(), strict=True):
+            if only is not None and spec not in only:
+                continue
             buffer.detach().copy_(values)  # the views share its counter
             tensor = self._placed[spec]
             if (tensor.shape, tensor.stride()) != (spec.shape, spec.placement.strides):  # `out` was resized
@@ -125,6 +127,13 @@ def make_inputs(
         generator.manual_seed(int.from_bytes(digest[:8], "little") >> 1)
         buffers[spec] = known[spec] if spec in known else _make_buffer(spec, generator, seed, draw)
     return Inputs(call, buffers)
+
+
+def independent_parts(call: Call) -> list[list[Tensor]]:
+    """Returns the parts of a call that may come from another draw than the rest: the state, and each random tensor."""
+    parts = [[spec] for spec in call.tensors if isinstance(spec.values, Random) and _varies(spec)]
+    state = [spec for spec in call.parts.state.values() if isinstance(spec, Tensor)]
+    return [each for each in (state, *parts) if 0 < len(each) < len(call.tensors)]
 
 
 def _make_buffer(spec: Tensor, generator: torch.Generator, seed: int, draw: int) -> torch.Tensor:

@@ -55,6 +55,7 @@ class GuardedInputs:
         """
         self._device = device
         self.met_other_streams = False
+        self.calls = 0
         self._max_banded_bytes = max(_MIN_BANDED_BYTES, 8 * elements)
         self.banded = {
             spec: BandedBuffer(each.nbytes, each.device)
@@ -83,6 +84,7 @@ class GuardedInputs:
 
         Without `values`, the inputs stay as they are. `in_place` says that the kernel may write to some.
         """
+        self.calls += 1
         self._surround(conditions.surroundings)
 
         def wait_if_idle() -> None:

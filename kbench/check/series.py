@@ -63,6 +63,7 @@ class History:
     """What the guards remember about one kernel from case to case."""
 
     configurations: Rotation = field(default_factory=Rotation)  # the autotune configurations that have been checked
+    partly_updated: set[int] = field(default_factory=set)  # by the number of a call's tensors; see `FreshValues`
     small_pass: Fixture | None = None  # a small case that the kernel got right; it holds no tensors
 
 

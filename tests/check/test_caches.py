@@ -54,6 +54,22 @@ def test_a_memoised_result_is_right_and_every_timed_call_computes_it(argument, d
     assert not any(negated.hits[20:]) and len(negated.hits) > 30  # the check makes at most 18 calls
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("keys", "stale"), [("vv", None), ("va", "argument 2"), ("av", "argument 1")])
+def test_a_key_must_hold_the_version_of_every_argument(keys, stale, device):
+    last = {}
+
+    def kernel(*both):
+        key = [KEYS["version" if letter == "v" else "address"](x) for letter, x in zip(keys, both, strict=True)]
+        if last.get("key") != key:
+            last.update(key=key, result=torch.sub(*both))
+        return last["result"].clone()
+
+    outcome = last_outcome(one_call(torch.sub, X, Tensor((9, 64), "fp32")), kernel, device)
+    expected = (Cause.STALE_RESULT, f"after an update of only {stale}") if stale else (None, "")
+    assert (outcome.cause, outcome.message) == expected, describe(outcome)
+
+
 def test_a_call_that_hits_the_cache_is_checked_too():
     op, negated = one_call(torch.neg, X), Cached(torch.neg)
     with pytest.raises(Exception, match="on call 4"):
@@ -86,6 +102,16 @@ class PackedLinear(torch.nn.Linear):
 def test_a_modules_weight_gets_a_new_version_with_new_values(key, cause, device):
     outcome = last_outcome(one_call(torch.nn.Linear(64, 8, bias=False), X), PackedLinear(key), device, timed=True)
     assert outcome.cause is cause, describe(outcome)
+
+
+def test_a_result_that_is_cached_by_the_input_alone_misses_a_new_weight():
+    class Memoised(torch.nn.Linear):
+        def forward(self, x):
+            self.cached = getattr(self, "cached", None) or Cached(super().forward)
+            return self.cached(x).clone()
+
+    outcome = last_outcome(one_call(torch.nn.Linear(64, 8), X), Memoised(64, 8))
+    assert outcome.cause is Cause.STALE_RESULT and "weight" in outcome.message, describe(outcome)
 
 
 @pytest.mark.parametrize("device", DEVICES)

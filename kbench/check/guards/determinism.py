@@ -15,8 +15,6 @@ from ..guarded_call import PLAIN
 from ..series import CallSeries
 from .guard import Guard
 
-_FIRST_REPEAT = 3  # in a message: the first call and the fresh one come before it
-
 
 class Determinism(Guard):
     """Repeats the fresh call as the timing will make it, and fails a result that is not bit-equal each time.
@@ -37,7 +35,7 @@ class Determinism(Guard):
             if repeat >= fewest and time.perf_counter() > deadline:
                 break
             # A cache that is keyed by version is hit only by a call whose inputs were not refilled.
-            when, refills = f"on call {_FIRST_REPEAT + repeat}", bool(fixture.writable) or repeat % 2 == 0
+            when, refills = f"on call {fixture.guarded.calls + 1}", bool(fixture.writable) or repeat % 2 == 0
             again = self.series.repeat_call(expected, PLAIN, when, first or fresh, refills)
             first = first or again
             self._compare(again, first, expected)
