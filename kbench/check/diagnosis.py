@@ -96,7 +96,10 @@ class _Experiments:
     def _written(self) -> _Finding | None:
         """Changes a written argument's old values, which reveals elements that only one of the two functions writes."""
         name = self._name
-        if name not in self._fixture.written or unpacked(self._values.tensors()[name]).shape != self._mismatch.mask.shape:
+        if (
+            name not in self._fixture.written
+            or unpacked(self._values.tensors()[name]).shape != self._mismatch.mask.shape
+        ):
             return None
         if self._keeps(self._again[name], self._values) and self._kernel_keeps_other_values():
             return _Finding(Cause.UNWRITTEN_OUTPUT, state="unchanged")
@@ -201,14 +204,14 @@ class _Experiments:
         If the written argument differs in that draw, the others keep their values, since they may say where to write.
         """
         fixture, name, other = self._fixture, self._name, self._fixture.values(draw)
-        if not self._keeps(other.tensors()[name], self._values):
+        if not self._keeps(unpacked(other.tensors()[name]), self._values):
             for spec, buffer in other.buffers.items():
                 if not share_memory(buffer, other.tensors()[name]):
                     buffer.copy_(self._values.buffers[spec])
             other = Inputs(other.call, other.buffers)
-        before = other.tensors()[name].clone()
+        before = unpacked(other.tensors()[name]).clone()
         run_reference(fixture.op, fixture.case, other, fixture.device, invoke)
-        return self._holds(other.tensors()[name], elements.bits(before))
+        return self._holds(unpacked(other.tensors()[name]), elements.bits(before))
 
     def _follows(self, values: Inputs, conditions: Conditions) -> bool:
         """Whether the wrong elements follow the change from the idle call to this one."""

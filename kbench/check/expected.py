@@ -21,7 +21,7 @@ from ..model.outcome import Cause, Remark
 from ..model.stops import WrongResult
 from ..model.workspace import Workspace
 from ..numerics import Effort, Leniency, ReferenceOutputs, summarise
-from ..numerics.elements import distinct_bytes
+from ..numerics.elements import stored_bytes
 from ..numerics.narrowest import passing_precisions
 from .precision import by_output
 
@@ -80,8 +80,7 @@ class Expected:
     @property
     def output_bytes(self) -> int:
         """The size of the outputs. An argument that is both written and returned counts once."""
-        blocks = {(each.data_ptr(), distinct_bytes(each)) for each in self.outputs.values()}
-        return sum(size for _, size in blocks)
+        return stored_bytes(self.outputs.values())
 
     def compare(self, got: Outputs, wants_margin: bool = False) -> Difference:
         """Returns the largest error and margin of all the outputs. Raises Mismatch."""
@@ -92,7 +91,7 @@ class Expected:
                 if difference.wrong is not None:
                     given = (returned(self.result) | self.inputs.tensors())[name]
                     is_complex = torch.is_tensor(given) and given.is_complex() and got[name].stride(-1) == 1
-                    raise Mismatch(name, got[name], self.outputs[name], difference, is_complex)
+                    raise Mismatch(name, got[name], self.standard.expected_of(name, got), difference, is_complex)
                 max_error, margin = max(max_error, difference.max_error), max(margin, difference.margin)
                 remarks |= dict.fromkeys(difference.remarks)
         return Difference(max_error, margin, remarks=tuple(remarks))
@@ -101,7 +100,7 @@ class Expected:
         """Amends a mismatch in floats with the plain figures of its error and of the reference's own."""
         if got[mismatch.name].is_floating_point():
             with suppress(TooLarge), skip_if_out_of_memory(self._device), full_precision(self._device):
-                errors, of_reference = self.standard.errors(mismatch.name, got[mismatch.name])
+                errors, of_reference = self.standard.errors(mismatch.name, got)
                 mismatch.amend(errors=errors, reference_errors=of_reference)
 
     def add_precision(self, mismatch: Mismatch, got: Outputs) -> None:

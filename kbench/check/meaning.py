@@ -59,7 +59,7 @@ def require_decisive(reference: ReferenceOutputs, got: Outputs) -> None:
     for name, each in _floats(reference.outputs).items():
         largest = _largest(each) if is_inexact(each) else math.inf
         if elements.largest_difference(got[name], each) > _SUSPICIOUS_RELATIVE_ERROR * largest:
-            _, own = reference.errors(name, got[name])
+            _, own = reference.errors(name, got)
             is_zero = own is None or own.largest_value <= _EXACTLY_ZERO_RATIO * largest
             if own and not is_zero and own.absolute > _MAX_RELATIVE_ERROR * own.largest_value:
                 _skip("loses most of its own precision")

@@ -28,7 +28,7 @@ def compare(
     """
     from ..compare.criteria import Criteria, parse_threshold
     from ..render.formats import parse_format, publish_comparison
-    from ..timing.rounds import without_gc
+    from ..system.garbage import without_gc
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)

@@ -19,7 +19,11 @@ _SHRUNK, _UNSHRUNK = "Shrunk to the call", "Saved the call"
 
 
 def shrink(runner: Runner, case: Case, cause: Cause, detail: str, seconds: float) -> Iterator[tuple[str, str]]:
-    """Yields a summary and a script for each smaller failing call. `cause` and `detail` are the row's."""
+    """Yields a summary and a script for the failing call, and then for ever simpler ones that fail alike.
+
+    The last is the best. It stops after `seconds`, and yields nothing if the failure does not repeat. `cause` and
+    `detail` are the row's.
+    """
     deadline, settings = time.monotonic() + seconds, runner.settings._replace(timed=False)
 
     def draft(how: str, failing: Case, detail: str, draw: int) -> Iterator[tuple[str, str]]:

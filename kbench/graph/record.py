@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from .._compat.dispatch import CAST, written_arguments
 from .._compat.runtime import uncompiled
 from ..calls.dispatch import OperatorHook, has_tag, is_plain, name_of
+from ..system.garbage import without_gc
 from .nodes import Graph, Node, Number, Storage, Value, values_in
 from .replay import flattened
 
@@ -25,7 +26,7 @@ def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[s
     """
     recorder = _Recorder()
     given = {name: recorder.define(each) for name, each in inputs.items()}
-    with uncompiled(), _Readers(recorder), recorder:
+    with without_gc(), uncompiled(), _Readers(recorder), recorder:
         returned = function()
     outputs = {name: recorder.find(each) or recorder.constant(each, is_opaque=True) for name, each in returned.items()}
     return Graph(given, recorder.nodes, outputs, recorder.constants, recorder.opaque, recorder.steering)

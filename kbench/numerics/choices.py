@@ -1,11 +1,12 @@
 """The choices that a reference's decisions leave to a kernel in one call: other steps, and other tied indices."""
 
-from functools import cache, cached_property
+from functools import cached_property, partial
 
 from ..calls.outputs import Outputs
 from ..graph import Graph
 from .decisions import measure_leeway
-from .nudges import nudged_outputs
+from .nudges import nudged_outputs, pinned_steps
+from .recording import copy_of
 from .simulation import Term
 from .ties import TieSurvey, with_choices_of
 
@@ -18,7 +19,7 @@ class Choices:
         outputs = self._survey.run(*term)
         places = {name: self._survey.places_of(term.graph.outputs[name], each) for name, each in outputs.items()}
         self._places = {name: each for name, each in places.items() if each is not None}
-        self._leeway = cache(measure_leeway(term, self._survey, precision))
+        self._leeway = measure_leeway(term, self._survey, precision)
         self.rounded = [name for name, each in term.graph.outputs.items() if self._survey.is_rounded(each)]
 
     @property
@@ -31,7 +32,12 @@ class Choices:
         """The outputs with quantised values nudged down and up, or none if no step depends on a rounded value."""
         return nudged_outputs(self._term, self._survey, self._leeway)
 
-    def following(self, got: Outputs) -> Graph | None:
+    def with_ties_of(self, got: Outputs) -> Graph | None:
         """The reference's graph with the kernel's indices, if it chose otherwise and fairly."""
         places = {name: each for name, each in self._places.items() if name in got}
         return with_choices_of(got, self._term.graph, self._survey, places, self._leeway) if places else None
+
+    def with_steps_of(self, got: Outputs) -> Graph | None:
+        """The reference's graph with the kernel's steps in each quantised output that feeds another, if any does."""
+        pins = pinned_steps(got, self._term, self._survey, self._leeway)
+        return self._term.graph.overriding({node: partial(copy_of, x) for node, x in pins.items()}) if pins else None

@@ -44,7 +44,7 @@ class StepComparator:
     nudged: Sequence[torch.Tensor]
 
     def compare(self, got: torch.Tensor) -> Difference:
-        found = ExactComparator(self.expected, either_zero=got.is_floating_point() and bool(self.nudged)).compare(got)
+        found = ExactComparator(self.expected, either_zero=got.is_floating_point()).compare(got)
         if found.wrong is None or not self.nudged:
             return found
         low, high = self._bounds()

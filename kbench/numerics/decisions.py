@@ -5,6 +5,7 @@ A rounding error in that float can change the outcome by far more than a roundin
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -45,8 +46,6 @@ def cast_limits(node: Node) -> tuple[float, float] | None:
 
 def deciding_operands(node: Node) -> list[int]:
     """Returns the positions of the tensors by which a node decides, or none if it is no decision."""
-    if node.override:
-        return []
     if node.name in SELECTIONS:
         gives_indices = node.name.startswith("arg") or len(node.results) == 2
         return [0] if gives_indices and not node.written and node.operands[0].numel else []
@@ -76,14 +75,19 @@ class Survey(Replay):
     def evaluate(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         deciding = deciding_operands(node)
         # Two rounded sides may be one value, as a row's maximum is, which no kernel could tell apart.
-        if len(rounded := [each for each in deciding if self.is_rounded(node.args[each])]) == 1:
+        rounded = [each for each in deciding if self.is_rounded(node.args[each])]
+        if len(rounded) == 1 and not node.override:  # which has settled the decision
             self.positions[node], self.operands[node] = rounded[0], args[rounded[0]].clone()
-        if not node.is_view:
-            is_step = bool(deciding) and node.name not in SELECTIONS
-            is_rounded = not is_step and (any(map(self.is_rounded, node.operands)) or _may_round(node, args, kwargs))
-            for each in node.made:
-                (self._rounded.add if is_rounded and each.is_float else self._rounded.discard)(each.storage)
-        return super().evaluate(node, args, kwargs)
+        if node.is_view:
+            return super().evaluate(node, args, kwargs)
+        is_step, inherits = bool(deciding) and node.name not in SELECTIONS, any(map(self.is_rounded, node.operands))
+        is_rounded = not is_step and (inherits or _may_round(node, args, kwargs))
+        made = super().evaluate(node, args, kwargs)
+        if node.name in ("exp2", "pow") and not inherits and _holds_powers_of_two(made):
+            is_rounded = False
+        for each in node.made:
+            (self._rounded.add if is_rounded and each.is_float else self._rounded.discard)(each.storage)
+        return made
 
 
 def _may_round(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -98,11 +102,18 @@ def _may_round(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bo
         return source.is_floating_point and target.is_floating_point and target.itemsize < source.itemsize
     if name in LOSSLESS or reads_no_element(node):
         return False
-    if name in ("mul", "div") and type(args[1]) in (int, float) and abs(math.frexp(args[1])[0]) == 0.5:
+    if name in ("mul", "div") and _holds_powers_of_two(args[1]):
         return False
     if name not in _EXACT_ON_INTEGERS or not all(map(float.is_integer, numbers)):
         return True
     return not all(map(_holds_integers, tensors_in([*args, *kwargs.values()])))
+
+
+def _holds_powers_of_two(operand: Any) -> bool:
+    if not isinstance(operand, torch.Tensor):
+        return type(operand) in (int, float) and abs(math.frexp(operand)[0]) == 0.5
+    is_real = is_plain(operand) and operand.is_floating_point()
+    return is_real and bool((elements.sample(operand).double().frexp().mantissa.abs() == 0.5).all())
 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:
@@ -115,11 +126,18 @@ def _holds_integers(tensor: torch.Tensor) -> bool:
 
 def measure_leeway(term: Term, survey: Survey, precision: str | None) -> Callable[[Node], torch.Tensor]:
     """Returns a function that says how far rounding may move each element of the value that a decision rests on."""
-    names = {node: str(number) for number, node in enumerate(survey.operands)}
+
+    def key(node: Node) -> object:
+        value = node.args[survey.positions[node]]
+        return node if value.storage in term.graph.written else value  # several thresholds often test one value
+
+    sharing = {key(node): node for node in survey.operands}
+    names = {node: str(number) for number, node in enumerate(sharing.values())}
     graph = term.graph.observing({name: (node, node.args[survey.positions[node]]) for node, name in names.items()})
     operands = {name: survey.operands[node] for node, name in names.items()}
     tolerance = Tolerance(Simulation([Term(graph, term.inputs)], operands, Workspace()))
 
+    @cache
     def leeway(node: Node) -> torch.Tensor:
         operand = survey.operands[node]
         found = torch.empty_like(operand, dtype=torch.promote_types(operand.dtype, torch.float32))
@@ -129,4 +147,4 @@ def measure_leeway(term: Term, survey: Survey, precision: str | None) -> Callabl
             found[window] = (_LEEWAY_UNITS * allowance.unit).nan_to_num_(0, 0).masked_fill_(is_fixed, 0)
         return found
 
-    return leeway
+    return lambda node: leeway(sharing[key(node)])

@@ -73,17 +73,25 @@ class Part:
     windows: Mapping[str, elements.Window] = field(default_factory=dict)  # where each lies in the whole output
     pieces: int = 1  # of the call that this is one of
     label: str = ""  # such as "piece 3 of 8: "
+    _followed: "Part | None" = field(default=None, init=False)
 
     def compare(self, got: Outputs, leniency: Leniency, effort: Effort) -> Iterator[tuple[str, Difference]]:
         """Yields the difference of each output in `got` that is not bitwise equal to the reference's."""
-        part = self
-        for following in (Part._with_winners_of, Part._with_ties_of):
-            if part._differing(got) and len(self.terms) == 1 and (graph := following(part, got, leniency)):
-                inputs = self.terms[0].inputs
-                outputs = Replay().run(graph, inputs)
-                part = replace(self, terms=[Term(graph, inputs)], outputs=outputs, workspace=Workspace())
+        part = self.following(got, leniency)
         for name in part._differing(got):
             yield name, part._compare_windows(name, got[name], leniency, effort)
+
+    def following(self, got: Outputs, leniency: Leniency) -> "Part":
+        """Returns this part with the kernel's own choices of winners, ties and steps, as far as those are fair."""
+        part = self
+        for choose in (Part._with_winners_of, Part._with_ties_of, Part._with_steps_of):
+            if part._differing(got) and len(self.terms) == 1 and (graph := choose(part, got, leniency)):
+                part = part._with_graph(graph)
+        return part
+
+    def blocks_of(self, whole: Outputs) -> Outputs:
+        """Returns the blocks of a kernel's outputs that belong to this part."""
+        return {name: whole[name][self.windows.get(name, ())] for name in self.outputs if name in whole}
 
     def may_vary(self, name: str, leniency: Leniency) -> bool:
         """Whether two calls of a right kernel may give other values for an output."""
@@ -107,13 +115,26 @@ class Part:
     def _differing(self, got: Outputs) -> list[str]:
         return [name for name, each in self.outputs.items() if name in got and not elements.same_bits(got[name], each)]
 
+    def _with_graph(self, graph: Graph) -> "Part":
+        """Returns this part as another graph gives it. The latest is kept, since a kernel tends to choose alike."""
+        term = self.terms[0]._replace(graph=graph)
+        outputs = Replay().run(*term)
+        if not (self._followed and elements.identical(self._followed.outputs, outputs)):
+            self._followed = replace(self, terms=[term], outputs=outputs, workspace=Workspace())
+        return self._followed
+
     def _with_winners_of(self, got: Outputs, leniency: Leniency) -> Graph | None:
         return with_winners_of(*self.terms[0], got)
 
     def _with_ties_of(self, got: Outputs, leniency: Leniency) -> Graph | None:
         indices = [x for x in self._differing(got) if not (is_inexact(self.outputs[x]) or self.is_exact(x, leniency))]
         choices = self._choices(leniency) if indices else None
-        return choices.following(got) if choices else None
+        return choices.with_ties_of(got) if choices else None
+
+    def _with_steps_of(self, got: Outputs, leniency: Leniency) -> Graph | None:
+        has_steps = len(self.outputs) > 1 and not all(map(is_inexact, self.outputs.values()))
+        choices = self._choices(leniency) if has_steps and leniency.precision != "exact" else None
+        return choices.with_steps_of(got) if choices else None
 
     def _compare_windows(self, name: str, got: torch.Tensor, leniency: Leniency, effort: Effort) -> Difference:
         most = elements.window_within(got.numel() * self.pieces)

@@ -91,7 +91,7 @@ def with_control_flow_pinned(graph: Graph, inputs: Tensors) -> Graph:
         return graph
     (keeper := _Keeper(deciding)).run(graph, inputs)
     pins = {
-        node: partial(_gathered, node.named["dim"], made[1]) if node.made[0].is_float else partial(_copy_of, made)
+        node: partial(_gathered, node.named["dim"], made[1]) if node.made[0].is_float else partial(copy_of, made)
         for node, made in keeper.results.items()
     }
     return graph.overriding(pins)
@@ -119,7 +119,8 @@ class _Keeper(Replay):
         return made
 
 
-def _copy_of(result: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+def copy_of(result: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Stands for an operator whose result is fixed."""
     return result.clone()
 
 

@@ -60,8 +60,7 @@ class ReferenceOutputs:
             return
         tallies, each_effort = {name: Tally(got[name]) for name in group[0].outputs if name in got}, effort
         for part in map(self._to_work_on, group):
-            blocks = {name: got[name][window] for name, window in part.windows.items() if name in got}
-            for name, difference in part.compare(blocks, leniency, each_effort):
+            for name, difference in part.compare(part.blocks_of(got), leniency, each_effort):
                 if name in tallies:
                     tallies[name].add(part.windows[name], difference)
             # From here on the effort is less, which is enough only for an output that is known to be wrong.
@@ -70,15 +69,25 @@ class ReferenceOutputs:
                 break
         yield from ((name, each.difference) for name, each in tallies.items())
 
-    def errors(self, name: str, got: torch.Tensor) -> tuple[Errors, Errors | None]:
+    def expected_of(self, name: str, got: Outputs) -> torch.Tensor:
+        """Returns the reference's output, as it is with the kernel's own fair choices of winners, ties and steps."""
+        expected = self.outputs[name]
+        for part in map(self._to_work_on, self._group_of(name)):
+            if (followed := part.following(part.blocks_of(got), self.leniency)) is not part:
+                expected = expected.clone() if expected is self.outputs[name] else expected
+                expected[part.windows.get(name, ())] = followed.outputs[name]
+        return expected
+
+    def errors(self, name: str, got: Outputs) -> tuple[Errors, Errors | None]:
         """Returns the errors of a kernel's float output against float64, and those of the reference's own.
 
         Where the answer is unique, or the reference cannot be replayed, the first are against the reference and the
         second are None.
         """
         kernel, reference, has_float64 = ErrorSums(), ErrorSums(), True
-        for part in map(self._to_work_on, self._group_of(name)):
-            expected, block = part.outputs[name], got[part.windows.get(name, ())]
+        for each in map(self._to_work_on, self._group_of(name)):
+            part = each.following(blocks := each.blocks_of(got), self.leniency)
+            expected, block = part.outputs[name], blocks[name]
             has_float64 = not (part.is_exact(name, self.leniency) or part.simulation.is_opaque(name))
             exact = part.simulation.exact[name] if has_float64 else expected
             kernel.add(block, exact)

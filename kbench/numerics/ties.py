@@ -51,7 +51,7 @@ class TieSurvey(Survey):
 
     def evaluate(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         made, name = super().evaluate(node, args, kwargs), node.name
-        if name in SELECTIONS and deciding_operands(node):
+        if name in SELECTIONS and deciding_operands(node) and not node.override:
             self._note_selection(node, args[0], made if torch.is_tensor(made) else made[1])
         elif name == "copy" and node.operands[1:] and (places := self.places_of(node.args[1], args[1])) is not None:
             self._note(node.made[0], made, places)

@@ -14,6 +14,7 @@ from triton.testing import do_bench
 from .._compat.timing import bind_l2_flush
 from ..calls.cuda_graphs import watching_graphs
 from ..model.timer import EVENT_TIMER, GRAPH_TIMER, Replay, Rounds, Thunk, TimedCall, Turns
+from ..system.garbage import without_gc
 from .disturbance import GpuMonitor
 from .rounds import (
     EVENT_PACE,
@@ -24,7 +25,6 @@ from .rounds import (
     CaptureFailed,
     alternate,
     wall_clock_us,
-    without_gc,
 )
 
 _MAX_GRAPH_RESULTS_BYTES = 16 * 2**20  # results this large span so many pages that their address does not matter
@@ -76,7 +76,7 @@ class GraphTimer(EventTimer):
 
     @classmethod
     def capture(cls, calls: Calls, monitor: GpuMonitor) -> "GraphTimer | None":
-        """Captures the kernel and the control in CUDA graphs, or returns None if either cannot be captured."""
+        """Returns a timer that replays the kernel and the eager reference as CUDA graphs, or None if one cannot be."""
         if (
             all(map(_may_be_captured, calls))
             and (kernel := _capture_graphs(calls.kernel))

@@ -1,14 +1,13 @@
 """The sampling loop of every timer: short rounds that alternate between a kernel and its control."""
 
-import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..model.timer import Rounds, TimedCall, Turns
+from ..system.garbage import without_gc
 
 if TYPE_CHECKING:
     from .disturbance import GpuMonitor
@@ -116,15 +115,3 @@ def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000) -> f
         samples.append(end - start)
         if end >= deadline or len(samples) >= max_calls:
             return statistics.median(samples) / 1e3
-
-
-@contextmanager
-def without_gc() -> Iterator[None]:
-    """Turns Python's garbage collector off inside the block."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

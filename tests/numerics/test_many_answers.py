@@ -191,3 +191,29 @@ def test_a_random_reference_needs_a_judge(reference):
         True,
         True,
     )
+
+
+def by_blocks(x, scale_of=lambda top: top / 6 * 48, stored=lambda scales: scales):
+    """Quantises as NVFP4 does, in two stages: each block's scale is rounded to fp8 before the values are scaled."""
+    blocks = x.float().unflatten(-1, (-1, 16))
+    scales = scale_of(blocks.abs().amax(-1, keepdim=True)).to(E4M3)
+    return (blocks / (scales.float() / 48)).round().to(torch.int8), stored(scales)
+
+
+@pytest.mark.parametrize("layout", [lambda scales: scales, lambda scales: scales.view(torch.uint8).flatten()])
+def test_values_must_follow_from_the_step_that_the_kernel_chose_for_their_scale(layout):
+    def lower(top):
+        return top / 6 * 48 * (1 - 2**-23)  # which breaks the ties the other way
+
+    op = one_call(lambda x: by_blocks(x, stored=layout), ROWS)
+    assert last_outcome(op, lambda x: by_blocks(x, lower, layout)).cause is None
+    wrong = last_outcome(op, lambda x: (by_blocks(x)[0], by_blocks(x, lower, layout)[1]))
+    assert (wrong.elements.output, wrong.elements.got != wrong.elements.expected) == ("result[0]", True)
+
+
+def test_a_scale_that_is_a_power_of_two_leaves_no_choice_of_step():
+    def scaled(x):
+        return x.float() / (x.float().abs().amax(-1, keepdim=True).log2().floor() - 2).exp2()
+
+    op = one_call(lambda x: scaled(x).round().char(), Tensor((64, 32), "bf16", values=between(2.5, 3.5)))
+    assert last_outcome(op, lambda x: (scaled(x) + 0.5).floor().char()).cause is Cause.WRONG_VALUES

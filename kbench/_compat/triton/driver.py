@@ -119,7 +119,10 @@ class CompileOnlyDriver(FakeDriver):
         self._files = {Path(each).suffix[1:]: Path(each) for each in files.values()}
 
     def _load_binary(self, name: str, code: bytes, shared: int, device: int) -> tuple[object, Any, int, int, int]:
-        """Returns what Triton expects: a module, a function, registers, spilled 32-bit words and maximum threads."""
+        """Hands a compiled kernel to `load`, and returns the answer in the form that Triton expects.
+
+        That is a dummy module, the handle, the registers, the spilled 32-bit words and the maximum threads.
+        """
         handle, registers, spilled_bytes = self.load(Binary(name, self._files, self._signature, shared))
         return object(), handle, registers, spilled_bytes // 4, self._gpu.threads_per_block
 

@@ -24,7 +24,7 @@ class Guard:
 
     One is made for each case, before the first call, so it may keep state between the calls of that case. Override only
     the hooks that you need; they run in the order below. Cases share a process, so a guard must restore any global
-    state that it finds changed.
+    state that it finds changed: at the end of `around`, and again in `after_timing`.
     """
 
     def __init__(self, series: CallSeries) -> None:

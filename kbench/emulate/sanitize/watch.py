@@ -48,7 +48,7 @@ class Reporter:
         self.children: list[Any] = []  # multiprocessing's handles on those that this process started
 
     def save(self) -> None:
-        """Replaces this process's report file atomically."""
+        """Notes any child that has crashed as a failure, and atomically replaces this process's report file."""
         with self._lock, suppress(FileNotFoundError):  # kbench has stopped waiting for this process
             for child in self.children:
                 if child.returncode and -child.returncode in _CRASH_SIGNALS:
