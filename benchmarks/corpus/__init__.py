@@ -1,0 +1,1 @@
+"""Counts kbench's false alarms on published kernels, and its catches on mutants of them."""
