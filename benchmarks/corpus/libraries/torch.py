@@ -64,8 +64,8 @@ def _compiled_flex() -> Function:
 
 
 def _flex(q: Tensor, k: Tensor, v: Tensor, *, score_mod: ScoreMod, is_eager: bool = False) -> Any:
-    function: Function = flex_attention if is_eager else _compiled_flex()
-    return function(q, k, v, score_mod, _causal_blocks(q.shape[2], q.device))
+    arguments = q, k, v, score_mod, _causal_blocks(q.shape[2], q.device)
+    return flex_attention(*arguments) if is_eager else _compiled_flex()(*arguments)
 
 
 def entries(small: bool) -> dict[str, Entry]:
