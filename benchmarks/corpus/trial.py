@@ -15,7 +15,6 @@ from kbench.calls.inputs import make_inputs
 from kbench.calls.invocation import invoke
 from kbench.calls.outputs import returned
 from kbench.calls.torch_state import full_precision
-from kbench.check.reference import with_incoming
 from kbench.emulate.autotuners import TunedCall, steering, unfit
 from kbench.emulate.fake_gpu.tensors import CpuTensors
 from kbench.formats.implementations import TableKernel
@@ -29,7 +28,7 @@ from kbench.model.parameters import positional_names
 from kbench.model.sweeps import Case
 from kbench.model.text import one_line
 from kbench.runner import Runner
-from kbench.spec import Op, sweep
+from kbench.spec import Op, Tensor, sweep
 
 from . import rows
 from .argument_mutants import argument_mutants
@@ -115,15 +114,12 @@ class Subject:
     @cached_property
     def _complete_cases(self) -> list[Case]:
         """The cases as kbench completes them, so that every judge sees the inputs of its first call."""
-        complete = []
-        for case in self._cases:
-            call = with_parts(case.call)
-            call.positional = positional_names(self.entry.reference)
-            if case.backward:
-                inputs = make_inputs(replace(case, call=call), self.device, _SETTINGS.seed)
-                call = with_incoming(self.entry.reference, inputs)
-            complete.append(replace(case, call=call))
-        return complete
+        forward, *backward = self._cases
+        results = returned(invoke(self.entry.reference, make_inputs(forward, self.device, _SETTINGS.seed)))
+        incoming = {name: Tensor(tuple(each.shape), str(each.dtype)) for name, each in results.items()}
+        call = with_parts(forward.call, incoming=incoming)
+        call.positional = positional_names(self.entry.reference)
+        return [forward, *(replace(each, call=call) for each in backward)]
 
     @cached_property
     def _exact(self) -> Results:
