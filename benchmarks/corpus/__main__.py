@@ -7,16 +7,20 @@ pass kbench unmodified, or if kbench catches under 95% of the wrong mutants.
 import math
 import multiprocessing
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kbench.model.workspace import CacheFolder
+
 from . import pool, rates, roster, rows, worker
 
 MIN_CATCH_RATE = 0.95
 
+_CACHE_BYTES = 2**33
 _PACKAGES = {"fla": "fla", "liger": "liger_kernel", "flag": "flag_attn", "tutorials": "tutorials"}
 
 app = typer.Typer(add_completion=False)
@@ -55,9 +59,11 @@ def main(
     # Neither touches a GPU as it is imported. For the interpreter, Triton must be imported later.
     multiprocessing.set_forkserver_preload(["kbench.runner", *(["triton"] if device == "cuda" else [])])
     limits = pool.Limits(jobs, mutants, timeout, budget)
-    for row in pool.run(partial(worker.serve, setup=setup), kernels, list(done), limits):
-        done.append(row)
-        rows.write(out, done)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        serve = partial(worker.serve, setup=setup._replace(cache=CacheFolder(Path(scratch), _CACHE_BYTES)))
+        for row in pool.run(serve, kernels, list(done), limits):
+            done.append(row)
+            rows.write(out, done)
     for title, names in (("development set", roster.DEVELOPMENT), ("held-out set", roster.HELD_OUT)):
         if any(each.kernel in names for each in done):
             print(*rates.report(title, names, done), "", sep="\n")

@@ -27,6 +27,7 @@ from kbench.model.outcome import Outcome, Stage
 from kbench.model.parameters import positional_names
 from kbench.model.sweeps import Case
 from kbench.model.text import one_line
+from kbench.model.workspace import CacheFolder
 from kbench.runner import Runner
 from kbench.spec import Op, Tensor, sweep
 
@@ -42,7 +43,6 @@ from .source_mutants import Launch, recording_launches, score_mod_mutants, trito
 
 Results = dict[str, torch.Tensor]  # on the CPU, out of a mutant's reach; named as criteria.py says
 
-_SETTINGS = Settings(timed=False)
 _MAX_ERROR_CHARACTERS = 600
 
 
@@ -57,8 +57,9 @@ class _Table(UserTable):
 class Subject:
     """An entry on one device. It keeps what all trials of the entry share, such as its results in float64."""
 
-    def __init__(self, name: str, entry: Entry, device: torch.device) -> None:
+    def __init__(self, name: str, entry: Entry, device: torch.device, cache: CacheFolder | None = None) -> None:
         self.name, self.entry, self.device = name, entry, device
+        self._settings = Settings(timed=False, cache=cache)
         cases = [sweep("corpus", call=lambda: entry.call)]
         self._op = Op(entry.reference, sweeps=cases, may_overwrite=entry.may_overwrite)
         self._cases = list(self._op.cases().values())  # the forward, and then any backward
@@ -115,7 +116,7 @@ class Subject:
     def _complete_cases(self) -> list[Case]:
         """The cases as kbench completes them, so that every judge sees the inputs of its first call."""
         forward, *backward = self._cases
-        results = returned(invoke(self.entry.reference, make_inputs(forward, self.device, _SETTINGS.seed)))
+        results = returned(invoke(self.entry.reference, make_inputs(forward, self.device, self._settings.seed)))
         incoming = {name: Tensor(tuple(each.shape), str(each.dtype)) for name, each in results.items()}
         call = with_parts(forward.call, incoming=incoming)
         call.positional = positional_names(self.entry.reference)
@@ -149,7 +150,7 @@ class Subject:
         change: Callable[[torch.Tensor], torch.Tensor] = lambda x: x,
     ) -> Results:
         with self._apart():
-            inputs = make_inputs(case, self.device, _SETTINGS.seed).changed(change)
+            inputs = make_inputs(case, self.device, self._settings.seed).changed(change)
             with context:
                 results = returned(invoke(function, inputs))
             if case.backward:
@@ -202,7 +203,7 @@ class Subject:
         """Fills in kbench's verdict: that of the first direction that does not pass, or else of the closer pass."""
         began, table = time.monotonic(), _Table(self.name, Path(__file__), replace(self._op, impls={"kernel": kernel}))
         device, outcomes = str(self.device), []
-        runner = Runner(Job(TableKernel(table, "kernel"), CaseInfo.of(cases[0], device), device, _SETTINGS))
+        runner = Runner(Job(TableKernel(table, "kernel"), CaseInfo.of(cases[0], device), device, self._settings))
         runner.stand_in.is_needed = self._is_emulated
         for case in cases:
             outcomes.append((case, runner.run(case)))

@@ -9,6 +9,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from kbench.model.workspace import CacheFolder
+
 from .rows import Row
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ class Setup(NamedTuple):
     libraries: Path
     device: str
     small: bool
+    cache: CacheFolder | None = None  # kbench's own, so that an entry's mutants share one tolerance
 
 
 class Message(NamedTuple):
@@ -57,7 +60,7 @@ def subject(kernel: str, setup: Setup) -> "Subject":
     from .libraries import entry_of
     from .trial import Subject
 
-    return Subject(kernel, entry_of(kernel, setup.small), torch.device(setup.device))
+    return Subject(kernel, entry_of(kernel, setup.small), torch.device(setup.device), setup.cache)
 
 
 def serve(parent: Connection, setup: Setup) -> None:
