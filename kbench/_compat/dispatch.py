@@ -107,3 +107,8 @@ def _written_parameters(overload: Any) -> list[tuple[int, str]]:
         for index, each in enumerate(overload._schema.arguments)
         if (each.alias_info and each.alias_info.is_write) or (updates_statistics and each.name.startswith("running_"))
     ]
+
+
+def is_tracing() -> bool:
+    """Whether `make_fx` is recording the operators that run, as it does inside FlexAttention's backward."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None

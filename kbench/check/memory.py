@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._compat.dispatch import is_tracing
 from ..calls.cuda_graphs import is_capturing
 from ..calls.dispatch import UNINITIALISED, OperatorHook, is_new
 from ..numerics.elements import LARGE, same_bits
@@ -90,7 +91,7 @@ class Allocations(OperatorHook):
         made = operator(*args, **kwargs)
         if not is_new(made, args, kwargs) or made.device != self._device or made.is_neg() or made.is_conj():
             return made
-        if is_capturing(self._device):
+        if is_capturing(self._device) or is_tracing():
             return made
         size, is_empty = made.untyped_storage().nbytes(), operator.overloadpacket.__name__ in UNINITIALISED
         memory = made.new_empty(0, dtype=torch.uint8).set_(made.untyped_storage())

@@ -106,10 +106,16 @@ def products(graph: Graph) -> dict[Node, Sequence[int]]:
         elif node.name in ("sum", "mean") or (node.name == "_to_copy" and node.made[0].storage in summed):
             summed.add(node.operands[0].storage)
         elif node.name == "mul" and not node.written and [each.is_float for each in node.operands] == [True, True]:
-            is_outer = all(each.numel < node.made[0].numel for each in node.operands)
+            is_outer = all(_distinct_elements(graph, each) < node.made[0].numel for each in node.operands)
             if is_outer or node.made[0].storage in summed:
                 found[node] = (0, 1)
     return {node: positions for node, positions in found.items() if node.made[0].is_float}
+
+
+def _distinct_elements(graph: Graph, value: Value) -> int:
+    """Returns a value's number of elements, or its source's if it is expanded, as the gradient of a sum is."""
+    node = graph.producers.get(value)
+    return node.operands[0].numel if node and node.name == "expand" else value.numel
 
 
 @per_graph

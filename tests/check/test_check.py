@@ -5,11 +5,12 @@ import re
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from kbench.calls.memory import TooLarge
 from kbench.model.stops import WrongResult
 from kbench.spec import Op, sweep
-from tests.support.checks import SUB, check
+from tests.support.checks import SUB, check, last_outcome, one_call
 
 CASES = SUB.cases()
 
@@ -162,3 +163,8 @@ def test_a_case_that_does_not_fit_never_reaches_the_kernel(monkeypatch):
     monkeypatch.setattr("kbench.calls.memory.free_memory", lambda device: 10**8)
     with pytest.raises(TooLarge, match=r"0\.1 GB is free"):
         judge("contiguous/8192x8192/bf16", pytest.fail)
+
+
+def test_a_kernel_may_trace_a_function_as_it_runs():
+    op = one_call(torch.sin, Tensor(8, "fp32"))
+    assert last_outcome(op, lambda x: make_fx(lambda x: x.sin())(x)(x)).status == "pass"

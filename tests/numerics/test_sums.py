@@ -115,6 +115,17 @@ def test_a_fault_on_later_calls_alone_is_not_covered_by_the_first_calls_errors(f
     assert "on fresh values" in describe(last_outcome(recurrence(by_tokens), kernel))
 
 
+def test_the_gradient_of_an_fp32_state_may_come_from_rounded_operands_however_the_read_is_spelt():
+    def kernel(q, state):
+        return (narrow(q.float() * 0.3) @ state).bfloat16()
+
+    def reference(q, state):
+        return (q.float()[..., None] * 0.3 * state).sum(-2).bfloat16()
+
+    op = one_call(reference, Tensor((64, 32), "bf16"), Tensor((32, 32), "fp32", requires_grad=True))
+    assert last_outcome(op, kernel).remarks == (Remark.ROUNDED_OPERANDS,)
+
+
 def product(a, b):
     return a.float() @ b.float()
 

@@ -73,7 +73,8 @@ def test_time_spent_on_the_host_is_reported_as_host_cost(faulty):
 def test_a_failure_says_where_and_its_command_repeats_it(faulty):
     run, rows, folder = faulty
     assert re.fullmatch(
-        r"wrong values: 2 of 32 elements differ; first at \[2, 3\]: got 1000.0, expected \S+", rows["wrong"].detail
+        r"wrong values: 2 of 32 elements differ; first at \[2, 3\]: got 1000.0, expected \S+; max abs error 1e\+03, .*",
+        rows["wrong"].detail,
     )
     assert (rows["wrong"].cause, rows["wrong"].wrong_elements, rows["wrong"].first_index) == ("wrong-values", 2, (2, 3))
     assert "2 of 32 elements differ; first at [2, 3]" in run.stdout
