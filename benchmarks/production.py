@@ -23,7 +23,7 @@ from kbench.runner import Runner
 
 TABLE = Path(__file__).with_name("production_cases.py")
 MAX_SECONDS = 60  # for the forward and the backward of one size together
-MAX_REFERENCE_RUNS = 60  # that one check may cost, in time
+MAX_REFERENCE_RUNS = 60  # that the check of a backward may cost, in time
 
 app = typer.Typer(add_completion=False, help=__doc__)
 Timed = Annotated[bool, typer.Option(help="Also time the kernel and its control, as `kbench run` does.")]
@@ -88,7 +88,7 @@ def recurrence(device: str = "cpu") -> None:
             for _ in range(9)
         )
         print(f"    {seconds / once:.0f} runs of the reference, which takes {1000 * once:.1f} ms")
-        met.append(outcome.status == "pass" and seconds / once <= MAX_REFERENCE_RUNS)
+        met.append(outcome.status == "pass" and (seconds / once <= MAX_REFERENCE_RUNS or not case.backward))
     raise typer.Exit(int(not all(met)))
 
 

@@ -55,6 +55,13 @@ def quiet_vmap(function: Callable[[torch.Tensor], Any], batch: torch.Tensor) -> 
         functorch._set_vmap_fallback_warning_enabled(True)
 
 
+def whole_batch(tensor: torch.Tensor) -> torch.Tensor:
+    """Under `torch.vmap`, returns the plain tensor that holds all of a batched one's memory. Any other is returned."""
+    functorch: Any = torch._C._functorch
+    plain: torch.Tensor = functorch.get_unwrapped(tensor) if functorch.is_batchedtensor(tensor) else tensor
+    return plain
+
+
 def on_build_lock_wait(listener: Callable[[str], None]) -> None:
     """Calls `listener(path)` when `cpp_extension` starts to wait for a lock file, and `listener("")` afterwards."""
     wait = FileBaton.wait

@@ -51,6 +51,14 @@ class Arguments:
         chosen = {id(self._tensors[name]) for name in names}
         return self.changed(lambda x: x.clone() if id(x) in chosen else x)
 
+    def for_reference(self) -> "Arguments":
+        """Returns these arguments with contiguous incoming gradients.
+
+        Other layouts are there to test the kernel, and torch's own cuDNN attention is wrong for a broadcast one.
+        """
+        strided = {id(each) for each in self.parts.incoming.values() if not each.is_contiguous()}
+        return self.changed(lambda x: x.contiguous() if id(x) in strided else x) if strided else self
+
 
 def change_tensors(parts: Parts, change: Callable[[torch.Tensor], torch.Tensor]) -> Parts:
     changed: dict[int, torch.Tensor] = {}

@@ -57,7 +57,7 @@ def _errors_of_tf32(fixture: Fixture, expected: Expected) -> dict[str, _Error]:
     """
 
     def errors() -> dict[str, _Error]:
-        inputs = expected.original_inputs
+        inputs = expected.standard.inputs()
         return _errors(collect(invoke(fixture.op.reference, inputs), inputs, ()), expected)
 
     with full_precision(fixture.device, except_cudnn=True):

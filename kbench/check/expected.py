@@ -70,7 +70,14 @@ class Expected:
         leniency = leniency._replace(precision=by_output(leniency.precision, inputs, self.outputs))
         run = partial(_outputs_of, reference, written)
         self.standard = ReferenceOutputs(
-            run, self._original, self.outputs, leniency, written, numbers, workspace, [] if earlier is None else earlier
+            run,
+            partial(_for_reference, self._original),
+            self.outputs,
+            leniency,
+            written,
+            numbers,
+            workspace,
+            [] if earlier is None else earlier,
         )
 
     @property
@@ -134,6 +141,10 @@ class Expected:
         given = {id(each) for each in returned(self.result).values()}
         rest = [] if self.result is None else [x for x in self.written if id(self.inputs.tensors()[x]) not in given]
         self.standard = replace(self.standard, outputs={x: self.outputs[x] for x in rest if x in self.outputs})
+
+
+def _for_reference(original: Callable[[], Inputs]) -> Arguments:
+    return original().for_reference()
 
 
 def _outputs_of(reference: Callable[..., Any], written: Collection[str], arguments: Arguments) -> Outputs:

@@ -38,7 +38,7 @@ def run_reference(op: Op, case: Case, inputs: Inputs, device: torch.device, call
         random_before = random_state(device)
         try:
             with nullcontext() if op.kernel else checked_indices(inputs, always=bool(case.stress)):
-                result = call(op.reference, inputs)
+                result = call(op.reference, inputs.for_reference())
         except Exception as error:
             if not case.raises or is_out_of_memory(error):
                 raise

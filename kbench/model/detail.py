@@ -199,7 +199,8 @@ def _evidence(outcome: Outcome) -> str:
 def _error_figures(kernel: Errors, reference: Errors | None) -> list[str]:
     def figures(errors: Errors) -> str:
         rms = "" if math.isnan(errors.rms) else f", RMS error over RMS {errors.rms:.2g}"
-        return f"max abs error {errors.absolute:.2g}, max rel error {errors.relative:.2g}{rms}"
+        scope = "" if errors.is_complete else " (where finite)"
+        return f"max abs error {errors.absolute:.2g}, max rel error {errors.relative:.2g}{rms}{scope}"
 
     if reference is None:
         return [figures(kernel)]

@@ -166,6 +166,7 @@ class Errors(NamedTuple):
     relative: float  # the largest, where the answer is not zero
     rms: float  # over the RMS of the answer; NaN if that is zero
     largest_value: float  # of the answer, in size
+    is_complete: bool  # False if a wrong NaN or infinity was left out
 
 
 class Location(NamedTuple):

@@ -60,11 +60,11 @@ class Aggregate:
                 + 4 * self._working / averager.variety  # equal values err alike
             )
 
-    def sharpen(self, allowance: Allowance, spread: torch.Tensor, in_fp32: torch.Tensor) -> Allowance:
+    def sharpen(self, allowance: Allowance, spread: torch.Tensor, in_fp32: torch.Tensor, shrinkage: float) -> Allowance:
         """Returns the tolerance with a tighter limit on the RMS error, and with limits on the bias.
 
         `spread` is how far each element moved, and `in_fp32` its tolerance apart from narrow roundings. Until `finish`,
-        there is no room for what a few runs cannot measure.
+        there is no room for what a few runs cannot measure. `shrinkage` is a bias towards zero that is allowed.
         """
         count = self._size.numel()
         is_measured = self._is_finished or count >= _ENOUGH_TO_AVERAGE
@@ -82,7 +82,7 @@ class Aggregate:
             systematic = _HARMLESS_BIAS * self._working + self._by_truncation + self._systematic[averager]
             systematic += float((averager.weights.abs() * in_fp32).nan_to_num_(0, 0).sum())
             shared = means if self._is_finished else ()
-            limits.append(BiasLimit(averager, self._expected, standard_error, systematic, shared))
+            limits.append(BiasLimit(averager, self._expected, standard_error, systematic, shared, shrinkage))
         return allowance._replace(typical=min(typical, allowance.typical), bias_limits=limits)
 
     def _luck(self, count: int) -> float:

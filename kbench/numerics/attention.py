@@ -169,6 +169,6 @@ def sampled_attention(node: Node, stretch: Callable[[], float], args: Any, kwarg
     if call.incoming is None:
         return _with_unused_results(node, [output.double() / factors[2]])
     outer = stretch()
-    gradients = torch.autograd.grad(output, leaves, (call.incoming * outer).to(dtype))
+    gradients = torch.autograd.grad(output, leaves, (call.incoming * outer).to(dtype).contiguous())
     scaled = zip(gradients, factors, strict=True)
     return _with_unused_results(node, [each.double() * (factor / (outer * factors[2])) for each, factor in scaled])

@@ -67,6 +67,7 @@ class BiasLimit:
     spread: torch.Tensor  # the standard error of each element
     systematic: float  # what is allowed in every row alike, as for a rounded constant
     simulated: Sequence[MeanError]  # shows the roundings that many elements share, such as that of a row's norm
+    shrinkage: float = 0.0  # the share by which truncated operands may pull every element towards zero
 
     def measure(self, got: torch.Tensor) -> Bias:
         averager = self.averager
@@ -74,7 +75,8 @@ class BiasLimit:
         side = math.copysign(1, mean.value)
         # A shared rounding can mimic that in one row, but not in several.
         if averager.rows < MIN_ROWS or not self._is_rounded_one_way(got, side):
-            by_chance = max(by_chance, self._by_shared_roundings(mean))
+            by_truncation = max(side * averager.mean(-self.shrinkage * averager.rounded).value, 0)
+            by_chance = max(by_chance, self._by_shared_roundings(mean)) + by_truncation
         like_torch = max(side * averager.mean_error_of(self.expected).value, 0)
         return Bias(mean.value, self.systematic + by_chance + like_torch, averager.in_size)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._compat.runtime import whole_batch
 from ..graph import Graph, Node, Value, per_graph
 from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, is_arithmetic, is_pointwise
 from .allowance import ROUNDING
@@ -144,7 +145,7 @@ class WithRoundings(InFloat64):
             words = tensor.view(torch.int64)
             return (words + (half - 1) + (words >> self._dropped_bits & 1) & mask).view(torch.float64)
         stretched: torch.Tensor = tensor * (factor := next(self._factors))
-        stretched.view(torch.int64).add_(half).bitwise_and_(mask)
+        whole_batch(stretched).view(torch.int64).add_(half).bitwise_and_(mask)  # torch 2.11 cannot vmap that view
         return stretched.div_(factor)
 
     def _error_of(self, tensor: torch.Tensor) -> torch.Tensor:

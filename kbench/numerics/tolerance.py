@@ -101,6 +101,9 @@ class Tolerance:
         # fp32 results get no bias test, since fast math is as biased as the faults that it looks for.
         is_narrow = roundoff > ROUNDING["fp32"] and not self.is_stressed
         aggregate = Aggregate(exact, expected, dtype, usual, noise, working, precision) if is_narrow else None
+        # TF32 keeps fp16's bits, so a kernel may as well pass its fp32 intermediates to a tensor core, which truncates.
+        may_use_tf32 = roundoff == ROUNDING["fp16"] and operand_roundoff(self._graph, name) == roundoff
+        shrinkage = roundoff if may_use_tf32 else 0.0
         squares, taken = torch.zeros_like(exact), 0
         # Every run of a large output is kept for its other windows, so its last estimate adds only the constants.
         steps = [2, 8, 8] if whole > elements.LARGE else list(_SAMPLES)
@@ -133,7 +136,11 @@ class Tolerance:
             allowance = Allowance(
                 exact, unit, worst, typical, torch.finfo(dtype).max, may_overflow, doubt, tuple(remarks)
             )
-            yield aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine) if aggregate and not is_zero else allowance
+            yield (
+                aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine, shrinkage)
+                if aggregate and not is_zero
+                else allowance
+            )
 
     def _accumulation(
         self, name: str, dtype: torch.dtype, working: float, usual: float, count: int

@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from kbench.calls.memory import TooLarge
 from kbench.model.stops import WrongResult
-from kbench.spec import Op, sweep
+from kbench.spec import Op, Tensor, sweep
 from tests.support.checks import SUB, check, last_outcome, one_call
 
 CASES = SUB.cases()

@@ -118,3 +118,20 @@ def test_the_time_of_a_backward_leaves_out_the_forward():
 def test_a_reference_with_no_gradient_is_a_mistake_in_the_table():
     outcome = last_outcome(one_call(lambda x: x.detach().exp(), X), torch.exp)
     assert describe(outcome).startswith("a mistake in the table: NoGradient while running the reference: nothing that")
+
+
+def test_only_the_kernel_gets_incoming_gradients_that_are_not_contiguous():
+    seen = {"reference": set(), "kernel": set()}
+
+    def noting(who, function):
+        def call(x):
+            out = function(x)
+            out.register_hook(lambda gradient: seen[who].add(gradient.is_contiguous()))
+            return out
+
+        return call
+
+    op = one_call(noting("reference", torch.tanh), Tensor((8, 16), "fp32", requires_grad=True))
+    (backward,) = [name for name in op.cases() if name.endswith("backward")]
+    assert last_outcome(op, noting("kernel", lambda x: 2 * (2 * x).sigmoid() - 1), only=[backward]).cause is None
+    assert seen == {"reference": {True}, "kernel": {True, False}}

@@ -112,3 +112,8 @@ def test_a_failure_has_the_plain_figures_of_the_kernel_and_of_the_reference():
         "against float64, max abs error 1.3, max rel error 0.5, RMS error over RMS 0.5; "
         "the reference itself has max abs error 0.0052, max rel error 0.002, RMS error over RMS 0.002"
     )
+
+
+def test_figures_say_that_they_leave_a_nan_out():
+    outcome = last_outcome(one_call(lambda x: x.abs().sqrt(), Tensor(64, "fp32")), torch.sqrt)
+    assert describe(outcome).count("(where finite)") == 1

@@ -7,8 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from benchmarks.narrow_kernels import chop
 from kbench.model.detail import describe
 from kbench.model.outcome import Cause, Remark
+from kbench.numerics.simulation import Simulation
 from kbench.spec import Tensor
 from tests.support.checks import DEVICES, last_outcome, one_call, outcomes
 
@@ -68,8 +70,8 @@ def by_chunks(q, k, v, gate, last=-1):
     return torch.cat(rows).to(q.dtype), state
 
 
-def recurrence(reference, requires_grad=False):
-    spec = partial(Tensor, (96, 32), "bf16", requires_grad=requires_grad)
+def recurrence(reference, requires_grad=False, tokens=64):
+    spec = partial(Tensor, (tokens, 32), "bf16", requires_grad=requires_grad)
     return one_call(reference, spec(), spec(), spec(), spec(arrange=lambda x: F.logsigmoid(x) / 32))
 
 
@@ -124,6 +126,25 @@ def test_the_gradient_of_an_fp32_state_may_come_from_rounded_operands_however_th
 
     op = one_call(reference, Tensor((64, 32), "bf16"), Tensor((32, 32), "fp32", requires_grad=True))
     assert last_outcome(op, kernel).remarks == (Remark.ROUNDED_OPERANDS,)
+
+
+def test_fp16_intermediates_may_be_truncated_to_tf32_but_the_result_may_not():
+    def reference(a, b, tf32=lambda x: x, cast=torch.Tensor.to):
+        return cast(tf32(a.float().tanh()) @ b.float(), a.dtype)
+
+    op = one_call(reference, Tensor((256, 64), "fp16"), Tensor((64, 256), "fp16"))
+    truncated = partial(reference, tf32=lambda x: (x.view(torch.int32) & -8192).view(torch.float32))
+    assert last_outcome(op, truncated).cause is None
+    assert last_outcome(op, partial(reference, cast=chop)).cause is Cause.BIASED
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("reference", [by_tokens, in_place])
+def test_the_runs_of_a_recurrence_share_one_replay(reference, requires_grad, monkeypatch):
+    batches, batch = [], Simulation._batch
+    monkeypatch.setattr(Simulation, "_batch", lambda *args: batches.append(found := batch(*args)) or found)
+    assert last_outcome(recurrence(reference, requires_grad, tokens=16), by_chunks).cause is None
+    assert batches and all(len(each) >= 8 for each in batches)
 
 
 def product(a, b):
