@@ -26,7 +26,7 @@ from .simulation import Term
 Run = Callable[[Arguments], Outputs]
 
 _MAX_CHEAP_NODES = 256  # a longer graph is a loop or a deep model, whose replays are bound by Python
-_KEPT_BYTES_PER_ELEMENT = 40  # of an output whose simulation is kept: its float64 value, and eight runs in fp32
+_KEPT_BYTES_PER_ELEMENT = 40  # of an output whose simulation is kept: its float64 value, and usually eight runs in fp32
 _MAX_KEPT_SHARE = 1 / 4  # of the free memory
 
 

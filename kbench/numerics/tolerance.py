@@ -29,7 +29,7 @@ _GROSS = 4  # on ill-conditioned values, another formula may lose that much more
 _MORE_PRODUCTS = 1.5  # in RMS error: a chunked kernel has about twice as many products as its reference
 # By the number of runs: a factor by which they underestimate an element's spread less than once in 900 times.
 _DOUBT = {2: 30.0, 8: 3.1, 32: 1.6}
-_SAMPLES = tuple(_DOUBT)
+_MAX_ELEMENTS_FOR_32_RUNS = 2**25  # every run is kept, for an output's other windows
 _MAX_TOLERANCE = 1 / 16  # of an output's size, so that zeros never pass
 _MIN_ELEMENTS_FOR_CAP = 4  # fewer may all cancel by chance, so their tolerance is not capped by their size
 _MIN_ELEMENTS_FOR_RMS = 32  # fewer are measured by their largest
@@ -105,17 +105,13 @@ class Tolerance:
         may_use_tf32 = roundoff == ROUNDING["fp16"] and operand_roundoff(self._graph, name) == roundoff
         shrinkage = roundoff if may_use_tf32 else 0.0
         squares, taken = torch.zeros_like(exact), 0
-        # Every run of a large output is kept for its other windows, so its last estimate adds only the constants.
-        steps = [2, 8, 8] if whole > elements.LARGE else list(_SAMPLES)
-        if simulation.batch_size(noise) >= steps[1]:
-            del steps[0]
-        for step, samples in enumerate(steps, 1):
+        for samples, is_finished in self._schedule(noise, whole, has_aggregate=bool(aggregate)):
             for deviation in map(part, simulation.deviations(noise, samples)[taken:]):
                 if aggregate:
                     aggregate.add_run(deviation)
                 squares += deviation.square_()
             taken, spread = samples, finite((squares / samples).sqrt_()).mul_(slack)
-            if aggregate and step == len(steps):
+            if aggregate and is_finished:
                 by_constants = list(map(part, simulation.by_constants(min(roundoff, ROUNDING["bf16"]))))
                 aggregate.finish(by_constants, exact + part(simulation.as_written(noise)))
                 spread = reduce(torch.hypot, by_constants, spread)
@@ -132,7 +128,7 @@ class Tolerance:
             if count >= _MIN_ELEMENTS_FOR_CAP and not (is_zero or self.is_stressed):
                 coarse = coarse.minimum(size.clamp(min=fair) * max(_MAX_TOLERANCE, 2 * roundoff))
             unit = (coarse + fine).hypot(torch_error).mul_(_GROSS if self.is_stressed else 1)
-            doubt = _DOUBT[samples if not aggregate else _SAMPLES[0]]  # rounded constants are added only at the end
+            doubt = _DOUBT[samples] if is_finished else max(_DOUBT.values())
             allowance = Allowance(
                 exact, unit, worst, typical, torch.finfo(dtype).max, may_overflow, doubt, tuple(remarks)
             )
@@ -141,6 +137,17 @@ class Tolerance:
                 if aggregate and not is_zero
                 else allowance
             )
+
+    def _schedule(self, noise: Noise, size: int, has_aggregate: bool) -> list[tuple[int, bool]]:
+        """Returns the number of runs for each estimate, and whether it is finished.
+
+        An `Aggregate` is finished by further replays, with rounded constants, which most right results can do without.
+        """
+        steps = [] if self.simulation.batch_size(noise) >= 8 else [(2, not has_aggregate)]
+        steps.append((8, not has_aggregate))
+        if has_aggregate and size * self.pieces > elements.LARGE:  # which spares a clear failure 24 costly runs
+            steps.append((8, True))
+        return [*steps, (32, True)] if size <= _MAX_ELEMENTS_FOR_32_RUNS else steps
 
     def _accumulation(
         self, name: str, dtype: torch.dtype, working: float, usual: float, count: int
