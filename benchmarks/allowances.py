@@ -11,7 +11,7 @@ from kbench.check.checker import Checker
 from kbench.check.fixture import Fixture
 from kbench.model.implementation import Rules
 from kbench.model.outcome import Outcome
-from kbench.model.stops import WrongResult
+from kbench.model.stops import Skipped, WrongResult
 from kbench.spec import Op, sweep
 
 from .narrow_kernels import FAMILIES, Family, Kernel, Shape
@@ -28,8 +28,8 @@ def judge(family: Family, kernel: Kernel, shape: Shape, dtype: str, values: str,
     checker = Checker(Fixture(op, case, kernel, torch.device(device), seed, Rules(repeats=1)))
     try:
         checker.check()
-    except WrongResult as wrong:
-        return wrong.outcome
+    except (WrongResult, Skipped) as stop:
+        return stop.outcome
     return Outcome(margin=checker.margin)
 
 
@@ -43,6 +43,7 @@ def _misjudged(name: str, seeds: int, device: str) -> Iterator[tuple[bool, bool]
                 (shape, dtype, values, seed): judge(family, kernel, shape, dtype, values, seed, device)
                 for (shape, dtype, values), seed in product(cases, range(seeds))
             }
+            outcomes = {case: each for case, each in outcomes.items() if each.status != "skip"}  # as meaningless
             margins = [each.margin or 0 for each in outcomes.values()]
             odd = [case for case, outcome in outcomes.items() if (outcome.cause is None) != is_right]
             nearest = (

@@ -11,7 +11,7 @@ import torch
 from ..calls.inputs import is_inexact
 from ..calls.outputs import Outputs
 from . import elements
-from .tolerance import median_size
+from .estimates import median_size
 
 _MAX_GROWTH = 3.0  # a right kernel's largest error typically uses a fifth to a third of the limit for one element
 

@@ -32,6 +32,11 @@ def test_other_roundings_pass(name, label, shape, values):
     assert judge(FAMILIES[name], FAMILIES[name].right[label], shape, "bf16", values, 0, "cpu").cause is None
 
 
+def test_a_lone_element_that_cancels_is_not_failed_on_an_early_estimate():
+    family = FAMILIES["matmul"]
+    assert judge(family, family.right["split in two"], (1, 512), "bf16", "normal", 4, "cpu").cause is None
+
+
 def test_a_bias_is_put_in_words():
     outcome = judge(FAMILIES["silu"], FAMILIES["silu"].wrong["chops"], (8, 1024), "bf16", "normal", 0, "cpu")
     assert outcome.cause is Cause.BIASED
