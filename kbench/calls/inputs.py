@@ -108,6 +108,13 @@ class Inputs(Arguments):
             for view, made in self._views.items()
         )
 
+    @property
+    def drawn(self) -> list[str]:
+        """The names of the real float arguments whose values are plainly random, with no repeated memory."""
+        plain = (x for spec, x in self._placed.items() if isinstance(spec.values, Random) and not spec.arrange)
+        found = {id(x) for x in plain if x.is_floating_point() and is_inexact(x) and x.numel() and 0 not in x.stride()}
+        return [name for name, each in self.tensors().items() if id(each) in found]
+
     def memory(self) -> dict[str, torch.Tensor]:
         """Returns each whole buffer behind the arguments, under the name of the first argument that lies in it."""
         whole = {_address(buffer): buffer for buffer in self.buffers.values()}

@@ -78,6 +78,7 @@ class Expected:
             numbers,
             workspace,
             [] if earlier is None else earlier,
+            inputs.drawn,
         )
 
     @property
@@ -114,7 +115,7 @@ class Expected:
         """Amends a mismatch that rounding to a narrower format explains with the `precision` that allows it."""
         if is_inexact(got[mismatch.name]) and mismatch.outcome.cause in (Cause.WRONG_VALUES, Cause.BIASED):
             with suppress(TooLarge), skip_if_out_of_memory(self._device), full_precision(self._device):
-                if names := passing_precisions(self.standard, got, mismatch.name):
+                if names := passing_precisions(self.standard, got, mismatch.name, bool(mismatch.outcome.bias)):
                     advice = "it passes with precision=" + " or ".join(f'"{each}"' for each in names)
                     mismatch.amend(findings=(*mismatch.outcome.findings, advice))
 

@@ -26,7 +26,7 @@ def by_output(declared: Precision, arguments: Arguments, outputs: Collection[str
     known = set(arguments.call.positional).union(*spellings.values())
     for key in declared:
         # Another case of the table may return more, and a backward does not see the forward's results.
-        may_be_elsewhere = isinstance(key, int) or str(key).startswith(("result", "the gradient of "))
+        may_be_elsewhere = (isinstance(key, int) and key >= 0) or str(key).startswith(("result", "the gradient of "))
         if key not in known and not (may_be_elsewhere or arguments.parts.incoming):
             raise unknown("name in precision", str(key), sorted(map(str, known)))
     return {name: each for name in outputs for key, each in declared.items() if key in spellings[name]}

@@ -80,7 +80,7 @@ def _batched_matrices(node: Node) -> Iterator[Link]:
 
 @_rule("view", "_unsafe_view", "squeeze", "unsqueeze", "view_as_real", "view_as_complex")
 def _reshape(node: Node) -> Iterator[Link]:
-    """Links the dimensions that have the same number of blocks before them, such as 32 heads and 8 groups of 4."""
+    """Links the dimensions whose preceding sizes have the same product, such as 32 heads and 8 groups of 4."""
     source, result = node.operands[0], node.made[0]
     starts = {math.prod(result.shape[:dim]): dim for dim, size in enumerate(result.shape) if size > 1}
     for dim, size in enumerate(source.shape):

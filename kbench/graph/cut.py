@@ -37,7 +37,7 @@ class Cut:
 
     graph: Graph
     dims: Mapping[Value, int]  # the dimension that each value on the axis has there
-    summed: frozenset[Storage]  # each piece gives one term of these
+    summed: frozenset[Storage]  # those that are the sum of all the pieces' results
     units: int  # every dimension on the axis has a multiple of this size, and a piece has whole units
 
     @property
@@ -46,7 +46,7 @@ class Cut:
         return max((each.numel for each in self.graph.values if each not in self.dims), default=0)
 
     def pieces(self, inputs: Mapping[str, torch.Tensor], count: int) -> list[Piece]:
-        """Returns `count` pieces of nearly equal size. Those of equal size share a graph, if it has no constant."""
+        """Returns `count` pieces of nearly equal size. Those of equal size share a graph, unless a constant is cut."""
         weights = _total_weights(self.graph, inputs)
         shrunk = cache(partial(self._shrunk, weights))
         found = []

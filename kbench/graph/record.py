@@ -12,11 +12,12 @@ from .._compat.runtime import uncompiled
 from ..calls.dispatch import OperatorHook, has_tag, is_plain, name_of
 from ..system.garbage import without_gc
 from .nodes import Graph, Node, Number, Storage, Value, values_in
+from .operators import is_lossless
 from .replay import flattened
 
 _READERS = {"tolist", "numpy", "__array__", "__dlpack__"}  # methods that show a tensor's data to other code
 _LONGEST_LITERAL = 8  # characters; a float with a longer repr was probably computed
-_LARGEST_COMMON_INTEGER = 16  # up to here, a float that equals one read earlier is more likely a literal
+_LARGEST_COMMON_INTEGER = 16  # a small whole number such as 1.0 is not traced back to an `.item()`
 
 
 def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[str, torch.Tensor]) -> Graph:
@@ -45,7 +46,9 @@ class _Recorder(OperatorHook):
         self._others: dict[int, tuple[torch.Tensor, Storage, dict[object, Value]]] = {}  # sparse ones and the like
         self._count = 0  # of values
         self._items: dict[float, Value] = {}  # a copy of each float that Python has read, by its value
-        self._leaked: torch.dtype | None = None  # the narrowest dtype of the floats that other code has seen
+        self._leaked: torch.dtype | None = None  # the narrowest dtype that other code may have computed from
+        self._rounded: set[Storage] = set()  # by one of the nodes that have been surveyed
+        self._surveyed = 0
 
     def find(self, tensor: torch.Tensor) -> Value | None:
         _, views, key = self._place(tensor)
@@ -76,21 +79,24 @@ class _Recorder(OperatorHook):
             self.nodes.append(Node(CAST, [source], _place_of(value), [value]))
             return value
         self.constants[value] = tensor.detach()
-        if is_opaque and value.is_float:
+        if is_opaque:
             self.opaque.add(value)
-            if self._leaked and not value.shape:  # a Python float is no more precise than its source
+            if self._leaked and value.is_float and not value.shape:  # a Python float is no more precise than its source
                 value.dtype = self._leaked
         return value
 
-    def read(self, tensor: torch.Tensor) -> None:
-        """Notes that code which is not recorded has seen a tensor's data."""
-        if value := self.find(tensor):
-            self.steering.append(value)
-            if value.is_float and value not in self.constants:
-                self._leak(value.dtype)
-
-    def _leak(self, dtype: torch.dtype) -> None:
-        self._leaked = max(dtype, self._leaked or dtype, key=lambda each: torch.finfo(each).eps)
+    def read(self, tensor: torch.Tensor, as_array: bool = False) -> None:
+        """Notes that code which is not recorded has seen a tensor's data, as Python's numbers or `as_array`."""
+        if not (value := self.find(tensor)):
+            return
+        self.steering.append(value)
+        for node in self.nodes[self._surveyed :]:
+            if not is_lossless(node) or any(each.storage in self._rounded for each in node.operands):
+                self._rounded.update(each.storage for each in node.made if each.is_float)
+        self._surveyed = len(self.nodes)
+        # Python computes in float64, so its results are exact if what it read was.
+        if value.is_float and value not in self.constants and (as_array or value.storage in self._rounded):
+            self._leaked = max(value.dtype, self._leaked or value.dtype, key=lambda each: torch.finfo(each).eps)
 
     def bypass(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         made = operator(*args, **kwargs)
@@ -129,10 +135,10 @@ class _Recorder(OperatorHook):
             return self.find(argument) or self.constant(argument, is_opaque=self._leaked is not None)
         if isinstance(argument, list | tuple):
             return [self._argument(each) if isinstance(each, torch.Tensor) else each for each in argument]
-        if type(argument) is float and self._leaked:
+        if type(argument) is float:
             if argument in self._items:
                 return Number(self._items[argument])
-            if len(repr(argument)) > _LONGEST_LITERAL:
+            if self._leaked and len(repr(argument)) > _LONGEST_LITERAL:
                 return Number(self.constant(torch.tensor(argument, dtype=torch.float64, device="cpu"), is_opaque=True))
         return argument
 
@@ -146,7 +152,7 @@ class _Readers(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _READERS:
-            self._recorder.read(args[0])
+            self._recorder.read(args[0], as_array=func.__name__ != "tolist")
         return func(*args, **(kwargs or {}))
 
 

@@ -10,7 +10,8 @@ must be bit-equal (`uniqueness`). Any other is compared with a replay in float64
 winners of a scatter are the kernel's choice (`choices`, `winners`). A large call is compared piece by piece (`part`).
 
 `summarise` says where the wrong elements lie, and `elements` has bitwise comparisons that need little memory.
-docs/method.md gives the rules.
+docs/method.md gives the rules. In its symbols, `exact` is y, `expected` r, `got` g, `spread` sigma and `unit` t. An
+`Allowance` holds t for every element of an output, with the limits of the three tests.
 """
 
 from .part import Effort, Leniency

@@ -14,7 +14,7 @@ from .allowance import ROUNDING, Allowance
 from .bias import MIN_ROWS, Averager, BiasLimit, MeanError
 from .rounding import Noise, Sites
 
-_OWN_FORMULA = 0.8  # of one rounding at its largest: the spread of the three or four that another formula may add
+_OWN_FORMULA = 0.8  # in units of u: the RMS error of the three or four roundings that another formula may add
 _HARMLESS_BIAS = 1 / 8  # of a rounding; fast approximations and tensor cores that truncate have this much
 _ENOUGH_TO_AVERAGE = 32  # elements
 
@@ -64,14 +64,14 @@ class Aggregate:
         """Returns the tolerance with a tighter limit on the RMS error, and with limits on the bias.
 
         `spread` is how far each element moved, and `in_fp32` its tolerance apart from narrow roundings. Until `finish`,
-        there is no room for what a few runs cannot measure. `shrinkage` is a bias towards zero that is allowed.
+        the limits leave out the terms that need all the runs. `shrinkage` is a bias towards zero that is allowed.
         """
-        count = self._size.numel()
+        count = allowance.counted
         is_measured = self._is_finished or count >= _ENOUGH_TO_AVERAGE
         standard_error = (_OWN_FORMULA * self._own * self._size).hypot(spread * is_measured) + in_fp32
 
         def in_units(error: torch.Tensor) -> float:
-            return float((error / allowance.unit).nan_to_num_(0, 0).square_().mean().sqrt())
+            return float((error / allowance.unit).nan_to_num_(0, 0).square_().sum().div(count).sqrt())
 
         # A sum may be kept in a declared precision.
         typical = (1 + self._is_declared + self._luck(count)) * in_units(standard_error)

@@ -25,6 +25,7 @@ class Allowance(NamedTuple):
     unit: torch.Tensor  # of error, for each element
     worst: float  # units that one element may be off by
     typical: float  # units that the root mean square may be
+    counted: int  # the elements that the root mean square is over: all but those that an update leaves alone
     largest: float  # the value past which a result may be infinite
     may_overflow: torch.Tensor  # where an intermediate does, so that any infinity or NaN is right
     doubt: float  # the factor by which a better estimate might be wider

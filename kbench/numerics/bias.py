@@ -15,7 +15,7 @@ import torch
 from ..model.outcome import Bias
 from . import elements
 
-MIN_ROWS = 3.5  # to tell what they share from what each has alone; four rows never weigh quite the same
+MIN_ROWS = 3.5  # to tell what they share from what each has alone; so four slightly unequal rows qualify
 
 _SPREADS = 5.0  # a mean error of so many standard errors is no chance
 _MAX_INFLATION = 2.0  # of the mean's variance over what its rows explain, for those to count as independent
@@ -38,7 +38,7 @@ class Averager:
         total = float(shares.sum()) or 1.0
         self.weights = (self.rounded if in_size else self.rounded.abs()) / damped / total
         self._row_shares = _by_row(shares) / total
-        self.rows = 1 / (float(self._row_shares.square().sum()) or 1.0)  # as many equal ones would weigh the same
+        self.rows = 1 / (float(self._row_shares.square().sum()) or 1.0)  # their effective number
 
     def mean(self, errors: torch.Tensor) -> MeanError:
         rows = _by_row(errors * self.weights)
@@ -73,7 +73,7 @@ class BiasLimit:
         averager = self.averager
         mean, by_chance = averager.mean_error_of(got), _SPREADS * float((averager.weights * self.spread).norm())
         side = math.copysign(1, mean.value)
-        # A shared rounding can mimic that in one row, but not in several.
+        # A shared rounding can look like truncation in one row, but not in several.
         if averager.rows < MIN_ROWS or not self._is_rounded_one_way(got, side):
             by_truncation = max(side * averager.mean(-self.shrinkage * averager.rounded).value, 0)
             by_chance = max(by_chance, self._by_shared_roundings(mean)) + by_truncation

@@ -9,6 +9,7 @@ import torch
 
 from ..calls.memory import TooLarge, skip_if_out_of_memory
 from ..model.comparator import Comparator, Difference
+from ..model.outcome import Remark
 from . import elements
 from .allowance import Allowance
 
@@ -42,11 +43,14 @@ class StepComparator:
 
     expected: torch.Tensor
     nudged: Sequence[torch.Tensor]
+    remarks: tuple[Remark, ...] = ()  # for a result that is wrong
 
     def compare(self, got: torch.Tensor) -> Difference:
         found = ExactComparator(self.expected, either_zero=got.is_floating_point()).compare(got)
-        if found.wrong is None or not self.nudged:
+        if found.wrong is None:
             return found
+        if not self.nudged:
+            return found._replace(remarks=self.remarks)
         low, high = self._bounds()
         wrong = found.wrong & ~((low <= got.double()) & (got.double() <= high) & (low < high))
         return found._replace(wrong=wrong) if wrong.any() else Difference(found.max_error, 1.0)
@@ -168,7 +172,7 @@ def _is_hopeless(got: torch.Tensor, allowance: Allowance, found: Difference) -> 
 
 def _judge(got: torch.Tensor, differs: torch.Tensor, allowance: Allowance) -> Difference:
     errors = allowance.errors(got).masked_fill_(~differs, 0)
-    worst, typical = float(errors.max()), float(errors.square().mean().sqrt())
+    worst, typical = float(errors.max()), float(errors.square().sum().div(allowance.counted).sqrt())
     margin = max(worst / allowance.worst, typical / allowance.typical) if math.isfinite(worst) else math.inf
     if margin > 1:
         return Difference(

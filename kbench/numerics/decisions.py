@@ -15,12 +15,11 @@ from ..calls.dispatch import holds_floats, is_plain, tensors_in
 from ..calls.inputs import is_inexact
 from ..graph import Node, Replay, Value
 from ..graph.nodes import Storage
-from ..graph.operators import reads_no_element
+from ..graph.operators import is_lossless, reads_no_element
 from ..model.workspace import Workspace
 from . import elements
 from .simulation import Simulation, Term
 from .tolerance import Tolerance
-from .uniqueness import LOSSLESS
 
 SELECTIONS = ("topk", "sort", "argmax", "argmin", "max", "min", "kthvalue", "median", "nanmedian")
 
@@ -74,9 +73,9 @@ class Survey(Replay):
 
     def evaluate(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         deciding = deciding_operands(node)
-        # Two rounded sides may be one value, as a row's maximum is, which no kernel could tell apart.
+        # If both sides are rounded there is no leeway: in `x >= x.max()` they share one error.
         rounded = [each for each in deciding if self.is_rounded(node.args[each])]
-        if len(rounded) == 1 and not node.override:  # which has settled the decision
+        if len(rounded) == 1 and not node.override:  # an overridden node's result is fixed
             self.positions[node], self.operands[node] = rounded[0], args[rounded[0]].clone()
         if node.is_view:
             return super().evaluate(node, args, kwargs)
@@ -100,7 +99,7 @@ def _may_round(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bo
     if target := cast_target(node):
         source = node.operands[-1].dtype
         return source.is_floating_point and target.is_floating_point and target.itemsize < source.itemsize
-    if name in LOSSLESS or reads_no_element(node):
+    if is_lossless(node) or reads_no_element(node):
         return False
     if name in ("mul", "div") and _holds_powers_of_two(args[1]):
         return False

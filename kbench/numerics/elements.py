@@ -129,7 +129,7 @@ def largest_difference(got: torch.Tensor, expected: torch.Tensor) -> float:
 
 
 def are_neighbours(got: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Whether floats are finite and within a last bit or two of each other."""
+    """Whether floats are finite and within 1 ULP of each other in 16 bits, or 4 in wider dtypes."""
     if got.itemsize == 1:
         return False
     steps = 1 if got.itemsize == 2 else 4

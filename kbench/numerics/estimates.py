@@ -17,7 +17,7 @@ from .aggregate import Aggregate
 from .allowance import ROUNDING, Allowance
 from .rounding import Noise, Sites
 from .simulation import Simulation, finite
-from .structure import operand_roundoff, outputs_of_products, summed_terms
+from .structure import operand_roundoff, outputs_of_products, summed_terms, updates_in_part
 from .uniqueness import is_one_addition
 
 WORST_UNITS = 6.0  # in tolerances: the base limit of one element's error
@@ -36,7 +36,7 @@ _FP8_NORMAL_RANGE = 2.0**-6  # of 1: below it, e4m3 is subnormal and its error n
 
 # By the number of runs: a factor by which they underestimate an element's spread less than once in 900 times.
 _DOUBT = {2: 30.0, 8: 3.1, 32: 1.6}
-_MIN_ELEMENTS_TO_OUTVOTE = 1024  # fewer may all be underestimated together, so their doubt is squared
+_MIN_ELEMENTS_TO_OUTVOTE = 1024  # in a smaller output a few runs may underestimate every spread, so square that
 _MAX_ELEMENTS_FOR_32_RUNS = 2**25  # every run is kept, for an output's other windows
 
 
@@ -64,11 +64,13 @@ class Estimates:
         self._expected = simulation.expected[self._name][self._window].double()
         self._size = finite(self._exact).abs()
         self._usual = median_size(self._size)
+        self._untouched = self._left_alone()
         aggregate = None
         # fp32 results get no bias test, since fast math is as biased as the faults that it looks for.
         if model.roundoff > ROUNDING["fp32"] and not noise.is_stressed:
             own, precision = model.working, model.precision
-            aggregate = Aggregate(self._exact, self._expected, model.dtype, self._usual, noise, own, precision)
+            exact, expected = (each.masked_fill(self._untouched, 0) for each in (self._exact, self._expected))
+            aggregate = Aggregate(exact, expected, model.dtype, self._usual, noise, own, precision)
 
         squares, taken = torch.zeros_like(self._exact), 0
         for runs, is_finished in self._schedule(has_aggregate=bool(aggregate)):
@@ -86,6 +88,14 @@ class Estimates:
             doubt = _DOUBT[runs] if is_finished else max(_DOUBT.values())
             has_many = self._exact.numel() >= _MIN_ELEMENTS_TO_OUTVOTE
             yield self._allowance(spread, aggregate, doubt if has_many and is_finished else doubt**2)
+
+    def _left_alone(self) -> torch.Tensor:
+        """Returns where an update, as of a cache, keeps an input's elements. Those must not dilute the RMS error."""
+        whole, none = self._simulation.expected[self._name], torch.zeros_like(self._exact, dtype=torch.bool)
+        inputs = self._simulation.terms[0].inputs.values() if updates_in_part(self._graph) else ()
+        alike = (x for x in inputs if (x.shape, x.dtype, x.device) == (whole.shape, whole.dtype, whole.device))
+        kept = (each[self._window].double() == self._exact for each in alike)
+        return next((each for each in kept if 2 * elements.how_many(each) > each.numel() and not each.all()), none)
 
     def _part(self, outputs: Outputs) -> torch.Tensor:
         """Returns this window of a run's errors, or zeros if that run could not be made."""
@@ -123,11 +133,13 @@ class Estimates:
             fair = float(size.square().mean().sqrt()) if count >= _MIN_ELEMENTS_FOR_RMS else largest
             coarse = coarse.minimum(size.clamp(min=fair) * max(_MAX_TOLERANCE, 2 * model.roundoff))
 
+        updated = count - elements.how_many(self._untouched)
         allowance = Allowance(
             self._exact,
             unit=(coarse + fine).hypot(finite(self._expected - self._exact)).mul_(_GROSS if noise.is_stressed else 1),
             worst=WORST_UNITS + math.log2(self._whole * self._pieces) / 4,  # the more elements, the unluckier the worst
-            typical=TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(count),
+            typical=TYPICAL_UNITS + (WORST_UNITS - TYPICAL_UNITS) / math.sqrt(updated),
+            counted=updated,
             largest=torch.finfo(model.dtype).max,
             may_overflow=self._exact.isfinite() & ~self._expected.isfinite(),
             doubt=doubt,
@@ -137,6 +149,7 @@ class Estimates:
             return allowance
         # TF32 keeps fp16's bits, so a kernel may as well pass its fp32 intermediates to a tensor core, which truncates.
         may_use_tf32 = model.roundoff == ROUNDING["fp16"] == operand_roundoff(self._graph, self._name)
+        spread, fine = (each.masked_fill(self._untouched, 0) for each in (spread, fine))
         return aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine, model.roundoff if may_use_tf32 else 0.0)
 
     def _accumulation(self) -> tuple[float, float]:

@@ -16,7 +16,7 @@ _MIN_MEDIAN_OVER_RMS = 0.3  # it is 0.67 for normal errors, and near 0 for a fau
 _MIN_RANDOM_SHARE = 0.5  # of the RMS error, that remains once a wrong scale is taken out
 
 
-def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str) -> list[str]:
+def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str, is_biased: bool) -> list[str]:
     """Returns the strictest precision under which all of `got` is right, or none. The output `name` is wrong now.
 
     fp16 and TF32 keep the same number of bits, so both may be returned.
@@ -29,7 +29,8 @@ def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str) -> 
     if not len(error) or not relative.median() >= _MIN_MEDIAN_OVER_RMS * _rms(relative) > 0:
         return []
     scale = float((error * wanted).sum() / wanted.square().sum())
-    is_random = len(error) >= _MIN_ELEMENTS and _rms(error - scale * wanted) >= _MIN_RANDOM_SHARE * _rms(error)
+    is_random = bool(_rms(error - scale * wanted) >= _MIN_RANDOM_SHARE * _rms(error))
+    is_random = is_random and len(error) >= _MIN_ELEMENTS and not is_biased
     may_be_truncated = scale < 0 and name in outputs_of_products(reference.whole.terms[0].graph)
     allowed = max(roundoff_of(got[name].dtype), ROUNDING.get(declared or "", 0))
 

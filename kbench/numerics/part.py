@@ -14,14 +14,16 @@ from ..calls.outputs import Outputs
 from ..graph import Graph, Replay
 from ..model.comparator import Comparator, Difference
 from ..model.op import Precision
+from ..model.outcome import Remark
 from ..model.workspace import Workspace
 from . import elements
 from .allowance import ROUNDING, Allowance
 from .choices import Choices
 from .comparators import AllowanceComparator, ExactComparator, LastBitComparator, StepComparator, Tally
-from .simulation import Simulation, Term
+from .simulation import Rerun, Simulation, Term
+from .structure import opaque_outputs
 from .tolerance import Tolerance
-from .uniqueness import Unique, uniqueness
+from .uniqueness import Unique, only_moves, uniqueness
 from .winners import has_collisions, with_winners_of
 
 _BYTES_PER_ELEMENT = 128  # of the float64 tensors that are alive at once
@@ -54,7 +56,7 @@ class Effort(NamedTuple):
     wants_every_fault: bool = True  # or else the first wrong part of an output ends the search
 
     def after(self, so_far: Iterable[Tally]) -> "Effort":
-        """Returns the effort for the next part of a large output. Once it is wrong, only the further places matter."""
+        """Returns the effort for the next part of a large output. After a failure, it only locates more of it."""
         return self._replace(wants_margin=False, estimates=2 if any(x.is_wrong for x in so_far) else self.estimates)
 
     def is_done(self, so_far: Iterable[Tally]) -> bool:
@@ -73,6 +75,7 @@ class Part:
     windows: Mapping[str, elements.Window] = field(default_factory=dict)  # where each lies in the whole output
     pieces: int = 1  # of the call that this is one of
     label: str = ""  # such as "piece 3 of 8: "
+    rerun: Rerun | None = None  # of the whole call, for outputs that its graph does not explain
     _followed: "Part | None" = field(default=None, init=False)
 
     def compare(self, got: Outputs, leniency: Leniency, effort: Effort) -> Iterator[tuple[str, Difference]]:
@@ -104,13 +107,14 @@ class Part:
 
     @cached_property
     def simulation(self) -> Simulation:
-        return Simulation(self.terms, self.outputs, self.workspace, self.label)
+        return Simulation(self.terms, self.outputs, self.workspace, self.label, self.rerun)
 
     def is_exact(self, name: str, leniency: Leniency) -> bool:
         """Whether an output has one right answer."""
         if precision := leniency.precision_of(name):
             return precision == "exact"
-        return self.outputs[name].is_floating_point() and bool(uniqueness(self.terms[0].graph, leniency.is_drop_in))
+        graph, is_float = self.terms[0].graph, self.outputs[name].is_floating_point()
+        return is_float and (bool(uniqueness(graph, leniency.is_drop_in)) or only_moves(graph, name))
 
     def _differing(self, got: Outputs) -> list[str]:
         return [name for name, each in self.outputs.items() if name in got and not elements.same_bits(got[name], each)]
@@ -120,7 +124,7 @@ class Part:
         term = self.terms[0]._replace(graph=graph)
         outputs = Replay().run(*term)
         if not (self._followed and elements.identical(self._followed.outputs, outputs)):
-            self._followed = replace(self, terms=[term], outputs=outputs, workspace=Workspace())
+            self._followed = replace(self, terms=[term], outputs=outputs, workspace=Workspace(), rerun=None)
         return self._followed
 
     def _with_winners_of(self, got: Outputs, leniency: Leniency) -> Graph | None:
@@ -150,8 +154,8 @@ class Part:
     def _comparator(self, name: str, window: elements.Window, leniency: Leniency, effort: Effort) -> Comparator:
         expected, precision = self.outputs[name][window], leniency.precision_of(name)
         if self.is_exact(name, leniency):
-            is_selection = not precision and uniqueness(self.terms[0].graph, leniency.is_drop_in) is Unique.IN_VALUE
-            return ExactComparator(expected, either_zero=is_selection or (self.is_backward and not precision))
+            is_in_bits = uniqueness(self.terms[0].graph, leniency.is_drop_in) is Unique.IN_BITS and not self.is_backward
+            return ExactComparator(expected, either_zero=not (precision or is_in_bits))
         if self._is_stepped(name, leniency):
             return self._steps(name, window, leniency)
         tolerance = Tolerance(self.simulation, self.is_backward, leniency.is_stressed, self.numbers, self.pieces)
@@ -175,7 +179,8 @@ class Part:
     def _steps(self, name: str, window: elements.Window, leniency: Leniency) -> StepComparator:
         expected, nudged = self.outputs[name], choices.nudged if (choices := self._choices(leniency)) else []
         others = [each[name][window] for each in nudged if each[name].shape == expected.shape]
-        return StepComparator(expected[window], others)
+        is_opaque = name in opaque_outputs(self.terms[0].graph)
+        return StepComparator(expected[window], others, (Remark.OPAQUE_REFERENCE,) if is_opaque else ())
 
     def _widen(self, name: str, window: elements.Window, leniency: Leniency, allowance: Allowance) -> Allowance | None:
         return self._steps(name, window, leniency).widen(allowance)

@@ -42,7 +42,7 @@ def as_opaque(inputs: Tensors, outputs: Outputs) -> Graph:
         {name: Value(tuple(x.shape), x.dtype, x.device) for name, x in each.items()} for each in (inputs, outputs)
     )
     constants = {made[name]: each for name, each in outputs.items()}
-    return Graph(given, [], made, constants, {each for each in constants if each.is_float})
+    return Graph(given, [], made, constants, set(constants))
 
 
 def still_holds(graph: Graph, inputs: Tensors, expected: Outputs) -> bool:

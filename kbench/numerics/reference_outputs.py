@@ -21,6 +21,7 @@ from .comparators import Tally
 from .errors import ErrorSums
 from .part import Effort, Leniency, Part
 from .recording import recorded_graph, still_holds, with_control_flow_pinned
+from .reruns import rerun_errors
 from .simulation import Term
 
 Run = Callable[[Arguments], Outputs]
@@ -42,6 +43,7 @@ class ReferenceOutputs:
     numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
     workspace: Workspace = field(default_factory=Workspace)
     earlier: list[Graph] = field(default_factory=list)  # the latest graph of this case, shared with its other draws
+    drawn: Collection[str] = ()  # the inputs that are random floats, for which neighbouring values would do as well
 
     def compare(
         self, got: Outputs, effort: Effort, leniency: Leniency | None = None
@@ -117,7 +119,9 @@ class ReferenceOutputs:
             graph = self.workspace.remember(f"the graph of {list(self.outputs)}", partial(self._record, inputs))
             self.earlier[:] = [] if graph.opaque else [graph]
         term = Term(with_control_flow_pinned(graph, inputs.tensors()), inputs.tensors())
-        return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers)
+        run = partial(_on_copies, self.run, self.written)
+        rerun = partial(rerun_errors, run, inputs, self.drawn) if self.drawn else None
+        return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers, rerun=rerun)
 
     def _still_holds(self, graph: Graph, inputs: Arguments) -> bool:
         compute = partial(still_holds, graph, inputs.tensors(), self.outputs)
@@ -158,6 +162,7 @@ class ReferenceOutputs:
                 outputs={name: self.outputs[name][window] for name, window in piece.windows.items()},
                 windows=piece.windows,
                 pieces=count,
+                rerun=None,
                 label=f"piece {number} of {count}: ",
             )
             for number, piece in enumerate(pieces, 1)
@@ -176,3 +181,7 @@ class ReferenceOutputs:
     def _has_room_for_all(self) -> bool:
         needed = _KEPT_BYTES_PER_ELEMENT * sum(each.numel() for each in self.outputs.values())
         return needed < _MAX_KEPT_SHARE * free_memory(next(iter(self.outputs.values())).device)
+
+
+def _on_copies(run: Run, written: Collection[str], arguments: Arguments) -> Outputs:
+    return run(arguments.with_copies_of(written))

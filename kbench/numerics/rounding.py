@@ -16,7 +16,7 @@ from .allowance import ROUNDING
 from .attention import sampled_attention
 from .float64 import InFloat64, widened
 from .stepwise import reassociated, stepwise
-from .structure import accumulators, adds_nothing, narrowable_products, products, roundoff_of
+from .structure import accumulators, adds_nothing, narrowable_products, products, roundoff_of, wide_side_storages
 
 STRETCHES = 61  # in one run, which takes them in turn; a prime, so that a loop's steps get other ones each time
 
@@ -68,15 +68,18 @@ def plan_for(recorded: Graph, noise: Noise) -> Plan:
     # A chunked backward takes its gates' gradients as differences, and errs as much as a narrow state would.
     running = set() if is_free else accumulators(graph, not noise.is_backward)
     spared = {node for node in running if not (node.made[0].is_float and is_narrow(node.made[0]))}
-    results = {x for x in graph.nodes if is_arithmetic(x) and x not in spared and not adds_nothing(graph, x)}
+    inside = set() if is_free else wide_side_storages(graph)
+    computing = (node for node in graph.nodes if is_arithmetic(node) and node.made[0].storage not in inside)
+    results = {node for node in computing if node not in spared and not adds_nothing(graph, node)}
     # An accumulator is still rounded on its way into a product.
     kept = {each.storage for node in spared for each in node.made}
     positions = {node: [at for at in both if node.args[at].storage in kept] for node, both in factors.items()}
     operands = {node: each for node, each in positions.items() if each} | {node: factors[node] for node in copies}
 
-    # Two inputs that are narrow already count together as one rounding of their product.
+    # Each of several 16-bit inputs gets 1/√2 of a rounding, so that a product of two gets one.
     floats = [each for each in dict.fromkeys(graph.inputs.values()) if each.is_float and each.numel]
     sources = {x: 0.5**0.5 if is_narrow(x) and not is_free and len(floats) > 1 else 1.0 for x in floats}
+    sources = {value: share for value, share in sources.items() if value.storage not in inside}
     return Plan(graph, sources, results, operands)
 
 
@@ -113,7 +116,7 @@ class WithRoundings(InFloat64):
         plan = self._plan
         if node in plan.operands:
             args = [self.round(each) if at in plan.operands[node] else each for at, each in enumerate(args)]
-        if node.name in ATTENTION and node.override:  # or `stepwise` would have taken it apart
+        if node.name in ATTENTION and node.override:  # only a sampled attention is still one node
             return sampled_attention(node, lambda: next(self._factors) if self._factors else 1.0, args, kwargs)
         made = super().evaluate(node, args, kwargs)
         if node not in plan.results:
@@ -162,7 +165,8 @@ class WithRoundings(InFloat64):
 def inexact_constants(graph: Graph, roundoff: float) -> dict[float, float]:
     """Returns each Python float in a graph that a narrow dtype cannot hold, with its nearest value in that dtype."""
     digits, found = -round(math.log2(roundoff)), {}
-    for node in graph.nodes:
+    inside = wide_side_storages(graph)
+    for node in (x for x in graph.nodes if not any(each.storage in inside for each in x.made)):
         for each in (*node.args, *node.kwargs.values()):
             if type(each) is float and each not in found and 0 < abs(each) < 2.0**1023:
                 fraction, exponent = math.frexp(each)

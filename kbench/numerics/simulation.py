@@ -20,6 +20,7 @@ from .stepwise import stepwise
 from .structure import opaque_outputs
 
 T = TypeVar("T")
+Rerun = Callable[[Outputs, float, int], Outputs]  # gives the errors of some outputs for a roundoff and a seed
 
 _MAX_CONSTANTS = 8
 _BYTES_PER_LIVE_ELEMENT = 16  # in float64, and as much again for an operator's temporaries
@@ -38,11 +39,18 @@ class Term(NamedTuple):
 class Simulation:
     """Replays a reference's graph in float64, exactly and with simulated rounding, and keeps the float outputs."""
 
-    def __init__(self, terms: Sequence[Term], expected: Outputs, workspace: Workspace, label: str = "") -> None:
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        expected: Outputs,
+        workspace: Workspace,
+        label: str = "",
+        rerun: Rerun | None = None,
+    ) -> None:
         """Takes the reference's own outputs as `expected`. `label` tells this part of a call from the others."""
         self.expected = {name: each for name, each in expected.items() if each.is_floating_point()}
         self._terms = [Term(_of_outputs(each.graph, tuple(self.expected)), each.inputs) for each in terms]
-        self._workspace, self._label = workspace, label
+        self._workspace, self._label, self._rerun = workspace, label, rerun
         self._kept: dict[str, Any] = {}
         self._deviations: dict[Noise, list[Outputs]] = {}
 
@@ -145,6 +153,9 @@ class Simulation:
                 if batch[1:]
                 else [self._errors(partial(_rounded, noise, stretches(batch[0])))]
             )
+        opaque = {name: x for name, x in self.expected.items() if name in opaque_outputs(self.terms[0].graph)}
+        if opaque and self._rerun:  # which shows what cancels, where the graph can only guess
+            return [each | self._rerun(opaque, noise.roundoff, seed) for each, seed in zip(found, seeds, strict=True)]
         return found
 
     def _batch(self, noise: Noise, seeds: range) -> list[Outputs]:

@@ -7,7 +7,7 @@ import torch
 
 from ..graph import Graph, Node, Value, per_graph
 from ..graph.nodes import Storage, values_in
-from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, MOVES, is_arithmetic, is_pointwise
+from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, MOVES, accumulates, is_arithmetic, is_pointwise
 
 _ADDITIONS = {"add", "sub", "rsub", "addcmul", "addcdiv", "lerp", "addmm", "baddbmm", "addr"}
 _SELECTIONS = {"max", "min", "topk", "sort", "scatter", "index_put", "max_pool2d_with_indices", "kthvalue", "median"}
@@ -37,7 +37,7 @@ def summed_terms(graph: Graph) -> dict[str, int]:
 
 def _sum_length(node: Node) -> int:
     """Returns the length of the sums inside one operator."""
-    if not is_arithmetic(node) or is_pointwise(node) or (node.name in _SELECTIONS and not _accumulates(node)):
+    if not is_arithmetic(node) or is_pointwise(node) or (node.name in _SELECTIONS and not accumulates(node)):
         return 1
     if node.name in ATTENTION:
         return math.prod(node.named["key"].shape[-2:])
@@ -49,10 +49,6 @@ def _sum_length(node: Node) -> int:
     if node.name in ("sum", "mean"):
         return max(node.operands[0].numel // max(smallest.numel, 1), 1)
     return _unknown_length(node.operands, smallest)
-
-
-def _accumulates(node: Node) -> bool:
-    return bool(node.named.get("accumulate") or node.named.get("reduce"))
 
 
 def _unknown_length(operands: Sequence[Value], result: Value) -> int:
@@ -74,7 +70,9 @@ def coarsest_casts(graph: Graph) -> dict[str, float]:
     """
 
     def start(value: Value) -> float:
-        return roundoff_of(value.dtype) if value in graph.opaque and value.dtype.itemsize > 1 else 0.0
+        return (
+            roundoff_of(value.dtype) if value in graph.opaque and value.is_float and value.dtype.itemsize > 1 else 0.0
+        )
 
     def step(node: Node, roundoffs: list[float]) -> float:
         target = node.kwargs.get("dtype") if node.name == "_to_copy" and node.operands[0].is_float else None
@@ -193,3 +191,33 @@ def _computing(graph: Graph, value: Value) -> Node | None:
     while (node := graph.producers.get(value)) and not is_arithmetic(node) and node.operands:
         value = node.operands[0]
     return node
+
+
+@per_graph
+def wide_side_storages(graph: Graph) -> set[Storage]:
+    """Returns the inputs and intermediates of side computations that no 16-bit value reaches, such as RoPE's angles.
+
+    A kernel has no reason to hold those in 16 bits. A result that goes on to meet 16-bit data may be rounded, and is
+    left out. A graph without a 16-bit input has no side computation.
+    """
+
+    def is_narrow(value: Value) -> bool:
+        return value.is_float and value.dtype.itemsize <= 2
+
+    if not any(map(is_narrow, graph.inputs.values())):
+        return set()
+    reached = graph.flow(is_narrow, lambda node, operands: any(operands) or any(map(is_narrow, node.made)))
+    nodes = {node for node in graph.nodes if not any(reached[each.storage] for each in node.made)}
+    leaving = {each.storage for each in graph.outputs.values()}
+    for node in reversed(graph.nodes):
+        if node not in nodes or (not is_arithmetic(node) and any(each.storage in leaving for each in node.made)):
+            leaving.update(each.storage for each in node.operands)
+    return {storage for storage, is_reached in reached.items() if not is_reached} - leaving
+
+
+@per_graph
+def updates_in_part(graph: Graph) -> bool:
+    """Whether a graph writes in place or scatters, so that an output may be an input with a few elements changed."""
+    return bool(graph.written) or any(
+        node.name.startswith(("index_", "scatter", "slice_scatter")) for node in graph.nodes
+    )

@@ -6,12 +6,8 @@ from typing import Any
 import torch
 
 from ..graph import Graph, Node, Value, per_graph
+from ..graph.operators import is_lossless
 
-# They move, select or compare values, and round nothing.
-LOSSLESS = """_to_copy _unsafe_view abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
-copysign embedding eq fill flip floor gather ge gt hardtanh index index_select le lt masked_fill max
-max_pool2d_with_indices maximum min minimum ne neg relu repeat roll round scalar_tensor sign sort stack take topk tril
-triu trunc where zeros zeros_like""".split()  # noqa: SIM905
 _ONE_ROUNDING = ("add", "sub", "rsub", "mul")  # not div or sqrt, which a GPU approximates by default
 
 
@@ -33,17 +29,21 @@ def uniqueness(graph: Graph, is_drop_in: bool) -> Unique | None:
     roundings = 0
     for node in graph.nodes:
         dtypes = {each.dtype for each in (*node.operands, *node.made) if each.dtype is not torch.bool}
-        floats = {each for each in dtypes if each.is_floating_point}
-        is_complex = any(each.is_complex for each in dtypes)
-        if node.name in _ONE_ROUNDING and (floats or is_complex):
+        if node.name in _ONE_ROUNDING and any(each.is_float for each in (*node.operands, *node.made)):
             roundings += 1
             is_known = roundings == 1 and _has_unique_result(node, dtypes, is_drop_in)
         else:
-            is_lossless = node.name in LOSSLESS and len(floats) <= 1 and "decimals" not in node.kwargs
-            is_known = node.is_view or (is_lossless and not (node.name == "abs" and is_complex))
+            is_known = is_lossless(node)
         if not is_known:
             return None
     return Unique.IN_BITS if is_drop_in or roundings == len(graph.nodes) else Unique.IN_VALUE
+
+
+@per_graph
+def only_moves(graph: Graph, output: str) -> bool:
+    """Whether one output only holds exact values of the inputs, whatever is computed for the others."""
+    own = graph.pruned([output])
+    return all(map(is_lossless, own.nodes)) and not any(each in graph.opaque for each in own.sources)
 
 
 def _has_unique_result(node: Node, dtypes: set[torch.dtype], is_drop_in: bool) -> bool:

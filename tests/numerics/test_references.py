@@ -158,3 +158,67 @@ def test_the_winners_of_a_scatter_in_place_may_change_from_call_to_call():
     winners = ["amin", "amax"]
     outcome = last_outcome(scatter_table(reference), kernel)
     assert (outcome.cause, outcome.remarks) == (None, (Remark.VARIES,))
+
+
+def test_an_opaque_references_tolerance_follows_each_element():
+    def layer_norm(x):
+        centred = x.numpy() - x.numpy().mean(-1, keepdims=True)
+        return centred / np.sqrt((centred**2).mean(-1, keepdims=True))
+
+    op = one_call(layer_norm, Tensor((64, 64), "fp32", values=between(100, 101)))
+    assert last_outcome(op, lambda x: torch.nn.functional.layer_norm(x, (64,), eps=0).numpy()).cause is None
+    op = one_call(lambda x: torch.from_numpy(np.exp(x.numpy())), Tensor((64, 64), "fp32", scale=10))
+    assert last_outcome(op, torch.exp).cause is None
+    assert last_outcome(op, lambda x: x.clamp(min=0).exp()).cause is Cause.WRONG_VALUES
+
+
+def test_an_opaque_reference_sees_only_values_that_its_table_could_have_drawn():
+    def reference(x, fixed):
+        assert x.dtype is torch.float32 and 1 <= x.min() <= x.max() <= 2 and fixed.tolist() == [0.25, 1.5]
+        calls.append(None)
+        return torch.from_numpy(np.log(x.numpy()) @ fixed.numpy())
+
+    calls, op = (
+        [],
+        one_call(reference, Tensor((512, 2), "fp32", values=between(1, 2)), Tensor(2, "fp32", values=[0.25, 1.5])),
+    )
+    assert last_outcome(op, lambda x, fixed: (x.double().log() @ fixed.double()).float()).cause is None
+    assert len(calls) > 4
+
+
+def test_reading_an_exact_value_costs_no_precision():
+    def reference(x, width=48):
+        assert x.abs().max().item() < 1e4
+        return x.float().exp() / math.sqrt(width)
+
+    wrong = last_outcome(one_call(reference, X), lambda x: reference(x, 48.1))
+    assert (wrong.cause, wrong.remarks) == (Cause.WRONG_VALUES, ())
+
+
+def test_a_scattered_copy_must_be_bit_equal_even_beside_a_computed_output():
+    def kernel(base, index, source, flipped=0):
+        return assigned(base, index, (source.view(torch.int32) ^ flipped).view(source.dtype)), source.exp()
+
+    op = scatter_table(lambda base, index, source: (assigned(base, index, source), source.exp()))
+    assert last_outcome(op, kernel).cause is None
+    assert last_outcome(op, lambda *args: kernel(*args, flipped=1)).cause is Cause.WRONG_VALUES
+
+
+@pytest.mark.parametrize("slots", [4, 512])
+def test_an_update_of_a_few_elements_is_not_averaged_with_the_rest(slots):
+    def update(pool, x, scale=1.0, dtype=torch.float32):
+        pool[1] = (pool[1].to(dtype) * x.to(dtype).sigmoid() + x) * scale
+
+    op = one_call(update, Tensor((slots, 1024), "bf16"), Tensor(1024, "bf16"))
+    assert last_outcome(op, lambda *args: update(*args, dtype=torch.bfloat16)).cause is None
+    assert last_outcome(op, lambda *args: update(*args, scale=1.01)).cause
+
+
+def test_angles_that_the_reference_keeps_in_fp32_may_not_be_rounded_but_their_cosines_may():
+    def rope(x, angles_in=torch.float32, cosines_in=torch.float32):
+        angles = (torch.arange(len(x))[:, None] * 10000 ** (-torch.arange(x.shape[1]) / x.shape[1])).to(angles_in)
+        return (x * angles.float().cos().to(cosines_in)).bfloat16()
+
+    op = one_call(rope, X)
+    assert last_outcome(op, lambda x: rope(x, cosines_in=torch.bfloat16)).cause is None
+    assert last_outcome(op, lambda x: rope(x, angles_in=torch.float16)).cause is Cause.WRONG_VALUES

@@ -1,7 +1,7 @@
 """Keeps what a reference and its tolerance cost, so that the next kernel on the same case need not pay again.
 
-In: a session's `CacheFolder`, and computations on one draw of one case. Out: their values, from a file if any worker
-has made them before.
+In: a session's `CacheFolder`, and computations on one set of a case's inputs. Out: their values, from a file if any
+worker has made them before.
 
 An entry is named by a hash of what it was computed from, and never by a file's name or a case's id alone:
 

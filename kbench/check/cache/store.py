@@ -17,7 +17,7 @@ _BLOCK_BYTES = 4096  # that a file system gives the smallest file
 class Store:
     """Reads and writes files by key. A file appears only when it is whole, so a worker may be killed at any time.
 
-    To make room, it deletes the least recently used files, but none that was used since it was made. A run takes one
+    To make room, it deletes the least recently used files, but none used since this `Store` was made. A run takes one
     kernel through all its cases and then the next, so plain LRU would delete each entry just before it is needed.
     """
 

@@ -70,7 +70,7 @@ class Workspaces:
         return {f"weight {number}": each for number, each in enumerate(code.weights() if code else ())}
 
     def _fingerprint(self, reference: Callable[..., Any]) -> Fingerprint | None:
-        """Hashes a reference only before its first call, which may fill a cache of its own in only some workers."""
+        """Hashes a reference once, before its first call. A call may fill its own cache, and so change its hash."""
         if self._hashed[0] is not reference:
             self._hashed = reference, None
             with suppress(Unhashable):
