@@ -30,7 +30,8 @@ def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[s
     with without_gc(), uncompiled(), _Readers(recorder), recorder:
         returned = function()
     outputs = {name: recorder.find(each) or recorder.constant(each, is_opaque=True) for name, each in returned.items()}
-    return Graph(given, recorder.nodes, outputs, recorder.constants, recorder.opaque, recorder.steering)
+    opaque = recorder.opaque | (recorder.constants.keys() & outputs.values())  # no operator made those results
+    return Graph(given, recorder.nodes, outputs, recorder.constants, opaque, recorder.steering)
 
 
 class _Recorder(OperatorHook):
@@ -49,6 +50,7 @@ class _Recorder(OperatorHook):
         self._leaked: torch.dtype | None = None  # the narrowest dtype that other code may have computed from
         self._rounded: set[Storage] = set()  # by one of the nodes that have been surveyed
         self._surveyed = 0
+        self._has_shown_floats = False
 
     def find(self, tensor: torch.Tensor) -> Value | None:
         _, views, key = self._place(tensor)
@@ -94,6 +96,7 @@ class _Recorder(OperatorHook):
             if not is_lossless(node) or any(each.storage in self._rounded for each in node.operands):
                 self._rounded.update(each.storage for each in node.made if each.is_float)
         self._surveyed = len(self.nodes)
+        self._has_shown_floats |= value.is_float and value not in self.constants
         # Python computes in float64, so its results are exact if what it read was.
         if value.is_float and value not in self.constants and (as_array or value.storage in self._rounded):
             self._leaked = max(value.dtype, self._leaked or value.dtype, key=lambda each: torch.finfo(each).eps)
@@ -132,7 +135,7 @@ class _Recorder(OperatorHook):
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, torch.Tensor):
-            return self.find(argument) or self.constant(argument, is_opaque=self._leaked is not None)
+            return self.find(argument) or self.constant(argument, is_opaque=self._has_shown_floats)
         if isinstance(argument, list | tuple):
             return [self._argument(each) if isinstance(each, torch.Tensor) else each for each in argument]
         if type(argument) is float:

@@ -195,6 +195,12 @@ def test_reading_an_exact_value_costs_no_precision():
     assert (wrong.cause, wrong.remarks) == (Cause.WRONG_VALUES, ())
 
 
+def test_a_number_that_python_computes_has_the_precision_of_its_tensor():
+    op = one_call(lambda x: x.abs().max().item() / 127, Tensor(64, "fp32"))
+    assert last_outcome(op, lambda x: (x.abs().max() / 127).item()).cause is None
+    assert last_outcome(op, lambda x: x.abs().max().item() / 128).cause is Cause.WRONG_VALUES
+
+
 def test_a_scattered_copy_must_be_bit_equal_even_beside_a_computed_output():
     def kernel(base, index, source, flipped=0):
         return assigned(base, index, (source.view(torch.int32) ^ flipped).view(source.dtype)), source.exp()
