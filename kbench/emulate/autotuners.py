@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import torch
+
 from .._compat.triton.autotuner import AutotunerCall, intercept_autotuners, is_autotuner_imported, unfit_errors
 from .._compat.triton.compilation import can_compile_in_threads, compile_in_threads
 from ..system.limits import cpu_cores
@@ -134,7 +136,8 @@ def steer(choose: Callable[[TunedCall], Any]) -> Callable[[], None]:
 @contextmanager
 def steering(choose: Callable[[TunedCall], Any]) -> Iterator[None]:
     """Has `choose` make the launches of each kernel with several configurations, inside the block."""
-    if not is_autotuner_imported():  # then no kernel is autotuned, and importing Triton would be wasted
+    # Importing Triton would be wasted on a CPU kernel. On a GPU, a kernel may import it only in its first call.
+    if not (is_autotuner_imported() or torch.cuda.is_initialized()):
         yield
         return
     undo = steer(choose)

@@ -60,11 +60,14 @@ class Aggregate:
                 + 4 * self._working / averager.variety  # equal values err alike
             )
 
-    def sharpen(self, allowance: Allowance, spread: torch.Tensor, in_fp32: torch.Tensor, shrinkage: float) -> Allowance:
+    def sharpen(
+        self, allowance: Allowance, spread: torch.Tensor, in_fp32: torch.Tensor, shrinkage: float, unseen: float
+    ) -> Allowance:
         """Returns the tolerance with a tighter limit on the RMS error, and with limits on the bias.
 
         `spread` is how far each element moved, and `in_fp32` its tolerance apart from narrow roundings. Until `finish`,
-        the limits leave out the terms that need all the runs. `shrinkage` is a bias towards zero that is allowed.
+        the limits leave out the terms that need all the runs. `shrinkage` is an allowed bias
+        towards zero, and `unseen` one either way.
         """
         count = allowance.counted
         is_measured = self._is_finished or count >= _ENOUGH_TO_AVERAGE
@@ -79,7 +82,7 @@ class Aggregate:
 
         limits = []
         for averager, means in self._means.items():
-            systematic = _HARMLESS_BIAS * self._working + self._by_truncation + self._systematic[averager]
+            systematic = _HARMLESS_BIAS * self._working + self._by_truncation + self._systematic[averager] + unseen
             systematic += float((averager.weights.abs() * in_fp32).nan_to_num_(0, 0).sum())
             shared = means if self._is_finished else ()
             limits.append(BiasLimit(averager, self._expected, standard_error, systematic, shared, shrinkage))

@@ -120,6 +120,9 @@ class Estimates:
         if noise.is_backward and self._name in outputs_of_products(self._graph):
             # Another formula for a gradient takes differences between neighbours, even where it is zero.
             spread = spread.clamp(min=median_size(spread))
+        # All the elements of an opaque result may share one rounding, as of a norm, which no float64 answer shows.
+        unseen = model.working if self._simulation.is_opaque(self._name) else 0.0
+        spread = spread.hypot(unseen * size * (noise.roundoff / model.roundoff)) if unseen else spread
         scale, largest = torch.hypot(size, spread * (_AT_WORST / noise.roundoff)), float(size.max())
         accumulated, floor = self._accumulation()
         coarse, fine = model.roundoff * scale, accumulated * scale + floor
@@ -150,7 +153,9 @@ class Estimates:
         # TF32 keeps fp16's bits, so a kernel may as well pass its fp32 intermediates to a tensor core, which truncates.
         may_use_tf32 = model.roundoff == ROUNDING["fp16"] == operand_roundoff(self._graph, self._name)
         spread, fine = (each.masked_fill(self._untouched, 0) for each in (spread, fine))
-        return aggregate.sharpen(allowance, spread, TYPICAL_UNITS * fine, model.roundoff if may_use_tf32 else 0.0)
+        return aggregate.sharpen(
+            allowance, spread, TYPICAL_UNITS * fine, model.roundoff if may_use_tf32 else 0.0, unseen
+        )
 
     def _accumulation(self) -> tuple[float, float]:
         """Returns what sums and fast math in fp32 may add to an element's error: a share of its scale, and a floor."""

@@ -228,3 +228,11 @@ def test_angles_that_the_reference_keeps_in_fp32_may_not_be_rounded_but_their_co
     op = one_call(rope, X)
     assert last_outcome(op, lambda x: rope(x, cosines_in=torch.bfloat16)).cause is None
     assert last_outcome(op, lambda x: rope(x, angles_in=torch.float16)).cause is Cause.WRONG_VALUES
+
+
+@pytest.mark.parametrize("rows", [258, 261])
+def test_a_rounded_number_in_python_may_bias_every_element(rows):
+    kernel = DATA_DEPENDENT[-1][1]
+    assert (
+        last_outcome(one_call(lambda x: x / (x.norm().item() + 1e-6), Tensor((rows, 64), "bf16")), kernel).cause is None
+    )
