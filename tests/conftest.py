@@ -55,6 +55,13 @@ def one_thread(request):
     torch.set_num_threads(before)
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """Loading a user's file puts its folder on the path, where a later test's workers would find its modules."""
+    yield tmp_path
+    sys.path[:] = [each for each in sys.path if not each.startswith(str(tmp_path))]
+
+
 class SharedServers(ForkServers):
     def close(self):
         """They outlive each session."""
