@@ -95,7 +95,8 @@ def test_a_pruned_configuration_is_not_compiled_and_an_unfit_one_is_dropped():
     prune = {"early_config_prune": lambda configurations, *args, **kwargs: configurations[:3]}
     tuner = tuned(with_heuristics(kernel), [8, 32, 64, 128], prune_configs_by=prune)
     launch(tuner)
-    assert (in_main, tuner.best_config.kwargs) == ([False, False, False, True], {"BLOCK": 32})
+    assert in_main in ([False] * 3, [False] * 3 + [True])  # some releases compile the unfit one again, to raise
+    assert tuner.best_config.kwargs == {"BLOCK": 32}
 
 
 def test_a_configuration_that_does_not_compile_raises_as_ever():

@@ -22,7 +22,7 @@ def can_compile_in_threads(tuner: Any) -> bool:
 
 
 def compile_in_threads(warm_up: Callable[[], object], threads: int) -> None:
-    """Calls `warm_up`, and waits for the kernels that it asks for. One that fails to compile is left uncompiled."""
+    """Calls `warm_up`, and waits for the kernels that it asks for. One that fails raises when it is launched."""
     from triton.runtime._async_compile import AsyncCompileMode
 
     def run() -> None:
