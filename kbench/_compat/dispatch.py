@@ -66,11 +66,6 @@ def is_mutable(overload: Any) -> bool:
     return bool(overload._schema.is_mutable)
 
 
-def result_count(overload: Any) -> int:
-    """Returns how many values an overload returns."""
-    return len(overload._schema.returns)
-
-
 def named_arguments(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Returns all the arguments of a call by their names in the schema, with the defaults filled in."""
     defaults = {each.name: each.default_value for each in overload._schema.arguments}

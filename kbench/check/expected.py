@@ -56,7 +56,7 @@ class Expected:
         leniency: Leniency,
         device: torch.device,
         workspace: Workspace,
-        earlier: list[Graph] | None = None,
+        earlier: list[Graph],
     ) -> None:
         """Takes `inputs` as the reference left them, and `remake`, which makes them as they were before.
 
@@ -77,7 +77,7 @@ class Expected:
             written,
             numbers,
             workspace,
-            [] if earlier is None else earlier,
+            earlier,
             inputs.drawn,
         )
 

@@ -11,6 +11,7 @@ import torch
 
 from .._compat.dispatch import named_arguments, overload_by_name
 from ..calls.dispatch import name_of
+from ..calls.fp4 import PACKED
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -37,8 +38,12 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        """Whether each element is one real or complex float. Packed fp4 counts as bits."""
-        return self.dtype.is_complex or (self.dtype.is_floating_point and self.dtype != torch.float4_e2m1fn_x2)
+        return is_float_dtype(self.dtype)
+
+
+def is_float_dtype(dtype: torch.dtype) -> bool:
+    """Whether each element of a dtype is one real or complex float. Packed fp4 counts as bits."""
+    return dtype.is_complex or (dtype.is_floating_point and dtype != PACKED)
 
 
 class Number(NamedTuple):
@@ -164,7 +169,7 @@ class Graph:
 
     @cached_property
     def last_uses(self) -> list[list[Value]]:
-        """For each node, the values that are not needed after it."""
+        """The values that a replay can free after each node, listed in the order of `nodes`."""
         seen, found = set(self.outputs.values()), []
         for node in reversed(self.nodes):
             found.append([each for each in {*node.operands, *node.made} if each not in seen])

@@ -17,7 +17,7 @@ from .aggregate import Aggregate
 from .allowance import ROUNDING, Allowance
 from .rounding import Noise, Sites
 from .simulation import Simulation, finite
-from .structure import operand_roundoff, outputs_of_products, summed_terms, updates_in_part
+from .structure import operand_roundoff, outputs_of_products, updates_in_part
 from .uniqueness import is_one_addition
 
 WORST_UNITS = 6.0  # in tolerances: the base limit of one element's error
@@ -166,7 +166,7 @@ class Estimates:
         if is_one_addition(self._graph):
             return 0.0, floor
         summed_in = min(working, ROUNDING["fp32"])
-        terms = summed_terms(self._graph)[self._name] * len(self._simulation.terms)
+        terms = self._simulation.summed_terms(self._name)
         share = summed_in * (_FAST_MATH_ROUNDINGS + math.sqrt(serial_additions(terms)))
         floor += torch.finfo(torch.float64 if working < ROUNDING["fp32"] else torch.float32).tiny  # flushed to zero
         # exp(x) - 1 and its like are good to a rounding of their terms, not of their tiny result.

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from .._compat.dispatch import named_arguments
-from ..calls.dispatch import holds_floats
 from ..calls.indices import require_valid_indices
 from ..calls.memory import is_out_of_memory
 from ..graph import Graph, Node, Replay, Value, per_graph
 from ..graph.inline import wide_dtype
+from ..graph.nodes import is_float_dtype
 from ..graph.operators import ATTENTION, is_pointwise
 from ..model import nested
 from .attention import as_textbook_attention
@@ -68,7 +68,7 @@ def _widened_node(node: Node) -> Node:
         return as_textbook_attention(node)
     wide = node
     if node.kwargs or any(type(each) is torch.dtype for each in node.args):
-        wide = node.mapped(lambda x: wide_dtype(x) if type(x) is torch.dtype and _is_float(x) else x)
+        wide = node.mapped(lambda x: wide_dtype(x) if type(x) is torch.dtype and is_float_dtype(x) else x)
     if node.override:
         return replace(wide, override=partial(_then_widened, node.override))
     if special := _special_function(node):
@@ -97,17 +97,13 @@ def _special_function(node: Node) -> Callable[..., Any] | None:
     return None
 
 
-def _is_float(dtype: torch.dtype) -> bool:
-    return dtype.is_complex or (dtype.is_floating_point and dtype != torch.float4_e2m1fn_x2)
-
-
 def _reads_bits(node: Node) -> bool:
     return node.operator is torch.ops.aten.view.dtype
 
 
 def _then_widened(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     def widen(leaf: Any) -> Any:
-        return widened(leaf) if isinstance(leaf, torch.Tensor) and _is_float(leaf.dtype) else leaf
+        return widened(leaf) if isinstance(leaf, torch.Tensor) and is_float_dtype(leaf.dtype) else leaf
 
     return nested.replace_leaves(function(*args, **kwargs), widen)
 
@@ -122,7 +118,7 @@ def _in_recorded_dtypes(node: Node, *args: Any, **kwargs: Any) -> Any:
     def narrow(given: Any, recorded: Any) -> Any:
         if type(recorded) is list:
             return list(map(narrow, given, recorded))
-        if type(recorded) is Value and holds_floats(given) and given.dtype in _WIDE:
+        if type(recorded) is Value and given.dtype in _WIDE:
             return given.to(recorded.dtype)
         return node.made[0].dtype if given is torch.float64 else given
 

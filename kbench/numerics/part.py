@@ -165,7 +165,7 @@ class Part:
             return [islice(each, effort.estimates) for each in tolerance.models(name, precision, window)]
 
         def is_sum() -> bool:
-            return self.simulation.is_opaque(name) or tolerance.summed_terms(name) > _MAX_TERMS_OF_A_FORMULA
+            return self.simulation.is_opaque(name) or self.simulation.summed_terms(name) > _MAX_TERMS_OF_A_FORMULA
 
         within = AllowanceComparator(expected, models, is_sum, partial(self._widen, name, window, leniency))
         return LastBitComparator(expected, within, effort.wants_margin)

@@ -51,11 +51,11 @@ class ReferenceOutputs:
         """Yields the difference of each output in `got` that is not bitwise equal to the reference's."""
         differing = [name for name, x in self.outputs.items() if name in got and not elements.same_bits(got[name], x)]
         for group in self._groups if differing else ():
-            if names := [name for name in differing if name in group[0].outputs]:
-                yield from self._compare_group(group, got, names, leniency or self.leniency, effort)
+            if any(name in group[0].outputs for name in differing):
+                yield from self._compare_group(group, got, leniency or self.leniency, effort)
 
     def _compare_group(
-        self, group: list[Part], got: Outputs, names: list[str], leniency: Leniency, effort: Effort
+        self, group: list[Part], got: Outputs, leniency: Leniency, effort: Effort
     ) -> Iterator[tuple[str, Difference]]:
         if len(group) == 1:
             yield from group[0].compare(got, leniency, effort)
@@ -154,7 +154,8 @@ class ReferenceOutputs:
             return []
         pieces = cut.pieces(self.whole.terms[0].inputs, count)
         summed = {name: self.outputs[name] for name in graph.outputs if name not in pieces[0].windows}
-        pruned = {each.graph: each.graph.pruned(each.windows) if summed else each.graph for each in pieces}
+        graphs = {each.graph for each in pieces}  # most pieces share one
+        pruned = {each: each.pruned(pieces[0].windows) if summed else each for each in graphs}
         blocks = [
             replace(
                 self.whole,

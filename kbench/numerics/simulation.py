@@ -17,7 +17,7 @@ from .float64 import InFloat64, in_float64, widened
 from .recording import as_opaque
 from .rounding import Noise, WithRoundings, inexact_constants, plan_for, stretches
 from .stepwise import stepwise
-from .structure import opaque_outputs
+from .structure import opaque_outputs, summed_terms
 
 T = TypeVar("T")
 Rerun = Callable[[Outputs, float, int], Outputs]  # gives the errors of some outputs for a roundoff and a seed
@@ -85,6 +85,10 @@ class Simulation:
     def is_opaque(self, name: str) -> bool:
         """Whether some of the way to an output could not be replayed in float64."""
         return self._exact[1] or name in opaque_outputs(self.terms[0].graph)
+
+    def summed_terms(self, name: str) -> int:
+        """Returns about how many terms are added up for one element of an output, over all the pieces."""
+        return summed_terms(self.terms[0].graph)[name] * len(self.terms)
 
     @cached_property
     def input_rms(self) -> float:

@@ -12,6 +12,7 @@ from ..graph.nodes import Storage
 from ..graph.operators import ATTENTION, MATRIX_PRODUCTS
 from .attention import can_be_sampled, is_long
 from .float64 import in_float64
+from .structure import roundoff_of
 
 _FUSED = {
     *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "gelu", "silu", "softplus", "mish"),
@@ -39,7 +40,7 @@ def stepwise(graph: Graph, roundoff: float, is_stressed: bool) -> Graph:
     def expansion(node: Node) -> Callable[..., Any] | None:
         if node.name in ATTENTION:
             gives_log_sum_exp = not node.name.endswith("backward") and any(x.storage in read for x in node.made[1:])
-            rounds_alike = torch.finfo(node.operands[0].dtype).eps / 2 == roundoff
+            rounds_alike = roundoff_of(node.operands[0].dtype) == roundoff
             is_sampled = rounds_alike and is_long(node) and can_be_sampled(node) and not gives_log_sum_exp
             return None if is_sampled else node.override
         if node.name in ("_softmax", "_safe_softmax") and is_stressed:

@@ -11,7 +11,7 @@ from .allowance import ROUNDING, Allowance
 from .estimates import Estimates, Model
 from .rounding import Noise, Sites
 from .simulation import Simulation
-from .structure import coarsest_casts, operand_roundoff, outputs_of_products, roundoff_of, summed_terms
+from .structure import coarsest_casts, operand_roundoff, outputs_of_products, roundoff_of
 
 _FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
 
@@ -47,10 +47,6 @@ class Tolerance:
             return Estimates(self.simulation, name, window, model, self.pieces)
 
         return [estimates(*each) for each in ways]
-
-    def summed_terms(self, name: str) -> int:
-        """Returns about how many terms are added up for one element of an output."""
-        return summed_terms(self._graph)[name] * len(self.simulation.terms)
 
     @property
     def _graph(self) -> Graph:
