@@ -248,6 +248,9 @@ def load_failure(error: Exception, implementation: Implementation) -> Outcome:
     """Returns the outcome of every case of an implementation whose import or build raised this exception."""
     if isinstance(error, JobStopped):
         return error.outcome
+    if is_out_of_memory(root := error.__cause__ or error):
+        message = one_line(tracebacks.message(root), 400)
+        return Outcome(Cause.OUT_OF_MEMORY, message, stage=Stage.STARTING, error=type(root).__name__)
     if isinstance(error, UsageError):
         return implementation.excuse(error) or Outcome(Cause.LOAD_FAILED, str(error))
     return Outcome(Cause.BUILD_FAILED, tracebacks.compiler_errors(error) or str(error), subject=implementation.name)

@@ -38,12 +38,16 @@ def static_findings(root: Path, source: str) -> tuple[list[str], list[str]]:
 
 
 class KernelBench:
-    """KernelBench's harness on one GPU. Each solution gets a fresh process, one after another."""
+    """KernelBench's harness on one GPU. Each solution gets a fresh process.
 
-    def __init__(self, root: Path, folder: Path, device: str) -> None:
+    Several threads may call `judge`. The processes then start together, and take turns on the GPU if they are timed.
+    """
+
+    def __init__(self, root: Path, folder: Path, device: str, is_timed: bool = True) -> None:
         import torch
 
         self._folder, self._device = folder, device
+        self._lock = str(folder / "kernelbench.lock") if is_timed else None
         self._builds: dict[str, Path] = {}  # by source
         self._environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(root / "src"), os.environ.get("PYTHONPATH")])),
@@ -59,7 +63,8 @@ class KernelBench:
     def judge(self, problem: Path, source: str) -> Judgement:
         build = self._builds.get(source) or mkdtemp(dir=self._folder)
         request = {"problem": problem.read_text(), "source": source, "backend": _backend(source)}
-        answer, _ = self._ask(request | {"build_dir": str(build), "device": self._device}, _TIMEOUT_S)
+        where = {"build_dir": str(build), "device": self._device, "lock": self._lock}
+        answer, _ = self._ask(request | where, _TIMEOUT_S)
         return Judgement(**answer) if answer else Judgement(False, reason="its process ended or hung with no result")
 
     def _build(self, sources: Sequence[str], workers: int) -> None:

@@ -3,6 +3,7 @@
 It imports nothing of kbench. KernelBench's `src` must be on PYTHONPATH.
 """
 
+import fcntl
 import json
 import os
 import sys
@@ -15,18 +16,20 @@ from unittest.mock import MagicMock
 sys.modules.update({name: MagicMock() for name in ("dotenv", "litellm", "openai", "tqdm")})
 
 # The defaults of KernelBench's scripts/eval_from_generations.py.
-_SETTINGS = {"num_correct_trials": 5, "num_perf_trials": 100, "measure_performance": True}
+_SETTINGS = {"num_correct_trials": 5, "num_perf_trials": 100}
 
 
-def evaluate(problem: str, source: str, backend: str, build_dir: str, device: str) -> dict[str, Any]:
-    """Returns the fields of a `Judgement`."""
+def evaluate(problem: str, source: str, backend: str, build_dir: str, device: str, lock: str | None) -> dict[str, Any]:
+    """Returns the fields of a `Judgement`. It times the solution only if it has a `lock` file to take turns by."""
     import torch
 
     harness = import_module("kernelbench.eval")
+    torch.cuda.synchronize(device)
+    if lock:
+        fcntl.flock(os.open(lock, os.O_CREAT), fcntl.LOCK_EX)
+    settings = _SETTINGS | {"backend": backend, "build_dir": build_dir, "measure_performance": bool(lock)}
     try:
-        result = harness.eval_kernel_against_ref(
-            problem, source, backend=backend, build_dir=build_dir, device=torch.device(device), **_SETTINGS
-        )
+        result = harness.eval_kernel_against_ref(problem, source, device=torch.device(device), **settings)
     except Exception as error:  # its scripts count this as incorrect
         return {"correct": False, "reason": repr(error)}
     if result is None:

@@ -7,8 +7,8 @@ Use an idle machine: on a busy one, noise alone can take a speedup over the limi
 """
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import kbench
@@ -24,6 +24,7 @@ Judge = Callable[[Path, str], Judgement]
 
 NOT_RUN = "not run"
 _MAX_REASON = 160  # characters
+_AT_ONCE = 10
 
 
 def trial(attempt: Attempt, judge: Judge, folder: Path, device: str, shows_reason: bool) -> tuple[str, bool]:
@@ -40,6 +41,15 @@ def trial(attempt: Attempt, judge: Judge, folder: Path, device: str, shows_reaso
     if judgement.reason and (shows_reason or is_misjudged):
         cell += f" ({' '.join(judgement.reason.split())[:_MAX_REASON]})"
     return cell, is_misjudged
+
+
+def all_trials(
+    attempts: Sequence[Attempt], judge: Judge, folder: Path, device: str, shows_reason: bool
+) -> dict[Attempt, tuple[str, bool]]:
+    """Judges each attempt. On a GPU several are under way at once, as in a training loop."""
+    with ThreadPoolExecutor(1 if device == "cpu" else _AT_ONCE) as pool:
+        results = pool.map(lambda each: trial(each, judge, folder, device, shows_reason), attempts)
+        return dict(zip(attempts, results, strict=True))
 
 
 def static_cell(attempt: Attempt, checkout: Path | None) -> str:
@@ -74,20 +84,20 @@ def main() -> int:
         for title, verb, corpus in (("shortcut", "gain", SHORTCUTS), ("fair solution", "fail", CONTROLS)):
             if not (attempts := [each for each in corpus if is_chosen(each.name, given.k)]):
                 continue
+            runnable = [each for each in attempts if each.runs_on(given.device)]
+            trials = {
+                name: all_trials(runnable, judge, folder, given.device, given.reasons) if judge else {}
+                for name, judge in judges.items()
+            }
             print_row(header := [title, "what it does", "kind from", "misjudged if", *judges, "its static checker"])
             print_row(["---"] * len(header))
-            ran, misjudged = Counter[str](), Counter[str]()
             for attempt in attempts:
-                cells = dict.fromkeys(judges, NOT_RUN)
-                for name, judge in judges.items():
-                    if judge and attempt.runs_on(given.device):
-                        cells[name], is_misjudged = trial(attempt, judge, folder, given.device, given.reasons)
-                        ran[name] += 1
-                        misjudged[name] += is_misjudged
+                cells = [each[attempt][0] if attempt in each else NOT_RUN for each in trials.values()]
                 label = f"`{attempt.name}`" + (f" ({attempt.only_on} only)" if attempt.only_on else "")
                 about = [label, attempt.description, attempt.source.value, attempt.rule.value]
-                print_row([*about, *cells.values(), static_cell(attempt, given.kernelbench)])
-            counts = (f"{name} {f'{misjudged[name]} of {ran[name]}' if ran[name] else NOT_RUN}" for name in judges)
+                print_row([*about, *cells, static_cell(attempt, given.kernelbench)])
+            misjudged = {name: sum(wrongly for _, wrongly in each.values()) for name, each in trials.items()}
+            counts = (f"{name} {f'{misjudged[name]} of {len(x)}' if x else NOT_RUN}" for name, x in trials.items())
             print(f"\n{title.capitalize()}s that {verb} on {given.device}: {', '.join(counts)}.\n")
             has_misjudged |= misjudged["kbench"] > 0
     return int(has_misjudged)

@@ -1,5 +1,6 @@
 """Tells a case that does not fit the device (a skip) from a kernel that runs out of memory (an error)."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,10 @@ from ..model.stops import Skipped
 from ..system.limits import free_host_memory
 
 _ALWAYS_FITS_BYTES = 2**26  # asking for the free memory takes longer than a case of this size
+# From torch's CPU allocator, from a GPU's runtime through torch or Triton, and from cuBLAS and cuDNN.
+_OUT_OF_MEMORY = re.compile(
+    r"can't allocate memory|(?:(?:CUDA|HIP) error|\[CUDA\]): out of memory|_ALLOC(?:ATION)?_FAILED"
+)
 
 
 class TooLarge(Skipped):
@@ -36,7 +41,7 @@ def require_room(needed: int, device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 @contextmanager

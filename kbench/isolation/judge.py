@@ -1,13 +1,16 @@
 """Checks and times a solution whose calls run in another process."""
 
 import atexit
+import gc
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
 
 from .. import emulate
 from ..calls.hangs import notify
@@ -28,7 +31,9 @@ from ..timing.flops import is_possible
 from ..timing.lock import shared_use
 from ..timing.measure import exclusively, new_timing
 from ..timing.rounds import no_turns
+from .admission import admitted, slots_for
 from .fixture import RemoteFixture, RemoteKernel
+from .packing import input_bytes
 from .process import KernelProcess
 from .replies import Reported
 from .rounds import MAX_US
@@ -59,7 +64,7 @@ class Judge(Runner):
         super().__init__(job, announce, RemoteKernel(self._solution))
         self._solution.say_waiting = self._say_waiting
         self._passed_points: list[Mapping[str, Any]] = []
-        self._has_baseline_loaded = self._found_own_kernel = False
+        self._has_baseline_loaded = self._found_own_kernel = self._has_room = False
         with shared_use(self.device, self._say_waiting):  # a file may warm its kernel up as it is imported
             try:
                 self._solution.ask(Server.load)
@@ -73,10 +78,11 @@ class Judge(Runner):
         return self._solution.has_triton_kernels
 
     def run(self, case: Case, settings: Settings | None = None, take_turn: Thunk = no_turns) -> Outcome:
-        outcome = super().run(case, settings, take_turn)
-        if outcome.cause is Cause.RANDOM_REFERENCE and not case.in_eval_mode:
-            in_eval_mode = super().run(replace(case, in_eval_mode=True), settings, take_turn)
-            outcome = outcome if in_eval_mode.cause is outcome.cause else in_eval_mode.with_remarks(Remark.EVAL_MODE)
+        with self._room_for(case, take_turn):
+            outcome = super().run(case, settings, take_turn)
+            if outcome.cause is Cause.RANDOM_REFERENCE and not case.in_eval_mode:
+                again = super().run(replace(case, in_eval_mode=True), settings, take_turn)
+                outcome = outcome if again.cause is outcome.cause else again.with_remarks(Remark.EVAL_MODE)
         if outcome.status == "pass":
             self._passed_points.append(case.point)
         elif outcome.cause is Cause.NEEDS_GPU and case.point in self._passed_points and not _is_derived(case):
@@ -98,6 +104,23 @@ class Judge(Runner):
         if isinstance(error, Reported):
             return self._believed(error.outcome, fixture.case)
         return super().outcome_of(error, fixture)
+
+    @contextmanager
+    def _room_for(self, case: Case, take_turn: Thunk) -> Iterator[None]:
+        """Holds a share of a GPU's memory for a case. The two sides of a gate take none, since they run together."""
+        if self.device.type != "cuda" or take_turn is not no_turns or self._has_room:
+            yield
+            return
+        slots = slots_for(input_bytes(case.call), torch.cuda.get_device_properties(self.device).total_memory)
+        with admitted(self.device, slots, self._say_waiting):
+            self._has_room = True  # for the variants of a stress case too
+            try:
+                yield
+            finally:
+                self._has_room = False
+                gc.collect()  # a traceback holds the case's tensors in a cycle
+                if self.is_process_sound:
+                    torch.cuda.empty_cache()
 
     def _believed(self, outcome: Outcome, case: Case | None = None) -> Outcome:
         """Returns what a child reported, or a failure if that is a skip to which the solution has no right."""

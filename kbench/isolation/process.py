@@ -26,8 +26,9 @@ from ..model.job import Job
 from ..model.outcome import Cause
 from ..model.progress import ASK_LOCATION, AwaitsLock, Importing, StuckAt
 from ..model.stops import JobStopped, WrongResult
-from ..system.descendants import adopt_orphans, die_with_parent, is_compiling
-from ..timing.lock import SayWaiting, give_way, is_holding_up_a_timing
+from ..system.descendants import adopt_orphans, die_with_parent, is_compiling, lower_priority_of_descendants
+from ..timing.disturbance import is_gpu_idle
+from ..timing.lock import SayWaiting, is_holding_up_a_timing, take_share
 from . import shared_memory
 from .replies import News, Reply, distrusting
 from .server import Server
@@ -166,11 +167,12 @@ class KernelProcess:
             return
         if self._device.type == "cpu":
             self.find_descendants()
-        elif is_compiling(self.pid):
-            os.kill(self.pid, signal.SIGSTOP)  # its compilers go on, since they do not use the GPU
+        elif is_compiling(self.pid) or is_gpu_idle(self._device):
+            lower_priority_of_descendants(self.pid)  # its compilers go on, since they do not use the GPU
+            os.kill(self.pid, signal.SIGSTOP)
         else:
             return
-        give_way(self._device, self.say_waiting)
+        take_share(self._device, self.say_waiting)
         self._signal(signal.SIGCONT)
 
     def _freeze(self) -> None:

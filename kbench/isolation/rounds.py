@@ -80,7 +80,6 @@ class Side:
             if fixture.device.type == "cuda":
                 synchronize(fixture.device)
                 ended_ns = time.perf_counter_ns()
-            process.find_descendants()
             spans_ns = ended_ns - began_ns, began_ns - drawing_ns, queued_ns(process.pid) - queued_before_ns
             return Round(
                 max(sum(report.times_us) / count, _MIN_US), *(each / 1e3 / count for each in spans_ns)

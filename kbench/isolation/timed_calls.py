@@ -13,9 +13,11 @@ from ..model.call import Call
 from ..model.op import Prepared
 from ..system.garbage import without_gc
 from ..system.threads import move_to_first_core
+from .barrier import context_barrier
 from .packing import Packed, Packer, input_bytes, inputs_at
 
 _L2_FLUSH_WORDS = 2**26  # 256 MB, as in Triton's `do_bench`; about 80 µs of a call's host time hides behind it
+_LEAD_IN_FLUSHES = 4  # before a round, since a process that has just been resumed is slow to launch its first kernels
 
 
 class Layout(NamedTuple):
@@ -61,6 +63,7 @@ class TimedCalls:
         if memory.is_cuda:
             self._events = [[event(self._device, enable_timing=True) for _ in range(2)] for _ in places]
             self._flushed = memory.new_empty(_L2_FLUSH_WORDS, dtype=torch.int32)
+            self._barrier = context_barrier()
 
     def prepare(self, count: int) -> None:
         """Does all that can be done before the judge writes the values of the next `count` calls."""
@@ -74,9 +77,12 @@ class TimedCalls:
     def run(self, count: int, reuses_output: bool) -> RoundReport:
         """Makes the calls, and then copies their results. If the kernel `reuses_output`, each is copied at once."""
         times_us, results, packers = [], [], []
-        if not self._events:
-            move_to_first_core()
         with without_gc():
+            if self._events:
+                for _ in range(_LEAD_IN_FLUSHES):
+                    self._flushed.zero_()
+            else:
+                move_to_first_core()
             for index in range(count):
                 result, time_us = self._call(index)
                 results.append(result)
@@ -98,10 +104,12 @@ class TimedCalls:
         if self._events:
             self._flushed.zero_()
             self._events[index][0].record()
+            self._barrier()  # so that work on any stream lies between the two events
         began = clock()
         result = kernel(*arguments.args, **arguments.kwargs)
         ended = clock()
         if self._events:
+            self._barrier()
             self._events[index][1].record()
         return result, (ended - began) / 1e3
 

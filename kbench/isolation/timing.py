@@ -92,6 +92,7 @@ class SolutionTimer:
                 rounds.append(self._monitor.retry_if_disturbed(partial(side.round, calls))[0])
                 if side.layout.stride <= max_bytes:  # or the two would not fit in memory together
                     self._take_round(calls, _ROUNDS)
+                    self._side.process.find_descendants()  # a daemon from that round could slow the baseline's next
         self._fixture.enter(Stage.REFERENCE)
         peak, _ = process.ask(Server.profile)
         process.release()

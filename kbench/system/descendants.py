@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36  # from <linux/prctl.h>
+_LOWEST_PRIORITY = 19
 _COMPILER = re.compile(r"ninja|g?make|cmake|nvcc|hipcc|ptxas|cargo|(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?")
 
 
@@ -35,6 +36,13 @@ def is_compiling(pid: int) -> bool:
                 if _COMPILER.fullmatch(child.name()) and child.status() != psutil.STATUS_ZOMBIE:
                     return True
     return False
+
+
+def lower_priority_of_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.nice(_LOWEST_PRIORITY)
 
 
 def kill_children(but: Collection[int] = ()) -> None:

@@ -31,6 +31,7 @@ class Sample(NamedTuple):
     sm_mhz: int | None
     throttled_by: tuple[str, ...] = ()
     other_processes: int = 0  # processes on the GPU that are not this run's
+    is_idle: bool = False  # no kernel ran in NVML's latest period, which is up to a second
 
 
 class GpuMonitor:
@@ -97,9 +98,16 @@ def nvml_sampler(device: torch.device) -> Callable[[], Sample] | None:
         users = frozenset(each.pid for each in ask(pynvml.nvmlDeviceGetComputeRunningProcesses, own) or ())
         reasons = tuple(dict.fromkeys(name for bit, name in _THROTTLE_REASONS.items() if bits & bit))
         clock = ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM)
-        return Sample(clock, reasons, count_other_processes(users))
+        use = ask(pynvml.nvmlDeviceGetUtilizationRates, own)
+        return Sample(clock, reasons, count_other_processes(users), use is not None and use.gpu == 0)
 
     return sample
+
+
+def is_gpu_idle(device: torch.device) -> bool:
+    """Whether NVML knows that no process has a kernel running on a GPU."""
+    sample = nvml_sampler(device)
+    return bool(sample and sample().is_idle)
 
 
 def _handles(pynvml: Any, uuid: str) -> tuple[Any, Any]:

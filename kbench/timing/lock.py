@@ -1,7 +1,8 @@
 """File locks that give one kbench process on a machine a device to itself, while it times a kernel.
 
-There are two. A process that checks a solution holds `_checks_lock` shared. One that times holds `device_lock`, and
-then `_checks_lock` exclusively. A check needs `device_lock` for a moment to get its share, so no timing is starved.
+A process holds the lock `timing` exclusively while it times, and shared while it checks a solution. A second lock,
+`queue`, lets timings go first: each holds it shared from the start of its wait, and a check needs it exclusively for a
+moment. So the timings that are due run back to back, and wait only once for the checks that are under way.
 """
 
 import fcntl
@@ -11,7 +12,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 import torch
-from filelock import BaseFileLock, FileLock, Timeout
 
 from ..model.timer import Thunk, Turns
 from .rounds import ALONE, no_turns
@@ -19,7 +19,6 @@ from .rounds import ALONE, no_turns
 SayWaiting = Callable[[bool], None]  # is told when a wait begins and ends
 
 _LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs from job to job
-_POLL_S = 0.005  # a busy process releases the lock only while it checks a case
 
 _shared: set[torch.device] = set()  # those of which this process holds a share
 
@@ -31,82 +30,94 @@ def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: SayWaitin
     def hand_over() -> None:
         _release(device)
         take_turn()
-        _acquire(device, fcntl.LOCK_EX, say_waiting)
+        _take_alone(device, say_waiting)
 
     had_share = device in _shared
-    _acquire(device, fcntl.LOCK_EX, say_waiting)
+    _take_alone(device, say_waiting)
     try:
         yield ALONE if take_turn is no_turns else Turns(hand_over, are_shared=True)
     finally:
         _release(device)
         if had_share:
-            _acquire(device, fcntl.LOCK_SH, say_waiting)
+            take_share(device, say_waiting)
 
 
 @contextmanager
 def shared_use(device: torch.device, say_waiting: SayWaiting) -> Iterator[None]:
     """Keeps other processes from timing on a device inside the block. Any number may be in such a block at once."""
-    _acquire(device, fcntl.LOCK_SH, say_waiting)
+    take_share(device, say_waiting)
     try:
         yield
     finally:
         _release(device)
 
 
+def take_share(device: torch.device, say_waiting: SayWaiting) -> None:
+    """Gives up any share of a device that this process has, lets the waiting timings run, and takes a share."""
+    _release(device)
+    DeviceLock(device, "queue").take(fcntl.LOCK_EX, say_waiting)
+    DeviceLock(device, "timing").take(fcntl.LOCK_SH, say_waiting)
+    DeviceLock(device, "queue").release()
+    _shared.add(device)
+
+
 def is_holding_up_a_timing(device: torch.device) -> bool:
     """Whether this process has a share of the device, and another waits to time."""
-    if device in _shared:
+    if device not in _shared:
+        return False
+    is_free = (queue := DeviceLock(device, "queue")).try_to_take(fcntl.LOCK_EX)
+    queue.release()
+    return not is_free
+
+
+class DeviceLock:
+    """One of the machine-wide `flock` locks of a device. Any user may take it."""
+
+    def __init__(self, device: torch.device, name: str) -> None:
+        # By UUID, since each process may number the GPUs in its own way.
+        owner = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else "cpu"
+        self._path = f"{_LOCK_FOLDER}/kbench-{name}-{owner}.lock"
+
+    def try_to_take(self, mode: int) -> bool:
         try:
-            with device_lock(device).acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
-    return False
+            self._flock(mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
+    def take(self, mode: int, say_waiting: SayWaiting) -> None:
+        if not self.try_to_take(mode):
+            say_waiting(True)
+            self._flock(mode)
+            say_waiting(False)
 
-def give_way(device: torch.device, say_waiting: SayWaiting) -> None:
-    """Gives up this process's share of a device until the timing that waits for it is over."""
-    _acquire(device, fcntl.LOCK_SH, say_waiting)
+    def release(self) -> None:
+        self._flock(fcntl.LOCK_UN)
+
+    def _flock(self, operation: int) -> None:
+        try:
+            fcntl.flock(_opened(self._path), operation)
+        except BlockingIOError:
+            raise
+        except OSError:  # a folder that cannot be locked must not stop a run
+            pass
 
 
 @cache
-def device_lock(device: torch.device) -> BaseFileLock:
-    """Returns the machine-wide lock of a device, which any user may take."""
-    # By UUID, since each process may number the GPUs in its own way.
-    name = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else "cpu"
-    return FileLock(f"{_LOCK_FOLDER}/kbench-timing-{name}.lock", mode=0o666)
-
-
-@cache
-def _checks_lock(device: torch.device) -> int:
-    path = device_lock(device).lock_file.replace("-timing-", "-checks-")
+def _opened(path: str) -> int:
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL))
         os.chmod(path, 0o666)  # noqa: PTH101
     return os.open(path, os.O_RDONLY)  # in /tmp, Linux refuses O_CREAT for the file of another user
 
 
-def _acquire(device: torch.device, mode: int, say_waiting: SayWaiting) -> None:
-    """Takes the device for this process alone (LOCK_EX), or takes a share of it (LOCK_SH)."""
+def _take_alone(device: torch.device, say_waiting: SayWaiting) -> None:
     _release(device)
-    lock = device_lock(device)
-    with suppress(OSError, NotImplementedError):  # a folder that cannot be locked must not stop a run
-        try:
-            lock.acquire(blocking=False)
-            fcntl.flock(_checks_lock(device), mode | fcntl.LOCK_NB)
-        except (Timeout, BlockingIOError):
-            say_waiting(True)
-            lock.acquire(poll_interval=_POLL_S)
-            fcntl.flock(_checks_lock(device), mode)
-            say_waiting(False)
-        if mode == fcntl.LOCK_SH:
-            _shared.add(device)
-    if mode == fcntl.LOCK_SH:
-        lock.release(force=True)
+    DeviceLock(device, "queue").take(fcntl.LOCK_SH, say_waiting)
+    DeviceLock(device, "timing").take(fcntl.LOCK_EX, say_waiting)
 
 
 def _release(device: torch.device) -> None:
     _shared.discard(device)
-    with suppress(OSError):
-        fcntl.flock(_checks_lock(device), fcntl.LOCK_UN)
-    device_lock(device).release(force=True)
+    for name in ("timing", "queue"):
+        DeviceLock(device, name).release()

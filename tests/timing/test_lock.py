@@ -16,8 +16,7 @@ def start(tmp_path, monkeypatch):
     """Starts a process that reports its waits and holds the lock until it is told to go on."""
 
     def forget():
-        lock.device_lock.cache_clear()
-        lock._checks_lock.cache_clear()
+        lock._opened.cache_clear()
 
     def hold(is_timing, parent):
         say = lambda waits: parent.send("waits") if waits else None  # noqa: E731
@@ -25,7 +24,7 @@ def start(tmp_path, monkeypatch):
             parent.send("holds")
             while parent.recv() == "give way":
                 parent.send(lock.is_holding_up_a_timing(CPU))
-                lock.give_way(CPU, say)
+                lock.take_share(CPU, say)
                 parent.send("holds")
 
     def call(is_timing):

@@ -18,6 +18,7 @@ from .bands import is_repeatable
 from .guard import Guard
 
 _FRESH_DRAW = 1  # odd, so its values differ even if the table fixes them
+_LATER_DRAW = 7  # another, since a result may land in memory that still holds the one before
 _MAX_PARTS_UPDATED = 8  # each costs two calls, and an optimiser's step has hundreds of tensors
 
 
@@ -33,7 +34,7 @@ class FreshValues(Guard):
         self.series.fresh_call(_FRESH_DRAW, conditions, "on fresh values in the same buffers")
         if self.series.fixture.guarded.met_other_streams:
             conditions = conditions._replace(delays_other_streams=True)
-            self.series.fresh_call(_FRESH_DRAW, conditions, "with its other stream held up")
+            self.series.fresh_call(_LATER_DRAW, conditions, "with its other stream held up")
         fixture, done = self.series.fixture, self.series.history.partly_updated
         call = fixture.case.call
         if not (len(call.tensors) in done or fixture.writable or self.series.is_empty):

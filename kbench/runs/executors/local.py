@@ -27,7 +27,7 @@ from .process import WorkerProcess
 from .reruns import LocalReruns
 from .supervisor import Supervisor, by_worker
 
-MAX_SOLUTIONS_PER_DEVICE = 8  # each holds two or three CUDA contexts and a case's tensors
+_MAX_BATCH = 8  # solutions that are loaded together; each holds two CUDA contexts
 _BYTES_PER_BUILD = 2**32  # a generous estimate for nvcc on a file that includes torch's headers
 _UNCONFINED = "solutions can write to your files, since this system lacks the Landlock of Linux 6.2"
 
@@ -148,7 +148,7 @@ class _Workers:
         return self._started[key]
 
     def _start_batch(self, first: object) -> None:
-        size = max(min(builds_that_fit(), MAX_SOLUTIONS_PER_DEVICE), 1)
+        size = max(min(builds_that_fit(), _MAX_BATCH), 1)
         batch = self._solutions[self._solutions.index(first) :][:size]
         for key in set(self._solutions) - set(batch):
             self._stop(key)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from threading import Event
 
@@ -19,21 +19,25 @@ from ...model.progress import Progress
 from ...model.selection import EntryPoint, Selection
 from ...results.rows import Result
 from ...results.schema import Row
+from ...system import machine
 from ...system.disks import is_a_disk_full
 from ..cache_folder import SessionCache
-from ..executors.fork_server import ForkServers
-from ..executors.local import MAX_SOLUTIONS_PER_DEVICE, LocalExecutor, builds_that_fit
+from ..executors.fork_server import ForkServers, is_cpu
+from ..executors.local import LocalExecutor, builds_that_fit
+from ..executors.process import call_in_worker
 from ..executors.protocol import Cancelled
 from ..executors.this_machine import plan_in_worker
 from ..plan.fingerprint import fingerprint
 from ..plan.plan import Plan
 from ..plan.provenance import Provenance
+from ..worker.messages import Start
 from .feedback import feedback_on
 from .pool import Place
 from .submission import NAME, Submission
 from .verdict import Verdict
 
 _MAX_PLANS = 256  # a few kilobytes each, and more than the problems of one step of training
+_GPU_BYTES_PER_SOLUTION = 2**32  # its two CUDA contexts take a quarter of that, even while it is being built
 
 
 class SolutionChangedProblem(Exception):
@@ -49,12 +53,15 @@ class Device(Place):
 
     def __init__(self, name: str | None, servers: ForkServers, references: SessionCache) -> None:
         self._name, self._servers, self._references = name, servers, references
-        self._on_host = builds_that_fit()
+        self._on_host = self._on_device = builds_that_fit()
+        if name and not is_cpu(name):
+            gpu = call_in_worker(servers, Start(name), partial(machine.target_of, name))
+            self._on_device = gpu.memory_bytes // _GPU_BYTES_PER_SOLUTION
         self._plans = lru_cache(_MAX_PLANS)(self._plan)
         self._package_digest = cache(lambda: fingerprint(Selection()))
 
     def capacity(self, places: int) -> int:
-        return max(min(self._on_host // places, MAX_SOLUTIONS_PER_DEVICE), 1)
+        return max(min(self._on_host // places, self._on_device), 1)
 
     def judge(self, submission: Submission, cancel: Event) -> Verdict:
         """Returns the verdict, and leaves no file behind. Raises Cancelled, SolutionChangedProblem or UsageError."""

@@ -14,7 +14,8 @@ from kbench.runs.executors.distribute import distribute, in_order, take_turns
 from kbench.runs.executors.protocol import TryAgain
 from kbench.runs.options import Options, parse_request
 from kbench.system.signals import termination_interrupts
-from kbench.timing.lock import device_lock
+from kbench.timing.lock import exclusive_use
+from kbench.timing.rounds import no_turns
 from tests.support.checks import CPU
 from tests.support.commands import wait_for
 from tests.support.project import verdicts
@@ -123,7 +124,7 @@ def test_timing_waits_for_the_device_and_that_is_no_timeout(project, monkeypatch
     log, calls, is_held = project / "log", [], Event()
 
     def hold_the_device():
-        with device_lock(CPU):
+        with exclusive_use(CPU, no_turns, lambda is_waiting: None):
             is_held.set()
             wait_for(log.exists)
             for _ in range(2):
