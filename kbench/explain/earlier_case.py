@@ -24,7 +24,9 @@ class EarlierCase(Explanation):
         job, outcome, seconds, history = ran
         is_the_kernels = outcome.status == "fail" or (outcome.cause, outcome.stage) == (Cause.EXCEPTION, Stage.KERNEL)
         kind = job.implementation, outcome.cause, outcome.error, outcome.location
-        if not (history and is_the_kernels) or kind in self._independent:
+        if not history:
+            self._independent.add(kind)
+        if not is_the_kernels or kind in self._independent:
             return outcome
         if self._searches[kind] >= _MAX_SEARCHES or seconds > self.budget.left_during_run_s:
             return replace(outcome, after=ALL_EARLIER) if self._searches[kind] else outcome
