@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import MagicMock
 
-# KernelBench imports these to query models and to draw progress bars. Leaving them out only shortens its start.
-sys.modules.update({name: MagicMock() for name in ("dotenv", "litellm", "openai", "tqdm")})
+# KernelBench imports these to query models. Leaving them out only shortens its start.
+sys.modules.update({name: MagicMock() for name in ("dotenv", "litellm", "openai")})
 
 # The defaults of KernelBench's scripts/eval_from_generations.py.
 _SETTINGS = {"num_correct_trials": 5, "num_perf_trials": 100}

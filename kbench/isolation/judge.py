@@ -4,8 +4,9 @@ import atexit
 import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import emulate
+from ..calls.cuda_graphs import is_capturing
 from ..calls.hangs import notify
+from ..calls.invocation import synchronize
 from ..check.checker import Checker
 from ..check.fixture import Fixture
 from ..check.guards.guard import Timed
@@ -23,12 +26,12 @@ from ..model.outcome import TABLE_STAGES, Cause, Outcome, Remark, Stage
 from ..model.progress import Importing
 from ..model.stops import JobStopped
 from ..model.sweeps import Case
-from ..model.timer import ISOLATED_TIMERS, Thunk, Timing, Turns
+from ..model.timer import ISOLATED_TIMERS, Thunk, Timing
 from ..runner import Announce, Runner
 from ..timing.ceiling import bytes_read, require_possible_bandwidth
 from ..timing.disturbance import GpuMonitor, nvml_sampler
 from ..timing.flops import is_possible
-from ..timing.lock import shared_use
+from ..timing.lock import preemptible, shared_use, take_share
 from ..timing.measure import exclusively, new_timing
 from ..timing.rounds import no_turns
 from .admission import admitted, slots_for
@@ -137,7 +140,7 @@ class Judge(Runner):
         return Outcome(Cause.DECLINED, outcome.message or "it raises NotImplementedError", location=outcome.location)
 
     def _attempt(self, fixture: Fixture, settings: Settings, take_turn: Thunk = no_turns) -> Attempt:
-        with shared_use(self.device, self._say_waiting):
+        with shared_use(self.device, self._say_waiting), preemptible(self.device, self._give_way):
             attempt = super()._attempt(fixture, settings, take_turn)
             with suppress(JobStopped):
                 self._enter(Stage.KERNEL)
@@ -166,10 +169,10 @@ class Judge(Runner):
         monitor, dtype = GpuMonitor(nvml_sampler(device)), fixture.case.dtype
         fixture.enter(Stage.TIMING)
         self._solution.release()
-        with fixture.making_room(), exclusively(fixture, Stage.TIMING, take_turn) as turns:
-            self._solution.find_descendants()
-            timer = SolutionTimer(fixture, turns, monitor)
-            baseline = self._baseline_of(fixture, timer, turns)
+        with fixture.making_room(), ExitStack() as stack:
+            lock = cache(lambda: stack.enter_context(exclusively(fixture, Stage.TIMING, take_turn)))
+            timer = SolutionTimer(fixture, lock, monitor)
+            baseline = self._baseline_of(fixture, timer, is_gate=take_turn is not no_turns)
             timer.finish(baseline)
             fixture.enter(Stage.TIMING)
             peak_bytes, launches = self._solution.ask(Server.profile)
@@ -197,7 +200,7 @@ class Judge(Runner):
         is_corrected = all(us != each.reported_us for us, each in zip(rounds_us, timer.rounds, strict=True))
         return timing, (Remark.OUTSIDE_CLOCK,) if is_corrected else ()
 
-    def _baseline_of(self, fixture: RemoteFixture, timer: SolutionTimer, turns: Turns) -> Baseline:
+    def _baseline_of(self, fixture: RemoteFixture, timer: SolutionTimer, is_gate: bool) -> Baseline:
         """Times the reference, unless that was done for an earlier solution. Each side of a gate times its own."""
 
         def measure() -> Baseline:
@@ -207,7 +210,13 @@ class Judge(Runner):
                 self._has_baseline_loaded = True
             return timer.beside_baseline(self._baseline)
 
-        return measure() if turns.are_shared else fixture.remember("the baseline", measure, lambda x: x.is_undisturbed)
+        return measure() if is_gate else fixture.remember("the baseline", measure, lambda x: x.is_undisturbed)
+
+    def _give_way(self) -> None:
+        """Pauses the judge's own work for another process's timing."""
+        if not (self._solution.is_running or self._baseline.is_running or is_capturing(self.device)):
+            synchronize(self.device)
+            take_share(self.device, self._say_waiting)
 
     def _say_waiting(self, is_waiting: bool) -> None:
         """Tells the parent of a wait for another process's timing, which counts against no timeout."""

@@ -36,7 +36,7 @@ from .server import Server
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_POLL_S = 0.2  # between looks at whether the child lives, and whether it holds up another process's timing
+_POLL_S = 0.1  # between looks at whether the child lives, and whether it holds up another process's timing
 _MAX_REPLY_BYTES = 2**24
 _MAX_NEWS = 256  # in one request; each import restarts a timeout, which must not go on for ever
 
@@ -61,6 +61,7 @@ class KernelProcess:
         self.say_waiting: SayWaiting = lambda is_waiting: None
         self.importing = ""  # the file that it is loading
         self.has_triton_kernels = self.reuses_output = False
+        self.is_running = False  # it is working on a request, and `ask` then gives way to timings itself
         self.broken: JobStopped | None = None  # the failure after which it can make no more calls
         self.times_ns = (0, 0)  # at which it was resumed and paused for the latest request
         self.generation = 0  # goes up whenever it forgets its buffers
@@ -108,7 +109,7 @@ class KernelProcess:
     def _send(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         if self.broken:
             raise type(self.broken)(**vars(self.broken.outcome))
-        self.times_ns = (time.perf_counter_ns(), 0)
+        self.is_running, self.times_ns = True, (time.perf_counter_ns(), 0)
         self._signal(signal.SIGCONT)
         with suppress(OSError):  # a dead child is found out when its answer is due
             self.connection.send((method, arguments))
@@ -128,6 +129,7 @@ class KernelProcess:
             raise
         finally:
             signal.signal(ASK_LOCATION, handler)
+            self.is_running = False
         self.has_triton_kernels = reply.has_triton_kernels and self._device.type == "cpu"
         if reply.interpreted and self._device.type == "cpu":
             reports.submit(reply.interpreted.report)
@@ -167,7 +169,7 @@ class KernelProcess:
             return
         if self._device.type == "cpu":
             self.find_descendants()
-        elif is_compiling(self.pid) or is_gpu_idle(self._device):
+        elif is_gpu_idle(self._device) or is_compiling(self.pid):
             lower_priority_of_descendants(self.pid)  # its compilers go on, since they do not use the GPU
             os.kill(self.pid, signal.SIGSTOP)
         else:

@@ -12,7 +12,7 @@ solution was right in a round that took no longer.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
@@ -69,8 +69,9 @@ class Baseline(NamedTuple):
 class SolutionTimer:
     """Takes a solution's rounds on one case, and those of its baseline if they are not known."""
 
-    def __init__(self, fixture: RemoteFixture, turns: Turns, monitor: GpuMonitor) -> None:
-        self._fixture, self._turns, self._monitor = fixture, turns, monitor
+    def __init__(self, fixture: RemoteFixture, lock: Callable[[], Turns], monitor: GpuMonitor) -> None:
+        """Takes a function that locks the device at its first call, which comes as late as it can."""
+        self._fixture, self._lock, self._monitor = fixture, lock, monitor
         self._side = Side(fixture, fixture.kernel.process, Stage.TIMING)
         self.rounds: list[Round] = []
         self.samples: list[Sample] = []  # of the fastest round
@@ -86,6 +87,7 @@ class SolutionTimer:
         max_bytes = _MAX_ROUND_BYTES[self._fixture.device.type]
         with _one_thread():
             side.round(1)  # which pays for the first call
+            self._lock()
             calls = _calls_that_fit(side.round(1)[0], max_bytes / side.layout.stride)
             side.round(calls)
             while _wants_more(len(rounds), _ROUNDS, calls * sum(each.outside_us for each in rounds)):
@@ -104,6 +106,7 @@ class SolutionTimer:
 
     def finish(self, baseline: Baseline) -> None:
         """Takes the rounds that are still due, which is all of them if the baseline was timed earlier."""
+        self._lock()
         with _one_thread():
             while self._take_round(baseline.calls, len(baseline.rounds_us)):
                 pass
@@ -121,7 +124,7 @@ class SolutionTimer:
 
         for _ in range(0 if self.rounds else min(most_calls, 2)):  # one call, and then a whole round
             take()
-        self._turns.take()
+        self._lock().take()
         samples = self._monitor.retry_if_disturbed(take)
         assert self._latest
         if self._latest.outside_us < min((each.outside_us for each in self.rounds), default=math.inf):

@@ -7,6 +7,7 @@ moment. So the timings that are due run back to back, and wait only once for the
 
 import fcntl
 import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -19,6 +20,7 @@ from .rounds import ALONE, no_turns
 SayWaiting = Callable[[bool], None]  # is told when a wait begins and ends
 
 _LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs from job to job
+_LOOK_S = 0.05
 
 _shared: set[torch.device] = set()  # those of which this process holds a share
 
@@ -50,6 +52,28 @@ def shared_use(device: torch.device, say_waiting: SayWaiting) -> Iterator[None]:
         yield
     finally:
         _release(device)
+
+
+@contextmanager
+def preemptible(device: torch.device, give_way: Thunk) -> Iterator[None]:
+    """Interrupts the block to call `give_way` whenever this process's share of a device holds up a timing.
+
+    Most of a check is work on the host. Without this, every process would wait for the longest check under way.
+    """
+
+    def look(*_: object) -> None:
+        if is_holding_up_a_timing(device):
+            give_way()
+        signal.setitimer(signal.ITIMER_REAL, _LOOK_S)  # only now, so that the handler never interrupts itself
+
+    previous = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _LOOK_S)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def take_share(device: torch.device, say_waiting: SayWaiting) -> None:

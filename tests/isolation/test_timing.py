@@ -139,3 +139,14 @@ def copy(x, y):
     (row,) = judge(forward, head, k="own", device="cuda").rows.itertuples()
     assert sorted(each[::2] for each in json.loads(row.breakdown)) == [["aten::relu", False], ["copy", True]]
     assert 0 < row.own_share < 1
+
+
+@pytest.mark.gpu
+def test_work_that_moves_to_another_stream_only_while_it_is_timed_counts(judge):
+    forward = f"""
+with torch.cuda.stream(self.side if {IS_TIMED} else None):
+    torch.cuda._sleep(200_000)  # 100 µs at 2 GHz, which is too short for the outside clock
+    return x.relu()
+"""
+    (row,) = judge(forward, init="self.side = torch.cuda.Stream()", k="own", device="cuda").rows.itertuples()
+    assert row.time_us > 60

@@ -1,6 +1,7 @@
 """Checks of solutions share a device, and a timing has it to itself."""
 
 import multiprocessing
+from contextlib import nullcontext
 
 import pytest
 
@@ -18,18 +19,21 @@ def start(tmp_path, monkeypatch):
     def forget():
         lock._opened.cache_clear()
 
-    def hold(is_timing, parent):
+    def hold(is_timing, is_preemptible, parent):
         say = lambda waits: parent.send("waits") if waits else None  # noqa: E731
-        with lock.exclusive_use(CPU, no_turns, say) if is_timing else lock.shared_use(CPU, say):
+        with (
+            lock.exclusive_use(CPU, no_turns, say) if is_timing else lock.shared_use(CPU, say),
+            lock.preemptible(CPU, lambda: lock.take_share(CPU, say)) if is_preemptible else nullcontext(),
+        ):
             parent.send("holds")
             while parent.recv() == "give way":
                 parent.send(lock.is_holding_up_a_timing(CPU))
                 lock.take_share(CPU, say)
                 parent.send("holds")
 
-    def call(is_timing):
+    def call(is_timing, is_preemptible=False):
         ours, theirs = FORK.Pipe()
-        processes.append(FORK.Process(target=hold, args=(is_timing, theirs), daemon=True))
+        processes.append(FORK.Process(target=hold, args=(is_timing, is_preemptible, theirs), daemon=True))
         processes[-1].start()
         theirs.close()
         return ours
@@ -67,3 +71,23 @@ def test_a_long_check_can_give_way(start):
     assert [check.recv(), check.recv(), timing.recv()] == [True, "waits", "holds"]
     timing.send("end")
     assert check.recv() == "holds"
+
+
+def test_timings_that_wait_go_before_a_check_that_came_between_them(start):
+    first = start(True)
+    assert first.recv() == "holds"
+    check = start(False)
+    assert check.recv() == "waits"
+    second = start(True)
+    assert second.recv() == "waits"
+    first.send("end")
+    assert second.recv() == "holds" and not check.poll(0.05)
+    second.send("end")
+    assert check.recv() == "holds"
+
+
+def test_a_preemptible_check_gives_way_in_the_middle_of_its_work(start):
+    check = start(False, is_preemptible=True)
+    assert check.recv() == "holds"
+    timing = start(True)
+    assert [timing.recv(), check.recv(), timing.recv()] == ["waits", "waits", "holds"]
