@@ -12,7 +12,9 @@ from .structure import outputs_of_products, roundoff_of
 _MAX_ERROR_IN_ROUNDINGS = 32  # in RMS: a precision that would have to explain more is not tried
 _MIN_ERROR_IN_FP8_ROUNDINGS = 1 / 6  # one rounding gives about 1/4; most smaller faults would hide in fp8
 _MIN_ELEMENTS = 32  # to tell rounding from another fault
-_MIN_MEDIAN_OVER_RMS = 0.3  # it is 0.67 for normal errors, and near 0 for a fault in some elements only
+# The upper quartile of normal errors is 1.15 times their RMS, and near 0 for a fault in a few elements. The median
+# would not do, since an activation such as a leaky ReLU shrinks half of the errors.
+_MIN_QUARTILE_OVER_RMS = 0.5
 _MIN_RANDOM_SHARE = 0.5  # of the RMS error, that remains once a wrong scale is taken out
 
 
@@ -26,7 +28,7 @@ def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str, is_
     compared = wanted.isfinite() & (wanted != 0)
     wanted, error = wanted[compared], (actual - wanted)[compared]
     relative = error.abs() / wanted.hypot(_rms(wanted))
-    if not len(error) or not relative.median() >= _MIN_MEDIAN_OVER_RMS * _rms(relative) > 0:
+    if not len(error) or not relative.quantile(0.75) >= _MIN_QUARTILE_OVER_RMS * _rms(relative) > 0:
         return []
     scale = float((error * wanted).sum() / wanted.square().sum())
     is_random = bool(_rms(error - scale * wanted) >= _MIN_RANDOM_SHARE * _rms(error))

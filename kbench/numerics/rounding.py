@@ -16,9 +16,18 @@ from .allowance import ROUNDING
 from .attention import sampled_attention
 from .float64 import InFloat64, widened
 from .stepwise import reassociated, stepwise
-from .structure import accumulators, adds_nothing, narrowable_products, products, roundoff_of, wide_side_storages
+from .structure import (
+    accumulators,
+    adds_nothing,
+    clamps_of_products,
+    narrowable_products,
+    products,
+    roundoff_of,
+    wide_side_storages,
+)
 
 STRETCHES = 61  # in one run, which takes them in turn; a prime, so that a loop's steps get other ones each time
+_NEAR_KINK = 16  # roundings at a tensor's RMS; more than the largest error that one element may have
 
 
 class Sites(Enum):
@@ -46,6 +55,7 @@ class Plan(NamedTuple):
     sources: Mapping[Value, float]  # with the share of a rounding that each gets
     results: Collection[Node]
     operands: Mapping[Node, Sequence[int]]  # by position
+    clamps: Collection[Node]
 
 
 @per_graph
@@ -55,10 +65,10 @@ def plan_for(recorded: Graph, noise: Noise) -> Plan:
     graph, copies = stepwise(recorded, noise.roundoff * rounds_results, noise.is_stressed), list[Node]()
     if noise.is_backward:
         graph, copies = reassociated(graph)
-    factors = products(graph)
+    factors, clamps = products(graph), () if noise.is_backward else clamps_of_products(graph)
     if not rounds_results:
         chosen = factors if noise.sites is Sites.FACTORS else narrowable_products(graph)
-        return Plan(graph, {}, (), {node: factors[node] for node in chosen})
+        return Plan(graph, {}, (), {node: factors[node] for node in chosen}, clamps)
 
     def is_narrow(value: Value) -> bool:
         return roundoff_of(value.dtype) >= noise.roundoff
@@ -80,7 +90,7 @@ def plan_for(recorded: Graph, noise: Noise) -> Plan:
     floats = [each for each in dict.fromkeys(graph.inputs.values()) if each.is_float and each.numel]
     sources = {x: 0.5**0.5 if is_narrow(x) and not is_free and len(floats) > 1 else 1.0 for x in floats}
     sources = {value: share for value, share in sources.items() if value.storage not in inside}
-    return Plan(graph, sources, results, operands)
+    return Plan(graph, sources, results, operands, clamps)
 
 
 def stretches(seed: int) -> list[float]:
@@ -118,7 +128,8 @@ class WithRoundings(InFloat64):
             args = [self.round(each) if at in plan.operands[node] else each for at, each in enumerate(args)]
         if node.name in ATTENTION and node.override:  # only a sampled attention is still one node
             return sampled_attention(node, lambda: next(self._factors) if self._factors else 1.0, args, kwargs)
-        made = super().evaluate(node, args, kwargs)
+        is_clamp = self._factors and node in plan.clamps
+        made = self._clamped(node, args, kwargs) if is_clamp else super().evaluate(node, args, kwargs)
         if node not in plan.results:
             is_new = (
                 self._batched_zero is not None and isinstance(made, torch.Tensor) and not (node.is_view or node.written)
@@ -131,11 +142,27 @@ class WithRoundings(InFloat64):
             return self.round(made)
         return [self.round(each) if isinstance(each, torch.Tensor) else each for each in made]
 
+    def _clamped(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor:
+        """Evaluates a clamp, and gives an element that was only just clamped a share of its operand's error.
+
+        Among millions of elements, a kernel's error carries some over the kink although that of no run does.
+        """
+        evaluate, (operand, *rest) = super().evaluate, args
+        step = _NEAR_KINK * self._error_at_rms(operand)
+        above, below = (evaluate(node, [each, *rest], kwargs) for each in (operand + step, operand - step))
+        made: torch.Tensor = evaluate(node, args, kwargs)
+        is_flat = (above == made) | (below == made)
+        error = (above - below).nan_to_num(0, 0, 0) * is_flat / _NEAR_KINK
+        return made.add_(error) if node.written else made + error
+
+    def _error_at_rms(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._error_of(tensor.hypot(tensor.nan_to_num(0, 0, 0).square().mean().sqrt()))
+
     def of_unknown_error(self, result: Any) -> Any:
         """Adds one rounding at the size of the result's RMS, since its own terms may have been that large."""
         if not (isinstance(result, torch.Tensor) and result.dtype is torch.float64 and result.numel()):
             return result
-        return result + self._error_of(result.hypot(result.nan_to_num(0, 0, 0).square().mean().sqrt()))
+        return result + self._error_at_rms(result)
 
     def round(self, tensor: torch.Tensor) -> torch.Tensor:
         """Returns a rounded copy of a float64 tensor, and any other as it is."""

@@ -12,6 +12,7 @@ from ..graph.operators import ATTENTION, MATRIX_PRODUCTS, MOVES, accumulates, is
 _ADDITIONS = {"add", "sub", "rsub", "addcmul", "addcdiv", "lerp", "addmm", "baddbmm", "addr"}
 _SELECTIONS = {"max", "min", "topk", "sort", "scatter", "index_put", "max_pool2d_with_indices", "kthvalue", "median"}
 _LONGEST_FORMULA = 4  # additions in a row; more are a running sum
+_CLAMPS = {"relu", "clamp", "clamp_min", "clamp_max", "hardtanh", "hardswish", "hardsigmoid", "maximum", "minimum"}
 
 
 def roundoff_of(dtype: torch.dtype) -> float:
@@ -126,9 +127,20 @@ def _distinct_elements(graph: Graph, value: Value) -> int:
 @per_graph
 def outputs_of_products(graph: Graph) -> set[str]:
     """Returns the outputs that depend on one of the graph's `products`."""
-    nodes = products(graph)
-    found = graph.flow(lambda value: False, lambda node, operands: node in nodes or any(operands))
+    found = _depends_on_products(graph)
     return {name for name, value in graph.outputs.items() if found[value.storage]}
+
+
+def clamps_of_products(graph: Graph) -> set[Node]:
+    """Returns the nodes, such as a ReLU, that clamp a float which depends on one of the graph's `products`."""
+    found = _depends_on_products(graph)
+    clamps = (x for x in graph.nodes if x.name.rstrip("_") in _CLAMPS and "out" not in x.kwargs)
+    return {node for node in clamps if node.args[0].is_float and found[node.args[0].storage]}
+
+
+def _depends_on_products(graph: Graph) -> dict[Storage, bool]:
+    nodes = products(graph)
+    return graph.flow(lambda value: False, lambda node, operands: node in nodes or any(operands))
 
 
 @per_graph

@@ -6,8 +6,9 @@ import torch
 from kbench.model.detail import describe
 from kbench.model.errors import UsageError
 from kbench.model.outcome import Cause
+from kbench.model.stops import WrongResult
 from kbench.spec import Op, Tensor
-from tests.support.checks import last_outcome, one_call, outcomes
+from tests.support.checks import check, last_outcome, one_call, outcomes
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -117,3 +118,25 @@ def test_a_failure_has_the_plain_figures_of_the_kernel_and_of_the_reference():
 def test_figures_say_that_they_leave_a_nan_out():
     outcome = last_outcome(one_call(lambda x: x.abs().sqrt(), Tensor(64, "fp32")), torch.sqrt)
     assert describe(outcome).count("(where finite)") == 1
+
+
+@pytest.mark.parametrize(
+    "clamp", [torch.relu, torch.relu_, lambda y: y.clamp(-0.5, 0.5)], ids=["relu", "relu_", "clamp"]
+)
+def test_a_rounding_may_carry_an_element_over_the_kink_of_a_clamp(clamp):
+    generator = torch.Generator().manual_seed(0)
+    weight, bias = (torch.rand(16, 1024, generator=generator) - 0.5) / 2, torch.randn(1024, generator=generator) / 4
+    op = one_call(lambda x: clamp(x @ weight + bias), Tensor((256, 16), "fp32", values="uniform"), precision="bf16")
+
+    def product(x):
+        return x.bfloat16().float() @ weight.bfloat16().float() + bias
+
+    check(op, op.cases()["a"], lambda x: clamp(product(x)), repeats=0)
+    with pytest.raises(WrongResult):  # a leak of 5% is no rounding
+        check(op, op.cases()["a"], lambda x: clamp(product(x)).lerp(product(x), 0.05), repeats=0)
+
+
+def test_tf32_is_named_although_an_activation_shrinks_half_of_the_errors():
+    op = one_call(lambda a, b: torch.nn.functional.leaky_relu(a @ b), *pair())
+    outcome = last_outcome(op, lambda a, b: torch.nn.functional.leaky_relu(in_tf32(a, b)))
+    assert outcome.findings == ('it passes with precision="tf32"',)
