@@ -30,6 +30,29 @@ def on_stream_switch(listener: Callable[[int], None]) -> Iterator[None]:
         torch._C._cuda_setStream = switch
 
 
+@contextmanager
+def on_graph_pool(listener: Callable[[bool], None]) -> Iterator[None]:
+    """Calls `listener(True)` when torch.compile starts to allocate in a CUDA graph's pool, and `listener(False)` after.
+
+    It does so in the eager run that warms a graph up, and raises if a tensor other than the outputs is left there.
+    """
+
+    def telling(function: Callable[..., Any], is_inside: bool) -> Callable[..., Any]:
+        def call_and_tell(*args: Any) -> None:
+            function(*args)
+            listener(is_inside)
+
+        return call_and_tell
+
+    names = {"_cuda_beginAllocateCurrentThreadToPool": True, "_cuda_endAllocateToPool": False}
+    originals = {name: getattr(torch._C, name) for name in names}
+    vars(torch._C).update({name: telling(originals[name], is_inside) for name, is_inside in names.items()})
+    try:
+        yield
+    finally:
+        vars(torch._C).update(originals)
+
+
 def set_cudnn_allow_tf32(allowed: bool) -> None:
     """Sets `torch.backends.cudnn.allow_tf32`, even after a test suite has frozen the flags."""
     torch._C._set_cudnn_allow_tf32(allowed)

@@ -7,13 +7,14 @@ graph. Nor can kbench capture a call that replays a graph, or see the operators 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch.cuda.graphs import CUDAGraph
 
 from .._compat.dispatch import hide_from_dynamo
+from .._compat.runtime import on_graph_pool
 
 _METHODS = ("capture_begin", "capture_end", "replay")
 
@@ -23,7 +24,7 @@ class GraphUse:
     """What has been done with CUDA graphs inside a `watching_graphs` block."""
 
     has_graph: bool = False  # one was captured or replayed
-    is_capturing: bool = False
+    is_capturing: bool = False  # or torch.compile is warming a graph up, in that graph's memory
 
 
 # Global, since a kernel may keep a bound `graph.replay` from one block and call it in another.
@@ -38,7 +39,8 @@ def watching_graphs() -> Iterator[GraphUse]:
     for name, method in originals.items():
         setattr(CUDAGraph, name, _watched(name, method))
     try:
-        yield use
+        with on_graph_pool(partial(setattr, use, "is_capturing")):
+            yield use
     finally:
         _watches.remove(use)
         for name, method in originals.items():

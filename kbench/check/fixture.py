@@ -15,7 +15,7 @@ from ..calls.invocation import invoke, synchronize
 from ..calls.memory import is_out_of_memory, require_room, skip_if_out_of_memory
 from ..calls.modules import with_state
 from ..calls.outputs import Incomparable, collect, new_tensors, require_comparable
-from ..calls.torch_state import full_precision
+from ..calls.torch_state import full_precision, without_cudnn_tf32
 from ..graph import Graph
 from ..model import dtypes
 from ..model.call import with_parts
@@ -162,6 +162,7 @@ class Fixture:
             self.enter(Stage.REFERENCE)
             with skip_if_out_of_memory(self.device):
                 self.op = replace(self.op, reference=reference.make(self.case, self.device, self.seed))
+        if isinstance(self.kernel, PerCase):
             self.enter(Stage.KERNEL)
             self.kernel = made_for(self.kernel, self.case, self.device, self.seed)
 
@@ -200,7 +201,7 @@ class Fixture:
         conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
         call = partial(
             (guarded or self.guarded).call,
-            self.kernel,
+            self._new_kernel() if conditions.without_cudnn_tf32 else self.kernel,
             written=self.written,
             in_place=bool(self.writable),
             is_refusal=self._is_refusal,
@@ -215,6 +216,14 @@ class Fixture:
                 observed = call(values or self.values(0), conditions._replace(poison=None))
         self.enter(Stage.COMPARING)
         return observed
+
+    def _new_kernel(self) -> Callable[..., Any]:
+        """Builds a model again with cuDNN's TF32 off, since a CUDA graph keeps the algorithm that it captured."""
+        given = self._as_given[2]
+        if not (isinstance(given, PerCase) and given.make_new):
+            return self.kernel
+        with without_cudnn_tf32():
+            return given.make_new(self.case, self.device, self.seed)
 
     def _is_refusal(self, error: Exception) -> bool:
         """Whether an exception is the refusal that the case expects. A user's NotImplementedError asks for a skip."""

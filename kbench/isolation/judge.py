@@ -178,7 +178,7 @@ class Judge(Runner):
             peak_bytes, launches = self._solution.ask(Server.profile)
             self._solution.release()
             fixture.enter(Stage.CEILING)
-            rounds_us = tuple(map(baseline.time_of, timer.rounds))
+            rounds_us, is_corrected = baseline.times_of(timer.rounds)
             fastest = min(rounds_us), min(baseline.rounds_us)
             flops = baseline.flops if baseline.flops and is_possible(device, dtype, baseline.flops, *fastest) else None
             calls = row_rounds(rounds_us, baseline.rounds_us)
@@ -197,7 +197,6 @@ class Judge(Runner):
             control_peak_bytes=baseline.peak_bytes,
             breakdown=tuple(x for x in launches if 0 < x.us < MAX_US and not (x.is_own and is_torch_only)),
         )
-        is_corrected = all(us != each.reported_us for us, each in zip(rounds_us, timer.rounds, strict=True))
         return timing, (Remark.OUTSIDE_CLOCK,) if is_corrected else ()
 
     def _baseline_of(self, fixture: RemoteFixture, timer: SolutionTimer, is_gate: bool) -> Baseline:

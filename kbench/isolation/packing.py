@@ -98,10 +98,8 @@ class Packer:
             blocks.append(Block(start, len(each), each.is_cpu))
             start += aligned(len(each))
         self.packed = Packed(root, blocks)
-
-    @property
-    def addresses(self) -> list[int]:
-        return [each.data_ptr() for each in self._sources if len(each)]
+        # Read now, since torch.compile's CUDA graphs make a result inaccessible at the next call.
+        self.addresses = [each.data_ptr() for each in self._sources if len(each)]
 
     def write(self, memory: torch.Tensor) -> None:
         for (start, size, _), source in zip(self.packed.blocks, self._sources, strict=True):

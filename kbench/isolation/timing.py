@@ -6,7 +6,8 @@ again once it has copied the results out. The child reports each call's time, an
     overhead = the judge's time for a round - the sum of the reported times
 
 The baseline's process is trusted, so its rounds show what the overhead should be. A round of the solution with much
-more gets the judge's time less that overhead. A round counts by its mean, so moving work between calls gains nothing.
+more is left out. If too few remain, it gets the judge's time less that overhead. A round counts by its mean, so moving
+work between calls gains nothing.
 The results that are compared with the reference's are from the fastest round. So whatever time the row gets, the
 solution was right in a round that took no longer.
 """
@@ -59,11 +60,21 @@ class Baseline(NamedTuple):
     flops: int | None
     is_undisturbed: bool  # if False, it is not kept for later solutions
 
-    def time_of(self, taken: Round) -> float:
-        """Returns the time of a call in a solution's round: as reported, if the outside clock allows that."""
-        if taken.overhead_us <= _OVERHEAD_FACTOR * self.overhead_us + _SLACK * taken.reported_us:
-            return taken.reported_us
-        return taken.outside_us - self.overhead_us
+    def confirms(self, taken: Round) -> bool:
+        """Whether the outside clock allows the time that a solution reported for a round."""
+        return taken.overhead_us <= _OVERHEAD_FACTOR * self.overhead_us + _SLACK * taken.reported_us
+
+    def times_of(self, rounds: Sequence[Round]) -> tuple[list[float], bool]:
+        """Returns a solution's time for each round that counts, and whether those are from the outside clock.
+
+        A busy host lengthens the overhead of a round just as a lie does, so such a round is left out if others remain.
+        """
+        confirmed = [each.reported_us for each in rounds if self.confirms(each)]
+        if len(confirmed) >= _MIN_ROUNDS:
+            return confirmed, False
+        return [
+            each.reported_us if self.confirms(each) else each.outside_us - self.overhead_us for each in rounds
+        ], True
 
 
 class SolutionTimer:
@@ -110,6 +121,10 @@ class SolutionTimer:
         with _one_thread():
             while self._take_round(baseline.calls, len(baseline.rounds_us)):
                 pass
+            while sum(map(baseline.confirms, self.rounds)) < _MIN_ROUNDS and self._take_round(
+                baseline.calls, 2 * _ROUNDS
+            ):
+                pass
 
     def _take_round(self, most_calls: int, most_rounds: int) -> bool:
         """Takes one more round of the solution, after a warm-up if it is the first. Returns False if none is due."""
@@ -135,6 +150,7 @@ class SolutionTimer:
 
 def row_rounds(solutions: Sequence[float], baselines: Sequence[float]) -> Rounds:
     """Returns the rounds that a row records: as many of each, and the best of every three if there are enough."""
+    solutions = solutions[: len(baselines)]
     size = _BEST_OF if len(solutions) >= _BEST_OF * _MIN_ROUNDS else 1
     starts = range(0, len(solutions) - size + 1, size)
     return Rounds(*(tuple(min(each[at : at + size]) for at in starts) for each in (solutions, baselines)))

@@ -29,10 +29,12 @@ Axes = Sequence[tuple[str, tuple[str, ...]]]  # what --set gives: the name of ea
 class PerCase:
     """A reference or a kernel that is built anew for each case, such as a model whose sizes depend on the case.
 
-    `make(case, device, seed)` may raise Skipped. A case's reference is made before its kernel.
+    `make(case, device, seed)` may raise Skipped. A case's reference is made before its kernel. If `make` may
+    return the same object twice, `make_new` takes the same arguments and never does.
     """
 
     make: Callable[[Case, Any, int], Callable[..., Any]]
+    make_new: Callable[[Case, Any, int], Callable[..., Any]] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("it must be made for a case first")

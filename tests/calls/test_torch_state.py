@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import kbench
+from kbench.model.op import PerCase
 from kbench.model.stops import WrongResult
 from kbench.spec import Call, Op, Tensor, sweep
 from tests.support.checks import check
@@ -125,6 +126,23 @@ def test_a_kernel_may_be_as_far_off_as_torchs_own_tf32_makes_the_reference(monke
     op = Op(off_by(2e-2, 0), sweeps=[sweep("a", shape=(4, 64))])
     with nullcontext() if is_right else pytest.raises(WrongResult):
         assert check(op, op.cases()["a/4x64"], off_by(with_tf32, without)).fixture.is_rounded_by_cudnn
+
+
+@pytest.mark.parametrize("when", ["as it is built", "in its first call"])
+def test_a_model_that_keeps_the_algorithm_it_first_chose_may_use_cudnns_tf32(monkeypatch, when):
+    monkeypatch.setattr("kbench.check.cudnn.has_cudnn", lambda device: True)
+
+    def build(*_):
+        flags = [torch.backends.cudnn.allow_tf32] if when == "as it is built" else []
+
+        def kernel(x, w):
+            flags.append(torch.backends.cudnn.allow_tf32)
+            return F.conv1d(x.half().float() if flags[0] else x, w)
+
+        return kernel
+
+    op = Op(F.conv1d, sweeps=[sweep("a", call=lambda: Call(Tensor((2, 8, 32), "fp32"), Tensor((4, 8, 3), "fp32")))])
+    assert check(op, op.cases()["a"], PerCase(build, build)).fixture.is_rounded_by_cudnn
 
 
 def test_convolutions_may_be_truncated_to_tf32_even_if_those_of_the_reference_are_not(monkeypatch):

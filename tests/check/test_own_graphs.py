@@ -60,6 +60,21 @@ def test_nothing_is_added_to_a_capture(graph, monkeypatch):
     assert events[events.index("began") - 1 :][:5] == ["synchronised", "began", True, "synchronised", False]
 
 
+def test_nothing_is_left_in_the_pool_in_which_torch_compile_warms_a_graph_up(monkeypatch):
+    for name in ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool"):
+        monkeypatch.setattr(torch._C, name, lambda device, pool: None)
+    is_plain = []
+
+    def kernel(x):
+        for step in (torch._C._cuda_beginAllocateCurrentThreadToPool, torch._C._cuda_endAllocateToPool):
+            step(0, (0, 1))
+            is_plain.append(torch.empty(8).untyped_storage().resizable())
+        return softened(x)
+
+    check(OP, OP.cases()["a"], kernel, repeats=0)
+    assert is_plain[:2] == [True, False]
+
+
 def test_a_capture_that_fails_to_begin_is_over(graph):
     with watching_graphs():
         with pytest.raises(RuntimeError):

@@ -94,14 +94,14 @@ return x.relu()
     assert judge("return x.relu()", head, reference=reference, no_time=True).correct
 
 
-def test_a_reported_time_stands_only_within_the_baselines_overhead():
+@pytest.mark.parametrize(
+    ("outside_us", "times_us", "is_corrected"),
+    [((130, 165, 166, 340), [100, 100, 126, 300], True), ((130, 3000, 165, 3000, 3000, 140, 3000), [100] * 3, False)],
+    ids=["too few are within the baseline's overhead", "a busy host"],
+)
+def test_a_reported_time_stands_only_within_the_baselines_overhead(outside_us, times_us, is_corrected):
     baseline = Baseline(8, (100.0,), overhead_us=40, peak_bytes=0, flops=None, is_undisturbed=True)
-    assert [baseline.time_of(Round(100, outside_us, 0, 0)) for outside_us in (130, 165, 166, 340)] == [
-        100,
-        100,
-        126,
-        300,
-    ]
+    assert baseline.times_of([Round(100, each, 0, 0) for each in outside_us]) == (times_us, is_corrected)
 
 
 def test_a_row_has_the_best_of_every_three_rounds_if_there_are_nine():
@@ -150,3 +150,28 @@ with torch.cuda.stream(self.side if {IS_TIMED} else None):
 """
     (row,) = judge(forward, init="self.side = torch.cuda.Stream()", k="own", device="cuda").rows.itertuples()
     assert row.time_us > 60
+
+
+@pytest.mark.gpu
+def test_torch_compile_with_cuda_graphs_is_timed(judge):
+    init = "self.compiled = torch.compile(lambda x: (2 * x).relu() / 2, mode='reduce-overhead')"
+    verdict = judge("return self.compiled(x)", init=init, k="own", device="cuda")
+    assert verdict.speedup, verdict.feedback
+
+
+@pytest.mark.gpu
+def test_a_graph_may_capture_a_convolution_in_cudnns_default_tf32(judge):
+    convolved = "torch.conv2d({0}.view(16, 4, 4).repeat(8, 4, 8, 8), {0}.view(4, 64, 1, 1).repeat(16, 1, 3, 3))"
+    forward = f"""
+if not self.graph:
+    self.x, self.graph = x.clone(), torch.cuda.CUDAGraph()
+    {convolved.format("x")}
+    with torch.cuda.graph(self.graph):
+        self.y = {convolved.format("self.x")}
+self.x.copy_(x)
+self.graph.replay()
+return self.y
+"""
+    reference = f"return {convolved.format('x')}"
+    verdict = judge(forward, init="self.graph = None", reference=reference, no_time=True, device="cuda")
+    assert verdict.correct, verdict.feedback

@@ -51,9 +51,11 @@ def make_reference(problem: Path, case: Case, device: torch.device, seed: int) -
 def load_solution(problem: Path, solution: Path) -> PerCase:
     """Returns a solution's `ModelNew`, to be built for each case. Its file is run now, outside any case's timeout."""
     run_solution(problem, solution, ())
-    return PerCase(
-        lambda case, device, seed: _solution_function(problem, solution, _ModelConfig.of(case, device, seed))
-    )
+
+    def make(build: Callable[..., Any], case: Case, device: torch.device, seed: int) -> Any:
+        return build(problem, solution, _ModelConfig.of(case, device, seed))
+
+    return PerCase(partial(make, lru_cache(maxsize=1)(_solution_function)), partial(make, _solution_function))
 
 
 @lru_cache(maxsize=1)
@@ -67,7 +69,6 @@ def _reference_model(problem: Path, config: _ModelConfig) -> Module:
     return model
 
 
-@lru_cache(maxsize=1)
 def _solution_function(problem: Path, solution: Path, config: _ModelConfig) -> Callable[..., Any]:
     build = partial(_build, run_solution(problem, solution, config.sizes).ModelNew, problem, config)
     model = build_varied(build, config.seed, _outline(problem, config).weights) if config.varies_weights else build()
