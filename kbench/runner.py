@@ -153,7 +153,7 @@ class Runner:
 
     def _torch_only_remarks(self, fixture: Fixture) -> tuple[Remark, ...]:
         """Returns the remarks for a solution that leaves all of its work to torch's operators."""
-        if not (fixture.rules.is_searched and fixture.rules.guards) or self._has_own_kernel(fixture):
+        if not (fixture.rules.is_solution and fixture.rules.guards) or self._has_own_kernel(fixture):
             return ()
         return (
             (Remark.TORCH_ONLY, Remark.UNUSED_KERNEL) if self.implementation.declares_kernel() else (Remark.TORCH_ONLY,)

@@ -198,7 +198,7 @@ class Fixture:
     def observe(self, values: Inputs | None, conditions: Conditions, guarded: GuardedInputs | None = None) -> Observed:
         """Runs the kernel between guard bands. Without `values`, its inputs stay as the last call left them."""
         self.enter(Stage.KERNEL)
-        conditions = conditions._replace(on_default_stream=not self.rules.any_stream)
+        conditions = conditions._replace(on_default_stream=self.rules.is_solution)
         call = partial(
             (guarded or self.guarded).call,
             self._new_kernel() if conditions.without_cudnn_tf32 else self.kernel,

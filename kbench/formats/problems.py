@@ -69,9 +69,9 @@ class Solution(UserKernel):
     path: Path
     problems: int = field(default=0, compare=False)  # that were selected with its own, solved or not
 
-    rules = replace(UserKernel.rules, any_stream=False, is_searched=True, checks_timed_calls=True)
-    first_rules = replace(UserKernel.first_rules, any_stream=False, is_searched=True, checks_timed_calls=True)
-    is_one_of_many = is_isolated = True
+    rules = replace(UserKernel.rules, is_solution=True)
+    first_rules = replace(UserKernel.first_rules, is_solution=True)
+    is_isolated = True
 
     @property
     def solution(self) -> Path:

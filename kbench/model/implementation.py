@@ -19,9 +19,9 @@ class Rules:
     guards: bool = True
     repeats: int = 2  # the most calls that test determinism; with 0, only the first call is made
     repeats_s: float = 0.01  # the time after which those stop, once a CPU has made one and a GPU two
-    any_stream: bool = True  # it must follow torch's current stream, and may not count on the default one
-    is_searched: bool = False  # the row says so if torch's operators do all the work
-    checks_timed_calls: bool = False  # each gets new values, and the outputs of some are compared
+    # It solves a problem. So it may count on the default stream, its timed calls are checked, and its row says so if
+    # torch's operators do all the work.
+    is_solution: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Implementation(ABC):
 
     rules: ClassVar[Rules] = Rules()
     first_rules: ClassVar[Rules] = Rules()  # until a case has passed
-    is_one_of_many: ClassVar[bool] = False  # a run may have hundreds, so its worker lives only while it is needed
-    is_isolated: ClassVar[bool] = False  # it runs in a confined process, apart from its reference and its timer
+    # It runs in a confined process. A run may have hundreds, so its worker lives only while it is needed.
+    is_isolated: ClassVar[bool] = False
 
     @abstractmethod
     def load(self) -> Callable[..., Any]:

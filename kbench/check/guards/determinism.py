@@ -39,7 +39,7 @@ class Determinism(Guard):
                 break
             # A cache that is keyed by version is hit only by a call whose inputs were not refilled.
             when, refills = f"on call {fixture.guarded.calls + 1}", bool(fixture.writable) or repeat % 2 == 0
-            if fixture.rules.checks_timed_calls and repeat % _OTHER_VALUES_EVERY == _OTHER_VALUES_EVERY - 1:
+            if fixture.rules.is_solution and repeat % _OTHER_VALUES_EVERY == _OTHER_VALUES_EVERY - 1:
                 other = other or fixture.expect(0)  # which a kernel that has stopped working cannot repeat
                 of_other = self.series.repeat_call(other, PLAIN, when, of_other)
                 continue

@@ -77,7 +77,7 @@ class Values(Guard):
                 require_decisive(expected.standard, got)
         if difference.margin and not (series.was_right or fixture.judge):
             self._is_costly = expected.standard.is_costly
-            if self._is_costly or (fixture.rules.checks_timed_calls and fixture.case.is_timed):
+            if self._is_costly or (fixture.rules.is_solution and fixture.case.is_timed):
                 self._levels = ErrorLevels(got, expected.outputs, difference.margin)
         self._remarks |= dict.fromkeys(difference.remarks)
         series.max_error, series.margin = (

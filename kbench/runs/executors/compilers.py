@@ -69,7 +69,7 @@ def compile_ahead(servers: ForkServers, plan: Plan, progress: Progress) -> None:
     Errors are ignored here, since the run itself reports them.
     """
     jobs = [job for job in plan.jobs if not (is_cpu(job.device) or isinstance(job.implementation, Peer))]
-    jobs = [job for job in jobs if not job.implementation.is_one_of_many]  # each would be built twice
+    jobs = [job for job in jobs if not job.implementation.is_isolated]  # each would be built twice
     if plan.settings.target or len(jobs) < 2 * _JOBS_PER_PROCESS or len(make_compilers(servers, jobs)) < 2:
         return
     progress.doing("compiling ahead")

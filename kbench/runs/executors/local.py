@@ -120,7 +120,7 @@ class _Workers:
 
     def __init__(self, servers: ForkServers, jobs: Iterable[Job], cancel: Event) -> None:
         self._servers, self._groups, self._cancel = servers, by_worker(list(jobs)), cancel
-        self._solutions = [key for key, own in self._groups.items() if own[0].implementation.is_one_of_many]
+        self._solutions = [key for key, own in self._groups.items() if own[0].implementation.is_isolated]
         self._supervisors: dict[object, Supervisor] = {}
         self._started: dict[object, Supervisor] = {}
         self._latest_solution: object = None
@@ -139,7 +139,7 @@ class _Workers:
 
     def supervisor_of(self, job: Job) -> Supervisor:
         key = job.implementation.worker_key
-        if job.implementation.is_one_of_many and key != self._latest_solution:
+        if job.implementation.is_isolated and key != self._latest_solution:
             if key in self._started and self._latest_solution is not None:
                 self._stop(self._latest_solution)
             else:
