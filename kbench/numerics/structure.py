@@ -134,7 +134,7 @@ def outputs_of_products(graph: Graph) -> set[str]:
 def clamps_of_products(graph: Graph) -> set[Node]:
     """Returns the nodes, such as a ReLU, that clamp a float which depends on one of the graph's `products`."""
     found = _depends_on_products(graph)
-    clamps = (x for x in graph.nodes if x.name.rstrip("_") in _CLAMPS and "out" not in x.kwargs)
+    clamps = (x for x in graph.nodes if x.name in _CLAMPS and "out" not in x.kwargs)
     return {node for node in clamps if node.args[0].is_float and found[node.args[0].storage]}
 
 
