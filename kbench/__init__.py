@@ -2,6 +2,8 @@
 
 The public Python interface is the names of `__all__`, and the modules `kbench.kernels`, `kbench.spec` and
 `kbench.testing`. Every other module is internal. Each is imported when first used, so this one loads no torch.
+
+PYTEST_DONT_REWRITE, or pytest would warn that its plugin's package has been imported already.
 """
 
 import importlib

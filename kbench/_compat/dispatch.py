@@ -1,12 +1,13 @@
 """torch's dispatcher: operator objects, their schemas and decompositions, and the modes that intercept them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, reduce
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 CAST = torch.ops.aten._to_copy.default  # what `Tensor.to` calls
 
@@ -107,3 +108,13 @@ def _written_parameters(overload: Any) -> list[tuple[int, str]]:
 def is_tracing() -> bool:
     """Whether `make_fx` is recording the operators that run, as it does inside FlexAttention's backward."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def is_in_backward() -> bool:
+    """Whether this thread is running a node of autograd's backward pass."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def without_dispatch_modes() -> AbstractContextManager[Any]:
+    """Returns a context in which the active dispatch modes see nothing. One that is entered inside it works."""
+    return _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -40,3 +40,7 @@ def without_modes() -> Iterator[None]:
 def fresh_alias(tensor: torch.Tensor) -> torch.Tensor:
     """Detaches a tensor by torch's own method, even if the tensor has an attribute of that name."""
     return torch._C.TensorBase.detach(tensor)
+
+
+def without_function_modes() -> AbstractContextManager[Any]:
+    return torch._C.DisableTorchFunction()

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._compat.dispatch import CAST, written_arguments
 from .._compat.runtime import uncompiled
-from ..calls.dispatch import OperatorHook, has_tag, is_plain, name_of
+from ..calls.dispatch import OperatorHook, has_tag, is_plain
 from ..system.garbage import without_gc
 from .nodes import Graph, Node, Number, Storage, Value, values_in
 from .operators import is_lossless
@@ -25,7 +25,7 @@ def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[s
 
     A write that no operator makes, such as a Triton kernel's, is missing from the graph. Only a replay shows that.
     """
-    recorder = _Recorder()
+    recorder = Recorder()
     given = {name: recorder.define(each) for name, each in inputs.items()}
     with without_gc(), uncompiled(), _Readers(recorder), recorder:
         returned = function()
@@ -34,7 +34,7 @@ def record(function: Callable[[], Mapping[str, torch.Tensor]], inputs: Mapping[s
     return Graph(given, recorder.nodes, outputs, recorder.constants, opaque, recorder.steering)
 
 
-class _Recorder(OperatorHook):
+class Recorder(OperatorHook):
     """Builds the nodes. A tensor is known by its storage and its geometry, and none is kept alive."""
 
     def __init__(self) -> None:
@@ -109,23 +109,33 @@ class _Recorder(OperatorHook):
         return made
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = self.begin(operator, args, kwargs)
+        self.end(call, args, made := operator(*args, **kwargs))
+        return made
+
+    def begin(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        """Returns the node of a call that is about to be made, as yet with no results."""
         arguments = [self._argument(each) for each in args]
         keywords = {name: self._argument(each) for name, each in kwargs.items()}
         written = values_in(written_arguments(operator, arguments, keywords))
         for value in written:
             if value in self.constants:  # a replay must start from the old elements
                 self.constants[value] = self.constants[value].clone()
-        made, known = operator(*args, **kwargs), self._count
-        results = [self.define(each) if isinstance(each, torch.Tensor) else None for each in flattened(made)]
-        if written or self._count > known:  # a `detach` or a repeated view gives nothing new
-            self.nodes.append(node := Node(operator, arguments, keywords, results, written))
+        return Node(operator, arguments, keywords, (), written)
+
+    def end(self, node: Node, args: tuple[Any, ...], made: Any) -> None:
+        """Completes the node from `begin` with what its call returned, and adds it if it gives anything new."""
+        known = self._count
+        node.results = [self.define(each) if isinstance(each, torch.Tensor) else None for each in flattened(made)]
+        node.made = [each for each in node.results if each is not None]
+        if node.written or self._count > known:  # a `detach` or a repeated view gives nothing new
+            self.nodes.append(node)
             if _has_dynamic_shape(node):
                 self.steering += [each for each in (*node.operands, *node.made) if not each.is_float]
-        elif name_of(operator) == "_local_scalar_dense":
-            self._note_item(args[0], arguments[0], made)
-        elif has_tag(operator, torch.Tag.data_dependent_output):
-            self.steering += values_in(arguments)
-        return made
+        elif node.name == "_local_scalar_dense":
+            self._note_item(args[0], node.args[0], made)
+        elif has_tag(node.operator, torch.Tag.data_dependent_output):
+            self.steering += values_in(node.args)
 
     def _note_item(self, tensor: torch.Tensor, value: Value, number: Any) -> None:
         self.read(tensor)
@@ -149,7 +159,7 @@ class _Recorder(OperatorHook):
 class _Readers(TorchFunctionMode):
     """Tells a recorder of the reads of a tensor's data that do not go through the dispatcher."""
 
-    def __init__(self, recorder: _Recorder) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
 

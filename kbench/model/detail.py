@@ -51,6 +51,10 @@ REMARKS = {
     Remark.REUSED_OUTPUT: "it returns the same buffer again, so each call overwrites an earlier result",
     Remark.EVAL_MODE: "in eval mode, since the problem is random in training mode",
     Remark.OUTSIDE_CLOCK: "timed by the outside clock, since its process took longer than its calls were said to",
+    Remark.VACUOUS_ASSERTION: "the assertion would also pass for zeros",
+    Remark.LOOSE_ASSERTION: "the assertion would pass an error many times what rounding explains",
+    Remark.FLAKY_ASSERTION: "the assertion is tighter than rounding allows, so a right kernel can fail it",
+    Remark.TF32: "the kernel is only as accurate as TF32",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",

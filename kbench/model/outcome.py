@@ -73,6 +73,7 @@ class Cause(str, Enum):
     NOTHING_TO_VARY = "nothing-to-vary", "skip"
     MISSING_FILE = "missing-file", "skip"
     UNSUPPORTED = "unsupported", "skip"
+    NOT_AUDITED = "not-audited", "skip"
 
 
 # One call on one set of values cannot show these.
@@ -116,6 +117,10 @@ class Remark(str, Enum):
     REUSED_OUTPUT = "reused-output"
     EVAL_MODE = "eval-mode"
     OUTSIDE_CLOCK = "outside-clock"
+    VACUOUS_ASSERTION = "vacuous-assertion"
+    LOOSE_ASSERTION = "loose-assertion"
+    FLAKY_ASSERTION = "flaky-assertion"
+    TF32 = "tf32"
 
 
 class Stage(str, Enum):

@@ -6,7 +6,7 @@ from ..calls.outputs import Outputs
 from . import elements
 from .allowance import ROUNDING
 from .part import Effort
-from .reference_outputs import ReferenceOutputs
+from .reference_outputs import Standard
 from .structure import outputs_of_products, roundoff_of
 
 _MAX_ERROR_IN_ROUNDINGS = 32  # in RMS: a precision that would have to explain more is not tried
@@ -18,7 +18,7 @@ _MIN_QUARTILE_OVER_RMS = 0.5
 _MIN_RANDOM_SHARE = 0.5  # of the RMS error, that remains once a wrong scale is taken out
 
 
-def passing_precisions(reference: ReferenceOutputs, got: Outputs, name: str, is_biased: bool) -> list[str]:
+def passing_precisions(reference: Standard, got: Outputs, name: str, is_biased: bool) -> list[str]:
     """Returns the strictest precision under which all of `got` is right, or none. The output `name` is wrong now.
 
     fp16 and TF32 keep the same number of bits, so both may be returned.

@@ -28,7 +28,7 @@ def recorded_graph(run: Callable[[], Outputs], inputs: Tensors, original: Tensor
         graph = record(run, inputs).pruned(expected)
         if all(value.shape == expected[name].shape for name, value in graph.outputs.items()):
             replayed = Replay().run(with_winners_of(graph, original, expected) or graph, original)
-            if all(_agree(replayed[name], each) for name, each in expected.items()):
+            if all(agree(replayed[name], each) for name, each in expected.items()):
                 return graph
     except Exception as error:
         if is_out_of_memory(error):
@@ -63,7 +63,7 @@ def still_holds(graph: Graph, inputs: Tensors, expected: Outputs) -> bool:
     return False
 
 
-def _agree(replayed: torch.Tensor, expected: torch.Tensor) -> bool:
+def agree(replayed: torch.Tensor, expected: torch.Tensor) -> bool:
     """Whether two runs agree within a few roundings. Atomic additions and other strides change the order of a sum."""
     if replayed.dtype != expected.dtype or replayed.shape != expected.shape:
         return False

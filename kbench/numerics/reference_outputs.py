@@ -1,6 +1,7 @@
 """The outputs of one call of a reference, and their comparison with a kernel's, piece by piece if the call is large."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,13 +17,17 @@ from ..model.comparator import Difference
 from ..model.outcome import Errors
 from ..model.workspace import Workspace
 from . import elements
+from .allowance import ROUNDING
 from .attention import is_long
 from .comparators import Tally
 from .errors import ErrorSums
 from .part import Effort, Leniency, Part
 from .recording import recorded_graph, still_holds, with_control_flow_pinned
 from .reruns import rerun_errors
-from .simulation import Term
+from .rounding import Noise, Sites
+from .simulation import Term, finite
+from .structure import roundoff_of
+from .tolerance import FINEST_NOISE
 
 Run = Callable[[Arguments], Outputs]
 
@@ -31,19 +36,16 @@ _KEPT_BYTES_PER_ELEMENT = 40  # of an output whose simulation is kept: its float
 _MAX_KEPT_SHARE = 1 / 4  # of the free memory
 
 
-@dataclass
-class ReferenceOutputs:
-    """The outputs of one call of a reference, with what it takes to record that call."""
+class Standard(ABC):
+    """The outputs of a reference, with the graph that gives them, against which a kernel's are compared."""
 
-    run: Run
-    inputs: Callable[[], Arguments]  # as they were before the call
     outputs: Outputs
     leniency: Leniency
-    written: Collection[str] = ()
-    numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
-    workspace: Workspace = field(default_factory=Workspace)
-    earlier: list[Graph] = field(default_factory=list)  # the latest graph of this case, shared with its other draws
-    drawn: Collection[str] = ()  # the inputs that are random floats, for which neighbouring values would do as well
+
+    @property
+    @abstractmethod
+    def whole(self) -> Part:
+        """All the outputs as one part, with the graph of the whole call."""
 
     def compare(
         self, got: Outputs, effort: Effort, leniency: Leniency | None = None
@@ -96,6 +98,21 @@ class ReferenceOutputs:
             reference.add(expected, exact)
         return kernel.errors, reference.errors if has_float64 else None
 
+    def right_answers(self, name: str) -> list[torch.Tensor]:
+        """Returns two results that a right kernel could give: one rounded only at the end, and one after every step."""
+        expected = self.outputs[name]
+        once, always = expected.clone(), expected.clone()
+        for part in map(self._to_work_on, self._group_of(name)):
+            if not part.is_exact(name, self.leniency):
+                roundoff = max(roundoff_of(expected.dtype), ROUNDING.get(self.leniency.precision_of(name) or "", 0))
+                noise = Noise(max(roundoff, FINEST_NOISE), Sites.INTERMEDIATES, is_backward=part.is_backward)
+                exact, window = part.simulation.exact[name], part.windows.get(name, ())
+                once[window] = exact
+                always[window] = exact + roundoff / noise.roundoff * finite(
+                    part.simulation.as_written(noise).get(name, 0 * exact)
+                )
+        return [once, always]
+
     def may_vary(self, name: str) -> bool:
         """Whether two calls of a right kernel may give other values for an output."""
         return self._to_work_on(self._group_of(name)[0]).may_vary(name, self.leniency)
@@ -110,27 +127,6 @@ class ReferenceOutputs:
         """Whether a tolerance costs many runs of the reference: its graph is long, or has a long attention."""
         nodes = self.whole.terms[0].graph.nodes
         return len(nodes) > _MAX_CHEAP_NODES or any(x.name in ATTENTION and is_long(x) for x in nodes)
-
-    @cached_property
-    def whole(self) -> Part:
-        """All the outputs as one part, with the graph of the whole call."""
-        inputs = self.inputs()
-        if not self.earlier or not self._still_holds(graph := self.earlier[0], inputs):
-            graph = self.workspace.remember(f"the graph of {list(self.outputs)}", partial(self._record, inputs))
-            self.earlier[:] = [] if graph.opaque else [graph]
-        term = Term(with_control_flow_pinned(graph, inputs.tensors()), inputs.tensors())
-        run = partial(_on_copies, self.run, self.written)
-        rerun = partial(rerun_errors, run, inputs, self.drawn) if self.drawn else None
-        return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers, rerun=rerun)
-
-    def _still_holds(self, graph: Graph, inputs: Arguments) -> bool:
-        compute = partial(still_holds, graph, inputs.tensors(), self.outputs)
-        return self.workspace.remember(f"whether the graph {graph.token} holds", compute)
-
-    def _record(self, inputs: Arguments) -> Graph:
-        self.workspace.report("recording the reference")
-        copies = inputs.with_copies_of(self.written)
-        return recorded_graph(partial(self.run, copies), copies.tensors(), inputs.tensors(), self.outputs)
 
     @cached_property
     def _groups(self) -> list[list[Part]]:
@@ -182,6 +178,53 @@ class ReferenceOutputs:
     def _has_room_for_all(self) -> bool:
         needed = _KEPT_BYTES_PER_ELEMENT * sum(each.numel() for each in self.outputs.values())
         return needed < _MAX_KEPT_SHARE * free_memory(next(iter(self.outputs.values())).device)
+
+
+@dataclass
+class ReferenceOutputs(Standard):
+    """The outputs of one call of a reference, with what it takes to record that call."""
+
+    run: Run
+    inputs: Callable[[], Arguments]  # as they were before the call
+    outputs: Outputs
+    leniency: Leniency
+    written: Collection[str] = ()
+    numbers: Collection[str] = ()  # the outputs that were Python's or NumPy's scalars
+    workspace: Workspace = field(default_factory=Workspace)
+    earlier: list[Graph] = field(default_factory=list)  # the latest graph of this case, shared with its other draws
+    drawn: Collection[str] = ()  # the inputs that are random floats, for which neighbouring values would do as well
+
+    @cached_property
+    def whole(self) -> Part:
+        inputs = self.inputs()
+        if not self.earlier or not self._still_holds(graph := self.earlier[0], inputs):
+            graph = self.workspace.remember(f"the graph of {list(self.outputs)}", partial(self._record, inputs))
+            self.earlier[:] = [] if graph.opaque else [graph]
+        term = Term(with_control_flow_pinned(graph, inputs.tensors()), inputs.tensors())
+        run = partial(_on_copies, self.run, self.written)
+        rerun = partial(rerun_errors, run, inputs, self.drawn) if self.drawn else None
+        return Part([term], self.outputs, self.workspace, bool(inputs.parts.incoming), self.numbers, rerun=rerun)
+
+    def _still_holds(self, graph: Graph, inputs: Arguments) -> bool:
+        compute = partial(still_holds, graph, inputs.tensors(), self.outputs)
+        return self.workspace.remember(f"whether the graph {graph.token} holds", compute)
+
+    def _record(self, inputs: Arguments) -> Graph:
+        self.workspace.report("recording the reference")
+        copies = inputs.with_copies_of(self.written)
+        return recorded_graph(partial(self.run, copies), copies.tensors(), inputs.tensors(), self.outputs)
+
+
+class GraphOutputs(Standard):
+    """The outputs of a graph that has already been recorded, as from a test."""
+
+    def __init__(self, term: Term, outputs: Outputs, leniency: Leniency, is_backward: bool) -> None:
+        self.outputs, self.leniency, self._term, self._is_backward = outputs, leniency, term, is_backward
+
+    @cached_property
+    def whole(self) -> Part:
+        term = self._term._replace(graph=with_control_flow_pinned(*self._term))
+        return Part([term], self.outputs, Workspace(), self._is_backward)
 
 
 def _on_copies(run: Run, written: Collection[str], arguments: Arguments) -> Outputs:

@@ -13,7 +13,7 @@ from .rounding import Noise, Sites
 from .simulation import Simulation
 from .structure import coarsest_casts, operand_roundoff, outputs_of_products, roundoff_of
 
-_FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
+FINEST_NOISE = 2.0**-40  # float64 can still measure its effect
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Tolerance:
                 ways.append((of_inputs, Sites.NARROWED_FACTORS))
 
         def estimates(roundoff: float, sites: Sites) -> Estimates:
-            noise = Noise(max(roundoff, _FINEST_NOISE), sites, self.is_stressed, self.is_backward)
+            noise = Noise(max(roundoff, FINEST_NOISE), sites, self.is_stressed, self.is_backward)
             model = Model(noise, roundoff, ways[0][0], self._dtype_of(name), precision)
             return Estimates(self.simulation, name, window, model, self.pieces)
 

@@ -17,6 +17,7 @@ _NO_GPU_MESSAGES = (
     "NVIDIA driver",
     "with CUDA enabled",
     "initialize CUDA",
+    "with arguments from the 'CPU' backend",
 )
 
 

@@ -6,6 +6,7 @@ After `install()`, every launch goes in, and its faults come out in the report o
 
 import importlib.util
 import os
+import warnings
 from functools import cache
 
 from ..launchable import TARGET
@@ -34,3 +35,20 @@ def install_with_card() -> None:
         from ..fake_gpu import card
 
         card.install(TARGET)
+
+
+@cache
+def install_for_a_program() -> None:
+    """Installs the sanitizer and the whole fake GPU, under which a program that asks for `cuda` runs unchanged."""
+    install_with_card()
+    from .. import autotuners
+    from ..fake_gpu import whole_program
+    from .tuning import EveryConfiguration
+
+    autotuners.steer(EveryConfiguration())
+    whole_program.install()
+    warnings.filterwarnings("ignore", ".*CUDA is not available")
+
+
+def is_installed_for_a_program() -> bool:
+    return bool(install_for_a_program.cache_info().currsize)

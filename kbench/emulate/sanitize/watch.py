@@ -9,7 +9,6 @@ import pickle
 import signal
 import threading
 import uuid
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -28,7 +27,7 @@ from ..fake_gpu.limits import lacks_a_gpu
 from ..fake_gpu.tensors import HostAndGpuTensors
 from ..launchable import launch_fault
 from ..reports import recording
-from . import install_with_card
+from . import install_for_a_program
 
 # SIGTERM and SIGKILL are left out, since a pool uses them to end its healthy workers.
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
@@ -90,20 +89,13 @@ class Reporter:
 @cache
 def watch() -> Reporter:
     """Installs the sanitizer and the fake GPU for the rest of the process."""
-    install_with_card()
-    from .. import autotuners
-    from ..fake_gpu import whole_program
-    from .tuning import EveryConfiguration
-
+    install_for_a_program()
     reporter = Reporter(Path(os.environ[REPORTS_VARIABLE]))
     atexit.register(reporter.save)
     os.register_at_fork(after_in_child=reporter.restart)
-    autotuners.steer(EveryConfiguration())
-    whole_program.install()
     _wrap_run(threading.Thread, "start", partial(_run_thread, reporter))
     _wrap_run(BaseProcess, "_bootstrap", partial(_run_process, reporter))
     _note_children(reporter)
-    warnings.filterwarnings("ignore", ".*CUDA is not available")
     return reporter
 
 

@@ -1,0 +1,54 @@
+"""Guard bands around the tensors that a test allocates, and poison in those from `empty`."""
+
+import sys
+import traceback
+from collections import deque
+from typing import Any
+
+import torch
+
+from ..calls.dispatch import name_of
+from ..check.guards.bands import Overrun
+from ..check.memory import POISONS, Allocations
+from ..graph.operators import FACTORIES
+from ..loading import tracebacks
+from ..model.outcome import Location
+from .findings import Finding
+
+_MAX_BYTES = 2**30  # of the tensors whose bands are watched at one time
+_MAX_WATCHED = 128  # tensors; each band is checked once, when so many newer ones have come or the test ends
+_RANDOM_FACTORIES = {"rand", "randn", "randint", "empty_strided", "empty_permuted", "new_empty_strided", "clone"}
+
+
+class GuardedAllocations(Allocations):
+    """Guards what a kernel is likely to be given: new tensors and copies, and not the results of arithmetic."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(POISONS[0], device, _MAX_BYTES, lambda: None)
+        self.findings: list[Finding] = []
+        self._origins: deque[Location | None] = deque()  # the line that allocated each of `banded`
+
+    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = name_of(operator)
+        if name == "resize" and not args[0].untyped_storage().resizable():  # as memory between bands is not
+            args[0].set_(args[0].untyped_storage().clone(), args[0].storage_offset(), args[0].shape, args[0].stride())
+        if not (name in FACTORIES or name in _RANDOM_FACTORIES or name.endswith("_like")):
+            return operator(*args, **kwargs)
+        made = super().handle(operator, args, kwargs)
+        if len(self.banded) > len(self._origins):
+            self._counts.clear()
+            self._origins.append(tracebacks.locate_in(traceback.extract_stack(sys._getframe(), limit=12)))
+            while len(self.banded) > _MAX_WATCHED or (self._bytes_left < _MAX_BYTES // 2 and self.banded[1:]):
+                self._check_oldest()
+        return made
+
+    def check_all(self) -> None:
+        while self.banded:
+            self._check_oldest()
+
+    def _check_oldest(self) -> None:
+        buffer, origin = self.banded.pop(0), self._origins.popleft()
+        self._bytes_left += len(buffer.inside)
+        if (offsets := buffer.changed_band_bytes()) is not None:
+            overrun = Overrun(offsets, "the tensor that this line allocated")
+            self.findings.append(Finding.of(overrun.outcome, origin)._replace(is_comparison=False))

@@ -1,0 +1,95 @@
+"""Tries a test's own assertion on other results than its kernel's, to find out if it is vacuous, loose or flaky."""
+
+import io
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import torch
+
+from .._compat.overrides import without_function_modes
+from ..calls.torch_state import full_precision
+from ..numerics import Effort
+from ..numerics.reference_outputs import GraphOutputs
+from ..numerics.structure import roundoff_of
+from .comparisons import Comparison
+from .findings import Finding, Kind
+
+_TRIED_ERRORS = (0.5, 0.2, 0.1, 0.05, 0.01, 0.001)  # relative, the largest first
+_LOOSE_FACTOR = 12  # times a right result's RMS error; in bf16 that is about 4%
+_RTOL_IN_ROUNDOFFS, _ATOL_HEADROOM = 4, 3  # of the suggested tolerance, which has to hold for other seeds too
+_FAST_MATH = 16  # in fp32 and fp64, the roundings that a GPU's approximations and another order of a sum may add
+
+
+def with_trials(
+    finding: Finding, comparison: Comparison, kernel_side: int, standard: GraphOutputs, name: str
+) -> Finding:
+    """Returns the finding on a right kernel, with any fault of its assertion and a tolerance that would do."""
+    assert comparison.sides
+    criterion, sides = comparison.criterion, [each.tensor for each in comparison.sides]
+    got, expected = sides[kernel_side], standard.outputs[name]
+
+    def passes(result: torch.Tensor) -> bool:
+        pair = [result.to(got) if at == kernel_side else each for at, each in enumerate(sides)]
+        with _silenced():
+            return bool(criterion and criterion(*pair))
+
+    def is_wrong(result: torch.Tensor) -> bool:
+        with without_function_modes(), full_precision(expected.device):
+            return any(
+                x.wrong is not None for _, x in standard.compare({name: result}, Effort(wants_every_fault=False))
+            )
+
+    if not passes(got):  # it has no criterion, or one that depends on more than the two tensors
+        return finding
+    with without_function_modes(), full_precision(expected.device):
+        right = standard.right_answers(name)
+        reference, results = sides[1 - kernel_side], [*right, got.to(expected)]
+        rounding = max(roundoff_of(expected.dtype) / 2, *(_rms_error(each, expected) for each in results))
+    kinds, largest = [], 0.0
+    if passes(zeros := torch.zeros_like(expected)):
+        kinds += [Kind.VACUOUS] if is_wrong(zeros) else []
+    else:
+        tried = (each for each in _TRIED_ERRORS if each >= _LOOSE_FACTOR * rounding)
+        largest = next((each for each in tried if passes(expected * (1 + each))), 0.0)
+        kinds += [Kind.LOOSE] if largest and is_wrong(expected * (1 + largest)) else []
+    if any(not passes(each) and not is_wrong(each) for each in right):
+        kinds.append(Kind.FLAKY)
+    tolerance = _tolerance_for(results, reference) if kinds else None
+    return finding._replace(kinds=(*finding.kinds, *kinds), passes_error=largest, tolerance=tolerance)
+
+
+def _rms_error(result: torch.Tensor, expected: torch.Tensor) -> float:
+    wanted = expected.double().nan_to_num(0, 0, 0)
+    return float((result.double().nan_to_num(0, 0, 0) - wanted).norm()) / (float(wanted.norm()) or 1.0)
+
+
+def _tolerance_for(results: Sequence[torch.Tensor], reference: torch.Tensor) -> tuple[float, float]:
+    """Returns an atol and an rtol, as `torch.allclose` takes them, that these right results meet with room to spare."""
+    roundoff = roundoff_of(results[0].dtype) * (_FAST_MATH if results[0].itemsize > 2 else 1)
+    rtol, wanted = _rounded_up(_RTOL_IN_ROUNDOFFS * roundoff), reference.double()
+    excess = ((each.double() - wanted).abs() - rtol * wanted.abs() for each in results)
+    typical = float(wanted.nan_to_num(0, 0, 0).square().mean().sqrt())
+    atol = max(roundoff * typical, *(float(x.nan_to_num(0, 0, 0).max()) for x in excess))
+    return _rounded_up(_ATOL_HEADROOM * atol), rtol
+
+
+def _rounded_up(number: float) -> float:
+    """Rounds up to one significant digit."""
+    unit = 10.0 ** math.floor(math.log10(number)) if number else 1.0
+    return float(f"{math.ceil(number / unit) * unit:.1g}")
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Hides what a helper prints, logs or warns of, since these calls are not the test's."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
