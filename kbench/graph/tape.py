@@ -51,7 +51,7 @@ class Tape(Recorder):
         self.in_backward: set[Node] = set()
         self.launched_on: Checksums = defaultdict(set)  # of kernels' float arguments that no kernel had made
         self.on_call: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None] = lambda *call: None
-        self._bytes_left = max_bytes
+        self.copied_bytes, self._max_bytes = 0, max_bytes
         self._writes: dict[Storage, int] = defaultdict(int)
         self._unwritten: dict[Storage, set[Value]] = {}  # from `empty`, with the views that have been read
         self._launches = 0
@@ -79,13 +79,13 @@ class Tape(Recorder):
         return 0 if value is None else self._writes[value.storage] or -(value.storage in self._unwritten)
 
     @contextmanager
-    def launching(self, arguments: Sequence[torch.Tensor]) -> Iterator[None]:
-        """Treats the block as one launch of a kernel on these tensors, and records no operator inside it."""
+    def launching(self, arguments: Sequence[object]) -> Iterator[None]:
+        """Treats the block as one launch of a kernel on these arguments, and records no operator inside it."""
         self._launches += 1
         if self._is_inside:
             yield
             return
-        tensors = [each for each in arguments if is_plain(each) and each.numel()]
+        tensors = _with_elements(arguments)
         before = self._safely(lambda: self._before_launch(tensors))
         self._is_inside = True
         try:
@@ -99,6 +99,8 @@ class Tape(Recorder):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if is_overload(func) and func.namespace != "aten":  # a custom operator, whose kernel is in any language
+            self._safely(lambda: self._note_checksums(_with_elements((args, kwargs))))
         made = super().__torch_dispatch__(func, types, args, kwargs)
         if is_overload(func):
             self.on_call(func, args, kwargs or {}, made)
@@ -141,7 +143,7 @@ class Tape(Recorder):
             writes |= self._writes[each.storage]
         is_random = has_tag(node.operator, torch.Tag.nondeterministic_seeded) and node.name not in ATTENTION
         if has_launched:  # a library has replaced torch's own operator
-            self._note_checksums([each for each in tensors_in((args, kwargs)) if is_plain(each) and each.numel()])
+            self._note_checksums(_with_elements((args, kwargs)))
         if is_random or has_launched:
             for tensor in tensors_in(made):
                 self._overwritten(tensor, writes, by_kernel=has_launched)
@@ -196,8 +198,8 @@ class Tape(Recorder):
         self._writes[value.storage] |= writes
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        self._bytes_left -= tensor.nbytes if is_plain(tensor) else 0
-        if self._bytes_left < 0:
+        self.copied_bytes += tensor.nbytes if is_plain(tensor) else 0
+        if self.copied_bytes > self._max_bytes:
             raise _TooMuch("there is no memory for copies of its tensors")
         return tensor.detach().clone()
 
@@ -215,6 +217,10 @@ class Tape(Recorder):
         except Exception as error:
             self.stopped, self.fault = "kbench could not record it", error
         return None
+
+
+def _with_elements(arguments: Any) -> list[torch.Tensor]:
+    return [each for each in tensors_in(arguments) if is_plain(each) and each.numel()]
 
 
 def checksum(tensor: torch.Tensor) -> int:

@@ -24,7 +24,7 @@ _FAST_MATH = 16  # in fp32 and fp64, the roundings that a GPU's approximations a
 
 
 def with_trials(
-    finding: Finding, comparison: Comparison, kernel_side: int, standard: GraphOutputs, name: str
+    finding: Finding, comparison: Comparison, kernel_side: int, standard: GraphOutputs, name: str, may_be_flaky: bool
 ) -> Finding:
     """Returns the finding on a right kernel, with any fault of its assertion and a tolerance that would do."""
     assert comparison.sides
@@ -55,7 +55,7 @@ def with_trials(
         tried = (each for each in _TRIED_ERRORS if each >= _LOOSE_FACTOR * rounding)
         largest = next((each for each in tried if passes(expected * (1 + each))), 0.0)
         kinds += [Kind.LOOSE] if largest and is_wrong(expected * (1 + largest)) else []
-    if any(not passes(each) and not is_wrong(each) for each in right):
+    if may_be_flaky and any(not passes(each) and not is_wrong(each) for each in right):
         kinds.append(Kind.FLAKY)
     tolerance = _tolerance_for(results, reference) if kinds else None
     return finding._replace(kinds=(*finding.kinds, *kinds), passes_error=largest, tolerance=tolerance)

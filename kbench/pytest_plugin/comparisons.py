@@ -50,17 +50,17 @@ class Comparisons:
     def __init__(self, tape: Tape) -> None:
         self.found: list[Comparison] = []
         self._tape, self._is_in_helper = tape, False
-        tape.on_call = self._note_operator
 
     @contextmanager
-    def wrapping_helpers(self, owners: Sequence[object]) -> Iterator[None]:
-        """Wraps the helpers of torch and NumPy, of these modules and classes, and of the modules that they import."""
+    def collecting(self, owners: Sequence[object]) -> Iterator[None]:
+        """Collects inside the block. Helpers are looked for in these modules and classes, and in their imports."""
         imported = (x for owner in owners for x in vars(owner).values() if isinstance(x, ModuleType))
         places = list(_OF_LIBRARIES)
         for owner in dict.fromkeys([*owners, *filter(_may_hold_helpers, imported)]):
             functions = (name for name, x in vars(owner).items() if isinstance(x, FunctionType | BuiltinFunctionType))
             places += [(owner, name) for name in functions if _HELPER.fullmatch(name)]
         with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(self._tape, "on_call", self._note_operator))
             for owner, name in places:
                 stack.enter_context(mock.patch.object(owner, name, self._wrapped(getattr(owner, name))))
             yield

@@ -42,6 +42,7 @@ class References:
             if is_out_of_memory(error):
                 raise
             self._replayed = {}
+        self.knows_kernel_inputs = bool(replay.found)  # if not, a graph begins with the test's own preparations
         self._graph, self.inputs = _from_inputs(recorded, replay.found, tape)
 
     def recover(self, name: str) -> Recovered | str:

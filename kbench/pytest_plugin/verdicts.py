@@ -67,8 +67,10 @@ def _judge(
             if Kind.TF32 in finding.kinds:
                 precisions[name] = "tf32"
         finding = finding._replace(dtype=dtypes.parse(each.dtype))
-        is_right = Kind.WRONG not in finding.kinds
-        yield name, with_trials(finding, comparisons[name], each.kernel_side, standard, name) if is_right else finding
+        if Kind.WRONG not in finding.kinds:
+            may_be_flaky = references.knows_kernel_inputs
+            finding = with_trials(finding, comparisons[name], each.kernel_side, standard, name, may_be_flaky)
+        yield name, finding
 
 
 def _verdict(standard: GraphOutputs, name: str, got: torch.Tensor, comparison: Comparison) -> Finding:
@@ -104,4 +106,6 @@ def _described(finding: Finding, comparison: Comparison) -> Finding:
     if not comparison.sides:
         return finding
     dtype = max((each.value.dtype for each in comparison.sides), key=roundoff_of)
-    return finding._replace(dtype=finding.dtype or dtypes.parse(dtype), shape=format_shape(comparison.sides[0].value.shape))
+    return finding._replace(
+        dtype=finding.dtype or dtypes.parse(dtype), shape=format_shape(comparison.sides[0].value.shape)
+    )

@@ -1,5 +1,6 @@
 """Watches one test as it runs: its operators, its Triton launches, its allocations and its comparisons."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,6 @@ import torch
 from .. import emulate
 from .._compat.overrides import without_function_modes
 from ..calls.cuda_graphs import watching_graphs
-from ..calls.dispatch import tensors_in
 from ..calls.memory import free_memory
 from ..emulate import sanitize
 from ..graph.tape import Tape
@@ -23,6 +23,7 @@ from .findings import Finding
 from .verdicts import findings_on
 
 _MAX_SHARE_OF_MEMORY = 1 / 4  # of what is free, for the copies that a replay needs
+_WORTH_COLLECTING_BYTES = 2**24  # a collection takes longer than a smaller test
 
 
 def device_of_tests() -> torch.device:
@@ -45,13 +46,22 @@ class Watch:
         """Watches the block. `owners` are the test's module and classes, whose helpers may compare tensors."""
         with ExitStack() as stack:
             self._launches = stack.enter_context(emulate.recording(stops_at_fault=False))
-            stack.enter_context(self._comparisons.wrapping_helpers(owners))
+            stack.enter_context(self._comparisons.collecting(owners))
             for context in (_noting_launches(self.tape), watching_graphs(), self._allocations, self.tape):
                 stack.enter_context(context)
             yield
 
     def findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
-        """Returns the faults that the guards found, and then the verdict on each comparison."""
+        """Returns the faults that the guards found, and then the verdict on each comparison. Frees the record."""
+        try:
+            return self._findings(precision, has_failed)
+        finally:  # a failed test's traceback would keep all the copies alive
+            self.tape.constants.clear()
+            self._comparisons.found.clear()
+            if self.tape.copied_bytes > _WORTH_COLLECTING_BYTES:
+                gc.collect()  # a graph and those derived from it refer to each other
+
+    def _findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
         with without_function_modes():
             self._allocations.check_all()
             last = self._comparisons.found[-1:] if has_failed else []
@@ -90,7 +100,7 @@ def _noting_launches(tape: Tape) -> Iterator[None]:
         def noted(*args: Any, **kwargs: Any) -> Any:
             # A `TensorDescriptor` and a reinterpreted tensor hold theirs as `base`.
             given = [getattr(each, "base", each) for each in (*args, *kwargs.values())]
-            with tape.launching(tensors_in(given)):
+            with tape.launching(given):
                 return launch(*args, **kwargs)
 
         return noted

@@ -110,7 +110,7 @@ def test_wrong_in_bf16_against_float64():
 
 def test_sound_in_bf16_against_float64():
     x = rows(torch.bfloat16)
-    assert_close(softmax(x).double().cpu(), x.cpu().double().softmax(-1), atol=1e-6, rtol=1e-2)
+    assert_close(softmax(x).double().cpu(), x.cpu().double().softmax(-1), atol=3e-4, rtol=2e-2)
 
 
 def test_sound_after_more_operators_in_fp32():
@@ -162,6 +162,16 @@ def test_sound_in_another_language():
 def test_wrong_in_another_language():
     x = rows().cpu()
     assert_close(on_the_host(x, 1.001), x.sin(), atol=0, rtol=1e-2)
+
+
+def test_wrong_in_the_place_of_an_operator():
+    x = rows()
+    want = x.softmax(-1)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for key in ("CPU", "CUDA"):
+            library.impl("_softmax", lambda x, *_: softmax(x, 1.01), key)
+        got = x.softmax(-1)
+    assert_close(got, want, atol=1e-2, rtol=0)
 
 
 def test_vacuous():
