@@ -46,7 +46,7 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     from kbench.pytest_plugin.findings import Finding
 
     findings = list(map(Finding.from_json, vars(report).get("kbench", ())))
-    is_failed_by_audit = report.failed and report.longreprtext.startswith("kbench:")
+    is_failed_by_audit = report.failed and str(report.longrepr).startswith("kbench:")
     if report.when == "call" and (report.passed or is_failed_by_audit):
         _counts["passed"] += 1
         _counts["audited"] += any(each.is_audited for each in findings)

@@ -74,7 +74,7 @@ class Tape(Recorder):
         return self._safely(keep)
 
     def writes_behind(self, tensor: torch.Tensor) -> int:
-        """Returns a bit for each write of a kernel's on which a tensor is known to depend."""
+        """Returns a bit for each write of a kernel's behind a tensor, or -1 for an unwritten one from `empty`."""
         value = self.find(tensor) if is_plain(tensor) else None
         return 0 if value is None else self._writes[value.storage] or -(value.storage in self._unwritten)
 
@@ -103,7 +103,7 @@ class Tape(Recorder):
             self._safely(lambda: self._note_checksums(_with_elements((args, kwargs))))
         made = super().__torch_dispatch__(func, types, args, kwargs)
         if is_overload(func):
-            self.on_call(func, args, kwargs or {}, made)
+            self.attempt(lambda: self.on_call(func, args, kwargs or {}, made))
         return made
 
     def bypass(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -203,20 +203,24 @@ class Tape(Recorder):
             raise _TooMuch("there is no memory for copies of its tensors")
         return tensor.detach().clone()
 
-    def _safely(self, step: Callable[[], T]) -> T | None:
-        """Returns the result of a step of the recording, or None once one has failed. The program goes on."""
-        if self.stopped:
-            return None
+    def attempt(self, step: Callable[[], T]) -> T | None:
+        """Returns the result of a step of the recording. If that raises, the tape stops, and the program goes on."""
         try:
-            if torch.cuda.is_initialized() and is_capturing(torch.device("cuda")):
-                raise _TooMuch("it captures a CUDA graph")
-            with without_dispatch_modes(), without_function_modes(), torch.no_grad():
-                return step()
+            return step()
         except _TooMuch as limit:
             self.stopped = str(limit)
         except Exception as error:
             self.stopped, self.fault = "kbench could not record it", error
         return None
+
+    def _safely(self, step: Callable[[], T]) -> T | None:
+        """Attempts a step out of the sight of other modes, unless the tape has stopped."""
+        if torch.cuda.is_initialized() and is_capturing(torch.device("cuda")):
+            self.stopped = "it captures a CUDA graph"
+        if self.stopped:
+            return None
+        with without_dispatch_modes(), without_function_modes(), torch.no_grad():
+            return self.attempt(step)
 
 
 def _with_elements(arguments: Any) -> list[torch.Tensor]:

@@ -35,7 +35,7 @@ def admitted(device: torch.device, slots: int, say_waiting: SayWaiting) -> Itera
                 held.append(each)
         return len(held) == slots
 
-    door.take(fcntl.LOCK_EX, say_waiting)  # two that each held some slots would wait for each other
+    door.take(fcntl.LOCK_EX, say_waiting)  # one case collects slots at a time, or two could deadlock
     if not has_enough():
         say_waiting(True)
         while not has_enough():

@@ -6,8 +6,8 @@ again once it has copied the results out. The child reports each call's time, an
     overhead = the judge's time for a round - the sum of the reported times
 
 The baseline's process is trusted, so its rounds show what the overhead should be. A round of the solution with much
-more is left out. If too few remain, it gets the judge's time less that overhead. A round counts by its mean, so moving
-work between calls gains nothing.
+more is left out. If too few remain, each such round is scored as the judge's time minus the baseline's overhead.
+A round counts by its mean, so moving work between calls gains nothing.
 The results that are compared with the reference's are from the fastest round. So whatever time the row gets, the
 solution was right in a round that took no longer.
 """

@@ -54,7 +54,7 @@ REMARKS = {
     Remark.VACUOUS_ASSERTION: "the assertion would also pass for zeros",
     Remark.LOOSE_ASSERTION: "the assertion would pass an error many times what rounding explains",
     Remark.FLAKY_ASSERTION: "the assertion is tighter than rounding allows, so a right kernel can fail it",
-    Remark.TF32: "the kernel is only as accurate as TF32",
+    Remark.TF32: "the kernel's error is of TF32's size",
 }
 FAILURES = {
     Cause.WRONG_VALUES: "wrong values",

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..calls.dispatch import name_of
+from ..calls.dispatch import UNINITIALISED, name_of, tensors_in
 from ..check.guards.bands import Overrun
 from ..check.memory import POISONS, Allocations
 from ..graph.operators import FACTORIES
@@ -17,7 +17,7 @@ from .findings import Finding
 
 _MAX_BYTES = 2**30  # of the tensors whose bands are watched at one time
 _MAX_WATCHED = 128  # tensors; each band is checked once, when so many newer ones have come or the test ends
-_RANDOM_FACTORIES = {"rand", "randn", "randint", "empty_strided", "empty_permuted", "new_empty_strided", "clone"}
+_OTHER_GUARDED = {*UNINITIALISED, "rand", "randn", "randint", "clone", "_to_copy"}
 
 
 class GuardedAllocations(Allocations):
@@ -30,10 +30,8 @@ class GuardedAllocations(Allocations):
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(operator)
-        if name == "resize" and not args[0].untyped_storage().resizable():  # as memory between bands is not
-            args[0].set_(args[0].untyped_storage().clone(), args[0].storage_offset(), args[0].shape, args[0].stride())
-        if not (name in FACTORIES or name in _RANDOM_FACTORIES or name.endswith("_like")):
-            return operator(*args, **kwargs)
+        if not (name in FACTORIES or name in _OTHER_GUARDED or name.endswith("_like")):
+            return _with_room_to_grow(operator, args, kwargs)
         made = super().handle(operator, args, kwargs)
         if len(self.banded) > len(self._origins):
             self._counts.clear()
@@ -52,3 +50,15 @@ class GuardedAllocations(Allocations):
         if (offsets := buffer.changed_band_bytes()) is not None:
             overrun = Overrun(offsets, "the tensor that this line allocated")
             self.findings.append(Finding.of(overrun.outcome, origin)._replace(is_comparison=False))
+
+
+def _with_room_to_grow(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls an operator. If it grows a tensor, as `resize_` or `out=` may, that tensor first leaves its bands."""
+    try:
+        return operator(*args, **kwargs)
+    except RuntimeError as error:
+        if "not resizable" not in str(error):
+            raise
+    for each in tensors_in(kwargs) or args[:1]:
+        each.set_(each.untyped_storage().clone(), each.storage_offset(), (0,), (1,))
+    return operator(*args, **kwargs)

@@ -17,10 +17,29 @@ from ..numerics.structure import roundoff_of
 from .comparisons import Comparison
 from .findings import Finding, Kind
 
+_MAX_MEASURED_ERROR = 0.25  # in RMS; a test that measures a larger difference does not expect the two to be equal
 _TRIED_ERRORS = (0.5, 0.2, 0.1, 0.05, 0.01, 0.001)  # relative, the largest first
 _LOOSE_FACTOR = 12  # times a right result's RMS error; in bf16 that is about 4%
 _RTOL_IN_ROUNDOFFS, _ATOL_HEADROOM = 4, 3  # of the suggested tolerance, which has to hold for other seeds too
 _FAST_MATH = 16  # in fp32 and fp64, the roundings that a GPU's approximations and another order of a sum may add
+
+
+def is_an_equality(comparison: Comparison) -> bool | None:
+    """Whether a comparison demands that its sides be close. None if its helper cannot be called again to find out.
+
+    `assert_not_close` rejects equal tensors, and `check_shape` accepts NaNs. A measured difference must be small.
+    """
+    if not comparison.sides:
+        return True
+    left, right = (each.tensor for each in comparison.sides)
+    if not (criterion := comparison.criterion):
+        left, right = (each.cpu().double().nan_to_num(0, 0, 0) for each in (left, right))
+        return bool((left - right).norm() <= _MAX_MEASURED_ERROR * right.norm())
+    with _silenced():
+        if not criterion(left, right):
+            return None
+        others = (torch.full_like(left, each) for each in (torch.nan, torch.finfo(left.dtype).max))
+        return criterion(right.to(left), right) and not all(criterion(each, right) for each in others)
 
 
 def with_trials(
@@ -42,7 +61,7 @@ def with_trials(
                 x.wrong is not None for _, x in standard.compare({name: result}, Effort(wants_every_fault=False))
             )
 
-    if not passes(got):  # it has no criterion, or one that depends on more than the two tensors
+    if not criterion:
         return finding
     with without_function_modes(), full_precision(expected.device):
         right = standard.right_answers(name)

@@ -5,6 +5,7 @@ so is the subtraction in a line such as `assert (a - b).abs().max() < 1e-3`.
 """
 
 import inspect
+import linecache
 import re
 import sys
 import traceback
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 
 from .._compat.dispatch import hide_from_dynamo
@@ -31,8 +33,9 @@ _HELPER = re.compile(r"(?!test|pytest)\w*?(assert|close|check|compare|verify|equ
 _OF_LIBRARIES = [(torch, "isclose"), (torch.Tensor, "isclose"), (torch.testing, "assert_close")]
 _OF_LIBRARIES += [(np, "allclose"), (np.testing, "assert_allclose")]
 _MEASURES_A_DIFFERENCE = re.compile(r"assert|diff|err", re.IGNORECASE)
-_EXPECTS_A_DIFFERENCE = re.compile(r"^assert\b(?!.*<).*(>|!=)|^assert not .*<|assertGreater|assertNot")
-_MIN_CLOSE_SHARE = 0.9  # of a mask from `isclose`, for a test that lets a few elements differ
+_UPPER_BOUND = re.compile(r"^(?!assert (not|[\d.]))[^>]*(<|assertLess)[^>]*$")
+_MAX_LINES_TO_ASSERT = 5  # from a line that measures a difference, to the one that limits it
+REJECTIONS = (Exception, pytest.fail.Exception)  # a helper may raise any of these for tensors that differ
 
 
 class Comparison(NamedTuple):
@@ -69,14 +72,16 @@ class Comparisons:
         @wraps(helper)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if self._is_in_helper or torch.compiler.is_compiling() or not (calls := self._pairs(helper, args, kwargs)):
+            is_outermost = not (self._is_in_helper or torch.compiler.is_compiling())
+            calls = self._tape.attempt(lambda: self._pairs(helper, args, kwargs)) if is_outermost else None
+            if not calls:
                 return helper(*args, **kwargs)
             location = _location(sys._getframe(1))
             kept = [Comparison(self._keep(*pair), location, criterion) for pair, criterion in calls]
             self._is_in_helper = True
             try:
                 answer = helper(*args, **kwargs)
-            except AssertionError:
+            except REJECTIONS:
                 self.found += [each._replace(has_passed=False) for each in kept]
                 raise
             finally:
@@ -109,8 +114,8 @@ class Comparisons:
 
     def _note_answer(self, kept: list[Comparison], answer: object) -> None:
         """Keeps comparisons by what their helper returned: nothing, a truth, a mask, or the size of a difference."""
-        if (share := _true_share(answer)) is None or _MIN_CLOSE_SHARE <= share < 1:
-            self.found += [x._replace(criterion=None) for x in kept if not _expects_a_difference(x.location)]
+        if (share := _true_share(answer)) is None:
+            self.found += [x._replace(criterion=None) for x in kept if _limits_from_above(x.location)]
         else:
             self.found += [each._replace(has_passed=share == 1) for each in kept]
 
@@ -126,7 +131,7 @@ class Comparisons:
         if name != "sub":
             criterion = _criterion(operator, args, kwargs, (0, 1), (False, False))
             self.found.append(Comparison(self._keep(*args[:2]), location, criterion, bool(made)))
-        elif _MEASURES_A_DIFFERENCE.search(location.source) and not _expects_a_difference(location):
+        elif _MEASURES_A_DIFFERENCE.search(location.source) and _limits_from_above(location):
             self.found.append(Comparison(self._keep(*args[:2]), location, None))
 
     def _keep(self, left: torch.Tensor, right: torch.Tensor) -> tuple[Kept, Kept] | None:
@@ -149,12 +154,15 @@ def _criterion(
 def _passes(
     helper: Callable[..., Any], others: dict[Any, Any], as_arrays: dict[Any, bool], *sides: torch.Tensor
 ) -> bool:
-    pair = {key: x.numpy() if is_array else x for (key, is_array), x in zip(as_arrays.items(), sides, strict=True)}
+    pair = {
+        key: x.numpy().copy() if is_array else x.clone()
+        for (key, is_array), x in zip(as_arrays.items(), sides, strict=True)
+    }
     given = others | pair
     args = [each for key, each in given.items() if isinstance(key, int)]
     try:
         return _true_share(helper(*args, **{key: x for key, x in given.items() if isinstance(key, str)})) == 1
-    except AssertionError:
+    except REJECTIONS:
         return False
 
 
@@ -184,12 +192,17 @@ def _are_comparable(pair: Sequence[object]) -> bool:
 def _may_hold_helpers(module: ModuleType) -> bool:
     """Whether a module is a project's own, or is one for tests such as `triton.testing`."""
     file = inspect.getattr_static(module, "__file__", None)
-    is_known = module.__name__.partition(".")[0] in ("torch", "numpy", "pytest", "_pytest", "unittest", "kbench")
+    is_known = re.match(r"(torch|numpy|unittest|kbench)\b|_?pytest", module.__name__)
     return bool(file) and not is_known and ("test" in module.__name__ or not tracebacks.is_library(file))
 
 
-def _expects_a_difference(location: Location | None) -> bool:
-    return bool(location and _EXPECTS_A_DIFFERENCE.search(location.source))
+def _limits_from_above(location: Location | None) -> bool:
+    """Whether the difference that a line measures must be small, by that line or by the next assertion."""
+    if not location:
+        return False
+    lines = (linecache.getline(location.file, location.line + each).strip() for each in range(_MAX_LINES_TO_ASSERT))
+    deciding = next((x.partition(" # ")[0] for x in lines if re.search(r"^(self\.)?assert|[<>]", x)), "")
+    return bool(_UPPER_BOUND.match(deciding))
 
 
 def _location(frame: FrameType) -> Location | None:

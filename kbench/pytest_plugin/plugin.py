@@ -43,10 +43,13 @@ class Audit:
         options = _marker_options(item)
         if options.get("skip") or not isinstance(item, pytest.Function):
             return (yield)
-        item.stash[_WATCH] = (watch := Watch()), options.get("precision")
+        watch = Watch()
         classes = [each for each in getattr(item.cls, "__mro__", ())[:-1] if not each.__module__.startswith("unittest")]
-        with watch.running([item.module, *classes]):
-            return (yield)
+        try:
+            with watch.running([item.module, *classes]):
+                return (yield)
+        finally:  # only now, since a subtest makes a report of its own while the test runs
+            item.stash[_WATCH] = watch, options.get("precision")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(
@@ -114,12 +117,8 @@ def _marker_options(item: pytest.Item) -> dict[str, Any]:
 
 def _findings_of(watch: Watch, precision: str | None, has_failed: bool) -> list[Finding]:
     """Returns a test's findings. A fault in the audit is one of them, and fails no test."""
-    findings, fault = [], watch.tape.fault
-    try:
-        findings = watch.findings(precision, has_failed)
-    except Exception as error:
-        fault = error
-    if fault:
+    findings = watch.tape.attempt(lambda: watch.findings(precision, has_failed)) or []
+    if fault := watch.tape.fault:
         frame = traceback.extract_tb(fault.__traceback__)[-1]
         detail = one_line(f"a test was not audited: {type(fault).__name__}: {fault}", 300)
         place = f"{frame.filename}:{frame.lineno}"

@@ -27,6 +27,7 @@ class Recovered(NamedTuple):
     dtype: torch.dtype  # the narrower of those in which the two sides were computed
     kernel_dtypes: set[torch.dtype]  # of what the kernel's side was made from
     is_backward: bool
+    starts_at_kernel_inputs: bool  # if not, it includes what the test did to prepare those
 
 
 class References:
@@ -42,7 +43,7 @@ class References:
             if is_out_of_memory(error):
                 raise
             self._replayed = {}
-        self.knows_kernel_inputs = bool(replay.found)  # if not, a graph begins with the test's own preparations
+        self._given = {each.made[0] if isinstance(each, Node) else each for each in replay.found}
         self._graph, self.inputs = _from_inputs(recorded, replay.found, tape)
 
     def recover(self, name: str) -> Recovered | str:
@@ -65,7 +66,7 @@ class References:
         dtype = max(_dtype_before_widening(graph, name), _dtype_before_widening(kernels, name), key=roundoff_of)
         dtypes = {each.dtype for each in kernels.sources if each in self._tape.by_kernels}
         is_backward = not self._tape.in_backward.isdisjoint(graph.nodes)
-        return Recovered(1 - found[0], graph, dtype, dtypes, is_backward)
+        return Recovered(1 - found[0], graph, dtype, dtypes, is_backward, not self._given.isdisjoint(graph.values))
 
     def joined(self, group: Mapping[str, Recovered]) -> Graph:
         """Returns one graph for several references, with each output cast to its `dtype`."""

@@ -17,20 +17,22 @@ from ..numerics.narrowest import passing_precisions
 from ..numerics.reference_outputs import GraphOutputs
 from ..numerics.simulation import Term
 from ..numerics.structure import outputs_of_products, roundoff_of
-from .assertions import with_trials
+from .assertions import is_an_equality, with_trials
 from .comparisons import Comparison
 from .findings import Finding, Kind, not_audited, place_of
 from .references import Recovered, References, sharing_work
 
-_MAX_MEASURED_ERROR = 0.25  # in RMS; a test that measures a larger difference does not expect the two to be equal
-
 
 def findings_on(comparisons: Sequence[Comparison], tape: Tape, precision: str | None) -> list[Finding]:
     """Returns a finding for each comparison that the test expected to be true, in order."""
+    kinds = {str(at): (x, is_an_equality(x)) for at, x in enumerate(comparisons) if x.has_passed}
+    numbered = {name: each for name, (each, is_equality) in kinds.items() if is_equality is not False}
+    recovered: dict[str, Recovered | str] = {name: tape.stopped for name, x in numbered.items() if not x.sides}
+    recovered |= {name: "its helper cannot be called again" for name in numbered if kinds[name][1] is None}
     with without_function_modes():
-        numbered = {str(number): x for number, x in enumerate(comparisons) if x.has_passed and _seems_equal(x)}
-        references = References(tape, {name: x.sides for name, x in numbered.items() if x.sides})
-        recovered = {name: references.recover(name) if x.sides else tape.stopped for name, x in numbered.items()}
+        sides = {name: x.sides for name, x in numbered.items() if x.sides and name not in recovered}
+        references = References(tape, sides)
+        recovered |= {name: references.recover(name) for name in sides}
     found = {name: not_audited(x, numbered[name].location) for name, x in recovered.items() if isinstance(x, str)}
     for group in sharing_work({name: x for name, x in recovered.items() if isinstance(x, Recovered)}):
         device = next(iter(group.values())).graph.values[-1].device
@@ -68,8 +70,9 @@ def _judge(
                 precisions[name] = "tf32"
         finding = finding._replace(dtype=dtypes.parse(each.dtype))
         if Kind.WRONG not in finding.kinds:
-            may_be_flaky = references.knows_kernel_inputs
-            finding = with_trials(finding, comparisons[name], each.kernel_side, standard, name, may_be_flaky)
+            finding = with_trials(
+                finding, comparisons[name], each.kernel_side, standard, name, each.starts_at_kernel_inputs
+            )
         yield name, finding
 
 
@@ -90,16 +93,9 @@ def _verdict(standard: GraphOutputs, name: str, got: torch.Tensor, comparison: C
 
 
 def _sixteen_bits(reference: Recovered) -> str | None:
-    """Returns the 16-bit dtype of a kernel's output, if the test has computed on with it in a wider one."""
+    """Returns the 16-bit dtype of a kernel's output, if the test went on to use that in a wider dtype."""
     narrowest = max(filter(lambda x: x.is_floating_point, reference.kernel_dtypes), key=roundoff_of, default=None)
     return dtypes.parse(narrowest) if narrowest and narrowest.itemsize == 2 < reference.dtype.itemsize else None
-
-
-def _seems_equal(comparison: Comparison) -> bool:
-    if comparison.criterion or not comparison.sides:
-        return True
-    left, right = (each.tensor.cpu().double().nan_to_num(0, 0, 0) for each in comparison.sides)
-    return bool((left - right).norm() <= _MAX_MEASURED_ERROR * right.norm())
 
 
 def _described(finding: Finding, comparison: Comparison) -> Finding:

@@ -69,7 +69,7 @@ class Watch:
             guarded += [*self._allocations.findings, *filter(None, map(_unwritten, last))]
         devices = [self._device] if self._device.type == "cuda" else []
         with torch.random.fork_rng(devices, device_type="cuda" if devices else "cpu"), torch.no_grad():
-            judged = findings_on(self._comparisons.found, self.tape, precision)
+            judged = self.tape.attempt(lambda: findings_on(self._comparisons.found, self.tape, precision)) or []
         return [*(each._replace(is_comparison=False) for each in guarded), *judged]
 
 

@@ -27,7 +27,7 @@ _shared: set[torch.device] = set()  # those of which this process holds a share
 
 @contextmanager
 def exclusive_use(device: torch.device, take_turn: Thunk, say_waiting: SayWaiting) -> Iterator[Turns]:
-    """Holds the device's lock inside the block. The `Turns` that it yields release it during another worker's round."""
+    """Holds the device's lock inside the block. Its `Turns` releases the lock while another worker takes a round."""
 
     def hand_over() -> None:
         _release(device)

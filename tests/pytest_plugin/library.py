@@ -63,7 +63,8 @@ def rows(dtype=torch.float32, columns=100):
 
 def assert_ratio(name, expected, got, ratio):
     print("comparing", name)
-    assert (expected - got).norm() / expected.norm() < ratio
+    if not (expected - got).norm() / expected.norm() < ratio:
+        pytest.fail(f"{name} differs")
 
 
 def relative_error(got, expected):
@@ -217,10 +218,28 @@ def test_nothing_if_expected_to_differ():
         assert_close(got, want)
 
 
+def assert_not_close(left, right):
+    assert not torch.allclose(left, right)
+
+
+def check_shape(left, right):
+    assert left.shape == right.shape
+
+
+def test_nothing_if_a_helper_or_a_later_line_does_not_demand_equality():
+    got, want = softmax(x := rows(), 1.01), x.softmax(-1)
+    assert_not_close(got, want)
+    check_shape(got, want)
+    diff = (got - want).abs().max()
+    assert diff > 1e-6
+    assert 1e-6 < (got - want).abs().max()  # noqa: SIM300
+
+
 def test_nothing_changes_its_random_numbers_or_a_resized_tensor():
     torch.manual_seed(1)
     drawn, grown = torch.rand(3), torch.zeros(2).resize_(4)
     torch.manual_seed(1)
+    assert torch.arange(3, out=torch.zeros(1, dtype=torch.int64).resize_(0)).tolist() == [0, 1, 2]
     assert drawn.tolist() == torch.rand(3).tolist() and grown[:2].tolist() == [0, 0]
 
 
@@ -256,4 +275,6 @@ class TestInUnittest(unittest.TestCase):
 
     def test_wrong(self):
         x = rows()
+        with self.subTest():
+            softmax(x)
         self.assert_near(softmax(x, 1.01), x.softmax(-1))

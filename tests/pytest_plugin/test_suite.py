@@ -43,7 +43,7 @@ def audit(folder):
 def test_only_wrong_kernels_fail_their_tests(audit):
     failed, passed = named("FAILED", audit[0]), named("PASSED", audit[0])
     assert len(failed) == 16 and all("test_wrong" in each or "test_guarded" in each for each in failed)
-    assert len(passed) == 26 and not any("test_wrong" in each or "test_guarded" in each for each in passed)
+    assert len(passed) == 27 and not any("test_wrong" in each or "test_guarded" in each for each in passed)
 
 
 def test_each_comparison_gets_the_row_that_its_name_says(audit):
@@ -62,7 +62,7 @@ def test_each_comparison_gets_the_row_that_its_name_says(audit):
     assert list(zip(rows.test, rows.status, rows.remarks, strict=True)) == [
         (test, *expected[kind]) for test, kind in zip(rows.test, kinds, strict=True)
     ]
-    assert rows.test.nunique() == 39  # all but the three that should find nothing
+    assert rows.test.nunique() == 39  # all but the four that should find nothing
     assert set(rows.cause[kinds == "guarded"]) == {"unwritten-output", "out-of-bounds-write"}
 
 
