@@ -50,6 +50,7 @@ class Tape(Recorder):
         self.outside: set[Value] = set()  # the constants of unknown origin, which other code may have computed
         self.in_backward: set[Node] = set()
         self.launched_on: Checksums = defaultdict(set)  # of kernels' float arguments that no kernel had made
+        self.launched_on_writes = 0  # a bit for each write of a kernel's that a later launch was given
         self.on_call: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None] = lambda *call: None
         self.copied_bytes, self._max_bytes = 0, max_bytes
         self._writes: dict[Storage, int] = defaultdict(int)
@@ -138,6 +139,8 @@ class Tape(Recorder):
         return node
 
     def _end(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], made: Any, has_launched: bool) -> None:
+        if node.written and node.name in ("zero", "fill", "copy") and _fills_its_storage(args[0]):
+            self._writes[node.written[0].storage] = 0  # as when a gradient is cleared between the two sides
         writes = 0
         for each in () if reads_no_element(node) else node.operands:
             writes |= self._writes[each.storage]
@@ -173,6 +176,7 @@ class Tape(Recorder):
         writes = 0
         for each in tensors:
             writes |= self._writes[self.define(each).storage]
+        self.launched_on_writes |= writes
         for tensor, old in zip(tensors, before, strict=True):
             if checksum(tensor) != old:
                 self._unwritten.pop(self.define(tensor).storage, None)
@@ -221,6 +225,10 @@ class Tape(Recorder):
             return None
         with without_dispatch_modes(), without_function_modes(), torch.no_grad():
             return self.attempt(step)
+
+
+def _fills_its_storage(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
 def _with_elements(arguments: Any) -> list[torch.Tensor]:

@@ -35,7 +35,9 @@ class References:
 
     def __init__(self, tape: Tape, comparisons: Mapping[str, tuple[Kept, Kept]]) -> None:
         self._tape, self._comparisons = tape, comparisons
-        candidates = {f"{name} {at}": pair[at].value for name, pair in comparisons.items() for at in _candidates(pair)}
+        candidates = {
+            f"{name} {at}": pair[at].value for name, pair in comparisons.items() for at in _candidates(pair, self._tape)
+        }
         recorded, replay = tape.graph(candidates), _FindsKernelInputs(tape.launched_on)
         try:
             self._replayed = replay.run(recorded, {})
@@ -49,7 +51,7 @@ class References:
     def recover(self, name: str) -> Recovered | str:
         """Returns a comparison's reference, or the reason why it has none."""
         pair = self._comparisons[name]
-        if not (candidates := _candidates(pair)):
+        if not (candidates := _candidates(pair, self._tape)):
             return "kernels wrote both sides"
         replayed = {at: x for at in candidates if (x := self._replayed.get(f"{name} {at}")) is not None}
         found = [at for at, x in replayed.items() if elements.differing(x, pair[at].tensor) is None]
@@ -65,6 +67,8 @@ class References:
         kernels = self._tape.graph({name: pair[1 - found[0]].value})
         dtype = max(_dtype_before_widening(graph, name), _dtype_before_widening(kernels, name), key=roundoff_of)
         dtypes = {each.dtype for each in kernels.sources if each in self._tape.by_kernels}
+        if dtypes and not any(each.is_floating_point for each in dtypes):
+            return "the kernel wrote only integers, such as indices"
         is_backward = not self._tape.in_backward.isdisjoint(graph.nodes)
         return Recovered(1 - found[0], graph, dtype, dtypes, is_backward, not self._given.isdisjoint(graph.values))
 
@@ -94,9 +98,9 @@ def sharing_work(references: Mapping[str, Recovered]) -> Iterator[dict[str, Reco
     return (members for members, _ in groups)
 
 
-def _candidates(pair: tuple[Kept, Kept]) -> list[int]:
-    """Returns the sides that may be torch's. Such a side depends on no kernel's write that the other does not."""
-    return [at for at in (0, 1) if not pair[at].writes & ~pair[1 - at].writes]
+def _candidates(pair: tuple[Kept, Kept], tape: Tape) -> list[int]:
+    """Returns the sides that may be torch's. A kernel's write behind one must be an input of the other's kernel."""
+    return [at for at in (0, 1) if not pair[at].writes & ~(pair[1 - at].writes & tape.launched_on_writes)]
 
 
 class _FindsKernelInputs(Replay):

@@ -149,6 +149,15 @@ def test_wrong_gradient():
     assert_close(*gradients(1.01), atol=1e-3, rtol=1e-5)
 
 
+def test_sound_gradient_in_a_buffer_that_was_cleared():
+    x, incoming = rows().requires_grad_(), torch.rand(8, 100, device=DEVICE)
+    Softmax.apply(x, 1.0).backward(incoming)
+    got = x.grad.clone()
+    x.grad.zero_()
+    x.softmax(-1).backward(incoming)
+    assert_close(got, x.grad, atol=1e-7, rtol=1e-5)
+
+
 def on_the_host(x, scale):
     y, values = torch.empty_like(x), np.sin(x.numpy()) * np.float32(scale)
     ctypes.memmove(y.data_ptr(), values.ctypes.data, values.nbytes)
