@@ -6,8 +6,8 @@ again once it has copied the results out. The child reports each call's time, an
     overhead = the judge's time for a round - the sum of the reported times
 
 The baseline's process is trusted, so its rounds show what the overhead should be. A round of the solution with much
-more is left out. If too few remain, each such round is scored as the judge's time minus the baseline's overhead.
-A round counts by its mean, so moving work between calls gains nothing.
+more gets at least the median time of the others. If there are too few of those, it gets the judge's time minus the
+baseline's overhead. A round counts by its mean, so moving work between calls gains nothing.
 The results that are compared with the reference's are from the fastest round. So whatever time the row gets, the
 solution was right in a round that took no longer.
 """
@@ -65,13 +65,14 @@ class Baseline(NamedTuple):
         return taken.overhead_us <= _OVERHEAD_FACTOR * self.overhead_us + _SLACK * taken.reported_us
 
     def times_of(self, rounds: Sequence[Round]) -> tuple[list[float], bool]:
-        """Returns a solution's time for each round that counts, and whether those are from the outside clock.
+        """Returns a solution's time for each round, and whether those are from the outside clock.
 
-        A busy host lengthens the overhead of a round just as a lie does, so such a round is left out if others remain.
+        A busy host lengthens the overhead of a round just as a lie does, so the other rounds bound its time if they can.
         """
         confirmed = [each.reported_us for each in rounds if self.confirms(each)]
         if len(confirmed) >= _MIN_ROUNDS:
-            return confirmed, False
+            floor = median(confirmed)
+            return [x.reported_us if self.confirms(x) else max(x.reported_us, floor) for x in rounds], False
         return [
             each.reported_us if self.confirms(each) else each.outside_us - self.overhead_us for each in rounds
         ], True
