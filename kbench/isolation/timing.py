@@ -67,7 +67,7 @@ class Baseline(NamedTuple):
     def times_of(self, rounds: Sequence[Round]) -> tuple[list[float], bool]:
         """Returns a solution's time for each round, and whether those are from the outside clock.
 
-        A busy host lengthens the overhead of a round just as a lie does, so the other rounds bound its time if they can.
+        A busy host lengthens the overhead of a round just as a lie does, so the other rounds bound its time.
         """
         confirmed = [each.reported_us for each in rounds if self.confirms(each)]
         if len(confirmed) >= _MIN_ROUNDS:

@@ -2,14 +2,13 @@
 
 import sys
 import traceback
-from collections import deque
 from typing import Any
 
 import torch
 
 from ..calls.dispatch import UNINITIALISED, name_of, tensors_in
 from ..check.guards.bands import Overrun
-from ..check.memory import POISONS, Allocations
+from ..check.memory import POISONS, Allocations, BandedBuffer
 from ..graph.operators import FACTORIES
 from ..loading import tracebacks
 from ..model.outcome import Location
@@ -26,16 +25,16 @@ class GuardedAllocations(Allocations):
     def __init__(self, device: torch.device) -> None:
         super().__init__(POISONS[0], device, _MAX_BYTES, lambda: None)
         self.findings: list[Finding] = []
-        self._origins: deque[Location | None] = deque()  # the line that allocated each of `banded`
+        self._origins: dict[BandedBuffer, Location | None] = {}  # the line that allocated each of `banded`
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(operator)
         if not (name in FACTORIES or name in _OTHER_GUARDED or name.endswith("_like")):
             return _with_room_to_grow(operator, args, kwargs)
         made = super().handle(operator, args, kwargs)
-        if len(self.banded) > len(self._origins):
+        if self.banded and self.banded[-1] not in self._origins:
             self._counts.clear()
-            self._origins.append(tracebacks.locate_in(traceback.extract_stack(sys._getframe(), limit=12)))
+            self._origins[self.banded[-1]] = tracebacks.locate_in(traceback.extract_stack(sys._getframe(), limit=12))
             while len(self.banded) > _MAX_WATCHED or (self._bytes_left < _MAX_BYTES // 2 and self.banded[1:]):
                 self._check_oldest()
         return made
@@ -45,7 +44,7 @@ class GuardedAllocations(Allocations):
             self._check_oldest()
 
     def _check_oldest(self) -> None:
-        buffer, origin = self.banded.pop(0), self._origins.popleft()
+        origin = self._origins.pop(buffer := self.banded.pop(0), None)  # a timeout may have come before it was noted
         self._bytes_left += len(buffer.inside)
         if (offsets := buffer.changed_band_bytes()) is not None:
             overrun = Overrun(offsets, "the tensor that this line allocated")
