@@ -139,11 +139,12 @@ class Tape(Recorder):
         return node
 
     def _end(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], made: Any, has_launched: bool) -> None:
-        if node.written and node.name in ("zero", "fill", "copy") and _fills_its_storage(args[0]):
-            self._writes[node.written[0].storage] = 0  # as when a gradient is cleared between the two sides
+        replaces_all = node.written and node.name in ("zero", "fill", "copy") and _fills_its_storage(args[0])
         writes = 0
-        for each in () if reads_no_element(node) else node.operands:
+        for each in () if reads_no_element(node) else node.operands[1:] if replaces_all else node.operands:
             writes |= self._writes[each.storage]
+        if replaces_all:  # as when a gradient is cleared between the two sides
+            self._writes[node.written[0].storage] = 0
         is_random = has_tag(node.operator, torch.Tag.nondeterministic_seeded) and node.name not in ATTENTION
         if has_launched:  # a library has replaced torch's own operator
             self._note_checksums(_with_elements((args, kwargs)))

@@ -121,7 +121,9 @@ def test_sound_after_more_operators_in_fp32():
 
 def test_sound_on_the_output_of_another_kernel():
     x = softmax(rows())
-    assert_close(softmax(x), x.softmax(-1))
+    got = softmax(x)
+    got.copy_(got[:8])  # a copy onto itself is still the kernel's
+    assert_close(got, x.softmax(-1))
 
 
 def test_sound_inside_a_helper_that_takes_inputs():
