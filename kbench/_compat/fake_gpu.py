@@ -1,18 +1,11 @@
 """The private parts of torch that must be patched or read to fake a GPU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch.utils import _device
-
-
-@contextmanager
-def modes_disabled() -> Iterator[None]:
-    """Runs the block's operators with no `__torch_function__` or `__torch_dispatch__` mode seeing them."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
 
 
 def torch_function_enabled() -> AbstractContextManager[Any]:

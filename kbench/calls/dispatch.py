@@ -10,6 +10,7 @@ from .._compat.tensors import is_zero_tensor
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class OperatorHook(DispatchMode):
@@ -71,6 +72,13 @@ def span(tensor: torch.Tensor) -> int:
     """Returns the number of storage elements from a tensor's first element to its last, both included."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return last + 1 if tensor.numel() else 0
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a tensor's elements as integers of the same size. A complex one gives two."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.detach().resolve_neg().view(_WORDS[tensor.itemsize])
 
 
 def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:

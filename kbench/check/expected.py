@@ -122,7 +122,7 @@ class Expected:
     def accepts(self, got: Outputs) -> bool:
         """Whether all the outputs are right. Stops at the first wrong part."""
         with full_precision(self._device):
-            return all(each.wrong is None for _, each in self.standard.compare(got, Effort(wants_every_fault=False)))
+            return self.standard.accepts(got)
 
     def may_vary(self, name: str, changed: Collection[str]) -> bool:
         """Whether an output may differ between two calls. `changed` names all the outputs that differed."""

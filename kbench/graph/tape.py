@@ -14,7 +14,7 @@ import torch
 from .._compat.dispatch import is_in_backward, is_overload, without_dispatch_modes
 from .._compat.overrides import without_function_modes
 from ..calls.cuda_graphs import is_capturing
-from ..calls.dispatch import UNINITIALISED, has_tag, is_plain, tensors_in
+from ..calls.dispatch import UNINITIALISED, bits, has_tag, is_plain, tensors_in
 from .nodes import Graph, Node, Storage, Value
 from .operators import ATTENTION, reads_no_element
 from .record import Recorder
@@ -22,7 +22,6 @@ from .record import Recorder
 T = TypeVar("T")
 
 MAX_NODES = 200_000  # a replay of so many takes seconds, and a tolerance needs about ten
-_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 Checksums = dict[tuple[torch.dtype, int], set[int]]  # by the dtype and the number of elements
 
@@ -238,5 +237,4 @@ def _with_elements(arguments: Any) -> list[torch.Tensor]:
 
 def checksum(tensor: torch.Tensor) -> int:
     """Returns the sum of a tensor's bits. It is the same for a transposed or permuted copy."""
-    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    return int(real.detach().resolve_neg().view(_WORDS[real.itemsize]).sum(dtype=torch.int64))
+    return int(bits(tensor).sum(dtype=torch.int64))

@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 
+from ..calls.dispatch import bits as bits
 from ..calls.dispatch import holds_floats
 from ..calls.fp4 import PACKED
 
@@ -16,7 +17,6 @@ Window = tuple[slice, ...]
 LARGE = 2**23  # elements of a tensor that is never copied or widened as a whole
 WINDOW = LARGE // 2
 
-_WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _WIDE_WINDOW = 8 * WINDOW  # for work that needs a byte or two for each element
 _MAX_WINDOWS = 256  # judging one takes 60 times the memory of its bf16, and hundreds of launches
 _SAMPLED = 4096  # elements
@@ -42,12 +42,6 @@ def windows(shape: Sequence[int], most: int = 0) -> Iterator[Window]:
     for *outer, part in itertools.product(*map(range, shape[:dim]), range(count)):
         along = slice(part * shape[dim] // count, (part + 1) * shape[dim] // count)
         yield *(slice(index, index + 1) for index in outer), along
-
-
-def bits(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    return tensor.detach().resolve_neg().view(_WORDS[tensor.itemsize])
 
 
 def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:

@@ -5,7 +5,6 @@ import torch
 from ..calls.outputs import Outputs
 from . import elements
 from .allowance import ROUNDING
-from .part import Effort
 from .reference_outputs import Standard
 from .structure import outputs_of_products, roundoff_of
 
@@ -42,8 +41,7 @@ def passing_precisions(reference: Standard, got: Outputs, name: str, is_biased: 
             return False
         if roundoff > ROUNDING["bf16"] and _rms(relative) < _MIN_ERROR_IN_FP8_ROUNDINGS * roundoff:
             return False
-        differences = reference.compare(got, Effort(wants_every_fault=False), leniency._replace(precision=precision))
-        return is_plausible and all(each.wrong is None for _, each in differences)
+        return is_plausible and reference.accepts(got, leniency._replace(precision=precision))
 
     found = next(filter(passes, ROUNDING), None)
     if found == "fp16" and got[name].itemsize > 2 and passes("tf32"):

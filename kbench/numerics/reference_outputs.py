@@ -56,6 +56,10 @@ class Standard(ABC):
             if any(name in group[0].outputs for name in differing):
                 yield from self._compare_group(group, got, leniency or self.leniency, effort)
 
+    def accepts(self, got: Outputs, leniency: Leniency | None = None) -> bool:
+        """Whether all the outputs in `got` are right. Stops at the first wrong part."""
+        return all(each.wrong is None for _, each in self.compare(got, Effort(wants_every_fault=False), leniency))
+
     def _compare_group(
         self, group: list[Part], got: Outputs, leniency: Leniency, effort: Effort
     ) -> Iterator[tuple[str, Difference]]:

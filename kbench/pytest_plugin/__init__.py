@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """With no GPU, installs the fake one before a conftest.py can import Triton or ask torch for a device."""
+    """Installs kbench's fake GPU on a machine that has no real one, before any conftest.py imports Triton."""
     if _is_wanted(early_config.known_args_namespace) and importlib.util.find_spec("triton"):
         import torch
 

@@ -11,7 +11,6 @@ import torch
 
 from .._compat.overrides import without_function_modes
 from ..calls.torch_state import full_precision
-from ..numerics import Effort
 from ..numerics.reference_outputs import GraphOutputs
 from ..numerics.structure import roundoff_of
 from .comparisons import Comparison
@@ -57,9 +56,7 @@ def with_trials(
 
     def is_wrong(result: torch.Tensor) -> bool:
         with without_function_modes(), full_precision(expected.device):
-            return any(
-                x.wrong is not None for _, x in standard.compare({name: result}, Effort(wants_every_fault=False))
-            )
+            return not standard.accepts({name: result})
 
     if not criterion:
         return finding

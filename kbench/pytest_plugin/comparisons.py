@@ -35,7 +35,7 @@ _OF_LIBRARIES += [(np, "allclose"), (np.testing, "assert_allclose")]
 _MEASURES_A_DIFFERENCE = re.compile(r"assert|diff|err", re.IGNORECASE)
 _UPPER_BOUND = re.compile(r"^(?!assert (not|[\d.]))[^>]*(<|assertLess)[^>]*$")
 _MAX_LINES_TO_ASSERT = 5  # from a line that measures a difference, to the one that limits it
-REJECTIONS = (Exception, pytest.fail.Exception)  # a helper may raise any of these for tensors that differ
+_REJECTIONS = (Exception, pytest.fail.Exception)  # a helper may raise any of these for tensors that differ
 
 
 class Comparison(NamedTuple):
@@ -81,7 +81,7 @@ class Comparisons:
             self._is_in_helper = True
             try:
                 answer = helper(*args, **kwargs)
-            except REJECTIONS:
+            except _REJECTIONS:
                 self.found += [each._replace(has_passed=False) for each in kept]
                 raise
             finally:
@@ -114,10 +114,10 @@ class Comparisons:
 
     def _note_answer(self, kept: list[Comparison], answer: object) -> None:
         """Keeps comparisons by what their helper returned: nothing, a truth, a mask, or the size of a difference."""
-        if (share := _true_share(answer)) is None:
+        if (has_passed := _has_passed(answer)) is None:
             self.found += [x._replace(criterion=None) for x in kept if _limits_from_above(x.location)]
         else:
-            self.found += [each._replace(has_passed=share == 1) for each in kept]
+            self.found += [each._replace(has_passed=has_passed) for each in kept]
 
     def _note_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], made: Any) -> None:
         name = name_of(operator)
@@ -161,17 +161,17 @@ def _passes(
     given = others | pair
     args = [each for key, each in given.items() if isinstance(key, int)]
     try:
-        return _true_share(helper(*args, **{key: x for key, x in given.items() if isinstance(key, str)})) == 1
-    except REJECTIONS:
+        return bool(_has_passed(helper(*args, **{key: x for key, x in given.items() if isinstance(key, str)})))
+    except _REJECTIONS:
         return False
 
 
-def _true_share(answer: object) -> float | None:
-    """Returns the share of a helper's answer that is true, which is 1 for None. A number has none."""
+def _has_passed(answer: object) -> bool | None:
+    """Whether a helper's answer is a pass: nothing, True, or a mask that is all true. None if it is a number."""
     if answer is None or isinstance(answer, bool | np.bool_):
-        return float(answer is None or bool(answer))
+        return answer is None or bool(answer)
     if isinstance(answer, torch.Tensor) and answer.dtype is torch.bool:
-        return int(answer.count_nonzero()) / max(answer.numel(), 1)
+        return bool(answer.numel() and answer.all())
     return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from ..._compat.fake_gpu import modes_disabled
+from ..._compat.overrides import without_modes
 from ..._compat.triton.interpreter import TensorHandle, numpy_dtype, read_memory, write_memory
 from ..reports import Report
 from . import instructions, libdevice
@@ -36,7 +36,7 @@ def is_bf16(value: Any) -> bool:
 def _to_fp8(data: Any, target: Any) -> Any:
     """Rounds a NumPy array to the nearest fp8 value, and saturates on overflow as a GPU does."""
     dtype = _FP8_DTYPES[target.name]
-    with modes_disabled():
+    with without_modes():
         largest = torch.finfo(dtype).max
         bits = torch.from_numpy(np.array(data, np.float32)).clamp(-largest, largest).to(dtype).view(torch.uint8)
         return TensorHandle(bits.numpy(), target)
