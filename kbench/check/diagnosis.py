@@ -184,7 +184,8 @@ class _Experiments:
     def _fails_as_seen(self, unused: Inputs) -> bool:
         """Whether the call fails again under its first conditions. `unused` is what a read that comes early finds."""
         fixture = self._fixture
-        fixture.guarded.inputs.refill(unused)
+        if self._seen.busy_stream:
+            fixture.observe(unused, self._idle)  # only a call fills the buffers of a solution's process
         observed = fixture.observe(self._values, self._seen)
         if observed.changed_later or (self._seen.busy_stream and fixture.device.type == "cpu"):
             return observed.changed_later  # a CPU has no stream, so nothing else can come of a busy one

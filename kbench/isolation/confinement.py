@@ -38,6 +38,7 @@ def move_in(scratch: Path, build: Path) -> None:
     new file lands in `scratch`.
     """
     os.environ |= {"KBENCH_CACHE_DIR": str(cache_dir()), "PYTHONUSERBASE": site.getuserbase()}
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool's processes could not start CUDA under Landlock
     for name in _CACHE_VARIABLES:
         (build / name.lower()).mkdir(parents=True, exist_ok=True)
         os.environ[name] = str(build / name.lower())

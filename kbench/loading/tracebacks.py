@@ -1,6 +1,7 @@
 """Extracts from an exception what a user needs: its message, and the line of their own code that it came from."""
 
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ _LIBRARY_FOLDERS = tuple(
 _TRITON_WRAPPER_ERRORS = ("InterpreterError", "CompilationError")  # raised from the error inside a kernel
 _MAX_SOURCE_CHARACTERS = 120  # a whole line in most code styles
 _MAX_MESSAGE_CHARACTERS = 500  # a few lines of a terminal, or three of a compiler's errors
+_QUOTED_FRAMES = re.compile(r"Traceback \(most recent call last\):\n( .*\n)+")  # as of an error in a subprocess
 _BUILD_ERROR = "Error building extension"  # starts torch's message
 
 
@@ -37,7 +39,8 @@ def message(error: BaseException) -> str:
         return error.msg
     if str(error).startswith(_BUILD_ERROR) and (complaints := compiler_errors(error)):
         return complaints
-    return str(getattr(error, "error_message", None) or error)  # the rest of Triton's is a listing
+    text = str(getattr(error, "error_message", None) or error)  # the rest of Triton's is a listing
+    return _QUOTED_FRAMES.sub("", text)
 
 
 def compiler_errors(error: BaseException) -> str:

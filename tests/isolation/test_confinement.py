@@ -60,3 +60,9 @@ def test_a_claim_that_the_disk_is_full_ends_no_run(tmp_path):
     stated = problem(tmp_path / "problem.py", "return x")
     attempt = solution(tmp_path / "attempt.py", "raise OSError(28, 'No space left on device')")
     assert list(kbench.run(cases=stated, impl=attempt, no_time=True, device="cpu").cause) == ["exception"] * 2
+
+
+def test_inductor_starts_no_pool_whose_processes_could_not_use_cuda(judge):
+    head = "from torch._inductor import config"
+    verdict = judge("return x.relu() * config.compile_threads", head, k="own")
+    assert verdict.correct, verdict.feedback

@@ -166,3 +166,9 @@ def test_stress_cases_reach_its_process(judge):
     verdict = judge("return x.as_strided(x.shape, (64, 1)).relu()", stress=True, no_time=True)
     assert {"transposed", "stepped", "padded"} == set(verdict.rows[verdict.rows.status == "fail"].layout)
     assert judge("return x.clamp(min=0)", stress=True, no_time=True).correct
+
+
+def test_an_error_that_quotes_a_traceback_keeps_its_last_line(judge):
+    frames = "Traceback (most recent call last):\n" + '  File "pool.py", line 1, in work\n    job()\n' * 40
+    text = f"a subprocess failed:\n{frames}OSError: no driver"
+    assert "a subprocess failed: OSError: no driver" in judge(f"raise RuntimeError({text!r})", k="own").feedback
