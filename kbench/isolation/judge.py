@@ -203,10 +203,13 @@ class Judge(Runner):
         """Times the reference, unless that was done for an earlier solution. Each side of a gate times its own."""
 
         def measure() -> Baseline:
-            fixture.enter(Stage.REFERENCE)
-            if not self._has_baseline_loaded:
-                self._baseline.ask(Server.load)
-                self._has_baseline_loaded = True
+            try:
+                if not self._has_baseline_loaded:
+                    fixture.enter(Stage.STARTING)  # a CUDA context can take many seconds while others are being made
+                    self._baseline.ask(Server.load)
+                    self._has_baseline_loaded = True
+            finally:
+                fixture.enter(Stage.REFERENCE)
             return timer.beside_baseline(self._baseline)
 
         return measure() if is_gate else fixture.remember("the baseline", measure, lambda x: x.is_undisturbed)

@@ -8,7 +8,12 @@ from ...model.outcome import Stage
 
 START_TIMEOUT_S = 900  # for kbench's own imports and builds, which may be cold on a slow machine
 _OWN_WORK_TIMEOUT_S = 900  # with no sign of progress; judging gigabytes in float64 takes a CPU minutes
-_OWN_LIMITS_S = {Stage.WAITING: math.inf, Stage.CEILING: _OWN_WORK_TIMEOUT_S, Stage.COMPARING: _OWN_WORK_TIMEOUT_S}
+_OWN_LIMITS_S = {
+    Stage.WAITING: math.inf,
+    Stage.STARTING: START_TIMEOUT_S,
+    Stage.CEILING: _OWN_WORK_TIMEOUT_S,
+    Stage.COMPARING: _OWN_WORK_TIMEOUT_S,
+}
 _OF_THE_TABLE = (Stage.INPUTS, Stage.REFERENCE)
 _MIN_LEFT_S = 0.5  # after a pause, so that the worker can at least say where it is
 
