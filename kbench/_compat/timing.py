@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from types import BuiltinFunctionType, FrameType
 
 import torch
 
@@ -44,3 +45,11 @@ def bind_l2_flush() -> Callable[[], object]:
 def demangled(symbol: str) -> str:
     """Returns the C++ name for a linker's symbol, or the symbol itself if it is not mangled."""
     return str(torch._C._demangle(symbol))
+
+
+def custom_operator_name(function: BuiltinFunctionType, caller: FrameType) -> str:
+    """Returns "library::name" if a builtin runs an operator of `torch.ops` that is not torch's own, or else ""."""
+    package, _, library = (function.__module__ or "").rpartition(".")
+    if package != "torch._ops" or library in ("aten", "prim", "prims", "profiler"):
+        return ""
+    return f"{library}::{function.__name__ or caller.f_locals['self'].overloadpacket.__name__}"

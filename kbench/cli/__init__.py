@@ -13,7 +13,7 @@ import typer
 from ..model.errors import UsageError, mentions_full_disk
 from ..model.text import one_line
 from ..model.version import __version__
-from .compare import compare, gate
+from .compare import GateCommand, compare, gate
 from .listing import env, list_
 from .result_files import merge, report
 from .run import inspect, run
@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 app.command("run")(run)
 app.command("compare")(compare)
-app.command("gate")(gate)
+app.command("gate", cls=GateCommand)(gate)
 app.command("report")(report)
 app.command("merge")(merge)
 app.command("inspect")(inspect)

@@ -1,10 +1,12 @@
 """`kbench compare` and `kbench gate`."""
 
 import gc
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from ..model.errors import UsageError
 from ..model.options import GATE
 from ..system.signals import termination_interrupts
 from .options import AllowHardware, AllowMissing, AllRows, Format, Threshold, with_run_options
@@ -42,6 +44,14 @@ def compare(
     raise typer.Exit(comparison.exit_status)
 
 
+class GateCommand(TyperCommand):
+    """Gives every word after `-m` to that option, as Python's own command line does."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        at = args.index("-m") if "-m" in args[:-1] else len(args)
+        return super().parse_args(ctx, [*args[:at], *(x for word in args[at + 1 :] for x in ("-m", word))])
+
+
 @with_run_options(GATE)
 def gate(
     options: "Options",
@@ -53,6 +63,10 @@ def gate(
     all_rows: AllRows = False,
     allow_different_hardware: AllowHardware = False,
     allow_missing: AllowMissing = False,
+    module: Annotated[
+        list[str] | None,
+        typer.Option("-m", metavar="pytest [ARGS]...", help="Time the kernels that these tests launch. It comes last."),
+    ] = None,
 ) -> None:
     """The CI job: run, compare, and measure suspects again.
 
@@ -60,13 +74,21 @@ def gate(
     that are too noisy to rule out a slowdown of 50%.
     """
     from ..compare.criteria import Criteria, parse_threshold
+    from ..gate.pytest_gate import run_pytest_gate
     from ..gate.run import run_gate
     from ..render.formats import parse_format, publish_comparison
     from ..render.progress import show_progress
 
     criteria = Criteria(parse_threshold(threshold), allow_different_hardware, allow_missing)
     format_ = parse_format(format_)
+    if module and module[0] != "pytest":
+        raise UsageError(
+            f"-m takes only pytest, not {module[0][:60]!r}, as in: kbench gate --base HEAD -m pytest tests/"
+        )
     with termination_interrupts(), show_progress() as progress:
-        comparison = run_gate(base, options, criteria, progress)
+        if module:
+            comparison = run_pytest_gate(base, module[1:], options, criteria, progress)
+        else:
+            comparison = run_gate(base, options, criteria, progress)
     publish_comparison(comparison, format_, all_rows)
     raise typer.Exit(comparison.exit_status)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ..model.timer import EVENT_TIMER, GRAPH_TIMER, ISOLATED_TIMERS
+from ..model.timer import EVENT_TIMER, GRAPH_TIMER, ISOLATED_TIMERS, TEST_TIMERS
 from ..results.arrays import Flags, Floats
 from .criteria import HOST, KERNEL, Metric
 
@@ -94,8 +94,9 @@ def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> N
     elif metric is not HOST:
         classes[timers == ""] = NoiseClass.UNKNOWN
         classes[(timers == EVENT_TIMER) | (timers == ISOLATED_TIMERS["cuda"])] = NoiseClass.UNCAPTURED
-        classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL
-        classes[(timers == GRAPH_TIMER) & is_short] = NoiseClass.SHORT_KERNEL
+        is_device_time = (timers == GRAPH_TIMER) | (timers == TEST_TIMERS["cuda"])
+        classes[is_device_time] = NoiseClass.LONG_KERNEL
+        classes[is_device_time & is_short] = NoiseClass.SHORT_KERNEL
     return classes
 
 

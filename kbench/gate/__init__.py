@@ -7,4 +7,6 @@ sides cannot be compared.
 `own_code.py` holds the rule that each side loads only its own version of the repository. It asks `installs.py` and
 `sources.py` where a file came from. `revisions.py` separates sides that break the rule, with the copies of `trees.py`
 and the builds of `builds.py`.
+
+`pytest_gate.py` is the gate of `-m pytest`, whose rows are the launches of a library's tests.
 """

@@ -85,6 +85,7 @@ FAILURES = {
     Cause.DECLINED: "declines a case of its problem",
     Cause.WRONG_WHEN_TIMED: "wrong while it is timed",
     Cause.TAMPERED: "interferes with the harness",
+    Cause.FAILED_TEST: "the test fails",
 }
 _HEADLINES = {
     Cause.OUT_OF_MEMORY: "out of memory",

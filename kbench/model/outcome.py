@@ -49,6 +49,7 @@ class Cause(str, Enum):
     DECLINED = "declined"
     WRONG_WHEN_TIMED = "wrong-when-timed"
     TAMPERED = "tampered"
+    FAILED_TEST = "failed-test"
 
     EXCEPTION = "exception", "error"
     OUT_OF_MEMORY = "out-of-memory", "error"
@@ -74,6 +75,7 @@ class Cause(str, Enum):
     MISSING_FILE = "missing-file", "skip"
     UNSUPPORTED = "unsupported", "skip"
     NOT_AUDITED = "not-audited", "skip"
+    NOT_TIMED = "not-timed", "skip"
 
 
 # One call on one set of values cannot show these.

@@ -9,6 +9,7 @@ GRAPH_TIMER = "graph"
 EVENT_TIMER = "do_bench"  # its times may include launch cost
 CPU_TIMER = "cpu"
 ISOLATED_TIMERS = {"cpu": "isolated-cpu", "cuda": "isolated-events"}  # of a solution, by the type of device
+TEST_TIMERS = {"cpu": "test-cpu", "cuda": "test-trace"}  # of the launches that a test makes
 TRACE_TIMER = "trace"  # of a kernel time, which has columns of its own
 
 Ceilings = dict[str, dict[int, float]]  # by size: GB/s under "DEVICE", and TFLOP/s under "DEVICE DTYPE"

@@ -39,7 +39,7 @@ MAX_BYTES = 512 * 2**20  # after any decompression
 MAX_ROWS = 250_000
 
 # ctypes raises OSError for a missing library.
-_MISSING_FILE_ERRORS = ("ImportError", "ModuleNotFoundError", "FileNotFoundError", "OSError")
+MISSING_FILE_ERRORS = ("ImportError", "ModuleNotFoundError", "FileNotFoundError", "OSError")
 
 
 class Column(NamedTuple):
@@ -82,7 +82,11 @@ class Row:
     ceiling_gbps: float | None = _column(RATE, "The machine's bandwidth, and `gbps` divided by it.", compared=False)
     ceiling_share: float | None = _column(RATE, see="ceiling_gbps", compared=False)
     max_error: float | None = _column(FLOAT, "The largest finite absolute error.", compared=False)
-    timer: str = _column(TEXT, "`graph`, `do_bench` or `cpu`; for a solution, `isolated-events` or `isolated-cpu`.")
+    timer: str = _column(
+        TEXT,
+        "`graph`, `do_bench` or `cpu`; for a solution, `isolated-events` or `isolated-cpu`; "
+        "for a test, `test-trace` or `test-cpu`.",
+    )
     detail: str = _column(TEXT, "One line for people. Programs should read `cause`.")
     rounds_us: Times = _column(ROUNDS, "Each round's time. Equal positions ran back to back.", rounds_of="time_us")
     ref_rounds_us: Times = _column(ROUNDS, see="rounds_us", rounds_of="ref_us")
@@ -162,7 +166,7 @@ class Row:
     @property
     def could_not_run(self) -> bool:
         """Whether the row failed on a missing file or a failed build, which says nothing about the kernel."""
-        return self.cause in (Cause.LOAD_FAILED, Cause.BUILD_FAILED) or self.error in _MISSING_FILE_ERRORS
+        return self.cause in (Cause.LOAD_FAILED, Cause.BUILD_FAILED) or self.error in MISSING_FILE_ERRORS
 
     @property
     def is_vacuous(self) -> bool:

@@ -30,7 +30,7 @@ def breakdown(call: TimedCall, device: torch.device) -> tuple[Launch, ...]:
     return tuple(sorted(launches, key=lambda each: -each.us))
 
 
-class _Operators(OperatorHook):
+class MarkedOperators(OperatorHook):
     """Times each ATen operator by the wall clock, between calls of `before` and `after`."""
 
     def __init__(self, device: torch.device, before: Thunk = lambda: None, after: Thunk = lambda: None) -> None:
@@ -54,7 +54,7 @@ def _on_cpu(call: TimedCall) -> list[Launch]:
 
     def operators() -> list[Launch]:
         call.prepare()
-        with (hook := _Operators(torch.device("cpu"))):
+        with (hook := MarkedOperators(torch.device("cpu"))):
             call.run()
         return hook.seen
 
@@ -64,7 +64,7 @@ def _on_cpu(call: TimedCall) -> list[Launch]:
 
 def _on_gpu(call: TimedCall, device: torch.device) -> list[Launch]:
     """Traces one call with a marker around each operator. A replayed graph would hide what is torch's."""
-    hook = _Operators(device, *marks())
+    hook = MarkedOperators(device, *marks())
     call.prepare()
     torch.cuda.synchronize(device)
     with suppress(cupti.Unavailable), cupti.tracing() as collect, watching_graphs() as graphs:
@@ -79,10 +79,10 @@ def attributed(activities: Sequence[Activity], operators: Sequence[str]) -> Iter
     owners = {each: name for name, inside in zip(operators, between_marks(activities), strict=False) for each in inside}
     for each in activities:
         if not is_mark(each):
-            yield Launch(owners.get(each) or _short_name(each), (each.end_ns - each.start_ns) / 1e3, each not in owners)
+            yield Launch(owners.get(each) or short_name(each), (each.end_ns - each.start_ns) / 1e3, each not in owners)
 
 
-def _short_name(activity: Activity) -> str:
+def short_name(activity: Activity) -> str:
     """Returns a kernel's name without its return type, its parameters and its template's arguments."""
     symbol = activity.name.decode(errors="replace")
     name = demangled(symbol) if symbol.startswith("_Z") else symbol

@@ -24,7 +24,8 @@ class Clock:
 
 def test_a_kernel_is_charged_only_for_its_own_stages():
     deadline = Deadline(10, clock := Clock())
-    for stage, seconds in [(Stage.REFERENCE, 9), (Stage.KERNEL, 4), (Stage.REFERENCE, 9), (Stage.COMPARING, 500)]:
+    own = [(Stage.COMPARING, 500), (Stage.STARTING, 500)]
+    for stage, seconds in [(Stage.REFERENCE, 9), (Stage.KERNEL, 4), (Stage.REFERENCE, 9), *own]:
         deadline.enter(stage)
         clock.now += seconds
         assert deadline.left_s > 0
