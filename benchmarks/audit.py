@@ -1,11 +1,13 @@
 """A pytest plugin for measuring `pytest --kbench` on a sample of another project's tests.
 
-    PYTHONPATH=KBENCH_CHECKOUT pytest -p benchmarks.audit --kbench [--every N] [--limit SECONDS] [--journal FILE] TESTS...
+    PYTHONPATH=KBENCH_CHECKOUT pytest -p benchmarks.audit --kbench [--every N] [--limit S] [--journal FILE] TESTS...
     python -m benchmarks.audit FILE...
 
-Each test runs four times: to compile, without the audit, with it, and with it on a planted fault. That fault scales
-every float that a Triton launch changes: by 1.03 in 16 bits, and by 1.0001 otherwise. The tests run in the order of a
-hash of their ids, so a run that is cut short is still a fair sample. The second command sums up the journal of one.
+The tests run in the order of a hash of their ids, so a run that is cut short is still a fair sample.
+
+With `--journal`, each test runs four times: to compile, without the audit, with it, and with it on a planted fault.
+That fault scales every float that a Triton launch changes: by 1.03 in 16 bits, and by 1.0001 otherwise. The second
+command sums up such journals.
 """
 
 import json
@@ -55,7 +57,7 @@ class Measured(NamedTuple):
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--every", type=int, default=1, metavar="N", help="Run one test in so many, by a hash of its id.")
     parser.addoption("--limit", type=float, default=0, metavar="SECONDS", help="Skip a test that takes longer.")
-    parser.addoption("--journal", default="audit.jsonl", metavar="FILE", help="Append a line for each test to this.")
+    parser.addoption("--journal", metavar="FILE", help="Append a line for each test to this.")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -64,7 +66,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not item.config.option.journal:
+        return None
+
     def trial(is_logged: bool = False) -> Trial:
         began = time.perf_counter()
         reports = runtestprotocol(item, log=is_logged, nextitem=nextitem)

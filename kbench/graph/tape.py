@@ -51,7 +51,7 @@ class Tape(Recorder):
         self.launched_on: Checksums = defaultdict(set)  # of kernels' float arguments that no kernel had made
         self.launched_on_writes = 0  # a bit for each write of a kernel's that a later launch was given
         self.on_call: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None] = lambda *call: None
-        self.copied_bytes, self._max_bytes = 0, max_bytes
+        self._copied_bytes, self._max_bytes = 0, max_bytes
         self._writes: dict[Storage, int] = defaultdict(int)
         self._unwritten: dict[Storage, set[Value]] = {}  # from `empty`, with the views that have been read
         self._launches = 0
@@ -202,8 +202,8 @@ class Tape(Recorder):
         self._writes[value.storage] |= writes
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        self.copied_bytes += tensor.nbytes if is_plain(tensor) else 0
-        if self.copied_bytes > self._max_bytes:
+        self._copied_bytes += tensor.nbytes if is_plain(tensor) else 0
+        if self._copied_bytes > self._max_bytes:
             raise _TooMuch("there is no memory for copies of its tensors")
         return tensor.detach().clone()
 

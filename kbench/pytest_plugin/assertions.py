@@ -66,11 +66,13 @@ def with_trials(
         rounding = max(roundoff_of(expected.dtype) / 2, *(_rms_error(each, expected) for each in results))
     kinds, largest = [], 0.0
     if passes(zeros := torch.zeros_like(expected)):
-        kinds += [Kind.VACUOUS] if is_wrong(zeros) else []
+        # To prove a result wrong takes every simulated run, so only one that is anywhere near rounding gets that.
+        is_far = _rms_error(zeros, expected) >= _LOOSE_FACTOR * rounding
+        kinds += [Kind.VACUOUS] if is_far or is_wrong(zeros) else []
     else:
         tried = (each for each in _TRIED_ERRORS if each >= _LOOSE_FACTOR * rounding)
         largest = next((each for each in tried if passes(expected * (1 + each))), 0.0)
-        kinds += [Kind.LOOSE] if largest and is_wrong(expected * (1 + largest)) else []
+        kinds += [Kind.LOOSE] if largest else []
     if may_be_flaky and any(not passes(each) and not is_wrong(each) for each in right):
         kinds.append(Kind.FLAKY)
     tolerance = _tolerance_for(results, reference) if kinds else None

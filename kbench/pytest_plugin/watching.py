@@ -1,6 +1,5 @@
 """Watches one test as it runs: its operators, its Triton launches, its allocations and its comparisons."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,13 +16,13 @@ from ..emulate import sanitize
 from ..graph.tape import Tape
 from ..model.outcome import Cause, Outcome
 from ..numerics import elements, summarise
+from ..system.garbage import collecting_new_garbage
 from .allocations import GuardedAllocations
 from .comparisons import Comparison, Comparisons
 from .findings import Finding
 from .verdicts import findings_on
 
 _MAX_SHARE_OF_MEMORY = 1 / 4  # of what is free, for the copies that a replay needs
-_WORTH_COLLECTING_BYTES = 2**24  # a collection takes longer than a smaller test
 
 
 def device_of_tests() -> torch.device:
@@ -53,13 +52,12 @@ class Watch:
 
     def findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
         """Returns the faults that the guards found, and then the verdict on each comparison. Frees the record."""
-        try:
-            return self._findings(precision, has_failed)
-        finally:  # a failed test's traceback would keep all the copies alive
-            self.tape.constants.clear()
-            self._comparisons.found.clear()
-            if self.tape.copied_bytes > _WORTH_COLLECTING_BYTES:
-                gc.collect()  # a graph and those derived from it refer to each other
+        with collecting_new_garbage():  # a graph and those derived from it refer to each other
+            try:
+                return self._findings(precision, has_failed)
+            finally:  # a failed test's traceback would keep all the copies alive
+                self.tape.constants.clear()
+                self._comparisons.found.clear()
 
     def _findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
         with without_function_modes():

@@ -15,3 +15,14 @@ def without_gc() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def collecting_new_garbage() -> Iterator[None]:
+    """Collects the cycles that the block leaves, without the scan of every older object that takes 0.1 s or more."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.collect()
+        gc.unfreeze()
