@@ -94,9 +94,10 @@ def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> N
     elif metric is not HOST:
         classes[timers == ""] = NoiseClass.UNKNOWN
         classes[(timers == EVENT_TIMER) | (timers == ISOLATED_TIMERS["cuda"])] = NoiseClass.UNCAPTURED
-        is_device_time = (timers == GRAPH_TIMER) | (timers == TEST_TIMERS["cuda"])
-        classes[is_device_time] = NoiseClass.LONG_KERNEL
-        classes[is_device_time & is_short] = NoiseClass.SHORT_KERNEL
+        classes[timers == GRAPH_TIMER] = NoiseClass.LONG_KERNEL
+        classes[(timers == GRAPH_TIMER) & is_short] = NoiseClass.SHORT_KERNEL
+        classes[timers == TEST_TIMERS["cuda"]] = NoiseClass.LONG_TRACE
+        classes[(timers == TEST_TIMERS["cuda"]) & is_short] = NoiseClass.SHORT_TRACE
     return classes
 
 

@@ -177,13 +177,13 @@ class Tape(Recorder):
         for each in tensors:
             writes |= self._writes[self.define(each).storage]
         self.launched_on_writes |= writes
-        for tensor, old in zip(tensors, before, strict=True):
-            if checksum(tensor) != old:
+        for tensor, old, new in zip(tensors, before, checksums(tensors), strict=True):
+            if new != old:
                 self._unwritten.pop(self.define(tensor).storage, None)
                 self._overwritten(tensor, writes, by_kernel=True)
 
     def _note_checksums(self, tensors: Sequence[torch.Tensor]) -> list[int]:
-        sums = list(map(checksum, tensors))
+        sums = checksums(tensors)
         for tensor, total in zip(tensors, sums, strict=True):
             if tensor.is_floating_point() and not self.writes_behind(tensor):
                 self.launched_on[tensor.dtype, tensor.numel()].add(total)
@@ -235,6 +235,7 @@ def _with_elements(arguments: Any) -> list[torch.Tensor]:
     return [each for each in tensors_in(arguments) if is_plain(each) and each.numel()]
 
 
-def checksum(tensor: torch.Tensor) -> int:
-    """Returns the sum of a tensor's bits. It is the same for a transposed or permuted copy."""
-    return int(bits(tensor).sum(dtype=torch.int64))
+def checksums(tensors: Sequence[torch.Tensor]) -> list[int]:
+    """Returns the sum of each tensor's bits, with one wait for the device. It is the same for a permuted copy."""
+    sums = [bits(each).sum(dtype=torch.int64).to(tensors[0].device) for each in tensors]
+    return torch.stack(sums).tolist() if sums else []

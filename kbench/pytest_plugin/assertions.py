@@ -11,6 +11,7 @@ import torch
 
 from .._compat.overrides import without_function_modes
 from ..calls.torch_state import full_precision
+from ..numerics import elements
 from ..numerics.reference_outputs import GraphOutputs
 from ..numerics.structure import roundoff_of
 from .comparisons import Comparison
@@ -32,7 +33,7 @@ def is_an_equality(comparison: Comparison) -> bool | None:
         return True
     left, right = (each.tensor for each in comparison.sides)
     if not (criterion := comparison.criterion):
-        left, right = (each.cpu().double().nan_to_num(0, 0, 0) for each in (left, right))
+        left, right = (each.to(left.device).double().nan_to_num(0, 0, 0) for each in (left, right))
         return bool((left - right).norm() <= _MAX_MEASURED_ERROR * right.norm())
     with _silenced():
         if not criterion(left, right):
@@ -61,7 +62,8 @@ def with_trials(
     if not criterion:
         return finding
     with without_function_modes(), full_precision(expected.device):
-        right = standard.right_answers(name)
+        # To simulate a large call would take several times as long as the rest of its audit.
+        right = standard.right_answers(name) if standard.whole.terms[0].graph.largest <= elements.LARGE else []
         reference, results = sides[1 - kernel_side], [*right, got.to(expected)]
         rounding = max(roundoff_of(expected.dtype) / 2, *(_rms_error(each, expected) for each in results))
     kinds, largest = [], 0.0
@@ -72,7 +74,7 @@ def with_trials(
     else:
         tried = (each for each in _TRIED_ERRORS if each >= _LOOSE_FACTOR * rounding)
         largest = next((each for each in tried if passes(expected * (1 + each))), 0.0)
-        kinds += [Kind.LOOSE] if largest else []
+        kinds += [Kind.LOOSE] if largest and _rms_error(zeros, expected) else []  # an infinity cannot be too large
     if may_be_flaky and any(not passes(each) and not is_wrong(each) for each in right):
         kinds.append(Kind.FLAKY)
     tolerance = _tolerance_for(results, reference) if kinds else None

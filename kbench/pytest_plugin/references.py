@@ -11,7 +11,7 @@ from ..calls.memory import is_out_of_memory
 from ..graph import Graph, Node, Replay, Value
 from ..graph.nodes import Storage
 from ..graph.operators import is_arithmetic, reads_no_element
-from ..graph.tape import Checksums, Kept, Tape, checksum
+from ..graph.tape import Checksums, Kept, Tape, checksums
 from ..numerics import elements
 from ..numerics.recording import agree
 from ..numerics.structure import roundoff_of
@@ -123,7 +123,7 @@ class _FindsKernelInputs(Replay):
 
     def _was_given(self, tensor: torch.Tensor) -> bool:
         known = self._launched_on.get((tensor.dtype, tensor.numel()))
-        return bool(known and (total := checksum(tensor)) and total in known)
+        return bool(known and (total := checksums([tensor])[0]) and total in known)
 
 
 def _from_inputs(

@@ -95,3 +95,25 @@ def test_the_copies_of_a_large_test_are_freed_although_its_watch_lives_on():
         assert copies and not any(each() is not None for each in copies)
     finally:
         gc.enable()
+
+
+def test_an_assertion_on_a_sum_that_overflows_is_not_loose():
+    def test():
+        total = torch.full((8,), 6e4, dtype=torch.float16).sum()
+        torch.testing.assert_close(written(total), total)
+
+    assert [each.kinds for each in audit(test)] == [()]
+
+
+@pytest.mark.parametrize(("scale", "kinds"), [(1, (Kind.LOOSE,)), (1.001, (Kind.WRONG,))])
+def test_a_large_call_is_judged_in_full_although_no_right_result_is_simulated(monkeypatch, scale, kinds):
+    monkeypatch.setattr("kbench.numerics.elements.LARGE", 2**10)
+    monkeypatch.setattr("kbench.numerics.elements.WINDOW", 2**9)
+
+    def test():
+        expected = torch.rand(64, 64).exp()
+        got = expected.clone()
+        got[-1, -1] *= scale
+        torch.testing.assert_close(written(got), expected, atol=0, rtol=0.1)
+
+    assert [each.kinds for each in audit(test)] == [kinds]
