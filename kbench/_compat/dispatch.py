@@ -55,6 +55,16 @@ def call_backend(overload: Any, on_gpu: bool, args: tuple[Any, ...], kwargs: dic
     return overload.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
+def runs_on_cpu(overload: Any) -> bool:
+    """Whether an overload has an implementation for CPU tensors, which may be one for every device."""
+    return bool(torch._C._dispatch_has_computed_kernel_for_dispatch_key(overload.name(), "CPU"))
+
+
+def has_cuda_kernel_in_python(overload: Any) -> bool:
+    """Whether `torch.library` has registered a Python function as an overload's CUDA implementation."""
+    return f"{overload.name().replace('::', '/')}/CUDA" in torch.library._impls
+
+
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """Keeps Dynamo from compiling a function and all that it calls, without importing Dynamo."""
     frames: Any = torch._C._dynamo.eval_frame

@@ -16,7 +16,7 @@ from ..model.checkout import Checkout
 from ..model.errors import UsageError
 from ..model.job import Key, Settings
 from ..model.options import GATE, options_taken_by
-from ..model.outcome import WORKER_LOST, Cause, Outcome
+from ..model.outcome import NO_ROOM, WORKER_LOST, Cause, Outcome
 from ..model.progress import Progress
 from ..model.text import one_line
 from ..results.reader import Results
@@ -32,7 +32,8 @@ from .suspects import confirm
 
 _ROUNDS, _MIN_ROUNDS = 7, 3
 _BUDGET_S = 4  # for the rounds of one test on both sides, after which it takes only the fewest
-_OPTIONS = ("out", "seed", "timeout")  # the others choose the cases of tables
+_ATTEMPTS_AT_THE_BASE = 2  # whose timeout or lack of memory would leave a test compared with nothing
+_OPTIONS = ("out", "seed", "timeout")  # the others apply only to tables
 _NO_SUCH_TEST = Ran(Outcome(Cause.NOT_TIMED, "there is no such test"), {})
 
 
@@ -42,7 +43,7 @@ def run_pytest_gate(
     """Measures the tests that pytest's `arguments` select, and compares with `base`, a revision or a result file."""
     for each in options_taken_by(GATE):
         if each.keyword not in _OPTIONS and getattr(options, each.keyword) not in (each.default, []):
-            raise UsageError(f"-m pytest does not go with {each.label}; choose tests with pytest's arguments after it")
+            raise UsageError(f"-m pytest does not go with {each.label}; pytest's own arguments come after it")
     settings = parse_settings(replace(options, seed=options.seed or 0))
     out = None if options.out is None else check_destination(options.out)
     with scratch_folder() as scratch:
@@ -106,20 +107,24 @@ class _Passes:
         self.progress.begin(len(set(tests)), len(done))
         for test in (each for each in tests if each not in done):
             self.progress.doing(one_line(test))
-            runs = self._run_in_turns(test, [x for x, has in zip(processes, known, strict=True) if test in has])
-            of_base, of_new = (runs.get(processes[at], [_NO_SUCH_TEST])[-1].outcome for at in (0, -1))
-            lacks_a_file = of_base.message.startswith(MISSING_FILE_ERRORS) and not of_new.cause
-            self._verify(processes, of_base.message if lacks_a_file else "")
+            having = [each for each, has in zip(processes, known, strict=True) if test in has]
+            for _ in range(_ATTEMPTS_AT_THE_BASE):
+                runs = self._run_in_turns(test, having)
+                of_base, of_new = (runs.get(processes[at], [_NO_SUCH_TEST])[-1].outcome for at in (0, -1))
+                if of_new.cause or of_base.cause not in (*WORKER_LOST, *NO_ROOM):
+                    break
+            is_new_only = len(having) == 2 and bool(of_base.cause) and not of_new.cause
+            lacks_a_file = is_new_only and of_base.message.startswith(MISSING_FILE_ERRORS)
+            self._verify(processes, of_base.message if lacks_a_file else "", base_is_empty=is_new_only)
             done[test] = [rows_of(test, runs.get(each, [_NO_SUCH_TEST]), self.settings.seed) for each in processes]
             self.progress.advance()
 
     def _run_in_turns(self, test: str, processes: list[PytestProcess]) -> dict[PytestProcess, list[Ran]]:
-        """Runs a test on each side in turn, and returns each side's timed runs. They end at one that has no time."""
+        """Returns each side's timed runs of a test. A side stops after a run that fails, skips or launches nothing."""
         runs: dict[PytestProcess, list[Ran]] = defaultdict(list)
-        for each in processes:
-            # Only a plain run decides the outcome, since the first is watched by a dispatch mode.
-            if (ran := each.run(Run(test, True), self.settings.timeout_s)).outcome.cause in WORKER_LOST:
-                runs[each].append(ran)
+        first = {each: each.run(Run(test, True), self.settings.timeout_s) for each in processes}
+        # A failure counts only in a plain run, since the first is watched by a dispatch mode.
+        runs |= {each: [ran] for each, ran in first.items() if ran.outcome.cause in WORKER_LOST}
         deadline = time.monotonic() + _BUDGET_S
         for number in range(_ROUNDS):
             if number >= _MIN_ROUNDS and time.monotonic() > deadline:
@@ -127,11 +132,16 @@ class _Passes:
             for each in processes[:: -1 if next(self._turns) % 2 else 1]:
                 if all(ran.kernels and not ran.outcome.cause for ran in runs[each]):
                     runs[each].append(each.run(Run(test, False), self.settings.timeout_s))
+        for each, (ran, *_) in runs.items():
+            if ran.outcome.cause is Cause.FAILED_TEST and not first[each].outcome.cause:
+                again = Outcome(Cause.NOT_TIMED, f"it passes only once in a process: {ran.outcome.message}")
+                runs[each] = [ran._replace(outcome=again)]
         return runs
 
-    def _verify(self, processes: Sequence[PytestProcess], base_failure: str) -> None:
+    def _verify(self, processes: Sequence[PytestProcess], base_failure: str, base_is_empty: bool = False) -> None:
         if revisions := self.sides.revisions:
-            revisions.verify(processes[0].loaded, processes[1].loaded, revisions.base.shorten(base_failure))
+            failure = revisions.base.shorten(base_failure)
+            revisions.verify(processes[0].loaded, processes[1].loaded, failure, base_is_empty)
         else:
             require_up_to_date(processes[0].loaded)
 
@@ -141,8 +151,9 @@ def _require_comparable(before: Rows, after: Rows, sides: Sides, criteria: Crite
         first = next((row for row in after.values() if row.is_broken), next(iter(after.values())))
         problem = f"no launch was timed, and {first.op}::{first.case} has: {first.detail}"
         raise UsageError(problem + (". Only a GPU can time Triton and CUDA kernels" if first.device == "cpu" else ""))
-    if not any(row.time_us for row in before.values()) and (broken := [x for x in before.values() if x.is_broken]):
-        raise UsageError(f"the base has no time to compare with; in its {broken[0].case}, {broken[0].detail}")
+    of_base = [before[key] for key, row in after.items() if row.time_us and key in before]
+    if (had := [x for x in of_base if x.detail != _NO_SUCH_TEST.outcome.message]) and not any(x.time_us for x in had):
+        raise UsageError(f"the base has no time to compare with, and its {had[0].case} has: {had[0].detail}")
     if isinstance(sides.base, Results):
         require_common_rows(sides.base, sides.new_label, after)
         require_same_hardware([(before[key], row) for key, row in after.items() if key in before], criteria)

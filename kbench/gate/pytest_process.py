@@ -1,5 +1,6 @@
 """One side's pytest process, which runs the test that the gate asks for. `pytest_plugin/timed.py` is the other end."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -95,8 +96,9 @@ class PytestProcess:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         with theirs:
             command = [sys.executable, "-m", "kbench.pytest_plugin.timed", str(theirs.fileno())]
+            environment = {"PYTHONHASHSEED": "0", **os.environ}  # a test's id may follow the order of a set
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": self._output}
-            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], **streams)
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, **streams)
         self._connection.send(self._start_message)
 
     def _receive(self, timeout_s: float) -> Any:

@@ -1,7 +1,7 @@
 """Makes the rows of `kbench gate -m pytest`: `op` is a test's file, `case` its name, and `backend` a kernel."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -21,20 +21,23 @@ Rows = dict[Key, Row]
 def rows_of(test: str, runs: Sequence[Ran], seed: int) -> Rows:
     """Returns the rows for the runs of one test on one side. Each run is a round."""
     outcome, kernels, machine, *_ = runs[-1]
-    steady = [name for name in kernels if all(name in ran.kernels for ran in runs)]
-    if not (outcome.cause or steady):
+    if not (outcome.cause or kernels):
         outcome = Outcome(Cause.NOT_TIMED, "it launches no kernel that can be timed here")
     op, case = file_and_name(test)
     total = Row(op=op, case=case, backend=ALL_KERNELS, seed=seed, **machine._asdict())
     if outcome.cause:
         return {total.key: replace(total, status=outcome.status, cause=outcome.cause.value, detail=describe(outcome))}
 
-    def timed(backend: str, names: Collection[str]) -> Row:
-        rounds = tuple(sum(ran.kernels[name][0] for name in names) for ran in runs)
-        timer, launches = TEST_TIMERS[machine.device.partition(":")[0]], sum(kernels[name][1] for name in names)
+    def timed(backend: str, rounds: tuple[float, ...], launches: int) -> Row:
+        timer = TEST_TIMERS[machine.device.partition(":")[0]]
         return replace(total, backend=backend, timer=timer, time_us=median(rounds), rounds_us=rounds, launches=launches)
 
-    return {row.key: row for row in (timed(ALL_KERNELS, steady), *(timed(one_line(x), [x]) for x in steady))}
+    sums = tuple(sum(us for us, _ in ran.kernels.values()) for ran in runs)
+    rows = [timed(ALL_KERNELS, sums, sum(launches for _, launches in kernels.values()))]
+    for name, (_, launches) in kernels.items():
+        if all(name in ran.kernels for ran in runs):  # or else it counts only in the sum
+            rows.append(timed(one_line(name), tuple(ran.kernels[name][0] for ran in runs), launches))
+    return {row.key: row for row in rows}
 
 
 def file_and_name(test: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The program that runs one side of `kbench gate -m pytest`: pytest, with a loop that runs and times tests on request.
 
-It imports torch only after the collection, so that a conftest.py can set the environment first.
+It imports torch only once the collection starts, so that a conftest.py can set the environment first.
 """
 
 import random
@@ -43,13 +43,17 @@ class TimedLoop:
         if self._is_base:  # it may lack a new file of tests
             config.args[:] = [x for x in config.args if config.option.pyargs or Path(x.partition("::")[0]).exists()]
 
+    def pytest_collectstart(self) -> None:
+        self._reseed()  # a module may draw its tests' parameters
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._failures.append(f"{report.nodeid}: {_message(report)}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and self._outcome.status != "fail":
-            self._outcome = Outcome(Cause.FAILED_TEST, _message(report))
+        if report.failed and not self._outcome.is_broken:
+            lacks_memory = _message(report).startswith(("torch.OutOfMemoryError", "MemoryError"))
+            self._outcome = Outcome(Cause.OUT_OF_MEMORY if lacks_memory else Cause.FAILED_TEST, _message(report))
         elif report.skipped and report.longrepr and not self._outcome.cause:
             self._outcome = Outcome(Cause.NOT_TIMED, _message(report))
 
@@ -65,7 +69,6 @@ class TimedLoop:
         return True
 
     def _run(self, item: pytest.Item, is_first: bool) -> Ran:
-        import numpy as np
         import torch
 
         from ..calls.invocation import synchronize
@@ -74,11 +77,10 @@ class TimedLoop:
         from ..timing.rounds import no_turns
 
         self._outcome, is_sound, launches = Outcome(), True, []
-        for seed in (random.seed, np.random.seed, torch.manual_seed):  # a kernel's time may depend on its values
-            seed(self._seed)
+        self._reseed()  # a kernel's time may depend on its values
         try:
             with exclusive_use(self._device, no_turns, self._gate.send), self._timer.running(is_first) as launches:
-                # With the session as the next item, only its own fixtures outlive the test.
+                # With the session as the next item, only session-scoped fixtures outlive the test.
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=item.session)
                 synchronize(self._device)
             torch.cuda.empty_cache()  # the other side needs the memory
@@ -91,6 +93,13 @@ class TimedLoop:
             total_us, number = kernels.get(name, (0, 0))
             kernels[name] = total_us + us, number + 1
         return Ran(self._outcome, kernels, machine.describe_machine(str(self._device)), _newly_loaded(), is_sound)
+
+    def _reseed(self) -> None:
+        import numpy as np
+        import torch
+
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(self._seed)
 
     @cached_property
     def _device(self) -> "torch.device":

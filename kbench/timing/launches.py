@@ -36,8 +36,11 @@ class GpuLaunches:
         if is_first:
             with _triton_launches() as by_triton, watching_graphs(), MarkedOperators(self._device, *marks()):
                 yield launches
-            # A library may replace torch's operators with Triton kernels, as FlagGems does.
-            self._torchs = {each.name for inside in between_marks(self._collect()) for each in inside} - by_triton
+            activities = self._collect()
+            inside = {each for marked in between_marks(activities) for each in marked}
+            # A library may call cuBLAS as torch does, or replace torch's operators with Triton kernels.
+            shared = {each.name for each in activities if each not in inside} | by_triton
+            self._torchs = {each.name for each in inside} - shared
             return
         yield launches
         own = (each for each in self._collect() if each.name and each.name not in self._torchs)

@@ -94,6 +94,27 @@ def test_it_is_no_pass_if_nothing_was_timed(repository):
     assert (status, "no launch was timed" in error) == (2, True)
 
 
+@pytest.mark.slow
+def test_a_base_that_skips_everything_is_no_baseline(repository):
+    repository.commit({"tests/test_a.py": f"{TESTS}pytestmark = pytest.mark.skip('no data')"})
+    repository.write({"tests/test_a.py": TESTS})
+    status, error = gate(repository, "-k", "test_one")
+    assert (status, error.endswith("has: no data")) == (2, True), error
+
+
+@pytest.mark.slow
+def test_random_ids_pair_up_and_a_test_that_passes_only_once_is_left_out(repository):
+    source = """
+import random, pytest, torch, mine
+@pytest.mark.parametrize("n", [random.randrange(999) + int(torch.randint(999, ())) + hash("n") % 999])
+def test_drawn(n): torch.ops.mine.first(torch.ones(1))
+def test_defines(): torch.library.define("mine::third", "() -> ()", lib=mine.library)
+"""
+    repository.commit({"tests/test_a.py": source})
+    status, cases = gate(repository)
+    assert (status, [each["verdict"] == "added" for each in cases.values()]) == (0, [False])
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

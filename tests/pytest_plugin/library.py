@@ -289,3 +289,17 @@ class TestInUnittest(unittest.TestCase):
         with self.subTest():
             softmax(x)
         self.assert_near(softmax(x, 1.01), x.softmax(-1))
+
+
+_library = torch.library.Library("audited", "DEF")
+for _name in ("on_cpu_alone", "on_both"):
+    _library.define(f"{_name}(Tensor x) -> Tensor")
+    _library.impl(_name, lambda x: on_the_host(x, 1), "CPU")
+_library.impl("on_both", softmax, "CUDA")
+
+
+def test_sound_custom_operators_run_the_implementation_of_their_device():
+    x = rows()
+    assert_close(torch.ops.audited.on_both(x), x.softmax(-1))
+    assert_close(torch.ops.audited.on_both(x.cpu()), x.cpu().sin())
+    assert_close(torch.ops.audited.on_cpu_alone(x.cpu()), x.cpu().sin())

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..._compat.dispatch import call_backend, is_operator, is_overload
+from ..._compat.dispatch import call_backend, has_cuda_kernel_in_python, is_operator, is_overload, runs_on_cpu
 from ..._compat.fake_gpu import has_default_device, torch_function_enabled, wrap_backward
-from ...calls.dispatch import OperatorHook, is_plain
+from ...calls.dispatch import OperatorHook, is_plain, tensors_in
 from ...loading.tracebacks import is_harness_module, module_of
 from ...model.outcome import Cause
 from ...model.stops import Skipped
@@ -92,7 +92,8 @@ class FakeTensors(_Mode):
 class _Implementations(OperatorHook):
     """A dispatch mode that runs a custom operator under a function mode, after autograd has seen the call.
 
-    With fake tensors, it runs the operator's CUDA implementation.
+    With fake tensors, it runs the operator's CUDA implementation, unless that is compiled or every argument is on the
+    host, and there is one for the CPU.
     """
 
     def __init__(self, mode: _Mode) -> None:
@@ -100,10 +101,13 @@ class _Implementations(OperatorHook):
         self._mode = mode
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not _is_custom_operator(func):
-            return func(*args, **(kwargs or {}))
+        tensors = tensors_in((args, kwargs))
+        if not _is_custom_operator(func) or any(each is not torch.Tensor for each in types):
+            return func(*args, **(kwargs or {}))  # a subclass, such as torch's FakeTensor, may have no memory
+        suits_cuda = has_cuda_kernel_in_python(func) and not (tensors and all(map(is_on_host, tensors)))
+        on_gpu = isinstance(self._mode, FakeTensors) and (suits_cuda or not runs_on_cpu(func))
         with torch_function_enabled(), self._mode:
-            return call_backend(func, isinstance(self._mode, FakeTensors), args, kwargs or {})
+            return call_backend(func, on_gpu, args, kwargs or {})
 
 
 class CpuTensors(FakeTensors):
