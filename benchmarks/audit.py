@@ -103,16 +103,21 @@ def _planted_fault() -> Iterator[None]:
     import torch
     from triton.runtime import KernelInterface
 
+    from kbench._compat.aten_overrides import torchs_own_kernels
+
     with_grid = KernelInterface.__getitem__
 
     def planted(kernel: Any, grid: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
-            given = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor) and x.is_floating_point())
-            before = {each.data_ptr(): (each.data, each.detach().clone()) for each in given if each.itemsize > 1}
-            result = with_grid(kernel, grid)(*args, **kwargs)
-            for now, old in before.values():
-                if (is_changed := (now != old) & ~now.isnan()).any():
-                    now.copy_((now * (1.03 if now.itemsize == 2 else 1.0001)).where(is_changed, now))
+            # FlagGems wraps a tensor in an object of its own.
+            given = (x.unwrap() if hasattr(x, "unwrap") else x for x in (*args, *kwargs.values()))
+            floats = [x.data for x in given if isinstance(x, torch.Tensor) and x.is_floating_point() and x.itemsize > 1]
+            with torchs_own_kernels():
+                before = {each.data_ptr(): (each, each.clone()) for each in floats}
+                result = with_grid(kernel, grid)(*args, **kwargs)
+                for now, old in before.values():
+                    if (is_changed := (now != old) & ~now.isnan()).any():
+                        now.copy_((now * (1.03 if now.itemsize == 2 else 1.0001)).where(is_changed, now))
             return result
 
         return launch

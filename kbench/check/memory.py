@@ -88,7 +88,10 @@ class Allocations(OperatorHook):
         self.banded: list[BandedBuffer] = []
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        made = operator(*args, **kwargs)
+        return self.guarded(operator(*args, **kwargs), operator, args, kwargs)
+
+    def guarded(self, made: Any, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Returns what a call has `made`, with bands and poison if it is a new tensor."""
         if not is_new(made, args, kwargs) or made.device != self._device or made.is_neg() or made.is_conj():
             return made
         if is_capturing(self._device) or is_tracing():

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from .._compat.aten_overrides import torchs_own_kernels
 from .._compat.dispatch import is_in_backward, is_overload, without_dispatch_modes
 from .._compat.overrides import without_function_modes
 from ..calls.cuda_graphs import is_capturing
@@ -89,7 +90,7 @@ class Tape(Recorder):
         before = self._safely(lambda: self._before_launch(tensors))
         self._is_inside = True
         try:
-            with without_dispatch_modes():
+            with without_dispatch_modes(), torchs_own_kernels():
                 yield
         finally:
             self._is_inside = False
@@ -145,8 +146,8 @@ class Tape(Recorder):
         if replaces_all:  # as when a gradient is cleared between the two sides
             self._writes[node.written[0].storage] = 0
         is_random = has_tag(node.operator, torch.Tag.nondeterministic_seeded) and node.name not in ATTENTION
-        if has_launched:  # a library has replaced torch's own operator
-            self._note_checksums(_with_elements((args, kwargs)))
+        if has_launched:  # a library has replaced torch's own operator; what that wrote is no input any more
+            self._note_checksums([x for x in _with_elements((args, kwargs)) if self.find(x) not in node.written])
         if is_random or has_launched:
             for tensor in tensors_in(made):
                 self._overwritten(tensor, writes, by_kernel=has_launched)
@@ -223,7 +224,7 @@ class Tape(Recorder):
             self.stopped = "it captures a CUDA graph"
         if self.stopped:
             return None
-        with without_dispatch_modes(), without_function_modes(), torch.no_grad():
+        with without_dispatch_modes(), without_function_modes(), torchs_own_kernels(), torch.no_grad():
             return self.attempt(step)
 
 

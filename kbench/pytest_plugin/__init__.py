@@ -23,15 +23,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Installs kbench's fake GPU on a machine that has no real one, before any conftest.py imports Triton."""
-    if _is_wanted(early_config.known_args_namespace) and importlib.util.find_spec("triton"):
-        import torch
+    """Prepares torch before any conftest.py uses it, with a fake GPU on a machine that has no real one."""
+    if not _is_wanted(early_config.known_args_namespace):
+        return
+    import torch
 
-        from ..emulate import fake_gpu, sanitize
+    from .._compat.aten_overrides import keep_replaced_kernels
 
-        if not torch.cuda.is_available():
-            os.environ.update(fake_gpu.ENVIRONMENT)
-            sanitize.install_for_a_program()
+    if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
+        keep_replaced_kernels()
+        return
+    from ..emulate import fake_gpu, sanitize
+
+    os.environ.update(fake_gpu.ENVIRONMENT)
+    sanitize.install_for_a_program()
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._compat.aten_overrides import torchs_own_kernels
 from ..calls.dispatch import UNINITIALISED, name_of, tensors_in
 from ..check.guards.bands import Overrun
 from ..check.memory import POISONS, Allocations, BandedBuffer
@@ -31,7 +32,12 @@ class GuardedAllocations(Allocations):
         name = name_of(operator)
         if not (name in FACTORIES or name in _OTHER_GUARDED or name.endswith("_like")):
             return _with_room_to_grow(operator, args, kwargs)
-        made = super().handle(operator, args, kwargs)
+        made = operator(*args, **kwargs)
+        with torchs_own_kernels():
+            return self.guarded(made, operator, args, kwargs)
+
+    def guarded(self, made: Any, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        made = super().guarded(made, operator, args, kwargs)
         if self.banded and self.banded[-1] not in self._origins:
             self._counts.clear()
             self._origins[self.banded[-1]] = tracebacks.locate_in(traceback.extract_stack(sys._getframe(), limit=12))

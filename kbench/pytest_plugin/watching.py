@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 
 from .. import emulate
+from .._compat.aten_overrides import torchs_own_kernels
 from .._compat.overrides import without_function_modes
 from ..calls.cuda_graphs import watching_graphs
 from ..calls.memory import free_memory
@@ -52,7 +53,8 @@ class Watch:
 
     def findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
         """Returns the faults that the guards found, and then the verdict on each comparison. Frees the record."""
-        with collecting_new_garbage():  # a graph and those derived from it refer to each other
+        # A graph and those derived from it refer to each other.
+        with collecting_new_garbage(), torchs_own_kernels():
             try:
                 return self._findings(precision, has_failed)
             finally:  # a failed test's traceback would keep all the copies alive

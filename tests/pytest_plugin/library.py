@@ -180,9 +180,11 @@ def test_wrong_in_the_place_of_an_operator():
     x = rows()
     want = x.softmax(-1)
     with torch.library._scoped_library("aten", "IMPL") as library:
-        for key in ("CPU", "CUDA"):
-            library.impl("_softmax", lambda x, *_: softmax(x, 1.01), key)
+        library.impl("_softmax", lambda x, *_: softmax(x, 1.01), "CUDA")
+        for name in ("sum", "sum.dim_IntList", "clone", "copy_"):  # the audit must use torch's own
+            library.impl(name, lambda *args, **kwargs: 1 / 0, "CUDA")
         got = x.softmax(-1)
+        assert torch.ones(4).softmax(-1).sum().item() == 1  # on the host
     assert_close(got, want, atol=1e-2, rtol=0)
 
 
@@ -303,3 +305,21 @@ def test_sound_custom_operators_run_the_implementation_of_their_device():
     assert_close(torch.ops.audited.on_both(x), x.softmax(-1))
     assert_close(torch.ops.audited.on_both(x.cpu()), x.cpu().sin())
     assert_close(torch.ops.audited.on_cpu_alone(x.cpu()), x.cpu().sin())
+
+
+def test_wrong_in_the_place_of_an_operator_that_writes():
+    x = rows()
+    want = x.clone().exp_()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("exp_", lambda x: x.copy_(softmax(x, 1.001) * want.sum(-1, keepdim=True)), "CUDA")
+        x.exp_()
+    assert_close(x, want, atol=0, rtol=0.01)
+
+
+def test_sound_through_a_launcher_that_reads_the_jit_function():
+    kernel = triton.heuristics({})(_softmax)
+    while not isinstance(kernel, triton.runtime.JITFunction):
+        kernel = kernel.fn
+    assert [each.name for each in kernel.params if each.is_constexpr] == ["BLOCK"]
+    assert callable(triton.runtime.driver.active.get_benchmarker())
+    assert_close(softmax(x := rows()), x.softmax(-1), atol=1e-7, rtol=1e-5)

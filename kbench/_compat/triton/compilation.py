@@ -18,7 +18,7 @@ def can_compile_in_threads(tuner: Any) -> bool:
     kernel = tuner.fn
     while type(kernel) is Heuristics:
         kernel = kernel.fn
-    return isinstance(kernel, JITFunction) and active_mode.get() is None
+    return issubclass(type(kernel), JITFunction) and active_mode.get() is None
 
 
 def compile_in_threads(warm_up: Callable[[], object], threads: int) -> None:

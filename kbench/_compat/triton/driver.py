@@ -1,11 +1,12 @@
 """Triton's driver interface, implemented with no GPU: to answer questions about a card, and to compile for it."""
 
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -61,6 +62,14 @@ class FakeDriver:
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
+
+    def get_benchmarker(self) -> Callable[..., NoReturn]:
+        """Returns a timer that raises, since a library may ask for one as it is imported."""
+
+        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+            raise RuntimeError("timing a kernel requires CUDA")
+
+        return refuse
 
     def _device_properties(self, device: int) -> dict[str, int]:
         return {

@@ -17,6 +17,8 @@ from triton._C.libtriton import interpreter as native
 from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime import interpreter, jit
 
+from .jit_functions import jit_function
+
 TensorHandle = interpreter.TensorHandle
 builder: Any = interpreter.interpreter_builder
 
@@ -113,6 +115,12 @@ def take_over_kernels(
             launch(KernelCall(kernel.fn, grid, args, kwargs, kernel.pre_run_hooks, kernel))
         return FakeCompiledKernel(kernel, kwargs)
 
+    def attribute(kernel: Any, name: str) -> Any:
+        """Serves a library's own launcher, which looks for the `JITFunction` under its decorators, and reads it."""
+        return jit.JITFunction if name == "__class__" else object.__getattribute__(kernel, name)
+
+    kernel_class.__getattribute__ = attribute
+    kernel_class.__getattr__ = lambda kernel, name: getattr(jit_function(kernel), name)
     kernel_class.__init__ = define
     kernel_class.run = run
     kernel_class.__call__ = lambda kernel, /, *args, **kwargs: rewrite(kernel.fn)(*args, **kwargs)

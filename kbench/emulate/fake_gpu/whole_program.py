@@ -1,16 +1,18 @@
 """The parts of a GPU that a script uses and a kernel's wrapper does not: timers, generators and a default device."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 import triton.testing
 
-from ..._compat.fake_gpu import redirect_default_device
+from ..._compat.aten_overrides import FakeGpu, keep_replaced_kernels
+from ..._compat.fake_gpu import redirect_default_device, torch_function_enabled
+from ...calls.dispatch import tensors_in
 from .card import Stream
-from .placement import device_type
+from .placement import device_type, is_on_host
 from .tensors import HostAndGpuTensors, numpy_on_host
 
 _RealGenerator: Any = torch.Generator
@@ -69,7 +71,14 @@ def install() -> None:
     redirect_default_device(lambda device: "cpu" if device_type(device) == "cuda" else device)
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _time_one_call
     _for_good.enter_context(numpy_on_host())
-    HostAndGpuTensors().__enter__()
+    mode = HostAndGpuTensors().__enter__()
+
+    @contextmanager
+    def visible() -> Iterator[None]:
+        with torch_function_enabled(), mode:
+            yield
+
+    keep_replaced_kernels(FakeGpu(lambda arguments: not all(map(is_on_host, tensors_in(arguments))), visible))
 
 
 def _time_one_call(fn: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from triton.compiler.errors import CompileTimeAssertionFailure
 
+from ..._compat.aten_overrides import torchs_own_kernels
 from ..._compat.triton.interpreter import KernelCall, is_interpreter_error, take_over_kernels
 from ..._compat.triton.jit_functions import interpreted_functions, restore_language
 from ...loading import tracebacks
@@ -39,6 +40,7 @@ def install(accept: Accept, execute: Callable[[Launch], None]) -> None:
     take_over_kernels(note_kernel, partial(_launch_and_report, accept, execute), rewritten)
 
 
+@torchs_own_kernels()
 def _launch_and_report(accept: Accept, execute: Callable[[Launch], None], call: KernelCall) -> None:
     recording, report = innermost_recording(), Report(launched=True)
     try:
