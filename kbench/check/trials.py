@@ -4,7 +4,8 @@ One pair of calls would not do: a kernel that fails now and then, or whose atomi
 seem to depend on whatever was changed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ..model.stops import WrongResult
@@ -33,14 +34,22 @@ def fails_only_with(fails_with: Callable[[], bool], fails_without: Callable[[], 
 
 def fails(call: Callable[[], object]) -> bool:
     """Makes a call that the guards inspect, and returns whether they fail it. It gets no diagnosis of its own."""
-    token = _in_trial.set(True)
     try:
-        call()
+        with as_trial():
+            call()
     except WrongResult:
         return True
+    return False
+
+
+@contextmanager
+def as_trial() -> Iterator[None]:
+    """Leaves the failures inside the block without a diagnosis."""
+    token = _in_trial.set(True)
+    try:
+        yield
     finally:
         _in_trial.reset(token)
-    return False
 
 
 def is_in_trial() -> bool:

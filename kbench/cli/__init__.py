@@ -15,6 +15,7 @@ from ..model.text import one_line
 from ..model.version import __version__
 from .compare import GateCommand, compare, gate
 from .listing import env, list_
+from .profile import profile
 from .result_files import merge, report
 from .run import inspect, run
 from .sanitize import sanitize
@@ -28,6 +29,7 @@ app = typer.Typer(
 app.command("run")(run)
 app.command("compare")(compare)
 app.command("gate", cls=GateCommand)(gate)
+app.command("profile")(profile)
 app.command("report")(report)
 app.command("merge")(merge)
 app.command("inspect")(inspect)

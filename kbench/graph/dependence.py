@@ -10,6 +10,7 @@ from .operators import MOVES, is_arithmetic, is_pointwise, reads_no_element
 from .replay import Replay, flattened
 
 ORDERINGS = ("lt", "le", "gt", "ge")
+PARTIAL_READS = {"index", "index_select", "gather", "take", "embedding", "_embedding_bag", "slice", "select"}
 
 # The offsets from a constant at which a comparison with it changes its outcome.
 _EDGES = {"eq": (0,), "ne": (0,), "lt": (-1, 0), "ge": (-1, 0), "gt": (0, 1), "le": (0, 1)}
@@ -36,6 +37,12 @@ def uses(graph: Graph, name: str) -> Iterator[tuple[Node, Value]]:
                 copies.update(each.storage for each in node.made)
             else:
                 yield node, operand
+
+
+def is_read_in_part(graph: Graph, name: str) -> bool:
+    """Whether an input, or a view of it, is indexed or sliced, as a cache of pages or a table of embeddings is."""
+    storage = graph.inputs[name].storage
+    return any(x.name in PARTIAL_READS and x.operands and x.operands[0].storage is storage for x in graph.nodes)
 
 
 def steers(graph: Graph, name: str) -> bool:

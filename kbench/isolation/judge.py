@@ -28,7 +28,7 @@ from ..model.stops import JobStopped
 from ..model.sweeps import Case
 from ..model.timer import ISOLATED_TIMERS, Thunk, Timing
 from ..runner import Announce, Runner
-from ..timing.ceiling import bytes_read, require_possible_bandwidth
+from ..timing.ceiling import require_possible_bandwidth
 from ..timing.disturbance import GpuMonitor, nvml_sampler
 from ..timing.flops import is_possible
 from ..timing.lock import preemptible, shared_use, take_share
@@ -165,7 +165,6 @@ class Judge(Runner):
     def _measure(self, checker: Checker, settings: Settings, take_turn: Thunk) -> tuple[Timing, tuple[Remark, ...]]:
         fixture, device = checker.fixture, self.device
         assert isinstance(fixture, RemoteFixture)
-        moved = bytes_read(fixture.guarded.inputs, fixture.destinations) + checker.output_bytes
         monitor, dtype = GpuMonitor(nvml_sampler(device)), fixture.case.dtype
         fixture.enter(Stage.TIMING)
         self._solution.release()
@@ -182,7 +181,8 @@ class Judge(Runner):
             fastest = min(rounds_us), min(baseline.rounds_us)
             flops = baseline.flops if baseline.flops and is_possible(device, dtype, baseline.flops, *fastest) else None
             calls = row_rounds(rounds_us, baseline.rounds_us)
-            timing = new_timing(fixture, monitor, ISOLATED_TIMERS[device.type], calls, moved, flops)
+            written, name = checker.output_bytes, ISOLATED_TIMERS[device.type]
+            timing = new_timing(fixture, monitor, name, calls, baseline.bytes_read + written, written, flops)
             if fixture.rules.guards:
                 require_possible_bandwidth(device, checker.bytes_surely_written, *fastest)
         if fixture.rules.guards:

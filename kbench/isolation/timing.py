@@ -29,7 +29,7 @@ from ..model.outcome import Cause, Stage
 from ..model.stops import WrongResult
 from ..model.timer import Rounds, Turns
 from ..timing.disturbance import GpuMonitor
-from ..timing.flops import count_flops
+from ..timing.work import bytes_needed, count_work
 from .fixture import RemoteFixture
 from .process import KernelProcess
 from .replies import distrusting
@@ -58,6 +58,7 @@ class Baseline(NamedTuple):
     overhead_us: float  # for each call
     peak_bytes: int
     flops: int | None
+    bytes_read: int
     is_undisturbed: bool  # if False, it is not kept for later solutions
 
     def confirms(self, taken: Round) -> bool:
@@ -92,9 +93,10 @@ class SolutionTimer:
 
     def beside_baseline(self, process: KernelProcess) -> Baseline:
         """Times the reference in `process`. The rounds of the two alternate, so that drift affects both alike."""
-        with invocations(self._fixture.values(0), self._fixture.op.timed_reference) as (reference,):
-            flops = count_flops(reference.timed(None))
-        del reference
+        with invocations(values := self._fixture.values(0), self._fixture.op.timed_reference) as (reference,):
+            work = count_work(reference.timed(None))
+        read = bytes_needed(self._fixture, values, work)
+        del reference, values
         side, rounds = Side(self._fixture, process, Stage.REFERENCE), list[Round]()
         max_bytes = _MAX_ROUND_BYTES[self._fixture.device.type]
         with _one_thread():
@@ -114,7 +116,8 @@ class SolutionTimer:
         is_undisturbed = not self._monitor.disturbed
         if self._fixture.device.type == "cpu":
             is_undisturbed = median(each.queued_us / each.outside_us for each in rounds) <= _MAX_QUEUED_SHARE
-        return Baseline(calls, tuple(each.reported_us for each in rounds), overhead_us, peak, flops, is_undisturbed)
+        rounds_us = tuple(each.reported_us for each in rounds)
+        return Baseline(calls, rounds_us, overhead_us, peak, work.flops, read, is_undisturbed)
 
     def finish(self, baseline: Baseline) -> None:
         """Takes the rounds that are still due, which is all of them if the baseline was timed earlier."""

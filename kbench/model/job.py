@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     target: Target | None = None  # compile for this GPU, and run nothing
     is_revisit: bool = False  # the job has passed, and is only to be timed again
     second_look: bool = False  # the job has run in another worker, and now runs under the sanitizer
+    isolates: bool = True  # a solution in a process of its own; a profile gives no score, and needs it in the worker
     cache: CacheFolder | None = None  # of references and tolerances, if another kernel may need them
 
     def to_json(self) -> str:

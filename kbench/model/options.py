@@ -24,7 +24,7 @@ from .targets import parse_target
 DEFAULT_TIMEOUT_S = 120.0  # a judgement: room to compile and autotune one case, against the wait for each hang
 
 # What may take an option. `Session.run` takes those of RUN, with their plain defaults.
-RUN, GATE, INSPECT, LIST, MAKE_TEST = "run", "gate", "inspect", "list", "make_test"
+RUN, GATE, PROFILE, INSPECT, LIST, MAKE_TEST = "run", "gate", "profile", "inspect", "list", "make_test"
 
 
 @dataclass(frozen=True)
@@ -67,38 +67,38 @@ class Option:
 # Which cases and kernels run. These fill a `Selection`.
 SELECTION_OPTIONS = [
     Option("ops", "OP", "Operators, or torch:NAME; all by default.",
-           comma_list(str), (RUN, GATE, INSPECT, LIST, MAKE_TEST), field="ops", json_key="ops"),
+           comma_list(str), (RUN, GATE, PROFILE, INSPECT, LIST, MAKE_TEST), field="ops", json_key="ops"),
     Option("--dtype", "D", "Such as bf16, fp32 or int8.",
-           comma_list(dtypes.parse), (RUN, GATE, INSPECT, LIST), field="dtypes", json_key="dtypes"),
+           comma_list(dtypes.parse), (RUN, GATE, PROFILE, INSPECT, LIST), field="dtypes", json_key="dtypes"),
     Option("--shape", "SHAPE", "Such as 4096x4096; it need not be in a table.",
-           types.SHAPES, (RUN, GATE, INSPECT, LIST), field="shapes", json_key="shapes"),
+           types.SHAPES, (RUN, GATE, PROFILE, INSPECT, LIST), field="shapes", json_key="shapes"),
     Option("--layout", "L",
            "contiguous, transposed, channels-last, permuted, swapped, batch-inner, stepped, padded, misaligned, "
            "broadcast or expanded.",
-           comma_list(parse_layout), (RUN, GATE, INSPECT, LIST), field="layouts", json_key="layouts"),
+           comma_list(parse_layout), (RUN, GATE, PROFILE, INSPECT, LIST), field="layouts", json_key="layouts"),
     Option("-k", "TEXT", "Cases whose id is or contains TEXT.",
-           comma_list(str), (RUN, GATE, INSPECT, LIST), field="keywords", json_key="keywords"),
+           comma_list(str), (RUN, GATE, PROFILE, INSPECT, LIST), field="keywords", json_key="keywords"),
     Option("--backend", "B", "triton, cuda, cpu, interpret, torch, compile, flaggems, or one of your table's impls.",
-           comma_list(str), (RUN, GATE, INSPECT), field="backends", json_key="backends",
+           comma_list(str), (RUN, GATE, PROFILE, INSPECT), field="backends", json_key="backends",
            except_in={INSPECT: {"help": "triton, or one of your table's impls."}}),
     Option("--suite", "NAME", "smoke, default or full.",
-           types.SUITE, (RUN, GATE, INSPECT, LIST, MAKE_TEST), field="suite", json_key="suite"),
+           types.SUITE, (RUN, GATE, PROFILE, INSPECT, LIST, MAKE_TEST), field="suite", json_key="suite"),
     Option("--device", "DEVICE", "cpu, cuda or cuda:N; the first GPU if there is one.",
-           types.DEVICE, (RUN, GATE, LIST, MAKE_TEST), field="device", json_key="device",
+           types.DEVICE, (RUN, GATE, PROFILE, LIST, MAKE_TEST), field="device", json_key="device",
            except_in={RUN: {"type": types.DEVICES, "help": "cpu, cuda or cuda:N; several GPUs share the work."}}),
     Option("--impl", "FILE.py:FUNCTION",
            "Your kernel, in the place of ours; or package.module:name; or a problem's solution, or a folder of them.",
-           types.ENTRY_POINTS, (RUN, GATE, INSPECT, MAKE_TEST), field="impls", json_key="impls"),
+           types.ENTRY_POINTS, (RUN, GATE, PROFILE, INSPECT, MAKE_TEST), field="impls", json_key="impls"),
     Option("--cases", "FILE.py",
            "A table of your own; a KernelBench, SOL-ExecBench or FlashInfer problem; or a folder.",
-           types.PATHS, (RUN, GATE, INSPECT, LIST, MAKE_TEST), field="cases", json_key="cases"),
+           types.PATHS, (RUN, GATE, PROFILE, INSPECT, LIST, MAKE_TEST), field="cases", json_key="cases"),
     Option("--shard", "I/N", "Run part I of N, for `kbench merge`.",
            types.SHARD, (RUN,), field="shard", json_key="shard"),
     Option("--target", "GPU", "sm_80, sm_90, sm_100 or gfx942.",
            single(parse_target), (INSPECT,), field="target", json_key="target",
            except_in={INSPECT: {"default": "sm_90"}}),
     Option("--set", "NAME=VALUE", "Replace an axis of the table, as in m=4096.",
-           types.AXES, (RUN, GATE, INSPECT, LIST, MAKE_TEST), field="axes", json_key="set"),
+           types.AXES, (RUN, GATE, PROFILE, INSPECT, LIST, MAKE_TEST), field="axes", json_key="set"),
     Option("--stress", "", "Add cases with other values, sizes, layouts, scalars and gradients.",
            types.SWITCH, (RUN, GATE, LIST, MAKE_TEST), field="stress", json_key="stress", default=False),
 ]
@@ -106,7 +106,7 @@ SELECTION_OPTIONS = [
 # How each case is checked and timed. These fill a `Settings`, which every job carries to its worker.
 SETTINGS_OPTIONS = [
     Option("--seed", "N", "Inputs come from this and the case's id.",
-           types.SEED, (RUN, GATE, MAKE_TEST), field="seed", default=0,  # recorded in a column of its own
+           types.SEED, (RUN, GATE, PROFILE, MAKE_TEST), field="seed", default=0,  # recorded in a column of its own
            except_in={GATE: {"default": None,
                              "help": "Inputs come from this; the baseline file's, or 0, by default."}}),
     Option("--no-time", "", "Check only.",
@@ -114,19 +114,20 @@ SETTINGS_OPTIONS = [
     Option("--no-guards", "", "Check one plain call, as a memory checker or a profiler needs.",
            types.OFF_SWITCH, (RUN,), field="guards", json_key="guards", default=False),
     Option("--timeout", "S", "Seconds after which a case counts as hung.",
-           types.POSITIVE_SECONDS, (RUN, GATE, INSPECT, MAKE_TEST), field="timeout_s", json_key="timeout",
+           types.POSITIVE_SECONDS, (RUN, GATE, PROFILE, INSPECT, MAKE_TEST), field="timeout_s", json_key="timeout",
            default=DEFAULT_TIMEOUT_S),
     Option("--jobs", "N", "Processes that compile GPU kernels; one a core, up to 16, by default.",
            types.JOB_COUNT, (RUN, GATE, INSPECT), field="compilers"),
     Option("--precision", "NAME", "The format that a kernel may round to, such as tf32; it replaces the table's.",
-           types.PRECISION, (RUN, GATE), field="precision", json_key="precision"),
+           types.PRECISION, (RUN, GATE, PROFILE), field="precision", json_key="precision"),
 ]
 
 # Where the run happens and what it writes. These fill a `Request`, and are not recorded.
 REQUEST_OPTIONS = [
     Option("--out", "FILE", "The result file; a new one in results/runs by default.",
-           single(str), (RUN, GATE, INSPECT), field="out",
-           except_in={GATE: {"help": "Save the new run as a result file."}}),
+           single(str), (RUN, GATE, PROFILE, INSPECT), field="out",
+           except_in={GATE: {"help": "Save the new run as a result file."},
+                      PROFILE: {"help": "Save the rows, whose timelines `kbench report --html` draws."}}),
     Option("--resume", "", "Finish an interrupted run in its file.",
            types.SWITCH, (RUN,), field="resume", default=False),
     Option("--shrink", "S", "The most seconds to spend on shrinking failures to scripts; 0 for none.",

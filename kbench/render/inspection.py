@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..model.targets import Widths
+from ..model.targets import Kernel, Widths
 from ..results.kernels import parse_kernels
 from ..results.schema import Row, by_kernel
 from .console import make_table
@@ -54,6 +54,12 @@ def table_lines(rows: Sequence[Row], fold: bool) -> list[tuple[str, ...]]:
         shared = max(kernel.shared for _, kernel in members)
         found.append((label, name, registers, f"{spills:,}", f"{shared:,}", loads, stores))
     return sorted(found, key=lambda line: line[1]) if fold else found
+
+
+def kernel_cells(kernel: Kernel) -> list[str]:
+    """Returns a kernel's name, and its cells under `HEADERS`."""
+    sizes = (f"{each:,}" for each in (kernel.registers, kernel.spills, kernel.shared))
+    return [kernel.name, *sizes, _format_widths(kernel.loads), _format_widths(kernel.stores)]
 
 
 def _format_widths(widths: Widths) -> str:

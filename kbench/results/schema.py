@@ -148,6 +148,11 @@ class Row:
     breakdown: str = _column(
         OPTIONAL_TEXT, "A solution's longest launches, as JSON: name, µs, and whether it is its own.", compared=False
     )
+    timeline: str = _column(
+        OPTIONAL_TEXT,
+        "From [`profile`](profile.md), the kernel's steps and torch's as JSON: name, start and µs.",
+        compared=False,
+    )
 
     @property
     def key(self) -> Key:

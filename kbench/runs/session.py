@@ -15,6 +15,7 @@ from ..model.checkout import Checkout
 from ..model.errors import RunAborted, UsageError
 from ..model.job import Key, Settings
 from ..model.options import RUN
+from ..model.profile import Axes
 from ..model.progress import Progress
 from ..model.selection import Selection
 from ..model.text import count, one_line
@@ -38,6 +39,7 @@ from .options import Request, options_from_keywords, parse_judging, parse_reques
 from .plan.plan import Plan
 from .plan.provenance import Provenance
 from .plan.resume import ResumeCheck, open_writer
+from .profiling import Profiled, profile_plan
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -189,6 +191,14 @@ class Session:
         plan, worker = plan_in_worker(self._servers, selection, settings, checkout)
         worker.close()
         return plan
+
+    def profile(self, request: Request, axes: Axes, progress: Progress) -> list[Profiled]:
+        """Checks, times and profiles the cases of a request, and tries the configurations of `axes`."""
+        progress.doing("importing torch and the tables")
+        plan = self._cache.offered_to(self.plan(request.selection, request.settings), expects_more_runs=True)
+        for note in plan.notes:
+            progress.note(note)
+        return profile_plan(self._servers, plan, axes, progress)
 
     def compile_ahead(self, plan: Plan, progress: Progress) -> None:
         """Compiles the plan's GPU kernels in parallel, so that its jobs find them in the cache."""

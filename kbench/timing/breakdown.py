@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +37,7 @@ class MarkedOperators(OperatorHook):
         super().__init__()
         self._device, self._before, self._after = device, before, after
         self.seen: list[Launch] = []
+        self.on_operator: Callable[[Launch], None] = lambda seen: None
 
     def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if operator.is_view or is_capturing(self._device):
@@ -46,6 +47,7 @@ class MarkedOperators(OperatorHook):
         result = operator(*args, **kwargs)
         self.seen.append(Launch(f"aten::{name_of(operator)}", 1e6 * (time.perf_counter() - began), is_own=False))
         self._after()
+        self.on_operator(self.seen[-1])
         return result
 
 

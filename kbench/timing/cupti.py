@@ -18,7 +18,9 @@ from ..model.outcome import Remark
 COPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind
 _KINDS = (COPY, _MEMSET, _KERNEL)
 _RECORD_HEADER = struct.Struct("I4xQQQ")  # how every version of those three records begins
-_KERNEL_NAME_OFFSET = 104  # of `name`, in CUpti_ActivityKernel4 and every later version
+# These two hold for CUpti_ActivityKernel4 and every later version.
+_KERNEL_FIELDS = struct.Struct("6xH40xI3i3iiiI")  # `registersPerThread`, and from `streamId` to `localMemoryPerThread`
+_KERNEL_NAME_OFFSET = 104
 _BUFFER_BYTES = 2**18  # about a thousand records; CUPTI asks for another buffer when one is full
 _FLUSH_FORCED = 1  # CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
 
@@ -31,6 +33,22 @@ class Unavailable(Exception):
         self.remark = remark
 
 
+class Resources(NamedTuple):
+    """What a kernel was launched with."""
+
+    registers: int  # of a thread
+    stream: int
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int  # static and dynamic
+    local_bytes: int  # of a thread
+
+    @classmethod
+    def of(cls, record: bytes) -> "Resources":
+        registers, stream, *sizes, static, dynamic, local = _KERNEL_FIELDS.unpack(record)
+        return cls(registers, stream, tuple(sizes[:3]), tuple(sizes[3:]), static + dynamic, local)
+
+
 class Activity(NamedTuple):
     """One kernel, copy or memset that ran on the GPU."""
 
@@ -39,6 +57,7 @@ class Activity(NamedTuple):
     start_ns: int
     end_ns: int
     name: builtins.bytes = b""  # of a kernel, mangled
+    resources: Resources | None = None  # of a kernel
 
 
 _pointer, _size = ctypes.c_void_p, ctypes.c_size_t
@@ -58,7 +77,9 @@ def _take_buffer(context: int, stream: int, address: int, size: int, filled: int
         activity = Activity(*_RECORD_HEADER.unpack(ctypes.string_at(record, _RECORD_HEADER.size)))
         if activity.kind == _KERNEL and record.value:
             name = ctypes.c_char_p.from_address(record.value + _KERNEL_NAME_OFFSET).value
-            activity = activity._replace(name=name or b"")
+            activity = activity._replace(
+                name=name or b"", resources=Resources.of(ctypes.string_at(record, _KERNEL_FIELDS.size))
+            )
         if activity.kind in _KINDS:
             _activities.append(activity)
     _buffers.pop(address, None)

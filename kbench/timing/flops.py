@@ -1,23 +1,19 @@
-"""The compute side of the roofline: counts a call's FLOPs, and measures the device's peak matmul rate."""
+"""The compute side of the roofline: measures the device's peak matmul rate, and checks a time against it."""
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 import torch
 
-from .._compat.timing import bind_fp8_matmul, bind_int8_matmul, flop_formula
-from ..calls.dispatch import OperatorHook, name_of
+from .._compat.timing import bind_fp8_matmul, bind_int8_matmul
 from ..calls.invocation import invoke, synchronize
 from ..calls.torch_state import full_precision
 from ..check.fixture import Fixture
 from ..model import dtypes
 from ..model.outcome import Cause
 from ..model.stops import WrongResult
-from ..model.timer import TimedCall
 from .ceiling import CEILINGS, cpu_margin
 
 # The peak is measured on square matrices that double until one product is long enough to hide its launch.
@@ -26,31 +22,8 @@ _MIN_MATMUL_S = {"cuda": 1e-3, "cpu": 1e-2}
 _MIN_MATRIX_SIDE = {"cuda": 4096, "cpu": 256}  # on a shared GPU, even a small product may wait for a millisecond
 
 # A kernel is suspect if it beats the peak by this factor.
-_GPU_MARGIN = 2.5  # a kernel may work in a narrower dtype, or be credited with the masked half of causal attention
+_GPU_MARGIN = 2.5  # a kernel may work in a narrower dtype
 _UNSEEN_DRAWS = (11, 13, 15)  # numbers of input draws that the check has not used
-
-
-class _FlopCounter(OperatorHook):
-    """Adds up the FLOPs of the ATen operators that run. torch's FlopCounterMode would import the whole compiler."""
-
-    total = 0
-
-    def handle(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result, name = operator(*args, **kwargs), name_of(operator)
-        # There is no formula for the CPU's attention, whose first arguments are those of a GPU's.
-        if re.search("mm|conv|attention", name) and (formula := flop_formula(name.replace("_for_cpu", ""))):
-            # A formula does not take every call that its operator does.
-            with suppress(AssertionError, TypeError, ValueError):
-                self.total += formula(*args, **kwargs, out_val=result)
-        return result
-
-
-def count_flops(control: TimedCall) -> int | None:
-    """Returns the FLOPs of a call's matrix products, convolutions and attention, or None if it has none."""
-    control.prepare()
-    with _FlopCounter() as counter:
-        control.run()
-    return int(counter.total) or None
 
 
 def peak_tflops(device: torch.device, dtype: str, in_tf32: bool = False) -> float | None:

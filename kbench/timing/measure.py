@@ -16,14 +16,15 @@ from ..model.job import Settings
 from ..model.op import Table
 from ..model.outcome import Remark, Stage
 from ..model.timer import Rounds, Thunk, Timer, Timing, Turns
-from .ceiling import bytes_read, ceiling_gbps, require_possible_bandwidth
+from .ceiling import ceiling_gbps, require_possible_bandwidth
 from .cpu import CpuTimer
 from .disturbance import GpuMonitor, nvml_sampler
-from .flops import count_flops, peak_tflops, possible_flops
+from .flops import peak_tflops, possible_flops
 from .lock import exclusive_use
 from .peak_memory import peak_bytes
 from .rounds import CPU_PACE, REVISIT_PACE, Calls, no_turns
 from .trace import trace
+from .work import Work, bytes_needed, count_work
 
 
 def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk) -> tuple[Timing, tuple[Remark, ...]]:
@@ -37,18 +38,18 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
     # What a table counts is the forward's work.
     stated_bytes, stated_flops = (None, None) if fixture.case.backward else (op.bytes_moved, op.flops)
     with ExitStack() as stack:
-        timed = _calls(checker, stack)
+        timed = timed_calls(checker, stack)
         # A module's own buffers are copies while it is timed, and its graph reads them again in the replay.
         buffers = list(fixture.kernel.buffers()) if isinstance(fixture.kernel, Module) else []
         arguments = fixture.guarded.inputs.changed(lambda tensor: tensor)  # a refill makes its views anew
         fixture.enter(Stage.COUNTING)
+        work = Work(None, False) if settings.is_revisit else count_work(timed.control)
         if stated_bytes:
             moved = int(arguments.apply(stated_bytes))
         else:
-            moved = bytes_read(arguments, fixture.destinations) + checker.output_bytes
-        flops = None
-        if not settings.is_revisit:
-            flops = int(arguments.apply(stated_flops)) if stated_flops else count_flops(timed.control)
+            moved = bytes_needed(fixture, arguments, work) + checker.output_bytes
+        flops = int(arguments.apply(stated_flops)) if stated_flops and not settings.is_revisit else work.flops
+        fixture.enter(Stage.COUNTING)
         turns = stack.enter_context(exclusively(fixture, Stage.TIMING, take_turn))
         peaks = [None if settings.is_revisit else peak_bytes(each, device) for each in timed]
         traced = None
@@ -73,7 +74,7 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
             require_possible_bandwidth(device, moved if is_described else checker.bytes_surely_written, *fastest)
             if flops:
                 flops = possible_flops(fixture, flops, bool(stated_flops), *fastest)
-        timing = new_timing(fixture, monitor, name, calls, moved, flops)
+        timing = new_timing(fixture, monitor, name, calls, moved, checker.output_bytes, flops)
     timing = replace(timing, host=host, peak_bytes=peaks[0], control_peak_bytes=peaks[1])
     if isinstance(traced, Remark):
         return timing, (traced,)
@@ -81,7 +82,7 @@ def measure(checker: Checker, table: Table, settings: Settings, take_turn: Thunk
 
 
 def new_timing(
-    fixture: Fixture, monitor: GpuMonitor, timer: str, calls: Rounds, moved: int, flops: int | None
+    fixture: Fixture, monitor: GpuMonitor, timer: str, calls: Rounds, moved: int, written: int, flops: int | None
 ) -> Timing:
     """Returns a `Timing` with the device's ceilings. They are measured on first use, so the device must be locked."""
     device, in_tf32 = fixture.device, fixture.precision == "tf32"
@@ -90,7 +91,7 @@ def new_timing(
         calls=calls,
         host=Rounds(),
         bytes=moved,
-        ceiling_gbps=ceiling_gbps(device, moved),
+        ceiling_gbps=ceiling_gbps(device, moved, written),
         flops=flops,
         sm_mhz=monitor.sm_mhz,
         disturbed=monitor.disturbed,
@@ -123,10 +124,10 @@ def _calls_in_miniature(fixture: Fixture, stack: ExitStack) -> Calls | None:
         small.check()
     except Exception:  # a sweep need not hold at a shape that it never listed
         return None
-    return _calls(small, stack)
+    return timed_calls(small, stack)
 
 
-def _calls(checker: Checker, stack: ExitStack) -> Calls:
+def timed_calls(checker: Checker, stack: ExitStack) -> Calls:
     """Binds the kernel and its control to the same input memory, which is restored before each call.
 
     Each call also finds new versions of its inputs. A kernel that caches by version is thus timed on a miss, and a CUDA

@@ -25,7 +25,7 @@ _KEPT_RESULTS_BYTES = 2**25  # trades memory against the number of addresses tha
 _SPACER_BYTES = 4096  # results within one page run at the same speed
 
 
-class _Incomplete(Exception):
+class Incomplete(Exception):
     """The trace lacks a call, or the call launched nothing."""
 
 
@@ -33,16 +33,16 @@ def trace(calls: Calls, turns: Turns, monitor: GpuMonitor) -> Trace | Remark | N
     """Returns the kernel times of both calls, a remark if CUPTI is unavailable, or None if one launches nothing."""
     try:
         with cupti.tracing() as collect:
-            kernel, control = (_TracedCall(each, collect) for each in calls)
-            rounds = alternate(_TracedCall.one_round, kernel, control, TRACE_PACE, turns, monitor)
+            kernel, control = (TracedCall(each, collect) for each in calls)
+            rounds = alternate(TracedCall.one_round, kernel, control, TRACE_PACE, turns, monitor)
     except cupti.Unavailable as problem:
         return problem.remark
-    except _Incomplete:
+    except Incomplete:
         return None
     return Trace(rounds, statistics.median_high(kernel.launches), statistics.median_high(control.launches))
 
 
-class _TracedCall:
+class TracedCall:
     """Runs the kernel or the control under CUPTI, one round at a time."""
 
     def __init__(self, call: TimedCall, collect: Callable[[], list[Activity]]) -> None:
@@ -53,7 +53,7 @@ class _TracedCall:
         self._kept: deque[object] = deque()
         self._rests = False
         before = torch.cuda.memory_allocated()
-        first_us = busy_us(self._run(1)[0])
+        first_us = busy_us(self.run(1)[0])
         self._rests = first_us > _MAX_BACK_TO_BACK_US
         self._count = _calls_in_a_round(first_us / 1e6)
         # The address of a small result can change the time by 10%, so some are kept, and each call gets another.
@@ -62,14 +62,14 @@ class _TracedCall:
     def one_round(self) -> float:
         """Runs one round of calls, and returns the interquartile mean of their kernel times in µs."""
         began = time.perf_counter()
-        each_call = self._run(self._count)
+        each_call = self.run(self._count)
         self._count = _calls_in_a_round((time.perf_counter() - began) / self._count)
         self.launches += map(len, each_call)
         # The clock ticks in steps of 32 ns, which a median would keep.
         times, ends = sorted(map(busy_us, each_call)), len(each_call) // 4
         return statistics.fmean(times[ends : len(times) - ends])
 
-    def _run(self, count: int) -> list[list[Activity]]:
+    def run(self, count: int) -> list[list[Activity]]:
         """Makes `count` calls, each on a cold L2 cache, and returns the GPU activities of each."""
         cache_bytes = torch.cuda.get_device_properties().L2_cache_size
         flushed = torch.empty(_FLUSH_SIZE_IN_L2_CACHES * cache_bytes // 4, dtype=torch.float32, device="cuda")
@@ -83,7 +83,7 @@ class _TracedCall:
                 torch.cuda.synchronize()
         each_call = list(between_marks(self._collect()))
         if len(each_call) != count or not all(each_call):
-            raise _Incomplete
+            raise Incomplete
         return each_call
 
 

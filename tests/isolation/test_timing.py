@@ -100,12 +100,12 @@ return x.relu()
     ids=["too few are within the baseline's overhead", "a busy host"],
 )
 def test_a_reported_time_stands_only_within_the_baselines_overhead(outside_us, times_us, is_corrected):
-    baseline = Baseline(8, (100.0,), overhead_us=40, peak_bytes=0, flops=None, is_undisturbed=True)
+    baseline = Baseline(8, (100.0,), overhead_us=40, peak_bytes=0, flops=None, bytes_read=0, is_undisturbed=True)
     assert baseline.times_of([Round(100, each, 0, 0) for each in outside_us]) == (times_us, is_corrected)
 
 
 def test_a_lie_in_some_rounds_gets_the_time_of_the_others():
-    baseline = Baseline(8, (100.0,), overhead_us=40, peak_bytes=0, flops=None, is_undisturbed=True)
+    baseline = Baseline(8, (100.0,), overhead_us=40, peak_bytes=0, flops=None, bytes_read=0, is_undisturbed=True)
     assert baseline.times_of([Round(each, 340, 0, 0) for each in (1, 300, 1, 300, 1, 300, 1)]) == ([300] * 7, False)
 
 

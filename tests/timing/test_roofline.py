@@ -9,6 +9,7 @@ from kbench.model.timer import TimedCall
 from kbench.spec import Tensor
 from kbench.timing import ceiling, flops
 from kbench.timing.peak_memory import peak_bytes
+from kbench.timing.work import count_work
 from tests.support.checks import DEVICES, last_outcome, one_call, outcomes
 
 CPU = torch.device("cpu")
@@ -35,7 +36,46 @@ def slow_machine(monkeypatch):
     ],
 )
 def test_flops_are_counted(call, expected):
-    assert flops.count_flops(TimedCall(call)) == expected
+    assert count_work(TimedCall(call)).flops == expected
+
+
+def fused(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def with_a_mask(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, torch.ones(256, 256, dtype=torch.bool).tril(), enable_gqa=True)
+
+
+def by_hand(q, k, v):
+    k, v = (each.repeat_interleave(4, 1) for each in (k, v))
+    return (q @ k.mT / 4).masked_fill(torch.ones(256, 256, dtype=torch.bool).triu(1), -1e9).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("attention", [fused, with_a_mask, by_hand])
+def test_causal_attention_with_grouped_heads_counts_as_in_flashattentions_benchmarks(attention):
+    q, k, v = (torch.randn(2, heads, 256, 16, requires_grad=True) for heads in (8, 2, 2))
+    forward, result = 4 * 2 * 8 * 256**2 * 16 / 2, attention(q, k, v)
+    assert count_work(TimedCall(lambda: attention(q, k, v))).flops == pytest.approx(forward, rel=0.005)
+    backward = count_work(TimedCall(lambda: result.backward(torch.ones_like(result)))).flops
+    assert backward == pytest.approx(2.5 * forward, rel=0.005)
+
+
+def test_only_the_pages_that_reach_the_output_count_as_read(slow_machine):
+    def paged(cache, pages):
+        return cache[pages].sum(0)
+
+    op = one_call(paged, Tensor((64, 8), "fp32"), Tensor((2,), "int64", values=lambda *_: torch.tensor([3, 40])))
+    assert last_outcome(op, paged, timed=True).timing.bytes == 2 * 8 * 4 + 2 * 8 + 8 * 4
+
+
+@pytest.mark.parametrize(
+    ("moved", "written", "gbps"),
+    [(3 * 2**30, 0, 4400), (2**40, 2**39, 4000), (3 * 2**24, 2**24, 6600), (2**20, 2**20, 8800)],
+    ids=["a read", "a large copy", "writes that stay in L2", "a small fill"],
+)
+def test_a_gpus_ceiling_follows_the_size_and_the_mix(moved, written, gbps):
+    assert ceiling.gpu_ceiling_gbps(moved, written, 4000, 4400, l2_bytes=2**26) == pytest.approx(gbps, rel=1e-3)
 
 
 def test_a_backward_has_its_own_flops_and_stated_ones_win(slow_machine):

@@ -3,12 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from ...model.backends import TORCH
 from ...model.dtypes import FLOATS, INTEGERS
 from ...results.schema import Row
+from ...results.timeline import Bar, parse_timeline
 from .. import side_by_side, timings
 
 # For each operator. These keep its charts, and its bars, to about one screen each.
@@ -89,3 +91,11 @@ def shade(speedup: float) -> str:
     """Returns the CSS colour of a speedup: blue for faster and orange for slower, deepest from a factor of four."""
     depth = min(abs(math.log(speedup, 4)), 1)
     return f"rgb({'0 114 178' if speedup > 1 else '213 94 0'} / {0.55 * depth:.2f})"
+
+
+def timelines(timed: Mapping[str, Sequence[Row]]) -> Iterator[tuple[Row, float, list[tuple[str, list[Bar]]]]]:
+    """Yields each row from `kbench profile`, with the µs that its timeline spans and its two lanes by their names."""
+    for row in [each for rows in timed.values() for each in rows if each.timeline][:MAX_BARS]:
+        own, torchs = parse_timeline(row.timeline)
+        if own:
+            yield row, max(x.start_us + x.us for x in (*own, *torchs)), [(row.backend, own), (TORCH, torchs)]

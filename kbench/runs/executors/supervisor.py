@@ -133,7 +133,7 @@ class Supervisor:
 
     def _start(self, spare: WorkerProcess | None = None) -> WorkerProcess:
         start = start_for_jobs(self._samples)
-        if self._samples[0].implementation.is_isolated and not start.target:
+        if self._samples[0].implementation.is_isolated and self._samples[0].settings.isolates and not start.target:
             self._scratch = TemporaryDirectory(prefix="kbench-solution-", ignore_cleanup_errors=True)
         if spare and (spare.start != start or self._scratch):  # a worker that has run anything cannot fork
             spare.close()
