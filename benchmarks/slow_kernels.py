@@ -12,7 +12,7 @@ from kbench.spec import Call, Op, Tensor, sweep
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def scale(x: tl.tensor, out: tl.tensor, n: int, stride: int, steps: int, BLOCK: tl.constexpr) -> None:
+def scale(x: tl.tensor, out: tl.tensor, n: tl.tensor, stride: tl.tensor, steps: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Each program takes `steps` blocks, whose neighbouring elements are `stride` apart."""
     for step in range(steps):
         at = (tl.program_id(0) * steps + step) * BLOCK + tl.arange(0, BLOCK)

@@ -55,7 +55,13 @@ def tunings_of(runner: Runner, job: Job, axes: Axes, slowest: Sequence[str], los
         yield from _Tuner(runner, job, function, launched[function], axes).run(lost)
 
 
+def _has_times(runner: Runner) -> bool:
+    return runner.device.type == "cuda"  # a CPU interprets Triton
+
+
 class _Tuner:
+    """Takes one kernel through its configurations on one case."""
+
     def __init__(self, runner: Runner, job: Job, function: Any, launched: Launched, axes: Axes) -> None:
         self._runner, self._job, self._name, self._is_search = runner, job, launched.name, bool(axes)
         self._override, self._checker = Override(function, launched), checker_of(runner, job)
@@ -72,7 +78,7 @@ class _Tuner:
 
     def run(self, lost: Mapping[Trying, Tried]) -> News:
         self._tried = {x: lost[key] for x in self._configurations if (key := Trying(self._name, x)) in lost}
-        due, is_gpu = [x for x in self._configurations if x not in self._tried], self._runner.device.type == "cuda"
+        due, is_gpu = [x for x in self._configurations if x not in self._tried], _has_times(self._runner)
         expected = self._checker.fixture.set_up()
         best = remeasured = None
         with self._override.applied():

@@ -17,7 +17,7 @@ def option_rows():
     """Returns a table row for each flag. Where commands differ in its help, the first command's is shown."""
     commands = typer.main.get_command(app).commands
     first_use, users = {}, {}
-    for name in ("run", "gate", "inspect", "list", "compare"):
+    for name in ("run", "gate", "profile", "inspect", "list", "compare"):
         for parameter in commands[name].params:
             flag = parameter.opts[0]
             if flag.startswith("-"):

@@ -41,8 +41,18 @@ op = Op(lambda x: 2 * x, sweeps=[sweep("a", call=lambda n: Call(Tensor((n, 128),
 """
 
 
-def profile(folder, backend, *arguments):
-    (folder / "table.py").write_text(TABLE)
+# Gives the interpreter a clock, by which the wrong block of 64 is the fastest.
+WITH_TIMES = """
+import contextlib
+from kbench.profile import tuning
+times_us = {32: 10.2, 64: 1, 128: 20, 256: 10, 512: 30}
+tuning._has_times = lambda runner: True
+tuning._Tuner._measuring = lambda self: contextlib.nullcontext(lambda each: times_us[dict(each)["BLOCK"]])
+"""
+
+
+def profile(folder, backend, *arguments, table=TABLE):
+    (folder / "table.py").write_text(table)
     done = run_here("profile", "--cases", "table.py", "--backend", backend, "--format", "json", *arguments, cwd=folder)
     return done, json.loads(done.stdout)["cases"][0] if done.stdout else None
 
@@ -59,6 +69,17 @@ def test_each_configuration_is_checked_and_a_crash_loses_no_other(tmp_path, back
     assert verdicts(case) == {128: "right", 16: "error", 32: "right", 64: "wrong", 256: "right", 100: "error"}
     assert any("scaled the grid" in each for each in case["tunings"][0]["notes"]) == (backend == "fixed")
     assert case["compiled"][0]["registers"] and [each["name"] for each in case["steps"]] == ["double"]
+
+
+@pytest.mark.parametrize("backend", ["fixed", "tuned"])
+def test_the_fastest_right_configuration_wins_and_is_measured_again(tmp_path, backend):
+    done, case = profile(tmp_path, backend, "--tune", "BLOCK=32,64,256,512", table=TABLE + WITH_TIMES)
+    (tuning,), (smallest,) = case["tunings"], json.loads(done.stdout)["smallest_sets"]
+    assert (tuning["best"]["BLOCK"], tuning["remeasured_us"]) == (256, [20, 10])
+    assert {each["configuration"]["BLOCK"] for each in tuning["tried"] if each["was_dropped"]} == {128, 512}
+    assert smallest["configurations"] == [tuning["best"]] and "2.00x as fast with BLOCK=256" in case["findings"][0]
+    text = run_here("profile", "--cases", "table.py", "--backend", backend, "--tune", "BLOCK=256", cwd=tmp_path).stdout
+    assert "triton.Config({'BLOCK': 256}" in text and "right, best" in text
 
 
 def test_an_autotuners_configurations_are_listed_even_if_one_fails_the_case(tmp_path):

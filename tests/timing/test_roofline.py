@@ -65,7 +65,7 @@ def test_only_the_pages_that_reach_the_output_count_as_read(slow_machine):
     def paged(cache, pages):
         return cache[pages].sum(0)
 
-    op = one_call(paged, Tensor((64, 8), "fp32"), Tensor((2,), "int64", values=lambda *_: torch.tensor([3, 40])))
+    op = one_call(paged, Tensor((64, 8), "fp32"), Tensor((2,), "int64", values=[3, 40]))
     assert last_outcome(op, paged, timed=True).timing.bytes == 2 * 8 * 4 + 2 * 8 + 8 * 4
 
 
