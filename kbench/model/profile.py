@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .outcome import Location
 from .targets import Kernel
 
-Value = int | float | bool | str
+Value = int | float | bool | str | None
 Configuration = tuple[tuple[str, Value], ...]  # the constexprs and compiler options of a Triton launch, by name
 Axes = tuple[tuple[str, tuple[Value, ...]], ...]  # the values that `--tune` gives for each name
 
@@ -86,6 +86,10 @@ class Trying(NamedTuple):
 
     kernel: str
     configuration: Configuration
+
+
+class Finished:
+    """Says that a task has ended, with its worker still sound."""
 
 
 class Failed(NamedTuple):

@@ -12,13 +12,16 @@ _MAX_EXACT_SIZE = 3  # a larger set is chosen greedily
 def smallest_cover(tunings: Sequence[Tuning]) -> list[Configuration]:
     """Returns the configurations for one kernel, from its `Tuning` on each case.
 
-    One that is wrong on any case is left out, since an autotuner could choose it there. One that only does not fit
-    some case may stay, since an autotuner skips it.
+    One that is wrong or was not tried on any case is left out, since an autotuner could choose it there. One that only
+    does not fit some case may stay, since an autotuner skips it. A case that none of the others is timed on gives none.
     """
-    unsafe = {x.configuration for each in tunings for x in each.tried if x.verdict in (Verdict.WRONG, Verdict.ERROR)}
+    harmless = (Verdict.RIGHT, Verdict.UNFIT)
+    safe = set.intersection(*({x.configuration for x in each.tried if x.verdict in harmless} for each in tunings))
     serves: dict[Configuration, dict[int, float]] = {}  # its time over the best, on each case where that is within 3%
     for case, tuning in enumerate(tunings):
-        times = {each.configuration: each.us for each in tuning.tried if each.us and each.configuration not in unsafe}
+        times = {each.configuration: each.us for each in tuning.tried if each.us and each.configuration in safe}
+        if not times:
+            return []
         for configuration, us in times.items():
             if (ratio := us / min(times.values())) <= 1 + WITHIN:
                 serves.setdefault(configuration, {})[case] = ratio

@@ -16,6 +16,7 @@ _NEAR_THE_ROOFLINE = 0.8
 _COPIES = ("aten::clone", "aten::copy", "aten::_to_copy", "aten::contiguous", "aten::cat")
 _SHORT_KERNEL_US = 3  # about what any launch takes, however it is configured
 _HOOK_US = 10  # timing a CPU's operator from Python can add this much
+_LAUNCH_GAP_US = 2  # between launches that are already queued
 _NARROW_BYTES = 4
 _UNPROVEN = 0.6  # the weight of a cause that is likely, and whose cost was not measured
 
@@ -32,6 +33,7 @@ class _Call:
         self.profile, self.steps = profile, profile.steps
         self.total_us = busy_us(self.steps) + sum(gaps_us(self.steps))
         self.of_limit = row.roofline_share or row.ceiling_share or 0
+        self.is_gpu = row.device != "cpu"
         self.is_memory_bound = row.bound != "compute"
         self.own = [each for each in self.steps if not each.operator and each.grid]
 
@@ -39,7 +41,7 @@ class _Call:
         return busy_us(list(steps)) / self.total_us if self.total_us else 0
 
     def headroom(self, step: Step) -> float:
-        """Returns the share of the call that a kernel's time would free if it fell to the roofline or a launch's."""
+        """Returns the share of the call that is saved if a kernel reaches the roofline, or 3 µs if that is longer."""
         least_us = max(self.of_limit * busy_us(self.steps), _SHORT_KERNEL_US)
         return max((step.us or 0) - least_us, 0) / self.total_us
 
@@ -54,7 +56,7 @@ def _torch_operators(call: _Call) -> Iterator[Finding]:
         by_line.setdefault((each.operator, each.location), []).append(each)
     for (operator, location), steps in by_line.items():
         share, source = call.share(*steps), location.source if location else ""
-        if not steps[0].grid and busy_us(steps) < _HOOK_US * len(steps):
+        if not call.is_gpu and busy_us(steps) < _HOOK_US * len(steps):
             continue
         if operator in _COPIES:
             spelt = next((x for x in (".contiguous()", ".clone()", ".reshape(", ".to(") if x in source), operator)
@@ -72,7 +74,8 @@ def _idle_gpu(call: _Call) -> Iterator[Finding]:
         text = f"The host waits for the GPU{_at(waits[0])} ({count(len(waits), 'time')} in a call)"
         yield Finding(max(share, _UNPROVEN / 2), f"{text}, and {idle}." if idle_us else f"{text}.")
     else:
-        yield Finding(share, f"The host queues {count(len(call.steps), 'launch', 'launches')} too slowly: {idle}.")
+        by_host = sum(max(each - _LAUNCH_GAP_US, 0) for each in gaps_us(call.steps)) / (call.total_us or 1)
+        yield Finding(by_host, f"The host queues {count(len(call.steps), 'launch', 'launches')} too slowly: {idle}.")
 
 
 def _few_programs(call: _Call) -> Iterator[Finding]:

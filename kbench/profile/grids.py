@@ -6,6 +6,7 @@ import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import combinations, product
 from typing import Any
 
 
@@ -44,7 +45,11 @@ def tile_sizes(function: Callable[..., Any]) -> set[tuple[int, str]]:
 
 def _constexpr_in(left: ast.expr, right: ast.expr, function: Callable[..., Any]) -> str:
     names = (each.id for each in (left, right) if isinstance(each, ast.Name))
-    return next((name for name in names if "constexpr" in str(function.__annotations__.get(name))), "")
+    return next((name for name in names if _is_constexpr(name, function)), "")
+
+
+def _is_constexpr(name: str, function: Callable[..., Any]) -> bool:
+    return "constexpr" in str(function.__annotations__.get(name))
 
 
 def scaled(
@@ -52,13 +57,30 @@ def scaled(
 ) -> tuple[tuple[int, ...], set[str]]:
     """Returns the grid for a launch whose `arguments` get other `values`, and the names that it was scaled by.
 
-    An axis of cdiv(n, old) for an integer argument n becomes cdiv(n, new). Any other grows by old / new, rounded up.
+    An axis is scaled if it equals cdiv(n, BLOCK) for an integer argument n, or a product of two such, as for the tiles
+    of a matrix. If it equals neither and has only one tile size, it is multiplied by old / new.
     """
     sizes, followed = list(grid), set()
-    for axis, name in sorted(tile_sizes(function)):
-        old, new = arguments.get(name), values.get(name)
-        if axis < len(sizes) and type(old) is int and type(new) is int and 0 < old != new > 0:
-            lengths = [n for n in arguments.values() if type(n) is int and math.ceil(n / old) == sizes[axis]]
-            sizes[axis] = math.ceil(max(lengths, default=sizes[axis] * old) / new)
-            followed.add(name)
+    runtime = (each for name, each in arguments.items() if not _is_constexpr(name, function))
+    lengths = sorted({each for each in runtime if type(each) is int}, reverse=True)
+    for axis, size in enumerate(grid):
+        names = sorted(
+            x for at, x in tile_sizes(function) if at == axis and type(arguments.get(x)) is int and arguments[x] > 0
+        )
+        groups = (each for number in (2, 1) for each in combinations(names, number))
+        options = (
+            dict(zip(group, each, strict=True)) for group in groups for each in product(lengths, repeat=len(group))
+        )
+        # A length within one tile fits any grid, so those that span several are preferred.
+        fitting = [each for each in options if _tiles(each, arguments) == size]
+        fallback = {names[0]: size * arguments[names[0]]} if len(names) == 1 else {}
+        tiled = max(fitting, key=lambda each: sum(n > arguments[x] for x, n in each.items()), default=fallback)
+        if changed := {x for x in tiled if type(new := values.get(x)) is int and 0 < new != arguments[x]}:
+            sizes[axis] = _tiles(tiled, {**arguments, **{x: values[x] for x in changed}})
+            followed |= changed
     return tuple(sizes), followed
+
+
+def _tiles(lengths: Mapping[str, int], tile: Mapping[str, Any]) -> int:
+    """Returns the number of tiles that cover some lengths, each under the name of its tile's size."""
+    return math.prod(math.ceil(length / tile[name]) for name, length in lengths.items())

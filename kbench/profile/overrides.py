@@ -28,7 +28,7 @@ class Launched:
     tuner: Any = None
 
     def configuration(self, names: Sequence[str]) -> Configuration:
-        return tuple((name, self.values.get(name, _DEFAULTS.get(name, "none"))) for name in names)
+        return tuple((name, self.values.get(name, _DEFAULTS.get(name))) for name in names)
 
 
 def configuration_of(config: Any) -> Configuration:
@@ -112,9 +112,11 @@ class Override:
         values = dict(self.configuration)
         if run.layer is run.kernel:
             return run.given(values).proceed()
-        run = run.given({name: each for name, each in values.items() if name in run.arguments})
-        if not run.is_autotuner:
-            return run.proceed()
+        run = run.given({name: each for name, each in values.items() if name in run.passed})
+        if not run.is_autotuner:  # a heuristic may set a tuned name, which a later one then reads
+            rules = {x: (lambda _, value=values[x]: value) if x in values else y for x, y in run.layer.values.items()}
+            with mock.patch.object(run.layer, "values", rules):
+                return run.proceed()
         own = (each for each in self._launched.configs if configuration_of(each) == self.configuration)
         config = next(own, None) or config_with(self._launched.winner, values)
         call = AutotunerCall(run.layer, run.original, run.args, run.kwargs)

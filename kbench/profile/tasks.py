@@ -3,31 +3,39 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from ..model.detail import describe
 from ..model.job import Job
-from ..model.profile import Axes, Failed, Profile, Tried, Trying, Tuning
+from ..model.profile import Axes, Failed, Finished, Profile, Tried, Trying, Tuning
 
 if TYPE_CHECKING:
     from ..runner import Runner
 
 
 def take_timeline(runner: "Runner", job: Job) -> Iterator[Profile | Failed]:
-    from ..loading.tracebacks import message
     from .timeline import profile_of
 
     try:
         yield profile_of(runner, job)
     except Exception as error:
-        yield Failed(f"{type(error).__name__}: {message(error)}")
+        yield _failure(error, runner, job)
 
 
 def tune(
     axes: Axes, slowest: list[str], lost: Mapping[Trying, Tried], runner: "Runner", job: Job
-) -> Iterator[Trying | Tuning | Failed | None]:
-    """Tries the configurations of `axes`, or with none those of each autotuner. Yields None as a sign of life."""
-    from ..loading.tracebacks import message
+) -> Iterator[Trying | Tuning | Failed | Finished | None]:
+    """Tries the configurations of `axes`, or each autotuner's if that is empty. Yields None as a sign of life."""
     from .tuning import tunings_of
 
     try:
         yield from tunings_of(runner, job, axes, slowest, lost)
     except Exception as error:
-        yield Failed(f"{type(error).__name__}: {message(error)}")
+        yield _failure(error, runner, job)
+    if runner.is_process_sound:
+        yield Finished()
+
+
+def _failure(error: Exception, runner: "Runner", job: Job) -> Failed:
+    """Describes an error. The runner also finds out whether the device still works."""
+    from .timeline import checker_of
+
+    return Failed(describe(runner.outcome_of(error, checker_of(runner, job).fixture)))

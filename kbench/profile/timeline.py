@@ -23,6 +23,7 @@ from ..model.detail import REMARKS
 from ..model.job import Job
 from ..model.outcome import Location, Stage
 from ..model.profile import Profile, Step
+from ..model.sweeps import Case
 from ..model.targets import Kernel
 from ..model.timer import TimedCall
 from ..runner import Runner
@@ -40,18 +41,31 @@ _CALLS = 9  # each step's time is the median of so many
 
 def checker_of(runner: Runner, job: Job) -> Checker:
     """Returns a checker for a job's case, which has not been set up."""
-    return Checker(runner.fixture(cases_of(job.implementation.table, job.variation)[job.case.id]))
+    return Checker(runner.fixture(_case_of(job)))
+
+
+def _case_of(job: Job) -> Case:
+    return cases_of(job.implementation.table, job.variation)[job.case.id]
+
+
+def learn_how_to_call(runner: Runner, job: Job) -> None:
+    """Lets the runner find out whether a wrapper of interpreted kernels needs fake CUDA tensors."""
+    if runner.has_triton_kernels and runner.device.type == "cpu" and not runner.has_passed:
+        runner.run(_case_of(job), job.settings._replace(timed=False))
 
 
 def profile_of(runner: Runner, job: Job) -> Profile:
     """Returns the steps of the kernel's call and of torch's, on a case that the kernel has passed."""
+    learn_how_to_call(runner, job)
     (checker := checker_of(runner, job)).first_call()
     profile = Profile()
     with ExitStack() as stack:
         kernel, control = timed_calls(checker, stack)
         stack.enter_context(exclusively(checker.fixture, Stage.TIMING, no_turns))
         if runner.device.type != "cuda":
-            profile.steps, profile.torch_steps = _on_cpu(kernel), _on_cpu(control)
+            with checker.fixture.calling_kernel():
+                profile.steps = _on_cpu(kernel)
+            profile.torch_steps = _on_cpu(control)
             return profile
         profile.synchronisations, profile.compiled = _synchronisations(kernel), _compiled(kernel)
         try:

@@ -24,9 +24,10 @@ from ..timing import cupti
 from ..timing.measure import exclusively, timed_calls
 from ..timing.rounds import no_turns
 from ..timing.trace import TracedCall
+from .cover import WITHIN
 from .overrides import Launched, Override, configuration_of, surveying
 from .race import Race
-from .timeline import checker_of
+from .timeline import checker_of, learn_how_to_call
 
 _COMPILES_PER_CORE = 4  # in one batch, which has --timeout seconds
 
@@ -34,16 +35,19 @@ News = Iterator[Trying | Tuning | Failed | None]
 
 
 def tunings_of(runner: Runner, job: Job, axes: Axes, slowest: Sequence[str], lost: Mapping[Trying, Tried]) -> News:
-    """Yields a `Tuning` for the kernel that has all of `axes`, or with none for each autotuned kernel.
+    """Yields a `Tuning` for the kernel that has all of `axes`. If that is empty, it yields one per autotuned kernel.
 
     Of several such kernels, it takes the first in `slowest`. `lost` has the configurations that ended earlier workers.
     """
+    learn_how_to_call(runner, job)
     checker = checker_of(runner, job)
     checker.fixture.set_up()
     with ExitStack() as stack:
-        (call := timed_calls(checker, stack).kernel).prepare()
-        with surveying() as launched:  # of a backward case, only the backward's kernels
-            call.run()
+        call = timed_calls(checker, stack).kernel
+        with checker.fixture.calling_kernel():
+            call.prepare()
+            with surveying() as launched:  # of a backward case, only the backward's kernels
+                call.run()
     del call, checker
     wanted = {name for name, _ in axes} - set(COMPILER_OPTIONS)
     suitable = [x for x, each in launched.items() if (wanted <= each.constexprs if axes else each.configs[1:])]
@@ -52,7 +56,8 @@ def tunings_of(runner: Runner, job: Job, axes: Axes, slowest: Sequence[str], los
         has = "; ".join(f"{x.name} has {some_of(sorted(x.constexprs), 12) or 'none'}" for x in launched.values())
         yield Failed(f"no Triton kernel of the call has all of those constexprs: {has or 'it launches none'}")
     for function in suitable[:1] if axes else suitable:
-        yield from _Tuner(runner, job, function, launched[function], axes).run(lost)
+        if runner.is_process_sound:
+            yield from _Tuner(runner, job, function, launched[function], axes).run(lost)
 
 
 def _has_times(runner: Runner) -> bool:
@@ -82,11 +87,13 @@ class _Tuner:
         expected = self._checker.fixture.set_up()
         best = remeasured = None
         with self._override.applied():
-            for at in range(0, len(due) * is_gpu, batch := _COMPILES_PER_CORE * cpu_cores()):
-                self._override.compile_at_next_launch(due[at : at + batch])
+            for at in range(
+                0, len(due) * (is_gpu and Trying(self._name, ()) not in lost), batch := _COMPILES_PER_CORE * cpu_cores()
+            ):
+                yield Trying(self._name, ())  # if the compiler aborts, the next worker compiles them one by one
+                self._override.compile_at_next_launch([x for x in due[at : at + batch] if x != self._as_written])
                 with suppress(JobStopped):  # this call is not judged, since a configuration's hook may spoil it
                     self._checker.fixture.observe(expected.original_inputs, PLAIN)
-                yield None
             for each in due:
                 yield Trying(self._name, each)
                 self._tried[each] = self._judge(each, partial(self._checker.repeat_call, expected, Conditions()))
@@ -96,18 +103,24 @@ class _Tuner:
             if is_gpu:
                 yield from self._race()
                 yield from self._confirm_fastest()
+                if not self._runner.is_process_sound:
+                    return
                 if (best := self._fastest()) and self._tried[self._as_written].us:
                     remeasured = yield from self._remeasure(best)
         tried = tuple(self._tried[x]._replace(configuration=self._in_full(x)) for x in self._configurations)
         as_written, best = self._in_full(self._as_written), best and self._in_full(best)
         yield Tuning(self._name, as_written, tried, best, remeasured, tuple(self._notes()))
 
+    def _select(self, configuration: Configuration) -> None:
+        """Replaces nothing for the configuration as written, since a kernel's launches may each have their own."""
+        self._override.configuration = () if configuration == self._as_written else configuration
+
     def _in_full(self, configuration: Configuration) -> Configuration:
         """Adds the values of the autotuner's choice that `--tune` does not name."""
         return tuple((self._fixed | dict(configuration)).items())
 
     def _judge(self, configuration: Configuration, check: Thunk) -> Tried:
-        self._override.configuration = configuration
+        self._select(configuration)
         try:
             with emulate.recording(), as_trial():
                 check()
@@ -132,12 +145,18 @@ class _Tuner:
         return min(timed, key=timed.__getitem__, default=None)
 
     def _confirm_fastest(self) -> News:
-        """Gives the fastest configuration every guard's calls, and the next one if it fails those."""
-        while (fastest := self._fastest()) and fastest != self._as_written:
-            yield Trying(self._name, fastest)
-            if (tried := self._judge(fastest, checker_of(self._runner, self._job).check)).verdict is Verdict.RIGHT:
+        """Gives a whole check to each configuration that is nearly the fastest, and so may be recommended."""
+        confirmed: set[Configuration] = set()
+        while self._runner.is_process_sound and (
+            times := {x: tried.us for x, tried in self._tried.items() if tried.us}
+        ):
+            near = (x for x, us in times.items() if us <= (1 + WITHIN) * min(times.values()) and x not in confirmed)
+            if (due := next(near, None)) is None:
                 return
-            self._tried[fastest] = tried
+            yield Trying(self._name, due)
+            confirmed.add(due)
+            if (tried := self._judge(due, checker_of(self._runner, self._job).check)).verdict is not Verdict.RIGHT:
+                self._tried[due] = tried
 
     def _remeasure(self, best: Configuration) -> Generator[None, None, tuple[float, float]]:
         """Times the winner beside the kernel as written, in new rounds, since the least of many times is too low."""
@@ -154,13 +173,13 @@ class _Tuner:
         with ExitStack() as stack:
             call: TimedCall = timed_calls(self._checker, stack).kernel
             stack.enter_context(exclusively(self._checker.fixture, Stage.TIMING, no_turns))
-            self._override.configuration = self._fastest() or ()
+            self._select(self._as_written)
             one_round: Callable[[], float] = partial(device_us, call)
             with suppress(cupti.Unavailable):
                 one_round = TracedCall(call, stack.enter_context(cupti.tracing())).one_round
 
             def measure(configuration: Configuration) -> float:
-                self._override.configuration = configuration
+                self._select(configuration)
                 return one_round()
 
             yield measure

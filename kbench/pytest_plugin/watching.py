@@ -53,8 +53,8 @@ class Watch:
 
     def findings(self, precision: str | None, has_failed: bool) -> list[Finding]:
         """Returns the faults that the guards found, and then the verdict on each comparison. Frees the record."""
-        # A graph and those derived from it refer to each other.
-        with collecting_new_garbage(), torchs_own_kernels():
+        # A graph and those derived from it refer to each other. Autograd's threads would use a library's kernels.
+        with collecting_new_garbage(), torchs_own_kernels(), torch.autograd.set_multithreading_enabled(False):
             try:
                 return self._findings(precision, has_failed)
             finally:  # a failed test's traceback would keep all the copies alive

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..model.errors import UsageError
 from ..model.job import Job
 from ..model.outcome import Outcome, Remark
-from ..model.profile import Axes, Failed, Profile, Tried, Trying, Tuning, Value, Verdict
+from ..model.profile import Axes, Failed, Finished, Profile, Tried, Trying, Tuning, Value, Verdict
 from ..model.progress import Progress
 from ..model.targets import TARGETS
 from ..model.text import one_line
@@ -113,16 +113,15 @@ def _add_tunings(profile: Profile, job: Job, axes: Axes, workers: LocalReruns) -
     slowest = [each.name for each in sorted(profile.steps, key=lambda each: -(each.us or 0))]
     lost: dict[Trying, Tried] = {}
     while True:
-        news = list(
-            filter(None, workers.perform(job, partial(tasks.tune, axes, slowest, lost), job.settings.timeout_s))
-        )
-        if not news or not isinstance(last := news[-1], Trying) or last in lost:
+        news = workers.perform(job, partial(tasks.tune, axes, slowest, lost), job.settings.timeout_s)
+        has_finished, begun = any(isinstance(x, Finished) for x in news), [x for x in news if isinstance(x, Trying)]
+        if has_finished or not begun or begun[-1] in lost:
             break
-        lost[last] = Tried(last.configuration, Verdict.ERROR, "it crashed, hung or ran out of memory")
+        lost[begun[-1]] = Tried(begun[-1].configuration, Verdict.ERROR, "it crashed, hung or ran out of memory")
         workers.restart(job)
     profile.tunings = [each for each in news if isinstance(each, Tuning)]
     reasons = [each.reason for each in news if isinstance(each, Failed)]
-    if reasons or not profile.tunings:
+    if reasons or not has_finished:
         profile.notes.append(f"It was not tuned: {one_line(next(iter(reasons), 'its worker crashed or hung'), 300)}.")
 
 

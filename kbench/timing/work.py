@@ -29,6 +29,7 @@ class Work(NamedTuple):
 class _Product(NamedTuple):
     flops: int
     elements: tuple[int, ...]  # of its result, and then of each operand
+    is_after_softmax: bool
 
 
 class _Counter(OperatorHook):
@@ -58,20 +59,22 @@ class _Counter(OperatorHook):
         elif re.search("mm|conv|attention", name) and (formula := flop_formula(name)):
             with suppress(AssertionError, TypeError, ValueError):  # a formula does not take every call of its operator
                 flops, tensors = formula(*args, **kwargs, out_val=result), (result, *args)
-                self._products.append(_Product(flops, tuple(x.numel() for x in tensors if isinstance(x, torch.Tensor))))
+                elements = tuple(x.numel() for x in tensors if isinstance(x, torch.Tensor))
+                self._products.append(_Product(flops, elements, bool(self._unmasked)))
         return result
 
     @property
     def flops(self) -> int:
         total = self._fused + sum(each.flops for each in self._products)
         for scores, share in self._unmasked.items():
-            making = [each.flops for each in self._products if each.elements[0] == scores]
-            using = [
-                each.flops for each in self._products if scores in each.elements[1:] and each.elements[0] != scores
-            ]
-            if making and using:  # or else it is a classifier's softmax
-                is_backward = scores in self._differentiated and len(making + using) >= _PRODUCTS_IN_A_BACKWARD
-                total += share * sum(making) * is_backward - (1 - share) * sum(making + using)
+            touching = [each for each in self._products if scores in each.elements]
+            making = [each.flops for each in touching if each.elements[0] == scores]
+            if making and any(
+                x.is_after_softmax and scores in x.elements[1:] for x in touching
+            ):  # unlike a classifier's
+                total -= (1 - share) * sum(each.flops for each in touching)
+                if scores in self._differentiated:  # one more product for every four, to compute the scores again
+                    total += share * making[0] * (len(touching) // _PRODUCTS_IN_A_BACKWARD)
         return round(total)
 
 
@@ -83,7 +86,8 @@ def _attention_flops(arguments: dict[str, Any], is_backward: bool) -> float:
     if arguments.get("is_causal") and scores:  # the mask starts at the top left
         scores *= queries / (2 * keys) if queries <= keys else 1 - keys / (2 * queries)
     if (mask := arguments.get("attn_mask", arguments.get("attn_bias"))) is not None:
-        scores *= _share(mask if mask.dtype is torch.bool else mask > _MASKED_BELOW)
+        stored = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]  # and not as it is broadcast
+        scores *= _share(stored if mask.dtype is torch.bool else stored > _MASKED_BELOW)
     return 2 * scores * int(3 * d + 2 * dv if is_backward else d + dv)
 
 

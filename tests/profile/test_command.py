@@ -15,7 +15,7 @@ import os, torch, triton, triton.language as tl
 from kbench.spec import Call, Op, Tensor, sweep
 
 @triton.jit
-def double(x, out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+def double(x, out, n, BLOCK: tl.constexpr = 8, EVEN: tl.constexpr = False):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < (n if not EVEN else 2**30)
     tl.store(out + at, (2 + (BLOCK == 64)) * tl.load(x + at, inside), inside)
@@ -23,6 +23,7 @@ def double(x, out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
 inferred = triton.heuristics({"EVEN": lambda a: a["n"] % a["BLOCK"] == 0 and (a["BLOCK"] != 16 or os.abort())})(double)
 
 def fixed(x):
+    assert x.is_cuda
     inferred[(triton.cdiv(x.numel(), 128),)](x, out := torch.empty_like(x), x.numel(), BLOCK=128)
     return out
 

@@ -111,9 +111,10 @@ def tuning(*times):
         ([(10, 10.2, 20), (20, 10.2, 10)], [1]),
         ([(10, 11, 20), (20, 11, 10)], [0, 2]),
         ([(10, 11, 20), (None, 11, 20)], [1]),
+        ([(20, 20, 10), (20, 21)], [0]),
         ([[10 if at == case else 20 for at in range(5)] for case in range(5)], [0, 1, 2, 3, 4]),
     ],
-    ids=["one is near enough", "two", "wrong elsewhere", "many"],
+    ids=["one is near enough", "two", "wrong elsewhere", "not tried elsewhere", "many"],
 )
 def test_the_smallest_set(cases, chosen):
     assert [dict(each)["B"] for each in smallest_cover([tuning(*each) for each in cases])] == chosen
@@ -135,6 +136,19 @@ def test_a_grid_follows_only_the_size_that_multiplies_its_program_id():
     arguments = {"m": 130, "n": 130, "BLOCK_M": 64, "BLOCK_N": 64}
     assert scaled((3, 8), attention, arguments, {"BLOCK_M": 16, "BLOCK_N": 32}) == ((9, 8), {"BLOCK_M"})
     assert scaled((3, 8), attention, arguments, {"BLOCK_N": 32}) == ((3, 8), set())
+
+
+def product(m, n, k, BM: "tl.constexpr", BN: "tl.constexpr", GROUP: "tl.constexpr"):  # noqa: F821
+    pid, across = tl.program_id(0), tl.cdiv(n, BN)  # noqa: F821
+    first = pid // (GROUP * across) * GROUP
+    row, column = first + pid % GROUP, pid % (GROUP * across) // GROUP
+    return row * BM, column * BN
+
+
+@pytest.mark.parametrize(("values", "size"), [({"GROUP": 16}, 9), ({"BM": 256}, 6), ({"BM": 64, "BN": 64}, 36)])
+def test_a_grid_of_a_products_tiles(values, size):
+    arguments = {"m": 384, "n": 384, "k": 64, "BM": 128, "BN": 128, "GROUP": 8}
+    assert scaled((9,), product, arguments, values)[0] == (size,)
 
 
 def test_ncus_lines_are_split_into_cases():

@@ -49,13 +49,13 @@ def with_a_mask(q, k, v):
 
 def by_hand(q, k, v):
     k, v = (each.repeat_interleave(4, 1) for each in (k, v))
-    return (q @ k.mT / 4).masked_fill(torch.ones(256, 256, dtype=torch.bool).triu(1), -1e9).softmax(-1) @ v
+    return (q @ k.mT / 16).masked_fill(torch.ones(256, 256, dtype=torch.bool).triu(1), -1e9).softmax(-1) @ v
 
 
-@pytest.mark.parametrize("attention", [fused, with_a_mask, by_hand])
-def test_causal_attention_with_grouped_heads_counts_as_in_flashattentions_benchmarks(attention):
-    q, k, v = (torch.randn(2, heads, 256, 16, requires_grad=True) for heads in (8, 2, 2))
-    forward, result = 4 * 2 * 8 * 256**2 * 16 / 2, attention(q, k, v)
+@pytest.mark.parametrize(("attention", "d"), [(fused, 16), (with_a_mask, 16), (by_hand, 16), (by_hand, 256)])
+def test_causal_attention_with_grouped_heads_counts_as_in_flashattentions_benchmarks(attention, d):
+    q, k, v = (torch.randn(2, heads, 256, d, requires_grad=True) for heads in (8, 2, 2))
+    forward, result = 4 * 2 * 8 * 256**2 * d / 2, attention(q, k, v)
     assert count_work(TimedCall(lambda: attention(q, k, v))).flops == pytest.approx(forward, rel=0.005)
     backward = count_work(TimedCall(lambda: result.backward(torch.ones_like(result)))).flops
     assert backward == pytest.approx(2.5 * forward, rel=0.005)

@@ -43,6 +43,11 @@ class Run(NamedTuple):
         return defaults | dict(zip(self.kernel.arg_names, self.args, strict=False)) | self.kwargs
 
     @property
+    def passed(self) -> set[str]:
+        """The names of the arguments that the call gives."""
+        return {*self.kernel.arg_names[: len(self.args)], *self.kwargs}
+
+    @property
     def is_autotuner(self) -> bool:
         from triton.runtime import Autotuner
 
