@@ -16,7 +16,7 @@ from tests.support.checks import last_outcome, one_call
         (lambda x, y: y.zero_().add_(x), 2),
         (lambda x, out: (np.negative(x.numpy(), out=out.numpy()), None)[1], 2),
         (lambda x, out: out.add_(x), 3),
-        (lambda x, y: (y[0].zero_(), y.mul_(x))[1], 3),
+        (lambda x, y: (y[0].zero_(), y.mul_(x))[1], 3 - 1 / 8),  # that row of y need not be read
         (lambda x, y: (y[:4].copy_(x[4:]), y[4:].copy_(x[:4]), y)[2], 2),
         (lambda x, out: torch.add(x, out, out=out), 3),
     ],
