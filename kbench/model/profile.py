@@ -52,7 +52,7 @@ class Step(NamedTuple):
 
 
 class Verdict(str, Enum):
-    """Of one configuration on one case."""
+    """The result of checking one configuration on one case."""
 
     RIGHT = "right"
     WRONG = "wrong"
