@@ -8,8 +8,15 @@ from typing import Any
 
 import torch
 
-from .._compat.triton.autotuner import AutotunerCall, intercept_autotuners, is_autotuner_imported, unfit_errors
+from .._compat.triton.autotuner import (
+    AutotunerCall,
+    configuration_of,
+    intercept_autotuners,
+    is_autotuner_imported,
+    unfit_errors,
+)
 from .._compat.triton.compilation import can_compile_in_threads, compile_in_threads
+from ..model import profile
 from ..system.limits import cpu_cores
 
 _MAX_COMPILER_THREADS = 16  # so that a large shared machine is not taken over
@@ -24,8 +31,7 @@ def unfit() -> tuple[type[Exception], ...]:
 
 def label(configuration: Any) -> str:
     """Returns the name of a `triton.Config`, such as "BLOCK=128, num_warps=4, num_stages=3"."""
-    settings = configuration.all_kwargs().items()
-    return ", ".join(f"{name}={value}" for name, value in settings if (name, value) != ("num_ctas", 1))
+    return profile.label(configuration_of(configuration))
 
 
 def current_configuration() -> str:

@@ -16,7 +16,7 @@ from ..model.job import Job
 from ..model.outcome import NO_ROOM, WORKER_LOST, Cause, Stage
 from ..results.groups import Group
 from ..results.schema import Row
-from ..stress import cases_of
+from ..stress import case_of
 from .explanation import Explanation, Notes, Script, Wanted
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Reproducers(Explanation):
 def _drafts(cause: Cause, detail: str, seconds: float, runner: "Runner", job: Job) -> Iterator[tuple[str, str]]:
     from .shrink import shrink
 
-    return shrink(runner, cases_of(job.implementation.table, job.variation)[job.case.id], cause, detail, seconds)
+    return shrink(runner, case_of(job), cause, detail, seconds)
 
 
 def _exception_of(source: str, runner: "Runner", job: Job) -> Iterator[str]:

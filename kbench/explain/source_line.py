@@ -8,7 +8,7 @@ from ..formats.implementations import UserKernel
 from ..model.backends import MAX_INTERPRETED
 from ..model.job import Job
 from ..model.outcome import Outcome
-from ..stress import cases_of
+from ..stress import case_of
 from .explanation import Explanation, Ran
 
 if TYPE_CHECKING:
@@ -38,6 +38,6 @@ class SourceLine(Explanation):
 def _sanitize(runner: "Runner", job: Job) -> Iterator[Outcome]:
     """Interprets a small case in full, and checks only the addresses of a large one."""
     if runner.has_triton_kernels:  # a kernel that is not Triton's would follow the made-up addresses
-        case = cases_of(job.implementation.table, job.variation)[job.case.id]
+        case = case_of(job)
         is_small = case.elements <= MAX_INTERPRETED
         yield runner.run(case) if is_small else runner.check_addresses(case)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import random
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
@@ -18,6 +17,7 @@ from ..model.outcome import Cause, Outcome
 from ..model.stops import Skipped
 from ..model.sweeps import Sweep
 from ..model.values import Drawn
+from ..system.generators import seed_generators
 from .implementations import UserKernel
 
 # Kernel languages and libraries. A solution that imports a missing one is not judged; any other bad import is an error.
@@ -145,16 +145,6 @@ def problem_sweep(name: str, call: Callable[..., Call], axes: Mapping[str, Any],
     return Sweep(name, call, axes, {"cpu": suite, "cuda": suite}, raises=None, any_shape=False, **others)
 
 
-def seed_everything(seed: int) -> None:
-    """Seeds the global generators of torch, NumPy and `random`, any of which a problem's code may draw from."""
-    import numpy as np
-    import torch
-
-    torch.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
-
-
 class DrawnTogether:
     """Hands out, one at a time, the input tensors that a problem's own function makes all at once.
 
@@ -175,6 +165,6 @@ class DrawnTogether:
     def _take(self, key: object, seed: int, draw: int, device: Any) -> Any:
         if self._made_for != (seed, draw, device) or key not in self._made:
             self._made.clear()
-            seed_everything(seed + _SEED_STEP_PER_DRAW * draw)
+            seed_generators(seed + _SEED_STEP_PER_DRAW * draw)
             self._made, self._made_for = self._make(device), (seed, draw, device)
         return self._made.pop(key)

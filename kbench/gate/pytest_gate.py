@@ -6,12 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count as counter
-from pathlib import Path
 
 from ..compare.criteria import Criteria
 from ..compare.matching import require_common_rows, require_same_hardware
 from ..compare.verdicts import Comparison
-from ..loading.config import read_config
 from ..model.checkout import Checkout
 from ..model.errors import UsageError
 from ..model.job import Key, Settings
@@ -49,8 +47,7 @@ def run_pytest_gate(
     with scratch_folder() as scratch:
         sides = gather_sides(base, scratch, True, progress)
         settings = settings._replace(seed=sides.default_seed) if options.seed is None else settings
-        if sides.revisions and (build := read_config(Path.cwd()).build):
-            sides.revisions.run_build_command(build)
+        sides.run_build_command()
         passes = _Passes(sides, arguments, settings, progress)
         before, after = passes.measure()
         if out and after:
@@ -62,7 +59,7 @@ def run_pytest_gate(
         old = Results(sides.base.name if isinstance(sides.base, Results) else sides.base.label, list(before.values()))
         new = Results(sides.new_label, list(after.values()))
         comparison = confirm(old, new, passes.remeasure, criteria, interleaved=bool(sides.revisions))
-    return replace(comparison, notes=[*(sides.revisions.notes if sides.revisions else ()), *notes, *comparison.notes])
+    return replace(comparison, notes=[*sides.notes, *notes, *comparison.notes])
 
 
 @dataclass

@@ -4,12 +4,10 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ..compare.criteria import Criteria
 from ..compare.verdicts import Comparison
 from ..formats.implementations import NamedKernel, UserKernel
-from ..loading.config import read_config
 from ..model.checkout import Checkout
 from ..model.errors import NothingToRun, UsageError
 from ..model.job import Key, Settings
@@ -41,8 +39,7 @@ def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress
         sides = gather_sides(base, scratch, names_user_code(options), progress)
         selection = parse_selection(options, known_ops=sides.builtin_ops)
         settings = settings._replace(seed=sides.default_seed) if options.seed is None else settings
-        if sides.revisions and (build := read_config(Path.cwd()).build):
-            sides.revisions.run_build_command(build)
+        sides.run_build_command()
         passes = _Passes(session, sides, selection, settings, criteria, progress)
         for note in passes.plan.notes:
             progress.note(note)
@@ -58,7 +55,7 @@ def run_gate(base: str, options: Options, criteria: Criteria, progress: Progress
         if reason := exit_status(new.rows, passes.plan.user_kernels).reason:
             raise UsageError(reason)
         require_a_baseline(before, new)
-    return replace(comparison, notes=[*(sides.revisions.notes if sides.revisions else ()), *comparison.notes])
+    return replace(comparison, notes=[*sides.notes, *comparison.notes])
 
 
 @dataclass

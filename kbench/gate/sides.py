@@ -8,6 +8,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..loading.config import read_config
 from ..loading.git import commit_of, git, resolve, top_of
 from ..model.backends import builtin_tables
 from ..model.checkout import Checkout
@@ -53,6 +54,15 @@ class Sides:
     @property
     def default_seed(self) -> int:
         return self.base.rows[0].seed % 2**32 if isinstance(self.base, Results) else 0
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.revisions.notes) if self.revisions else []
+
+    def run_build_command(self) -> None:
+        """Builds the revisions of a user's repository, if its configuration has a `build` command."""
+        if self.revisions and (build := read_config(Path.cwd()).build):
+            self.revisions.run_build_command(build)
 
 
 def gather_sides(base: str, scratch: Path, has_user_code: bool, progress: Progress) -> Sides:

@@ -115,6 +115,11 @@ def busy_us(steps: list[Step]) -> float:
     return sum(each.us or 0 for each in steps)
 
 
+def elapsed_us(steps: list[Step]) -> float:
+    """Returns the time of the steps and of the gaps before them."""
+    return busy_us(steps) + sum(gaps_us(steps))
+
+
 def gaps_us(steps: list[Step]) -> list[float]:
     """Returns the idle time before each step. Steps on several streams may overlap."""
     found, until = [], 0.0

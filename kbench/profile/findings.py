@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..model.outcome import Location
-from ..model.profile import Profile, Step, busy_us, gaps_us, label
+from ..model.profile import Profile, Step, busy_us, elapsed_us, gaps_us, label
 from ..model.text import count
 from ..results.schema import Row
 from .counters import LOAD_EFFICIENCY
@@ -31,7 +31,7 @@ class _Call:
 
     def __init__(self, profile: Profile, row: Row) -> None:
         self.profile, self.steps = profile, profile.steps
-        self.total_us = busy_us(self.steps) + sum(gaps_us(self.steps))
+        self.total_us = elapsed_us(self.steps)
         self.of_limit = row.roofline_share or row.ceiling_share or 0
         self.is_gpu = row.device != "cpu"
         self.is_memory_bound = row.bound != "compute"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from .._compat.triton.autotuner import AutotunerCall, best_config
+from .._compat.triton.autotuner import AutotunerCall, best_config, configuration_of
 from .._compat.triton.compilation import compile_in_threads
 from .._compat.triton.launches import Run, config_with, intercepting
 from ..model.profile import COMPILER_OPTIONS, Configuration
@@ -29,10 +29,6 @@ class Launched:
 
     def configuration(self, names: Sequence[str]) -> Configuration:
         return tuple((name, self.values.get(name, _DEFAULTS.get(name))) for name in names)
-
-
-def configuration_of(config: Any) -> Configuration:
-    return tuple(each for each in config.all_kwargs().items() if each != ("num_ctas", 1))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 
 from .._compat.dispatch import without_dispatch_modes
+from .._compat.triton.driver import Binary
 from .._compat.triton.launches import Run, binary_of, intercepting
 from ..calls.cuda_graphs import watching_graphs
 from ..calls.dispatch import UNINITIALISED
@@ -23,11 +24,10 @@ from ..model.detail import REMARKS
 from ..model.job import Job
 from ..model.outcome import Location, Stage
 from ..model.profile import Profile, Step
-from ..model.sweeps import Case
 from ..model.targets import Kernel
 from ..model.timer import TimedCall
 from ..runner import Runner
-from ..stress import cases_of
+from ..stress import case_of
 from ..timing import cupti
 from ..timing.breakdown import MarkedOperators, short_name
 from ..timing.cupti import Activity
@@ -41,17 +41,13 @@ _CALLS = 9  # each step's time is the median of so many
 
 def checker_of(runner: Runner, job: Job) -> Checker:
     """Returns a checker for a job's case, which has not been set up."""
-    return Checker(runner.fixture(_case_of(job)))
-
-
-def _case_of(job: Job) -> Case:
-    return cases_of(job.implementation.table, job.variation)[job.case.id]
+    return Checker(runner.fixture(case_of(job)))
 
 
 def learn_how_to_call(runner: Runner, job: Job) -> None:
     """Lets the runner find out whether a wrapper of interpreted kernels needs fake CUDA tensors."""
     if runner.has_triton_kernels and runner.device.type == "cpu" and not runner.has_passed:
-        runner.run(_case_of(job), job.settings._replace(timed=False))
+        runner.run(case_of(job), job.settings._replace(timed=False))
 
 
 def profile_of(runner: Runner, job: Job) -> Profile:
@@ -170,17 +166,18 @@ def _origins(call: TimedCall, collect: Callable[[], list[Activity]]) -> list[tup
 
 
 def _compiled(call: TimedCall) -> list[Kernel]:
-    found: list[Kernel] = []
+    binaries: list[Binary] = []
 
     def note(run: Run) -> Any:
-        if (binary := binary_of(compiled := run.proceed())) and (kernel := describe(binary)) not in found:
-            found.append(kernel)
+        if (binary := binary_of(compiled := run.proceed())) and binary not in binaries:
+            binaries.append(binary)
         return compiled
 
     call.prepare()
     with _seeing_triton(note):
         call.run()
-    return found
+    kernels = list(map(describe, binaries))
+    return [each for at, each in enumerate(kernels) if each not in kernels[:at]]
 
 
 def _synchronisations(call: TimedCall) -> list[Location | None]:

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from .. import emulate
+from .._compat.triton.autotuner import configuration_of
+from ..calls.inputs import Inputs
 from ..check.guarded_call import PLAIN, Conditions
 from ..check.trials import as_trial
 from ..emulate.autotuners import unfit
@@ -25,7 +27,7 @@ from ..timing.measure import exclusively, timed_calls
 from ..timing.rounds import no_turns
 from ..timing.trace import TracedCall
 from .cover import WITHIN
-from .overrides import Launched, Override, configuration_of, surveying
+from .overrides import Launched, Override, surveying
 from .race import Race
 from .timeline import checker_of, learn_how_to_call
 
@@ -87,13 +89,8 @@ class _Tuner:
         expected = self._checker.fixture.set_up()
         best = remeasured = None
         with self._override.applied():
-            for at in range(
-                0, len(due) * (is_gpu and Trying(self._name, ()) not in lost), batch := _COMPILES_PER_CORE * cpu_cores()
-            ):
-                yield Trying(self._name, ())  # if the compiler aborts, the next worker compiles them one by one
-                self._override.compile_at_next_launch([x for x in due[at : at + batch] if x != self._as_written])
-                with suppress(JobStopped):  # this call is not judged, since a configuration's hook may spoil it
-                    self._checker.fixture.observe(expected.original_inputs, PLAIN)
+            if is_gpu and Trying(self._name, ()) not in lost:
+                yield from self._compile(due, expected.original_inputs)
             for each in due:
                 yield Trying(self._name, each)
                 self._tried[each] = self._judge(each, partial(self._checker.repeat_call, expected, Conditions()))
@@ -110,6 +107,15 @@ class _Tuner:
         tried = tuple(self._tried[x]._replace(configuration=self._in_full(x)) for x in self._configurations)
         as_written, best = self._in_full(self._as_written), best and self._in_full(best)
         yield Tuning(self._name, as_written, tried, best, remeasured, tuple(self._notes()))
+
+    def _compile(self, due: Sequence[Configuration], inputs: Inputs) -> News:
+        """Compiles configurations in parallel, with one call of the kernel for each batch."""
+        batch = _COMPILES_PER_CORE * cpu_cores()
+        for at in range(0, len(due), batch):
+            yield Trying(self._name, ())  # if the compiler aborts, the next worker compiles them one by one
+            self._override.compile_at_next_launch([x for x in due[at : at + batch] if x != self._as_written])
+            with suppress(JobStopped):  # this call is not judged, since a configuration's hook may spoil it
+                self._checker.fixture.observe(inputs, PLAIN)
 
     def _select(self, configuration: Configuration) -> None:
         """Replaces nothing for the configuration as written, since a kernel's launches may each have their own."""

@@ -3,7 +3,6 @@
 It imports torch only once the collection starts, so that a conftest.py can set the environment first.
 """
 
-import random
 import sys
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -21,6 +20,7 @@ from ..model.detail import REMARKS
 from ..model.outcome import Cause, Outcome
 from ..model.text import one_line
 from ..system import machine
+from ..system.generators import seed_generators
 
 if TYPE_CHECKING:
     import torch
@@ -44,7 +44,7 @@ class TimedLoop:
             config.args[:] = [x for x in config.args if config.option.pyargs or Path(x.partition("::")[0]).exists()]
 
     def pytest_collectstart(self) -> None:
-        self._reseed()  # a module may draw its tests' parameters
+        seed_generators(self._seed)  # a module may draw its tests' parameters
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -77,7 +77,7 @@ class TimedLoop:
         from ..timing.rounds import no_turns
 
         self._outcome, is_sound, launches = Outcome(), True, []
-        self._reseed()  # a kernel's time may depend on its values
+        seed_generators(self._seed)  # a kernel's time may depend on its values
         try:
             with exclusive_use(self._device, no_turns, self._gate.send), self._timer.running(is_first) as launches:
                 # With the session as the next item, only session-scoped fixtures outlive the test.
@@ -93,13 +93,6 @@ class TimedLoop:
             total_us, number = kernels.get(name, (0, 0))
             kernels[name] = total_us + us, number + 1
         return Ran(self._outcome, kernels, machine.describe_machine(str(self._device)), _newly_loaded(), is_sound)
-
-    def _reseed(self) -> None:
-        import numpy as np
-        import torch
-
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(self._seed)
 
     @cached_property
     def _device(self) -> "torch.device":

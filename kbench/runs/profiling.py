@@ -78,9 +78,8 @@ def profile_plan(servers: ForkServers, plan: Plan, axes: Axes, progress: Progres
     _add_counters({job: each.profile for job, each in done.items()})
     for row, profile in done.values():
         profile.findings = findings_on(profile, by_kernel_time(row)) if row.status == "pass" else []
-    return [
-        Profiled(replace(row, timeline=format_timeline(each)), each) for row, each in map(done.__getitem__, plan.jobs)
-    ]
+    in_order = (done[job] for job in plan.jobs)
+    return [Profiled(replace(row, timeline=format_timeline(each)), each) for row, each in in_order]
 
 
 def _unconfined(job: Job) -> Job:

@@ -14,6 +14,7 @@ from ..loading.importing import loading
 from ..loading.tracebacks import cannot_load
 from ..model.axes import MAX_CASES
 from ..model.errors import UsageError
+from ..model.job import Job
 from ..model.op import Op, Table, Variation
 from ..model.sweeps import Case
 from .neighbours import neighbours
@@ -37,6 +38,11 @@ def cases_of(table: Table, variation: Variation) -> Mapping[str, Case]:
             return varied_cases(op, variation)
     except Exception as error:
         raise cannot_load(what, error) from None
+
+
+def case_of(job: Job) -> Case:
+    """Returns the case that a job names, from the cache of `cases_of`."""
+    return cases_of(job.implementation.table, job.variation)[job.case.id]
 
 
 def varied_cases(op: Op, variation: Variation) -> dict[str, Case]:

@@ -1,13 +1,11 @@
 """What a stress rule may ask about a case when that runs: its tensors, its reference's outputs and graph."""
 
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from .._compat.tensors import version
@@ -21,6 +19,7 @@ from ..model.call import Tensor, View, slots, with_tensors
 from ..model.op import Op
 from ..model.sweeps import Case
 from ..model.values import Random
+from ..system.generators import seed_generators
 from .edits import with_elements
 
 _SAME_WITHIN = 2**-6  # of an output's RMS, which allows for atomic additions
@@ -146,13 +145,6 @@ def are_same(one: Outputs, other: Outputs) -> bool:
         return bool((left - right).norm() <= _SAME_WITHIN * right.norm())
 
     return one.keys() == other.keys() and all(is_same(each, other[name]) for name, each in one.items())
-
-
-def seed_generators(seed: int) -> None:
-    """Seeds the global generators of torch, NumPy and `random`."""
-    torch.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
 
 
 def _untracked(inputs: Arguments) -> Arguments:

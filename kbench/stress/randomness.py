@@ -17,7 +17,8 @@ from ..model.op import Op
 from ..model.outcome import Cause
 from ..model.stops import Skipped, WrongResult
 from ..model.sweeps import Case
-from .probe import Probe, are_same, seed_generators
+from ..system.generators import seed_generators
+from .probe import Probe, are_same
 from .rule import Derived, PropertyRule
 
 Calling = Callable[[], AbstractContextManager[Callable[..., Any]]]

@@ -83,6 +83,11 @@ def kernel_name(tuner: Any) -> str:
     return str(tuner.base_fn.__name__)
 
 
+def configuration_of(config: Any) -> tuple[tuple[str, Any], ...]:
+    """Returns the names and values of a `triton.Config`, without the usual `num_ctas=1`."""
+    return tuple(each for each in config.all_kwargs().items() if each != ("num_ctas", 1))
+
+
 def best_config(tuner: Any) -> Any:
     """Returns the configuration that won the autotuner's latest call."""
     return tuner.best_config

@@ -1,7 +1,7 @@
 """Triton's driver interface, implemented with no GPU: to answer questions about a card, and to compile for it."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -90,6 +90,11 @@ class Binary(NamedTuple):
     shared_bytes: int
 
 
+def by_suffix(paths: Iterable[str]) -> dict[str, Path]:
+    """Returns the files of a compiled kernel as `Binary.files` holds them."""
+    return {Path(each).suffix[1:]: Path(each) for each in paths}
+
+
 class CompileOnlyDriver(FakeDriver):
     """A fake driver under which Triton compiles as usual. A subclass handles each binary's loading and launches."""
 
@@ -125,7 +130,7 @@ class CompileOnlyDriver(FakeDriver):
         return lambda x, y, z, stream, handle, *arguments: self.launch(handle, metadata.hash)
 
     def _note_files(self, module: Any, function: Any, name: str, files: dict[str, str], digest: str) -> None:
-        self._files = {Path(each).suffix[1:]: Path(each) for each in files.values()}
+        self._files = by_suffix(files.values())
 
     def _load_binary(self, name: str, code: bytes, shared: int, device: int) -> tuple[object, Any, int, int, int]:
         """Hands a compiled kernel to `load`, and returns the answer in the form that Triton expects.

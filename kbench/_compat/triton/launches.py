@@ -3,11 +3,10 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from .driver import Binary
+from .driver import Binary, by_suffix
 
 
 class Run(NamedTuple):
@@ -90,5 +89,5 @@ def binary_of(compiled: Any) -> Binary | None:
     """Returns the files of what a launch returned, or None if it was interpreted."""
     if not hasattr(compiled, "metadata_group"):
         return None
-    files = {Path(each).suffix[1:]: Path(each) for each in compiled.metadata_group.values()}
+    files = by_suffix(compiled.metadata_group.values())
     return Binary(compiled.name, files, compiled.src.signature, compiled.metadata.shared)

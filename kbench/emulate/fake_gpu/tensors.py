@@ -101,9 +101,9 @@ class _Implementations(OperatorHook):
         self._mode = mode
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        tensors = tensors_in((args, kwargs))
         if not _is_custom_operator(func) or any(each is not torch.Tensor for each in types):
             return func(*args, **(kwargs or {}))  # a subclass, such as torch's FakeTensor, may have no memory
+        tensors = tensors_in((args, kwargs))
         suits_cuda = has_cuda_kernel_in_python(func) and not (tensors and all(map(is_on_host, tensors)))
         on_gpu = isinstance(self._mode, FakeTensors) and (suits_cuda or not runs_on_cpu(func))
         with torch_function_enabled(), self._mode:

@@ -12,7 +12,7 @@ from torch.nn import Module, RNNBase
 from ...model import dtypes
 from ...model.op import PerCase
 from ...model.sweeps import Case
-from ..problems import seed_everything
+from ...system.generators import seed_generators
 from .files import Sizes, run_problem, run_solution
 from .modes import OnDevice
 from .weights import Weights, build_varied
@@ -87,10 +87,10 @@ def _outline(problem: Path, config: _ModelConfig) -> _Outline:
 def _build(kind: Callable[..., Any], problem: Path, config: _ModelConfig) -> Module:
     """Builds a seeded model on the CPU, as KernelBench does. A GPU would draw other weights from the same seed."""
     with torch.no_grad(), nullcontext() if config.device.type == "cuda" else OnDevice("cpu"):
-        seed_everything(config.seed)
+        seed_generators(config.seed)
         given = run_problem(problem, config.sizes).get_init_inputs()
         arguments = [_moved(each, config) if torch.is_tensor(each) else each for each in given]
-        seed_everything(config.seed)
+        seed_generators(config.seed)
         model = kind(*arguments)
     if not isinstance(model, Module):
         raise TypeError(f"{kind.__name__} must be a torch.nn.Module")

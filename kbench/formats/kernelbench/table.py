@@ -15,7 +15,8 @@ from ...model.layouts import layout_with
 from ...model.op import Op, PerCase
 from ...model.stops import Skipped
 from ...model.sweeps import Stress
-from ..problems import DrawnTogether, problem_sweep, seed_everything
+from ...system.generators import seed_generators
+from ..problems import DrawnTogether, problem_sweep
 from .files import Sizes, run_problem, sizes_in
 from .models import make_reference
 from .modes import OnDevice, Signed
@@ -98,11 +99,11 @@ def _uncast_positions(path: Path, sizes: Sizes) -> list[int]:
 def _meta_inputs(path: Path, sizes: Sizes) -> list[Any]:
     """Returns the result of a problem's `get_inputs`, with meta tensors in place of real ones."""
     get_inputs = run_problem(path, sizes).get_inputs
-    seed_everything(0)
+    seed_generators(0)
     try:
         return _draw_inputs(get_inputs, "meta")
     except (RuntimeError, TypeError):  # it reads what it has drawn
-        seed_everything(0)
+        seed_generators(0)
         real = _draw_inputs(get_inputs, "cpu")
     blank = {id(each): torch.empty_like(each, device="meta") for each in _tensors(real)}
     return list(nested.replace_leaves(real, lambda each: blank.get(id(each), each)))

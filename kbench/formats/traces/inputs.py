@@ -12,7 +12,8 @@ from ...model.layouts import Shape, format_shape
 from ...model.outcome import Cause, Stage
 from ...model.stops import Skipped
 from ...model.values import Drawn
-from ..problems import DrawnTogether, seed_everything
+from ...system.generators import seed_generators
+from ..problems import DrawnTogether
 from .building import import_reference
 from .definitions import Definition, Operand
 from .distributions import random_input
@@ -122,7 +123,7 @@ class _CustomScalars:
         return self._drawn
 
     def _draw(self, device: torch.device) -> dict[str, Any]:
-        seed_everything(0)
+        seed_generators(0)
         return {name: x for name, x in self._make_custom(device).items() if self._definition.inputs[name].shape is None}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ...model.profile import Step, Tuning, Verdict, busy_us, gaps_us, label
+from ...model.profile import Step, Tuning, Verdict, busy_us, elapsed_us, gaps_us, label
 from ...model.text import count, one_line
 from ...profile.cover import WITHIN, as_source
 from ...results.schema import Row, by_kernel_time
@@ -52,7 +52,7 @@ def _print_steps(console: Console, name: str, steps: list[Step]) -> None:
     if not steps:
         return
     gaps, is_gpu = gaps_us(steps), any(each.grid for each in steps)
-    total_us, is_timed = busy_us(steps) + sum(gaps), any(each.us for each in steps)
+    total_us, is_timed = elapsed_us(steps), any(each.us for each in steps)
     headers = ["\N{MICRO SIGN}s", "share", "gap", "grid", "block"][: 5 if is_gpu else 2 * is_timed]
     table, longest = (
         make_table([one_line(name)], headers),

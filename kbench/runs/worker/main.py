@@ -27,7 +27,7 @@ from ...model.job import Job
 from ...model.outcome import Outcome
 from ...model.sweeps import Case
 from ...runner import Runner, load_failure
-from ...stress import cases_of
+from ...stress import case_of, cases_of
 from ...system import machine, threads
 from ...timing import ceiling
 from ...timing.rounds import CaptureFailed, no_turns
@@ -148,7 +148,7 @@ class _Worker:
 
     def _run(self, request: Run) -> Done:
         job = request.job
-        runner, case = self._runners[job.implementation], _case_of(job)
+        runner, case = self._runners[job.implementation], case_of(job)
         if not isinstance(runner, Runner):
             return Done(runner.run(case), True, {})
         try:
@@ -175,7 +175,3 @@ class _Worker:
     def _take_turn(self) -> None:
         self._parent.send(Turn())
         self._parent.recv()
-
-
-def _case_of(job: Job) -> Case:
-    return cases_of(job.implementation.table, job.variation)[job.case.id]
