@@ -112,7 +112,9 @@ def test_it_refuses_many_cases_and_another_programs_file(tmp_path):
 
 @pytest.mark.gpu
 def test_the_first_finding_names_each_planted_cause(tmp_path):
-    done = run_here("profile", "--cases", ROOT / "benchmarks/slow_kernels.py", "--format", "json", cwd=tmp_path)
+    done = run_here(
+        "profile", "--cases", ROOT / "benchmarks/profiles/slow_kernels.py", "--format", "json", cwd=tmp_path
+    )
     first = {each["backend"]: " ".join(each["findings"][:1]) for each in json.loads(done.stdout)["cases"]}
     words = {"hidden_copy": ".contiguous()", "spills": "spills", "few_programs": "32 programs on"}
     words |= {"uncoalesced": "coalesced", "host_synchronisation": "waits for the GPU"}

@@ -41,14 +41,15 @@ def _bound(statement: ast.stmt) -> set[str]:
 
 
 @cache
-def _load(file: str, name: str) -> Function:
+def load(file: str, name: str) -> Function:
+    """Returns a function of a tutorial, from the folder `tutorials` on Python's path."""
     if not (package := importlib.util.find_spec("tutorials")) or not package.submodule_search_locations:
         raise ModuleNotFoundError("the folder of the libraries has no tutorials/")
     return definition(Path(package.submodule_search_locations[0]) / file, name)
 
 
 def _fused_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    result: Tensor = _load(ATTENTION, "attention")(q, k, v, True, SCORE_SCALE, False)
+    result: Tensor = load(ATTENTION, "attention")(q, k, v, True, SCORE_SCALE, False)
     if result.requires_grad:  # its backward asserts that the incoming gradient is contiguous
         result.register_hook(lambda incoming: incoming.contiguous())
     return result
@@ -79,21 +80,21 @@ def entries(small: bool) -> dict[str, Entry]:
             ATTENTION,
         ),
         "softmax": Entry(
-            lambda x: _load(SOFTMAX, "softmax")(x),
+            lambda x: load(SOFTMAX, "softmax")(x),
             softmax,
             Call(spec.Tensor((m, 781), "fp32")),
             allclose(1e-8, 1e-5),
             SOFTMAX,
         ),
         "matmul": Entry(
-            lambda a, b: _load(MATMUL, "matmul")(a, b),
+            lambda a, b: load(MATMUL, "matmul")(a, b),
             matmul,
             Call(spec.Tensor((m, k), "fp16", values=centred), spec.Tensor((k, n), "fp16", values=centred)),
             allclose(0.01, 0),
             MATMUL,
         ),
         "layer_norm": Entry(
-            lambda x, weight, bias: _load(LAYER_NORM, "layer_norm")(x, weight.shape, weight, bias, 1e-5),
+            lambda x, weight, bias: load(LAYER_NORM, "layer_norm")(x, weight.shape, weight, bias, 1e-5),
             layer_norm,
             Call(
                 Learnt((m, k), "fp16", arrange=lambda x: x / 2 - 2.3),
@@ -103,14 +104,14 @@ def entries(small: bool) -> dict[str, Entry]:
             LAYER_NORM,
         ),
         "grouped_gemm": Entry(
-            lambda lefts, rights: _load(GROUPED, "group_gemm_fn")(lefts, rights),
+            lambda lefts, rights: load(GROUPED, "group_gemm_fn")(lefts, rights),
             matmuls,
             Call(*([spec.Tensor((size, size), "fp16", values=positive) for size in groups] for _ in range(2))),
             allclose(0.01, 0.01),
             GROUPED,
         ),
         "persistent_matmul": Entry(
-            lambda a, b: _load(PERSISTENT, "matmul_persistent")(a, b),
+            lambda a, b: load(PERSISTENT, "matmul_persistent")(a, b),
             matmul,
             Call(spec.Tensor((m, k), "fp16"), spec.Tensor((n, k), "fp16").view(lambda b: b.T)),
             allclose(1.0, 1e-5),

@@ -1,8 +1,10 @@
 """Right kernels with one planted cause of slowness each. The first finding of a profile should name it.
 
-kbench profile --cases benchmarks/slow_kernels.py --tune BLOCK=256,1024 --backend plain
-kbench profile --cases benchmarks/slow_kernels.py
+kbench profile --cases benchmarks/profiles/slow_kernels.py --tune BLOCK=256,1024 --backend plain
+kbench profile --cases benchmarks/profiles/slow_kernels.py
 """
+
+from collections.abc import Callable
 
 import torch
 import triton
@@ -36,15 +38,16 @@ def host_synchronisation(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
+IMPLS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "plain": lambda x: doubled(x),
+    "hidden_copy": hidden_copy,
+    "spills": lambda x: doubled(x, block=16384, warps=1),
+    "few_programs": lambda x: doubled(x, steps=triton.cdiv(x.numel(), 32 * 1024)),
+    "uncoalesced": lambda x: doubled(x, stride=64),
+    "host_synchronisation": host_synchronisation,
+}
 op = Op(
     lambda x: 2 * x,
     sweeps=[sweep("square", call=lambda side: Call(Tensor((side, side), "fp32")), side=[4096])],
-    impls={
-        "plain": lambda x: doubled(x),
-        "hidden_copy": hidden_copy,
-        "spills": lambda x: doubled(x, block=16384, warps=1),
-        "few_programs": lambda x: doubled(x, steps=triton.cdiv(x.numel(), 32 * 1024)),
-        "uncoalesced": lambda x: doubled(x, stride=64),
-        "host_synchronisation": host_synchronisation,
-    },
+    impls=IMPLS,
 )

@@ -1,0 +1,1 @@
+"""The proofs of `kbench profile`. They need a GPU; `python -m benchmarks.profiles --help` lists them."""
