@@ -65,10 +65,11 @@ class Comparisons:
         with ExitStack() as stack:
             stack.enter_context(mock.patch.object(self._tape, "on_call", self._note_operator))
             for owner, name in places:
-                stack.enter_context(mock.patch.object(owner, name, self._wrapped(getattr(owner, name))))
+                wrapper = self._wrapped(getattr(owner, name), is_own=(owner, name) not in _OF_LIBRARIES)
+                stack.enter_context(mock.patch.object(owner, name, wrapper))
             yield
 
-    def _wrapped(self, helper: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrapped(self, helper: Callable[..., Any], is_own: bool) -> Callable[..., Any]:
         @wraps(helper)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -78,7 +79,9 @@ class Comparisons:
                 return helper(*args, **kwargs)
             location = _location(sys._getframe(1))
             kept = [Comparison(self._keep(*pair), location, criterion) for pair, criterion in calls]
-            self._is_in_helper = True
+            # A project's helper for tuples may not take single tensors, so the comparisons inside it come first.
+            self._is_in_helper = not (is_own and any(isinstance(each, tuple | list | dict) for each in args[:2]))
+            known = len(self.found)
             try:
                 answer = helper(*args, **kwargs)
             except _REJECTIONS:
@@ -86,7 +89,8 @@ class Comparisons:
                 raise
             finally:
                 self._is_in_helper = False
-            self._note_answer(kept, answer)
+            if len(self.found) == known:
+                self._note_answer(kept, answer)
             return answer
 
         hide_from_dynamo(wrapper)

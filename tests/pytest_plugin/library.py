@@ -130,6 +130,17 @@ def test_sound_inside_a_helper_that_takes_inputs():
     check_softmax(rows(), rows())
 
 
+def assert_same_pair(got, want):
+    (values, indices), (wanted_values, wanted_indices) = got, want
+    assert_close(values, wanted_values)
+    assert torch.equal(indices, wanted_indices)
+
+
+def test_sound_inside_a_helper_that_takes_tuples():
+    x = rows()
+    assert_same_pair((softmax(x), x.argmax(-1)), (x.softmax(-1), x.argmax(-1)))
+
+
 def test_sound_under_autocast():
     x, weight = rows(), rows().T
     with torch.autocast("cuda", torch.bfloat16), torch.autocast("cpu", torch.bfloat16):

@@ -43,7 +43,7 @@ def audit(folder):
 def test_only_wrong_kernels_fail_their_tests(audit):
     failed, passed = named("FAILED", audit[0]), named("PASSED", audit[0])
     assert len(failed) == 17 and all("test_wrong" in each or "test_guarded" in each for each in failed)
-    assert len(passed) == 30 and not any("test_wrong" in each or "test_guarded" in each for each in passed)
+    assert len(passed) == 31 and not any("test_wrong" in each or "test_guarded" in each for each in passed)
 
 
 def test_each_comparison_gets_the_row_that_its_name_says(audit):
@@ -62,14 +62,14 @@ def test_each_comparison_gets_the_row_that_its_name_says(audit):
     assert list(zip(rows.test, rows.status, rows.remarks, strict=True)) == [
         (test, *expected[kind]) for test, kind in zip(rows.test, kinds, strict=True)
     ]
-    assert rows.test.nunique() == 43  # all but the four that should find nothing
+    assert rows.test.nunique() == 44  # all but the four that should find nothing
     assert set(rows.cause[kinds == "guarded"]) == {"unwritten-output", "out-of-bounds-write"}
 
 
 def test_the_summary_has_the_worst_first_and_counts_what_was_not_audited(audit):
     lines = audit[0].partition("= kbench =")[2].partition("Results:")[0].splitlines()[1:]
     assert lines[0].startswith("WRONG test_library.py:") and len(lines) <= 22
-    assert "40 of 43 comparisons of float tensors audited: 17 wrong, 1 vacuous, 1 tf32, 1 loose, 1 flaky." in lines
+    assert "41 of 44 comparisons of float tensors audited: 17 wrong, 1 vacuous, 1 tf32, 1 loose, 1 flaky." in lines
     assert "1 not audited: kernels wrote both sides." in lines
 
 
