@@ -1,6 +1,6 @@
 """A pytest plugin for measuring `pytest --kbench` on a sample of another project's tests.
 
-    PYTHONPATH=KBENCH_CHECKOUT pytest -p benchmarks.audit --kbench [--every N] [--limit S] [--journal FILE] TESTS...
+    PYTHONPATH=KBENCH_CHECKOUT pytest -p benchmarks.audit --kbench [OPTIONS] TESTS...
     python -m benchmarks.audit FILE...
 
 The tests run in the order of a hash of their ids, so a run that is cut short is still a fair sample.
@@ -58,6 +58,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--every", type=int, default=1, metavar="N", help="Run one test in so many, by a hash of its id.")
     parser.addoption("--limit", type=float, default=0, metavar="SECONDS", help="Skip a test that takes longer.")
     parser.addoption("--journal", metavar="FILE", help="Append a line for each test to this.")
+    parser.addoption("--one-config", action="store_true", help="Give each Triton autotuner its first config alone.")
+
+
+def pytest_collection(session: pytest.Session) -> None:
+    if session.config.option.one_config:  # or a test of flash-linear-attention compiles for minutes
+        from triton.runtime import Autotuner
+
+        run = Autotuner.run
+
+        def run_first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            tuner.configs = tuner.configs[:1]
+            return run(tuner, *args, **kwargs)
+
+        Autotuner.run = run_first
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

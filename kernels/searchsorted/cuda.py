@@ -8,9 +8,9 @@ import torch
 
 from .._shared import cuda_driver
 from .._shared.cuda_driver import CudaKernel
-from .._shared.plans import Launch, Plan, Signature
+from .._shared.plans import Divisor, Launch, Plan, Signature
 from .._shared.sizes import Size
-from .arguments import SCRATCH, Search
+from .arguments import KEYS_PER_CELL, SCRATCH, Search
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -19,18 +19,19 @@ MIN_INDEXED_VALUES = 2**19
 MIN_INDEXED_VALUES_PER_ROW = 2048
 _MIN_INDEXED_KEYS = 64
 _MIN_VALUES_FOR_ANY_INDEX = 2**21  # what a batch needs, and a sequence of fewer than _MIN_INDEXED_KEYS
-_MAX_KEYS_PER_VALUE = 64  # a longer sequence costs more to sample than its index saves
-_MAX_SHARED_KEYS_PER_VALUE = 4  # the same for the keys that every block copies
+_MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
 
 _MAX_THREADS = 1024  # as in cuda.cu
 _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the indexed kernel counts in 32 bits
 
-# The depth of an index is its number of levels of samples: 0 if shared memory holds the whole sequence.
-_LANES = (8, 2, 2)  # values that a thread searches at once, at depths 0, 1 and 2
-_SAMPLES_BYTES = (2**17, 2**15)  # shared memory at depths 1 and 2; the rest stays cache for the loads in flight
-_MAX_KEYS_PER_SAMPLE_AT_DEPTH_1 = 64
-_KEYS_PER_SAMPLE = 96  # at the bottom of two levels
-_SAMPLE_THREADS = 256
+# Values that a thread searches at once.
+_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 4, 8, 4
+_MIN_VALUES_FOR_LANES, _MAX_KEYS_FOR_LANES = 2**19, 2**13
+_MAX_VALUES_FOR_WARPS, _MIN_KEYS_FOR_WARPS = 2048, 1024  # few searches of long rows are bound by latency
+
+# As cuda_cdf.cuh and cuda_cells.cuh lay them out.
+_CELL_WORDS, _HEADER_WORDS = 4, 3096
+_KNOTS_BYTES, _CODES_BYTES = 3 * 1026 * 4, 32 * 352 * 4
 
 _ELEMENTS = {
     torch.float16: "kbench::Half",
@@ -55,7 +56,7 @@ class Card(NamedTuple):
 def try_out(device: torch.device) -> None:
     """Builds and loads the plain search kernel, and so raises if NVRTC does not suit this GPU or its driver."""
     gpu = torch.cuda.current_device() if device.index is None else device.index
-    cuda_driver.load(SOURCE, "kbench::search_plainly<float, unsigned>", gpu)
+    cuda_driver.load(SOURCE, "kbench::search_plainly<float, int, false, false, 1>", gpu)
 
 
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
@@ -67,7 +68,7 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 def plan_for(card: Card, search: Search, dtype: torch.dtype) -> Plan:
     """Plans a search through an index if that pays and fits, and otherwise a binary search."""
     if _index_pays(search) and _fits_32_bits(search):
-        return _indexed(card, search, dtype) or _plain(search, dtype)
+        return _with_buckets(card, search, dtype) or _with_cells(card, search, dtype) or _plain(search, dtype)
     return _plain(search, dtype)
 
 
@@ -82,52 +83,56 @@ def _fits_32_bits(search: Search) -> bool:
     return search.length <= _MAX_ROW_ELEMENTS and search.per_row <= _MAX_ROW_ELEMENTS and search.values <= 2**36
 
 
+def _kernel(name: str, dtype: torch.dtype, *parameters: object, threads: int, shared_bytes: int = 0) -> CudaKernel:
+    arguments = ", ".join([_ELEMENTS[dtype], *(str(each).lower() for each in parameters)])
+    return CudaKernel(SOURCE, f"kbench::{name}<{arguments}>", threads, shared_bytes)
+
+
 def _plain(search: Search, dtype: torch.dtype) -> Plan:
-    """Plans a binary search with one thread for each value."""
+    """Plans a binary search: by a warp for each of a few values, or else by a thread for one or several."""
+    is_wide = search.values > _MAX_ROW_ELEMENTS or search.keys >= 2**31
+    parameters = ("long long" if is_wide else "int", bool(search.right), search.has_sorter)
+    arguments = (*search.as_arguments(), Divisor(Size(1) if is_wide else search.per_row))
+    if search.values <= _MAX_VALUES_FOR_WARPS and search.length >= _MIN_KEYS_FOR_WARPS:
+        kernel = _kernel("search_by_warps", dtype, *parameters, threads=128)
+        return Plan([Launch(kernel, arguments, [search.values.per(128 // 32)])])
     # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
-    threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 else _MAX_THREADS
-    index = "unsigned" if search.values < 2**31 and search.keys < 2**31 else "unsigned long long"
-    kernel = CudaKernel(SOURCE, f"kbench::search_plainly<{_ELEMENTS[dtype]}, {index}>", threads)
-    return Plan([Launch(kernel, search.as_arguments(), [search.values.per(threads)])])
+    lanes = _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and search.length <= _MAX_KEYS_FOR_LANES else 1
+    threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 or lanes > 1 else _MAX_THREADS
+    kernel = _kernel("search_plainly", dtype, *parameters, lanes, threads=threads)
+    return Plan([Launch(kernel, arguments, [search.values.per(threads * lanes)])])
 
 
-def _indexed(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
-    """Plans a search through an index in shared memory. Returns None if the sequence is too long for one to pay."""
+def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
+    """Plans a search through an index in shared memory. Returns None if a row is too long for that."""
     length, key_bytes, is_batched = search.length, max(dtype.itemsize, 4), search.rows > 1
-    per_row = search.per_row.next_power_of_two()
-    per_block = min(per_row, max(search.values.next_power_of_two() // 128, 4096))
+    per_block = min(search.per_row.next_power_of_two(), max(search.values.next_power_of_two() // 128, 4096))
     threads = 256 if is_batched and search.rows >= 4 * card.multiprocessors and length <= 8192 else _MAX_THREADS
     words_per_thread = 1 if length <= threads else 3 if length <= 4 * threads else 7
     table_bytes = 4 * (32 + words_per_thread * threads)
     room = min((card.shared_bytes - table_bytes) // key_bytes, _MAX_SHARED_KEYS_PER_VALUE * per_block, 2**16 - 1)
-    if length <= room:
-        depth, capacity = 0, min(length.next_power_of_two(), room)
-    elif is_batched or length > _MAX_KEYS_PER_VALUE * per_row:
+    if length > room:
         return None
-    else:
-        capacities = [min(room, each // key_bytes) // 32 * 32 for each in _SAMPLES_BYTES]
-        depth = 1 if length <= _MAX_KEYS_PER_SAMPLE_AT_DEPTH_1 * capacities[0] else 2
-        capacity = capacities[depth - 1]
-    keys_per_sample = _KEYS_PER_SAMPLE * (2 if depth == 2 and length > 2**27 else 1)
-
-    element, lanes = _ELEMENTS[dtype], _LANES[depth]
-    name = f"kbench::search_indexed<{element}, {'true' if search.right else 'false'}, {depth}, {lanes}>"
-    arguments = (
-        *search.as_arguments(),
-        search.rows,
-        words_per_thread,
-        SCRATCH if depth else 0,
-        capacity,
-        keys_per_sample,
-    )
-    kernel = CudaKernel(SOURCE, name, threads, table_bytes + capacity * key_bytes)
+    shared_bytes = table_bytes + min(length.next_power_of_two(), room) * key_bytes
+    parameters = (bool(search.right), _BUCKETS_LANES)
+    kernel = _kernel("search_buckets", dtype, *parameters, threads=threads, shared_bytes=shared_bytes)
+    arguments = (*search.as_arguments(), search.rows, words_per_thread)
     if threads < _MAX_THREADS:
-        find = Launch(kernel, arguments, [search.rows])
-    else:
-        find = Launch(kernel, arguments, [search.values.per(threads)], card.multiprocessors)
-    if not depth:
-        return Plan([find])
-    samples = Size(capacity) if depth == 1 else length.per(keys_per_sample)
-    scratch = [samples, Size(5 * capacity + 8)]  # as `Levels` in cuda_samples.cuh lays it out
-    sample = CudaKernel(SOURCE, f"kbench::sample<{element}, {depth}>", _SAMPLE_THREADS)
-    return Plan([Launch(sample, arguments, [samples.per(_SAMPLE_THREADS)]), find], scratch, dtype)
+        return Plan([Launch(kernel, arguments, [search.rows])])
+    return Plan([Launch(kernel, arguments, [search.values.per(threads)], card.multiprocessors)])
+
+
+def _with_cells(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
+    """Plans a search through an index in scratch memory. Returns None for a batch, or if the index would not pay."""
+    if not (stride := search.stride_of_cells()):
+        return None
+    cells = search.length.per(KEYS_PER_CELL * stride)
+    arguments = (*search.as_arguments(), SCRATCH, cells, stride)
+    fill = _kernel("fill_cells", dtype, threads=_MAX_THREADS, shared_bytes=_KNOTS_BYTES + _CODES_BYTES)
+    parameters = (bool(search.right), _CELLS_LANES)
+    find = _kernel("search_cells", dtype, *parameters, threads=_MAX_THREADS, shared_bytes=_KNOTS_BYTES)
+    launches = [
+        Launch(fill, arguments, [search.length.per(_MAX_THREADS * stride)], card.multiprocessors),
+        Launch(find, arguments, [search.values.per(_MAX_THREADS)], card.multiprocessors),
+    ]
+    return Plan(launches, [Size(_HEADER_WORDS + 2 * _CELL_WORDS), *[cells] * _CELL_WORDS])

@@ -1,5 +1,5 @@
 // Sorted keys in shared memory, behind a table of buckets. A search is left with the few keys of its value's bucket.
-// Keys that turn out not to be sorted are bisected instead.
+// That needs sorted keys, which are checked as they are copied.
 #pragma once
 
 #include "cuda_keys.cuh"
@@ -43,7 +43,7 @@ class SharedKeys {
   // Each thread has an odd number of the table's words, so that neighbours do not share a bank.
   template <typename T>
   __device__ SharedKeys(void* shared, Buckets<K> buckets, const T* sorted, int count, int words_per_thread)
-      : buckets_(buckets), count_(count) {
+      : buckets_(buckets) {
     auto* of_warps = static_cast<unsigned*>(shared);
     unsigned *table = of_warps + 32, *own = table + threadIdx.x * words_per_thread;
     starts_ = reinterpret_cast<unsigned short*>(table);
@@ -66,12 +66,12 @@ class SharedKeys {
     __syncthreads();
   }
 
-  __device__ K operator[](int rank) const { return keys_[rank]; }
+  __device__ bool is_sorted() const { return is_sorted_; }
+  __device__ const K* keys() const { return keys_; }
 
   // Counts the keys before each value. No branch depends on the lane, or the lanes' loads would not overlap.
   template <int Lanes>
   __device__ void rank(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
-    if (!is_sorted_) return bisect(values, ranks);
     constexpr int kSize = sizeof(K);
     const int first = __cvta_generic_to_shared(keys_);
     int low[Lanes], high[Lanes], most = 0;  // addresses, which saves a fifth of the instructions
@@ -110,23 +110,6 @@ class SharedKeys {
  private:
   static constexpr int kCrowded = 32, kInFlight = 9;
 
-  // A binary search that probes exactly where torch does.
-  template <int Lanes>
-  __device__ void bisect(const K (&values)[Lanes], int (&ranks)[Lanes]) const {
-    int left[Lanes];  // the answer lies from `ranks` to `ranks + left`
-#pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) ranks[lane] = 0, left[lane] = count_;
-#pragma unroll 1
-    for (int most = count_; most > 0; most >>= 1) {
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) {
-        const int at = ranks[lane] + (left[lane] >> 1);
-        const bool past = (left[lane] > 0) & goes_past(keys_[min(at, count_ - 1)], values[lane], Right);
-        ranks[lane] = past ? at + 1 : ranks[lane], left[lane] = left[lane] - past >> 1;
-      }
-    }
-  }
-
   // A bucket's last key marks its end. A warp's last thread only tells its neighbour the next key and its bucket.
   // Returns whether this thread's keys are in order, which a NaN never is.
   template <typename T>
@@ -163,7 +146,6 @@ class SharedKeys {
   }
 
   Buckets<K> buckets_;
-  int count_;
   bool is_sorted_;
   unsigned short* starts_;  // of each bucket, and then the number of keys
   K* keys_;

@@ -25,6 +25,26 @@ struct BFloat16 {
 template <typename T>
 using Key = decltype(+T{});
 
+__device__ unsigned as_unsigned(int number) { return number; }
+__device__ unsigned long long as_unsigned(int64_t number) { return number; }
+
+// Maps a key to an unsigned integer of the same order, in which neighbouring floats differ by 1 and -0 equals 0.
+template <typename T>
+__device__ auto ordered(T key) {
+  const auto bits = as_unsigned(+key);
+  return bits ^ ~(~decltype(bits){} >> 1);
+}
+template <typename Bits>
+__device__ Bits from_sign_and_magnitude(Bits bits, Bits sign) {
+  return bits & sign ? sign - (bits ^ sign) : sign + bits;
+}
+__device__ unsigned ordered(Half key) { return from_sign_and_magnitude<unsigned>(key.bits, 0x8000); }
+__device__ unsigned ordered(BFloat16 key) { return from_sign_and_magnitude<unsigned>(key.bits, 0x8000); }
+__device__ unsigned ordered(float key) { return from_sign_and_magnitude(__float_as_uint(key), 1u << 31); }
+__device__ auto ordered(double key) {
+  return from_sign_and_magnitude(as_unsigned(__double_as_longlong(key)), 1ull << 63);
+}
+
 template <typename T>
 __device__ T load_once(const T* from) {
   return __ldcs(from);

@@ -79,18 +79,18 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
 
 
 @triton.jit
-def _passes(key, value, RIGHT: tl.constexpr):
+def passes(key, value, RIGHT: tl.constexpr):
     """Whether the search for `value` goes to the right of `key`."""
     return (key > value if RIGHT else key >= value) == 0
 
 
 @triton.jit
-def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr):
+def bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr):
     """Binary search among the positions from `low` to `low + left`. On a whole sequence it probes where torch does."""
     while most > 0:
         searching, at = left > 0, low + (left >> 1)
         middle = _key(sequence, at if sorter is None else start + tl.load(sorter + at, searching), searching)
-        past = searching & _passes(middle, value, RIGHT)
+        past = searching & passes(middle, value, RIGHT)
         low, left, most = tl.where(past, at + 1, low), (left - past.to(left.dtype)) >> 1, most >> 1
     return low
 
@@ -98,8 +98,8 @@ def _bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr
 @triton.jit
 def _narrow(sequence, low, left, first, last, mask, value, RIGHT: tl.constexpr):
     """Shrinks the range of a search by probing two keys at once, at `low + first` and `low + last`."""
-    passes_first = _passes(_key(sequence, low + first, mask), value, RIGHT)
-    passes_last = _passes(_key(sequence, low + last, mask), value, RIGHT)
+    passes_first = passes(_key(sequence, low + first, mask), value, RIGHT)
+    passes_last = passes(_key(sequence, low + last, mask), value, RIGHT)
     start = tl.where(passes_first, tl.where(passes_last, last, first) + 1, 0)
     end = tl.where(passes_first, tl.where(passes_last, left, last), first)
     return tl.where(mask, low + start, low), tl.where(mask, end - start, left)
@@ -120,7 +120,7 @@ def search(
         row, _ = divide(index, per_row)
     size = reveal_count(length).to(INDEX)
     start, value = row * size, _key(values, index, inside)
-    found = _bisect(sequence, sorter, start, start, tl.where(inside, size, 0), size, value, RIGHT)
+    found = bisect(sequence, sorter, start, start, tl.where(inside, size, 0), size, value, RIGHT)
     tl.store(out + index, (found - start).to(out.dtype.element_ty), inside)
 
 
@@ -155,5 +155,5 @@ def search_buckets(
         # What is still crowded is likely one key many times.
         low, left = _narrow(sequence, low, left, 0, left - 1, left >= (4 if GUESSES else 1) * CROWDED, value, RIGHT)
         most = tl.max(left)
-    found = _bisect(sequence, None, 0, low, left, most, value, RIGHT)
+    found = bisect(sequence, None, 0, low, left, most, value, RIGHT)
     tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

@@ -9,9 +9,11 @@ from .._shared.sizes import Size
 from .._shared.triton_device import INTERPRETED
 from .._shared.triton_host import TritonKernel
 from . import triton_device as kernels
-from .arguments import OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
+from . import triton_device_cells as cells
+from .arguments import KEYS_PER_CELL, OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
 MIN_BUCKETED_VALUES = 3 * 2**18
+_MAX_BUCKETED_KEYS, _CELLS_BLOCK = 2**14, (256, 64)
 _MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
 _VALUES_PER_BUCKET, _MIN_BUCKETS, _MAX_BUCKETS = 4, 4096, 2**22
 _FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
@@ -22,6 +24,8 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     search = Search.of(signature, sizes)
     is_wide = search.values > loop.MAX_INDEX_ELEMENTS or search.keys > loop.MAX_INDEX_ELEMENTS
     has_many = not (is_wide or search.has_sorter) and search.values >= MIN_BUCKETED_VALUES
+    if has_many and search.length > _MAX_BUCKETED_KEYS and (stride := search.stride_of_cells()):
+        return _with_cells(search, stride)
     if has_many and search.rows == 1 and search.length >= _MIN_BUCKETED_KEYS:
         return _with_buckets(search)
     if search.values < _FEW_VALUES:
@@ -45,6 +49,17 @@ def _with_buckets(search: Search) -> Plan:
     arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, buckets, bool(search.right), guesses)
     look_up = _launch(kernels.search_buckets, values, block, threads, *arguments)
     return Plan([find, look_up], [buckets, Size(kernels.HEADER.value + 1)])
+
+
+def _with_cells(search: Search, stride: int) -> Plan:
+    length, values = search.length, search.values
+    most_cells = length.per(KEYS_PER_CELL * stride)
+    fit = Launch(TritonKernel(cells.fit_cdf, 1024), (SCRATCH, SEQUENCE, length, most_cells))
+    chunks = length.per(cells.CHUNK.value * stride)
+    fill = Launch(TritonKernel(cells.fill_cells, 128), (SCRATCH, SEQUENCE, length, stride, 256), [chunks])
+    arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, bool(search.right), stride)
+    look_up = _launch(cells.search_cells, values, *_CELLS_BLOCK, *arguments)
+    return Plan([fit, fill, look_up], [Size(cells.CELLS.value + 4), *[most_cells] * 4])
 
 
 def _launch(kernel: Any, count: Size, block: int, threads: int, *arguments: Any) -> Launch:

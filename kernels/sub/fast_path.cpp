@@ -66,12 +66,10 @@ at::Tensor sub(PyObject* const* arguments, Context context) {
         number = cast(*number, of_scalars);
         continue;
       }
-      // No kernel casts to a complex dtype. And on the CPU, a result's strides follow those of the inputs once cast.
+      // No CPU kernel casts to a complex dtype. And there, a result's strides follow those of the inputs once cast.
       tensor = resolved(tensor);
-      const bool has_gaps =
-          tensor.scalar_type() != dtype && !(out && out->numel()) && !tensor.is_non_overlapping_and_dense();
-      if (is_complex && has_gaps && !device.is_cpu()) return {};
-      if (tensor.scalar_type() != dtype && (is_complex || (has_gaps && device.is_cpu()))) {
+      if (tensor.scalar_type() == dtype || !device.is_cpu()) continue;
+      if (is_complex || !((out && out->numel()) || tensor.is_non_overlapping_and_dense())) {
         if (out && spans_meet(*out, tensor)) return {};
         tensor = without_gil([&] { return tensor.to(dtype); });
       }

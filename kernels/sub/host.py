@@ -111,7 +111,9 @@ def subtract(
     if out is not None and has_lazy_values(out):
         return write_through_copy(out, lambda plain: subtract(plain if input is out else a, b, alpha, plain, backend))
     planner, call = FAST_PATH.planner(backend, form.device), prepare(form, (a, b), out)
-    if call.result.is_complex() and any(_needs_cast(each, form) for each in (call.result, *call.inputs)):
+    casts_inputs = BACKENDS.name_of(backend, form.device) != "cpu"
+    uncast = [call.result] if casts_inputs else [call.result, *call.inputs]
+    if call.result.is_complex() and any(_needs_cast(each, form) for each in uncast):
         return _subtract_copies(call, form, alpha, backend)
     inputs = [_by_value(each, scalar_dtype(form), form.device) for each in call.inputs]
     call._replace(inputs=inputs).launch(planner, factor, form.dtype)
@@ -123,7 +125,7 @@ def _needs_cast(operand: Any, form: Form) -> bool:
 
 
 def _subtract_copies(call: Prepared, form: Form, alpha: Number, backend: str | None) -> torch.Tensor:
-    """Subtracts copies of the operands in the promoted dtype, since no kernel casts to or from a complex one."""
+    """Subtracts copies of the operands in the promoted dtype, for a cast to a complex one that the kernel cannot make."""
     a, b = (each.to(form.dtype) if _needs_cast(each, form) else each for each in call.inputs)  # type: ignore[union-attr]
     if call.result.dtype is form.dtype:
         return subtract(a, b, alpha, call.result, backend)

@@ -17,26 +17,36 @@ def _parts_at(index, sizes, strides):
 
 
 @triton.jit
-def _parts(operand, index, sizes, strides, mask, IS_NUMBER: tl.constexpr, DTYPE: tl.constexpr):
-    if IS_NUMBER:
+def _part(value, DTYPE: tl.constexpr):
+    """Casts to a part of the promoted dtype. torch casts to complex32 through complex64."""
+    return widen(cast(widen(value).to(tl.float64 if DTYPE.is_fp64() else tl.float32), DTYPE))
+
+
+@triton.jit
+def _parts(operand, index, sizes, strides, mask, PARTS: tl.constexpr, DTYPE: tl.constexpr):
+    """Loads an operand that has so many PARTS in memory: 0 for a number, 1 if it is real, and 2 if it is complex."""
+    if PARTS == 0:
         return _number(operand, DTYPE)
+    elif PARTS == 1:
+        real = _part(tl.load(operand + offset(index, sizes, strides, 0), mask), DTYPE)
+        return real, tl.zeros_like(real)
     else:
-        return tl.split(widen(tl.load(operand + _parts_at(index, sizes, strides), mask)))
+        return tl.split(_part(tl.load(operand + _parts_at(index, sizes, strides), mask[:, None]), DTYPE))
 
 
 @triton.jit
 def complex_indexed(
     out, a, b, factor, length, sizes, strides,
-    A_IS_NUMBER: tl.constexpr, B_IS_NUMBER: tl.constexpr, DTYPE: tl.constexpr, BLOCK: tl.constexpr,
+    PARTS: tl.constexpr, DTYPE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Computes `a + factor * b` for complex tensors at any strides.
+    """Computes `a + factor * b` into a complex tensor, at any strides.
 
     As in torch, the product is a full complex one even for a factor of -1, and is fused as nvcc fuses it there.
     """
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    mask = (index < reveal(length))[:, None]
-    x, y = _parts(a, index, sizes, strides[1], mask, A_IS_NUMBER, DTYPE)
-    r, s = _parts(b, index, sizes, strides[2], mask, B_IS_NUMBER, DTYPE)
+    mask = index < reveal(length)
+    x, y = _parts(a, index, sizes, strides[1], mask, PARTS[0], DTYPE)
+    r, s = _parts(b, index, sizes, strides[2], mask, PARTS[1], DTYPE)
     p, q = _number(factor, DTYPE)
     real, imaginary = x + multiply_add(p, r, q * s * -1.0), y + multiply_add(p, s, q * r)
-    tl.store(out + _parts_at(index, sizes, strides[0]), cast(tl.join(real, imaginary), DTYPE), mask)
+    tl.store(out + _parts_at(index, sizes, strides[0]), cast(tl.join(real, imaginary), DTYPE), mask[:, None])

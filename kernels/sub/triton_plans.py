@@ -175,10 +175,11 @@ def _realigned(call: _Call) -> Plan:
 
 
 def _complex(loop: Traversal, memories: Sequence[Memory | None], dtype: torch.dtype) -> Plan:
-    """Plans a call whose tensors all have the same complex dtype."""
+    """Plans a call whose result has the complex `dtype`."""
     is_small = not INTERPRETED and loop.numel <= MAX_SMALL_ELEMENTS
     block, threads = (128, 128) if is_small else (_COMPLEX_BYTES // dtype.itemsize, _COMPLEX_THREADS)
-    constants = (not memories[1], not memories[2], triton_dtype(dtype.to_real()), block)
+    parts = tuple(1 + each.dtype.is_complex if each else 0 for each in memories[1:])
+    constants = (parts, triton_dtype(dtype.to_real()), block)
     arguments = (loop.numel, tuple(map(Divisor, loop.sizes)), loop.strides, *constants)
     return _launch(complex_indexed, threads, [loop.numel.per(block)], *arguments)
 
