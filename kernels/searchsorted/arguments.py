@@ -10,9 +10,10 @@ from .._shared.sizes import Size
 
 OUT, SEQUENCE, VALUES, SORTER, SCRATCH = map(Given, range(5))
 
-KEYS_PER_CELL = 6  # on average; a cell has room for twelve
-_MAX_CELLS, _MAX_STRIDE = 2**23 - 2, 64
-_MAX_INDEXED_KEYS_PER_VALUE = 4
+KEYS_PER_CELL = 8  # on average; a cell has room for twelve
+_MAX_CELLS = 2**23 - 2  # a key's code has 31 bits
+# The strides of an index of cells, each with the most keys per value at which it pays.
+_STRIDES = {1: 4, 16: 16, 64: 64}
 
 
 class Search(NamedTuple):
@@ -35,9 +36,9 @@ class Search(NamedTuple):
 
     def stride_of_cells(self) -> int | None:
         """Returns n, if an index of cells on a GPU should cover every nth key. None if such an index would not pay."""
-        most = min(_MAX_INDEXED_KEYS_PER_VALUE * self.values.next_power_of_two(), KEYS_PER_CELL * _MAX_CELLS)
-        strides = (2**power for power in range(_MAX_STRIDE.bit_length()))
-        return next((each for each in strides if self.length <= each * most), None) if self.rows == 1 else None
+        values = self.values.next_power_of_two()
+        limits = {stride: min(most * values, stride * KEYS_PER_CELL * _MAX_CELLS) for stride, most in _STRIDES.items()}
+        return next((stride for stride, limit in limits.items() if self.rows == 1 and self.length <= limit), None)
 
     def as_arguments(self) -> tuple[int | Given | Size, ...]:
         """Returns the kernel arguments in the order of the structs in cpu.cpp and cuda.cu."""

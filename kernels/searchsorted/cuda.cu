@@ -184,13 +184,17 @@ __global__ void __launch_bounds__(kSegments) fill_cells(const __grid_constant__ 
   extern __shared__ int64_t shared[];
   auto& knots = *reinterpret_cast<Knots*>(shared);
   auto* of_warps = reinterpret_cast<int(*)[Cells<T>::kCodes]>(&knots + 1);
-  const Cdf<T> cdf = Cdf<T>::fit(given.job.sequence, given.job.length, given.most_cells, knots, of_warps);
-  if (blockIdx.x == 0) given.header->cdf = cdf, cdf.copy(knots, given.header->knots);
-  const Cells<T> cells = given.cells(cdf, knots);
-  const int warp = threadIdx.x / 32, chunks = cells.chunks();
+  Cells<T> cells = given.cells({}, knots);
+  const int warp = threadIdx.x / 32, warps = gridDim.x * (kSegments / 32), chunks = cells.chunks();
   // The two ends come first, as a tail's few keys span many cells.
-  for (int turn = warp * gridDim.x + blockIdx.x; turn < chunks; turn += gridDim.x * (kSegments / 32)) {
-    cells.fill(turn % 2 ? chunks - 1 - turn / 2 : turn / 2, of_warps[warp]);
+  auto chunk_at = [&](int turn) { return turn % 2 ? chunks - 1 - turn / 2 : turn / 2; };
+  int turn = warp * gridDim.x + blockIdx.x;
+  if (turn < chunks) cells.prefetch(chunk_at(turn));
+  cells.cdf = Cdf<T>::fit(given.job.sequence, given.job.length, given.most_cells, knots, of_warps);
+  if (blockIdx.x == 0) given.header->cdf = cells.cdf, Cdf<T>::copy(knots, given.header->knots);
+  for (; turn < chunks; turn += warps) {
+    if (turn + warps < chunks && !cells.cdf.has_runs) cells.prefetch(chunk_at(turn + warps));
+    cells.fill(chunk_at(turn), given.job.right, of_warps[warp]);
   }
 }
 

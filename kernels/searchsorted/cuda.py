@@ -25,13 +25,13 @@ _MAX_THREADS = 1024  # as in cuda.cu
 _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the indexed kernel counts in 32 bits
 
 # Values that a thread searches at once.
-_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 4, 8, 4
+_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 4, 8, 2
 _MIN_VALUES_FOR_LANES, _MAX_KEYS_FOR_LANES = 2**19, 2**13
 _MAX_VALUES_FOR_WARPS, _MIN_KEYS_FOR_WARPS = 2048, 1024  # few searches of long rows are bound by latency
 
 # As cuda_cdf.cuh and cuda_cells.cuh lay them out.
 _CELL_WORDS, _HEADER_WORDS = 4, 3096
-_KNOTS_BYTES, _CODES_BYTES = 3 * 1026 * 4, 32 * 352 * 4
+_KNOTS_BYTES, _CODES_BYTES = 3 * 1026 * 4, 32 * 480 * 4
 
 _ELEMENTS = {
     torch.float16: "kbench::Half",

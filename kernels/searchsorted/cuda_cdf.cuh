@@ -20,6 +20,7 @@ struct Cdf {
   Bits lowest, span;  // of the keys without far outliers
   int shift, levels;
   unsigned cells;
+  int has_runs;  // of equal keys, longer than the samples are apart
 
   // Gives each key its code, 256 * cell + fingerprint. A fingerprint is a place within the cell, from 1 to 254.
   template <int Lanes, typename Keys>
@@ -53,21 +54,24 @@ struct Cdf {
     const Bits sample = samples[own] = ordered(keys[int64_t{own} * (length - 1) / (kSegments - 1)]);
     __syncthreads();
     Cdf cdf = spanning(samples);
-    // Equal samples get one step of the CDF, and so fewer cells, as a run of equal keys needs only one.
+    // Equal samples get one step of the CDF, and few cells, since a run of equal keys needs only one.
     const bool is_new = sample != samples[before];
     steps[own] = count_so_far(is_new, steps + kSegments);
     const Bits spread = cdf.spread(sample);
     places[own] = spread >> kWidth - 32;
     __syncthreads();
     const unsigned all_steps = max(steps[kSegments - 1], 1u), unit = ~255u / all_steps;
-    cdf.cells = int64_t{most_cells} * all_steps / kSegments + 1;
+    const unsigned singles = __syncthreads_count(is_new && sample != samples[min(own + 1, kSegments - 1)]);
+    cdf.cells = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments) + 1;
+    cdf.has_runs = all_steps < kSegments / 2;
 #pragma unroll 1
-    for (bool is_uneven = true; is_uneven && cdf.levels < kMaxLevels; ++cdf.levels) {
-      unsigned* level = knots[cdf.levels];
+    for (bool is_uneven = true; is_uneven;) {
+      unsigned* level = knots[cdf.levels++];
       level[own] = interpolate(places, steps, unit, unsigned(own) << 32 - kSegmentBits);
       if (own == 0) level[kSegments] = ~0u;
       __syncthreads();
-      places[own] = cdf.levels ? through(level, places[own]) : through(level, spread);
+      if (cdf.levels == kMaxLevels) break;
+      places[own] = cdf.levels > 1 ? through(level, places[own]) : through(level, spread);
       __syncthreads();
       is_uneven = __syncthreads_count(is_new && places[own] - places[before] < unit / 8 * 5) > kSegments / 64;
     }

@@ -2,6 +2,7 @@
 //
 // `Cdf` gives each key a cell and a one-byte fingerprint. A cell holds the rank of its first key and the fingerprints of
 // its first twelve. Keys are read only if a value has the fingerprint of one, or lies past the twelfth.
+// A cell whose first twelve keys are equal holds that key instead, with the answer for it.
 #pragma once
 
 #include "cuda_cdf.cuh"
@@ -26,6 +27,13 @@ struct alignas(16) Cell {
   }
 };
 
+// A cell that starts with a run of equal keys.
+struct alignas(16) Run {
+  int inverted_rank;  // negative, unlike a Cell's
+  int answer;
+  unsigned long long key;  // as `ordered` gives it
+};
+
 // The scratch buffer, as cuda.py sizes it. The cells follow it, and then one more that has only a rank.
 template <typename T>
 struct alignas(16) Header {
@@ -36,7 +44,7 @@ struct alignas(16) Header {
 // The index covers the last key of each run of `stride`. The other keys are bisected.
 template <typename T>
 struct Cells {
-  static constexpr int kCodes = 32 * 11, kChunk = kCodes - kSlots;  // with one key before a chunk, and eleven after
+  static constexpr int kCodes = 32 * 15, kChunk = kCodes - kSlots;  // with one key before a chunk, and eleven after
 
   const T* keys;
   int length, stride;
@@ -46,43 +54,44 @@ struct Cells {
 
   __device__ int indexed() const { return length / stride; }
   __device__ int chunks() const { return indexed() / kChunk + 1; }
+  __device__ const T& indexed_key(int index) const { return keys[(index + 1) * stride - 1]; }
 
-  // Encodes the indexed keys at `first`, `first + apart` and so on. Beyond the sequence, codes are beyond the cells.
-  template <int Lanes>
-  __device__ void encode_keys(int first, int apart, int (&codes)[Lanes]) const {
-    const int count = indexed();
-    T loaded[Lanes];
-#pragma unroll
-    for (int i = 0; i < Lanes; ++i) loaded[i] = keys[min(max(first + i * apart + 1, 1), count) * stride - 1];
-    cdf.encode(knots, [&](int i) { return ordered(loaded[i]); }, codes);
-#pragma unroll
-    for (int i = 0; i < Lanes; ++i) {
-      codes[i] = first + i * apart < 0 ? -1 : first + i * apart < count ? codes[i] : int(cdf.cells << 8);
-    }
+  __device__ void prefetch(int chunk) const {
+    constexpr int kLine = 128 / sizeof(T);
+    const int own = threadIdx.x % 32 * kLine, index = chunk * kChunk + own;
+    if (own < kCodes && index < indexed()) asm volatile("prefetch.global.L2 [%0];" : : "l"(&indexed_key(index)));
   }
 
   // A warp fills the cells that start within a chunk of the keys. Where keys dip, several chunks may fill one cell,
   // and each of their versions leads to a crossing.
-  __device__ void fill(int chunk, int (&codes)[kCodes]) const {
-    const int own = threadIdx.x % 32, first = chunk * kChunk - 1;
-    int ends[2], loaded[kCodes / 32];
-    encode_keys(first, kChunk, ends);
-    const int first_cell = (ends[0] >> 8) + 1, last_cell = ends[1] >> 8;
-    if (first_cell > last_cell) return;
-    encode_keys(first + own, 32, loaded);
-#pragma unroll
-    for (int i = 0; i < kCodes / 32; ++i) codes[32 * i + own] = loaded[i];
+  __device__ void fill(int chunk, bool right, int (&codes)[kCodes]) const {
+    const int first = chunk * kChunk - 1;
+    if (first < 0 || first + kCodes > indexed()) {
+      encode_keys<true>(first, codes);
+    } else {
+      if (cdf.has_runs && ordered(indexed_key(first)) == ordered(indexed_key(first + kChunk))) return;
+      encode_keys<false>(first, codes);
+    }
     __syncwarp();
+    const int last_cell = codes[kChunk] >> 8;
 #pragma unroll 1
-    for (int cell = first_cell + own; cell <= last_cell; cell += 32) {
-      int before = 0, most = 0;
+    for (int cell = (codes[0] >> 8) + 1 + threadIdx.x % 32; cell <= last_cell; cell += 32) {
+      const int* before = codes;
+      before += before[kChunk - 256] < cell << 8 ? kChunk - 256 : 0;
 #pragma unroll
-      for (int step = 256; step; step /= 2) before += codes[min(before + step, kChunk)] < cell << 8 ? step : 0;
-      Cell filled{first + before + 1};
+      for (int step = 128; step; step /= 2) before += before[step] < cell << 8 ? step : 0;
+      Cell filled{first + int(before - codes) + 1};
+      int most = 0;
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        most = max(most, codes[before + 1 + slot] - (cell << 8));  // a running maximum, since keys may dip
+        most = max(most, before[1 + slot] - (cell << 8));  // a running maximum, since keys may dip
         filled.fingerprints[slot / 4] |= min(most, 255) << slot % 4 * 8;
+      }
+      if (most < 255 && before[1] == before[kSlots] && filled.rank + kSlots <= indexed()) {
+        const T key = indexed_key(filled.rank);
+        if (ordered(key) == ordered(indexed_key(filled.rank + kSlots - 1))) {
+          reinterpret_cast<Run&>(filled) = {~filled.rank, gallop(filled.rank * stride, key, right), ordered(key)};
+        }
       }
       cells[cell] = filled;
     }
@@ -99,6 +108,17 @@ struct Cells {
     for (int lane = 0; lane < Lanes; ++lane) {
       reinterpret_cast<int4&>(found[lane]) = __ldg(reinterpret_cast<const int4*>(cells) + (codes[lane] >> 8));
     }
+    auto run = [&](int lane) { return reinterpret_cast<const Run&>(found[lane]); };
+    auto is_of_run = [&](int lane) { return found[lane].rank < 0 & Bits(run(lane).key) == ordered(values[lane]); };
+    bool has_run = false, is_open = false;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) has_run |= found[lane].rank < 0;
+    if ((has_run = __any_sync(~0u, has_run))) {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) low[lane] = run(lane).answer, is_open |= !is_of_run(lane);
+      if (!__any_sync(~0u, is_open)) return;
+    }
+
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
       below[lane] = found[lane].count_below(codes[lane] & 255);
@@ -111,30 +131,83 @@ struct Cells {
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) up_to[lane] = lower[lane] != codes[lane] ? below[lane] : up_to[lane];
     }
-    bool is_open = false;
+    if (has_run) {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) {
+        if (found[lane].rank >= 0) continue;
+        below[lane] = 0, up_to[lane] = Bits(run(lane).key) < ordered(values[lane]) ? kSlots : 0;
+      }
+    }
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      const int from = found[lane].rank + below[lane];
-      const int to = up_to[lane] < kSlots ? found[lane].rank + up_to[lane] : cells[(codes[lane] >> 8) + 1].rank;
+      const int rank = rank_of(found[lane].rank), from = rank + below[lane];
+      const int to = up_to[lane] < kSlots ? rank + up_to[lane] : rank_of(cells[(codes[lane] >> 8) + 1].rank);
       low[lane] = from * stride, high[lane] = to < from ? length : min((to + 1) * stride - 1, length);
       if (!goes_past<Key<T>>(first_key, values[lane], Right)) low[lane] = high[lane] = 0;
       if (goes_past<Key<T>>(last_key, values[lane], Right)) low[lane] = high[lane] = length;
-      is_open |= low[lane] < high[lane];
     }
-#pragma unroll 1
-    while (is_open) {
-      T middles[Lanes];
+    if (has_run) {
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        middles[lane] = low[lane] < high[lane] ? keys[low[lane] + (high[lane] - low[lane] >> 1)] : T{};
+        if (is_of_run(lane)) low[lane] = high[lane] = run(lane).answer;
       }
-      is_open = false;
+    }
+    narrow<Right>(values, low, high);
+  }
+
+ private:
+  using Bits = typename Cdf<T>::Bits;
+
+  __device__ static int rank_of(int stored) { return stored ^ stored >> 31; }
+
+  // Encodes the indexed keys from `first` on. If a chunk is at an end, the codes beyond it are beyond the cells.
+  template <bool IsAtAnEnd>
+  __device__ void encode_keys(int first, int (&codes)[kCodes]) const {
+    const int own = threadIdx.x % 32, count = indexed();
+    T loaded[kCodes / 32];
+    int own_codes[kCodes / 32];
+#pragma unroll
+    for (int i = 0; i < kCodes / 32; ++i) {
+      const int index = first + own + 32 * i;
+      loaded[i] = indexed_key(IsAtAnEnd ? min(max(index, 0), count - 1) : index);
+    }
+    cdf.encode(knots, [&](int i) { return ordered(loaded[i]); }, own_codes);
+#pragma unroll
+    for (int i = 0; i < kCodes / 32; ++i) {
+      const int index = first + own + 32 * i;
+      codes[own + 32 * i] = IsAtAnEnd && index < 0 ? -1 : IsAtAnEnd && index >= count ? cdf.cells << 8 : own_codes[i];
+    }
+  }
+
+  // An exponential search for a value that goes past the key before `low`.
+  __device__ int gallop(int low, Key<T> value, bool right) const {
+    int high = length;
+    for (int step = 1; low < high; step = min(step, 1 << 26) * 8) {
+      const int at = low + min(step - 1, high - low >> 1);
+      if (goes_past<Key<T>>(keys[at], value, right)) low = at + 1;
+      else high = at;
+    }
+    return low;
+  }
+
+  // Bisects the keys from each lane's `low` to its `high`.
+  template <bool Right, int Lanes>
+  __device__ void narrow(const T (&values)[Lanes], int (&low)[Lanes], int (&high)[Lanes]) const {
+    auto middle = [&](int lane) { return low[lane] + (high[lane] - low[lane] >> 1); };
+#pragma unroll 1
+    while (true) {
+      bool is_open = false;
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) is_open |= low[lane] < high[lane];
+      if (!is_open) return;
+      T probed[Lanes];
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) probed[lane] = low[lane] < high[lane] ? keys[middle(lane)] : T{};
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) {
-        const int middle = low[lane] + (high[lane] - low[lane] >> 1);
-        const bool is_past = (low[lane] < high[lane]) & goes_past<Key<T>>(middles[lane], values[lane], Right);
-        low[lane] = is_past ? middle + 1 : low[lane], high[lane] = is_past ? high[lane] : middle;
-        is_open |= low[lane] < high[lane];
+        const bool is_past = (low[lane] < high[lane]) & goes_past<Key<T>>(probed[lane], values[lane], Right);
+        const int at = middle(lane);
+        low[lane] = is_past ? at + 1 : low[lane], high[lane] = is_past ? high[lane] : at;
       }
     }
   }

@@ -12,7 +12,7 @@ HEADER = tl.constexpr(4)  # words before the table: the scale, the first bucket'
 LINEAR = tl.constexpr(0)
 LOGARITHMIC = tl.constexpr(1)
 UNUSABLE = tl.constexpr(2)  # among NaNs, the answer depends on the order of the probes
-CROWDED, NEAR = tl.constexpr(16), tl.constexpr(4)  # keys: in a crowded bucket, and on each side of a guess
+CROWDED = tl.constexpr(16)  # keys in a range
 _LARGEST = tl.constexpr(3.0e38)
 
 
@@ -43,10 +43,10 @@ def _place(value, median, spacing):
 
 @triton.jit
 def _bucket(value, median, spacing, scale, first, buckets):
-    """Returns a value's bucket and its fractional position there. Both are monotonic, and a NaN gets the last."""
+    """Returns a value's bucket. That is monotonic, and a NaN gets the last."""
     place, last = _place(value, median, spacing) * scale, first + (buckets - 1)
     place = tl.where(place < last, tl.maximum(place, first), last)
-    return (tl.floor(place) - first).to(tl.int32), place - tl.floor(place)
+    return (tl.floor(place) - first).to(tl.int32)
 
 
 @triton.jit
@@ -73,7 +73,7 @@ def find_buckets(table, sequence, hidden_length, hidden_buckets, BLOCK: tl.const
     before, remaining = tl.zeros((BLOCK,), tl.int32), length
     while remaining > 0:
         further = before + (remaining + 1 >> 1)
-        own, _ = _bucket(_key(sequence, further - 1, None), median, spacing, scale, first, buckets)
+        own = _bucket(_key(sequence, further - 1, None), median, spacing, scale, first, buckets)
         before, remaining = tl.where(own < bucket, further, before), remaining >> 1
     tl.store(table + HEADER + bucket, before)
 
@@ -96,13 +96,14 @@ def bisect(sequence, sorter, start, low, left, most, value, RIGHT: tl.constexpr)
 
 
 @triton.jit
-def _narrow(sequence, low, left, first, last, mask, value, RIGHT: tl.constexpr):
-    """Shrinks the range of a search by probing two keys at once, at `low + first` and `low + last`."""
-    passes_first = passes(_key(sequence, low + first, mask), value, RIGHT)
-    passes_last = passes(_key(sequence, low + last, mask), value, RIGHT)
-    start = tl.where(passes_first, tl.where(passes_last, last, first) + 1, 0)
-    end = tl.where(passes_first, tl.where(passes_last, left, last), first)
-    return tl.where(mask, low + start, low), tl.where(mask, end - start, left)
+def skip_run(sequence, low, left, value, RIGHT: tl.constexpr):
+    """Probes both ends of a crowded range, which is likely one key many times."""
+    is_crowded = left >= CROWDED
+    passes_first = passes(_key(sequence, low, is_crowded), value, RIGHT)
+    passes_last = passes(_key(sequence, low + left - 1, is_crowded), value, RIGHT)
+    start = tl.where(passes_first, tl.where(passes_last, left, 1), 0)
+    end = tl.where(passes_first, tl.where(passes_last, left, left - 1), 0)
+    return tl.where(is_crowded, low + start, low), tl.where(is_crowded, end - start, left)
 
 
 @triton.jit
@@ -125,35 +126,20 @@ def search(
 
 
 @triton.jit
-def search_buckets(
-    out,
-    sequence,
-    values,
-    table,
-    count,
-    length,
-    buckets,
-    RIGHT: tl.constexpr,
-    GUESSES: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
-    """Searches only each value's bucket. With GUESSES, it first probes where interpolation puts the value."""
+def search_buckets(out, sequence, values, table, count, length, buckets, RIGHT: tl.constexpr, BLOCK: tl.constexpr):
+    """Searches only each value's bucket."""
     index = tl.max_contiguous(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1)
     inside = index < reveal(count)
     value = widen(tl.load(values + index, inside, other=0, eviction_policy="evict_first"))
     scale, first = tl.load(table).to(tl.float32, bitcast=True), tl.load(table + 1).to(tl.float32)
     spacing, median = tl.load(table + 2), _key(sequence, reveal(length) // 2, None)
-    bucket, share = _bucket(value, median, spacing, scale, first, reveal(buckets))
+    bucket = _bucket(value, median, spacing, scale, first, reveal(buckets))
     bounds = table + HEADER + bucket
     low = tl.where(spacing == UNUSABLE, 0, tl.load(bounds))
     left = tl.where(spacing == UNUSABLE, reveal(length), tl.load(bounds + 1) - low)
     most = tl.max(left)
     if (most >= CROWDED) & (spacing != UNUSABLE):
-        if GUESSES:
-            guess = tl.minimum(tl.maximum((share * left).to(tl.int32), NEAR), left - NEAR)
-            low, left = _narrow(sequence, low, left, guess - NEAR, guess + NEAR - 1, left >= CROWDED, value, RIGHT)
-        # What is still crowded is likely one key many times.
-        low, left = _narrow(sequence, low, left, 0, left - 1, left >= (4 if GUESSES else 1) * CROWDED, value, RIGHT)
+        low, left = skip_run(sequence, low, left, value, RIGHT)
         most = tl.max(left)
     found = bisect(sequence, None, 0, low, left, most, value, RIGHT)
     tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

@@ -1,13 +1,14 @@
 """searchsorted's Triton kernels for a long sequence. cuda_cdf.cuh and cuda_cells.cuh describe their index.
 
-The scratch buffer holds a header, the knots of each level of the CDF, and the cells.
+The scratch buffer holds a header, the knots of each level of the CDF, and the cells. A run of keys gets no cell of
+its own kind here.
 """
 
 import triton
 import triton.language as tl
 
 from .._shared.triton_device import reveal, widen
-from .triton_device import bisect, passes
+from .triton_device import CROWDED, bisect, passes, skip_run
 
 SEGMENTS, LEVELS, SLOTS = tl.constexpr(1024), tl.constexpr(3), tl.constexpr(12)
 CHUNK = tl.constexpr(1024 - 12)  # keys; with one before and eleven after, a program encodes 1,024
@@ -111,7 +112,9 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     tl.store(words.to(tl.pointer_type(tl.uint64)) + 1, span.to(tl.uint64))
     tl.store(words + 4, shift)
     tl.store(words + 5, levels)
-    tl.store(words + 6, (reveal(most_cells).to(tl.int64) * all_steps // SEGMENTS + 1).to(tl.uint32))
+    singles = tl.sum((is_new & (samples != tl.gather(samples, tl.minimum(own + 1, SEGMENTS - 1), 0))).to(tl.uint32))
+    cells = reveal(most_cells).to(tl.int64) * (15 * singles + all_steps) // (16 * SEGMENTS) + 1
+    tl.store(words + 6, cells.to(tl.uint32))
 
 
 @triton.jit
@@ -186,7 +189,11 @@ def search_cells(
     is_past_first, is_past_last = passes(first_key, value, RIGHT), passes(last_key, value, RIGHT)
     low = tl.where(is_past_last, length, tl.where(is_past_first, low, 0))
     left = tl.where(is_past_first & (is_past_last == 0), left, 0)
+    most = tl.max(left)
+    if most >= CROWDED * STRIDE:
+        low, left = skip_run(sequence, low, left, value, RIGHT)
+        most = tl.max(left)
     has_nans = (first_key != first_key) | (last_key != last_key)  # then the order of the probes decides
     low, left = tl.where(has_nans, 0, low), tl.where(has_nans, length, left)
-    found = bisect(sequence, None, 0, low, left, tl.max(left), value, RIGHT)
+    found = bisect(sequence, None, 0, low, left, tl.where(has_nans, length, most), value, RIGHT)
     tl.store(out + index, found.to(out.dtype.element_ty), inside, eviction_policy="evict_first")

@@ -13,9 +13,9 @@ from . import triton_device_cells as cells
 from .arguments import KEYS_PER_CELL, OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
 MIN_BUCKETED_VALUES = 3 * 2**18
-_MAX_BUCKETED_KEYS, _CELLS_BLOCK = 2**14, (256, 64)
+_MAX_BUCKETED_KEYS, _CELLS_BLOCK = 2**14, (128, 32)
 _MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
-_VALUES_PER_BUCKET, _MIN_BUCKETS, _MAX_BUCKETS = 4, 4096, 2**22
+_MIN_BUCKETS = 4096
 _FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
 _SHORT_KEYS, _LONG_KEYS = 2**13, 2**17  # a sequence that fits in L1 many times, and one that does not fit
 
@@ -26,7 +26,7 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     has_many = not (is_wide or search.has_sorter) and search.values >= MIN_BUCKETED_VALUES
     if has_many and search.length > _MAX_BUCKETED_KEYS and (stride := search.stride_of_cells()):
         return _with_cells(search, stride)
-    if has_many and search.rows == 1 and search.length >= _MIN_BUCKETED_KEYS:
+    if has_many and search.rows == 1 and _MIN_BUCKETED_KEYS <= search.length <= _MAX_BUCKETED_KEYS:
         return _with_buckets(search)
     if search.values < _FEW_VALUES:
         block, threads = 128, 128
@@ -41,12 +41,10 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 
 def _with_buckets(search: Search) -> Plan:
     length, values = search.length, search.values
-    wanted = length.next_power_of_two() * (2 if length > _LONG_KEYS else 1)
-    count = max(min(wanted, values.next_power_of_two() // _VALUES_PER_BUCKET, _MAX_BUCKETS), _MIN_BUCKETS)
-    buckets, guesses = Size(count), length > 2 * count
+    buckets = Size(max(length.next_power_of_two(), _MIN_BUCKETS))
     find = _launch(kernels.find_buckets, buckets, 512, 256, SCRATCH, SEQUENCE, length, buckets)
-    block, threads = (256, 64) if length <= _SHORT_KEYS else (512, 128 if length <= _LONG_KEYS else 256)
-    arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, buckets, bool(search.right), guesses)
+    block, threads = (256, 64) if length <= _SHORT_KEYS else (512, 128)
+    arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, buckets, bool(search.right))
     look_up = _launch(kernels.search_buckets, values, block, threads, *arguments)
     return Plan([find, look_up], [buckets, Size(kernels.HEADER.value + 1)])
 

@@ -125,7 +125,7 @@ def _needs_cast(operand: Any, form: Form) -> bool:
 
 
 def _subtract_copies(call: Prepared, form: Form, alpha: Number, backend: str | None) -> torch.Tensor:
-    """Subtracts copies of the operands in the promoted dtype, for a cast to a complex one that the kernel cannot make."""
+    """Subtracts copies of the operands in the promoted complex dtype, where the kernel cannot cast them itself."""
     a, b = (each.to(form.dtype) if _needs_cast(each, form) else each for each in call.inputs)  # type: ignore[union-attr]
     if call.result.dtype is form.dtype:
         return subtract(a, b, alpha, call.result, backend)
