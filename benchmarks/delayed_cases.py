@@ -30,4 +30,5 @@ def negate(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
-NEGATE = Op(torch.neg, impls={"delayed": negate}, sweeps=[sweep("a", shape=[(2**n,) for n in (20, 21, 22, 24, 26)])])
+_SHAPES = [(millions * 2**20,) for millions in (1, 2, 4, 6, 10, 14, 64)]
+NEGATE = Op(torch.neg, impls={"delayed": negate}, sweeps=[sweep("a", shape=_SHAPES)])

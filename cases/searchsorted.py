@@ -12,6 +12,7 @@ from ._common import DTYPES, GPU_SIZED, MAIN, Shape, drop_in
 
 SIDES = ("left", "right")
 DATA = ("uniform", "normal", "log-normal", "duplicates")
+MANY, LENGTHS = (11 * 10**6 + 3,), [(700,), (9000,), (128256,), (3 * 10**6 + 17,), (30 * 10**6 + 1,)]
 
 
 def ascending(shape: Shape, dtype: str, values: str = "normal", layout: str = "contiguous") -> Tensor:
@@ -20,6 +21,24 @@ def ascending(shape: Shape, dtype: str, values: str = "normal", layout: str = "c
 
 def search(shape: Shape, dtype: str, seq: Shape, values: str = "normal", **options: Any) -> Call:
     return Call(ascending(seq, dtype, values), Tensor(shape, dtype, values=values), **options)
+
+
+def in_clusters(shape: Shape, dtype: str, seq: Shape) -> Call:
+    def clustered(x: torch.Tensor) -> torch.Tensor:
+        """Moves each element near to one of five centres, which its low digits choose."""
+        return x.new_tensor([-70, -3, 1, 20, 500])[(x * 1e5).long() % 5] + x / 100
+
+    keys = Tensor(seq, dtype, arrange=lambda x: clustered(x).sort().values)
+    return Call(keys, Tensor(shape, dtype, arrange=clustered))
+
+
+def sampling(shape: Shape, dtype: str, seq: Shape, logits: int = 3) -> Call:
+    """Samples from the softmax of logits with this standard deviation. Its CDF has no dips, so one answer is right."""
+
+    def cdf(x: torch.Tensor) -> torch.Tensor:
+        return (x.double() * logits).softmax(-1).cumsum(-1).cummax(-1).values.to(x.dtype)
+
+    return Call(Tensor(seq, dtype, arrange=cdf), Tensor(shape, dtype, values="uniform"))
 
 
 def with_nans_sought(shape: Shape, dtype: str, seq: Shape, side: str) -> Call:
@@ -89,7 +108,7 @@ RIGHT = [
     sweep("scalar", dtype=FLOATS, value=[0.2, 1.7, 2049, math.nan], side=SIDES, call=scalar),
     sweep("scalar", dtype=INTEGERS, value=[6.5, -1, 300], call=scalar),
 
-    # Values enough for the `cuda` backend's index: of the whole sequence, and of samples of it.
+    # Values enough for the `cuda` backend's indices: in shared memory, and of cells.
     sweep("tree", shape=[(2**19 + 5,)], dtype=DTYPES, seq=[(1,), (1000,), (50001,), (10**6 + 3,)],
           values=["duplicates", "special"], side=SIDES, call=search, suite={"cuda": "full"}),
     sweep("tree", shape=[(2**19 - 1,), (2**19,)], dtype=MAIN, seq=[(50001,)], side=SIDES, call=with_nans_sought),
@@ -97,7 +116,7 @@ RIGHT = [
           call=lambda shape, dtype, columns, side: search(shape, dtype, (shape[0], columns), "special", side=side)),
     sweep("tree-rows", shape=[(129, 20001), (1100, 2049)], dtype=MAIN, columns=[777], side=SIDES, suite=GPU_SIZED,
           call=lambda shape, dtype, columns, side: search(shape, dtype, (shape[0], columns), "special", side=side)),
-    # Values enough for the `triton` backend's buckets too, and keys enough for two levels of samples.
+    # Values enough for the `triton` backend's buckets and cells too.
     sweep("tree", shape=[(2**20 + 5,)], dtype=[*MAIN, "int64"], seq=[(1000,), (3 * 10**6 + 1,)], values=["special"],
           side=SIDES, call=search, suite={"cuda": "full"}),
     sweep("tree-misaligned", shape=[(2**19,)], dtype=MAIN, out_int32=[True], suite=GPU_SIZED,
@@ -139,6 +158,13 @@ SPEED = [
     sweep("data", shape=[(15 * 10**6,)], dtype=["fp32"],
           seq=[(250,), (300,), (5000,), (50257,), (10**6,), (50 * 10**6,)],
           values=DATA, call=search, suite={"cuda": "default"}),
+    sweep("kinds", shape=[MANY], dtype=["fp32"], seq=LENGTHS, values=DATA[1:], call=search, suite={"cuda": "default"}),
+    sweep("kinds", shape=[MANY], dtype=["int64"], seq=LENGTHS, values=["range"], call=search,
+          suite={"cuda": "default"}),
+    sweep("kinds-clusters", shape=[MANY], dtype=["fp32"], seq=LENGTHS, call=in_clusters, suite={"cuda": "default"}),
+    sweep("cdf", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], logits=[1, 3], call=sampling, suite=GPU_SIZED),
+    sweep("cdf-rows", shape=[(64, 1)], dtype=["fp32"], seq=[(64, 128256)], call=sampling, suite=GPU_SIZED),
+    sweep("short-rows", shape=[(65536, 128)], dtype=["fp32"], seq=[(65536, 64)], call=search, suite=GPU_SIZED),
     sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=search, suite=GPU_SIZED),
     sweep("data-sorter", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=through_sorter,
           suite={"cuda": "default"}),

@@ -64,6 +64,10 @@ SPEED = [
     # A ResNet's first feature maps, one in each memory format.
     sweep("channels-last", shape=[(2, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last")),
     sweep("channels-last", shape=[(96, 256, 56, 56)], dtype=MAIN, call=other_in("channels-last"), suite=GPU_SIZED),
+    # Rows too short for a vector: a batch of RGB images, and the differences between all pairs of points.
+    sweep("channels-last", shape=[(128, 3, 224, 224)], dtype=MAIN, call=other_in("channels-last"), suite=GPU_SIZED),
+    sweep("all-pairs", shape=[(3000, 3000, 3)], dtype=MAIN, suite=GPU_SIZED,
+          call=lambda shape, dtype: Call(Tensor((shape[0], 1, shape[2]), dtype), Tensor((1, *shape[1:]), dtype))),
     *large({
         **{name: FORMS[name] for name in (*SHAPE_SENSITIVE, "padded", "misaligned")},
         "odd": pair,

@@ -65,7 +65,7 @@ def estimate(
     (base_us, new_us), (base, new) = _times_and_log_rounds(sides, metric.column)
     controls_us, control_rounds = _times_and_log_rounds(sides, metric.control_column, base.shape[1])
     base_control, new_control = map(_align_control, (base, new), control_rounds, controls_us)
-    classes = classify(np.array([row.timer for row in sides[0]], dtype=object), base_us, metric)
+    classes = classify(np.array([row.timer for row in sides[0]], dtype=object), base_us, metric, interleaved)
     is_secondary = np.array([metric is not KERNEL and bool(a.kernel_us and b.kernel_us) for a, b in pairs], dtype=bool)
 
     if interleaved:
@@ -93,7 +93,7 @@ def estimate(
         is_cancelled |= has_control & level.is_worth_cancelling(move) if metric is KERNEL else has_control
         measured = np.where(has_control[alike], level.adjusted_spread, level.spread)
         spread[alike] = np.maximum(measured, kind.min_spread(base_us[alike]))
-        if kind is NoiseClass.CPU and not interleaved:
+        if kind is NoiseClass.CPU:
             spread[alike] = np.maximum(spread[alike], level.cpu_process_offset)
 
     chosen = Means(*np.where(is_cancelled, adjusted, raw))

@@ -39,6 +39,7 @@ class NoiseClass(Enum):
     SHORT_KERNEL = "short GPU times", 0.08, 0.15, 1.4
     UNCAPTURED = "uncaptured GPU times", 0.5, 0.3, 1.8
     CPU = "CPU times", 0.1, 0.15, 1.8
+    INTERLEAVED_CPU = "interleaved CPU times", 0.03, 0.15, 1.8  # drift cancels, which leaves each process's offset
     HOST = "host costs", 0.1, 0.3, 1.8
     UNKNOWN = "times", 0.01, 0.15, 1.4
 
@@ -84,9 +85,10 @@ class Noise(NamedTuple):
         return min(_CPU_OFFSET_IN_SPREADS * self.spread, _MAX_CPU_OFFSET)
 
 
-def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric) -> NDArray[np.object_]:
+def classify(timers: NDArray[np.object_], times_us: Floats, metric: Metric, interleaved: bool) -> NDArray[np.object_]:
     """Returns the `NoiseClass` of each time."""
-    classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else NoiseClass.CPU, dtype=object)
+    of_cpu = NoiseClass.INTERLEAVED_CPU if interleaved else NoiseClass.CPU
+    classes = np.full(len(timers), NoiseClass.HOST if metric is HOST else of_cpu, dtype=object)
     is_short = times_us < _MAX_SHORT_KERNEL_US
     if metric is KERNEL:
         classes[:] = NoiseClass.LONG_TRACE

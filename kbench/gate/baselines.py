@@ -1,5 +1,6 @@
 """Measures a gate's new side against either kind of baseline: a result file or a git revision."""
 
+import time
 from collections.abc import Generator
 
 from ..compare.criteria import Criteria
@@ -12,11 +13,15 @@ from ..results.reader import Results
 from ..results.rows import Result, make_row
 from ..results.schema import Row, by_kernel
 from ..runs.executors.distribute import take_turns
+from ..runs.executors.revisits import timing_seconds, with_rounds_of
 from ..runs.plan.plan import Plan
 from ..runs.session import OpenPlan, Session
 from .revisions import Revisions, require_up_to_date
 
 Measured = tuple[Row | None, Row]  # the baseline's row if it has one, and the new row
+
+# A pass costs seconds to start, so one of few cases visits each again until they have shared this much time.
+_MIN_PASS_S = 1.5
 
 
 class SavedBaseline:
@@ -59,11 +64,22 @@ class RevisionBaseline:
                 if key not in base.plan.by_key:
                     yield None, new.row(key)
                     continue
-                before, row = self._measure_in_turns(base, new, key)
+                before, row = self._measure_for(_MIN_PASS_S / len(new.plan.jobs), base, new, key)
                 if self._revisions:
                     failure = before.detail if before.could_not_run and not row.is_broken else ""
                     self._revisions.verify(base.loaded, new.loaded, self._revisions.base.shorten(failure))
                 yield before, row
+
+    def _measure_for(self, seconds: float, base: OpenPlan, new: OpenPlan, key: Key) -> tuple[Row, Row]:
+        """Measures a case, and then again for so many seconds, if both sides could be timed."""
+        before, row = self._measure_in_turns(base, new, key)
+        deadline, visit_s = time.monotonic() + seconds, timing_seconds(before) + timing_seconds(row)
+        while before.time_us and row.time_us and time.monotonic() + visit_s < deadline:
+            again = self._measure_in_turns(base, new, key)
+            if not all(each.time_us for each in again):
+                return again
+            before, row = map(with_rounds_of, (before, row), again)
+        return before, row
 
     def _measure_in_turns(self, base: OpenPlan, new: OpenPlan, key: Key) -> tuple[Row, Row]:
         new.prepare(key)

@@ -102,8 +102,8 @@ def alternate(
     return Rounds(*zip(*rounds, strict=True))
 
 
-def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000) -> float:
-    """Returns the median wall time of as many calls as fit in the budget, and of at least one."""
+def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000, min_calls: int = 1) -> float:
+    """Returns the median wall time of as many calls as fit in the budget, and of at least `min_calls`."""
     samples: list[int] = []
     deadline = time.perf_counter_ns() + budget_ms * 1e6
     run = call.run
@@ -113,5 +113,5 @@ def wall_clock_us(call: TimedCall, budget_ms: float, max_calls: int = 1000) -> f
         run()
         end = time.perf_counter_ns()
         samples.append(end - start)
-        if end >= deadline or len(samples) >= max_calls:
+        if (end >= deadline and len(samples) >= min_calls) or len(samples) >= max_calls:
             return statistics.median(samples) / 1e3

@@ -5,7 +5,9 @@ It has no launch plans of its own either: it asks Python for one, and keeps it f
 """
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,16 +39,16 @@ class FastPath:
     the result, or None if it declines the call, and then it has written nothing.
     """
 
-    def __init__(self, folder: Path, backends: Backends) -> None:
+    def __init__(self, folder: Path, backends: Backends, records_gradients: bool = False) -> None:
         self.call: Callable[..., torch.Tensor | None] = decline
         self._source, self._backends = folder / "fast_path.cpp", backends
         self._forget: Callable[[], None] = decline
-        self._is_tried = False
+        self._is_tried, self._records_gradients = False, records_gradients
         _all.append(self)
 
     def planner(self, backend: str | None, device: torch.device) -> plans.Planner:
         """Returns a backend's planner for a call made in Python, and builds the fast path on first use."""
-        if not (self._is_tried or self._backends.name_of(backend, device) == "interpret"):
+        if self._is_due(self._backends.name_of(backend, device)):
             self._load()
         planner: plans.Planner = self._backends.choose(backend, device).plan
         return planner
@@ -54,8 +56,14 @@ class FastPath:
     def prepare(self, backend: str) -> None:
         """Builds a backend and the fast path now, so that a first call does not wait for them."""
         self._backends.load(backend)
-        if not self._is_tried and backend != "interpret":
-            self._load()
+        if self._is_due(backend):
+            with ThreadPoolExecutor() as threads:
+                if self._records_gradients:
+                    threads.submit(_load_gradient)
+                self._load()
+
+    def _is_due(self, backend: str) -> bool:
+        return not (self._is_tried or backend == "interpret" or os.environ.get("KBENCH_FAST_PATH") == "0")
 
     def _load(self) -> None:
         """Builds and loads fast_path.cpp. Without a C++ compiler or Python's headers, calls stay in Python."""

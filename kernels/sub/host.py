@@ -153,5 +153,5 @@ def _warm(dtype: torch.dtype, device: torch.device) -> None:
 
 
 BACKENDS = Backends(__package__, ["triton", "cpu", "interpret"])
-FAST_PATH = FastPath(Path(__file__).parent, BACKENDS)
+FAST_PATH = FastPath(Path(__file__).parent, BACKENDS, records_gradients=True)
 warmers.append(_warm)

@@ -24,8 +24,8 @@ def revisited(
     executor: Executor, plan: Plan, rows: Sequence[Row], make_row: Callable[[Result], Row], progress: Progress
 ) -> list[Row] | None:
     """Times the short CPU cases twice more, and returns all the rows, or None if the run is too short to gain."""
-    visits = {row.key: [row] for row in rows if row.timer == CPU_TIMER and _timing_seconds(row) < _MAX_VISIT_S}
-    if sum(_timing_seconds(row) for (row,) in visits.values()) < _MIN_RUN_S:
+    visits = {row.key: [row] for row in rows if row.timer == CPU_TIMER and timing_seconds(row) < _MAX_VISIT_S}
+    if sum(timing_seconds(row) for (row,) in visits.values()) < _MIN_RUN_S:
         return None
     jobs = [replace(job := plan.by_key[key], settings=job.settings._replace(is_revisit=True)) for key in visits]
     for _ in range(_REVISITS):
@@ -36,7 +36,7 @@ def revisited(
     return [join_visits(visits[row.key]) if row.key in visits else row for row in rows]
 
 
-def _timing_seconds(row: Row) -> float:
+def timing_seconds(row: Row) -> float:
     """Estimates how long a row took to time, from its rounds."""
     return sum(max(each / 1e6, _MIN_ROUND_S) for each in (*row.rounds_us, *row.ref_rounds_us))
 
@@ -58,3 +58,12 @@ def join_visits(visits: Sequence[Row]) -> Row:
                 rounds = array("d", [time for each in calm for time in getattr(each, ROUNDS_OF[column])])
                 columns |= {column: median(rounds), ROUNDS_OF[column]: rounds}
     return with_rates(replace(first, **columns))
+
+
+def with_rounds_of(row: Row, other: Row) -> Row:
+    """Returns a row with all the rounds of another visit after its own, so that they stay paired with a gate's base."""
+    columns: dict[str, Any] = {"disturbed": row.disturbed or other.disturbed}
+    for time, of_rounds in ROUNDS_OF.items():
+        if rounds := array("d", [*getattr(row, of_rounds), *getattr(other, of_rounds)]):
+            columns |= {time: median(rounds), of_rounds: rounds}
+    return with_rates(replace(row, **columns))

@@ -118,6 +118,7 @@ class _Worker:
             kind = partial(Judge, processes=fork_processes(first, request.scratch, self._parent))
         if first.settings.target:
             threads.use(1)
+            os.environ["KBENCH_FAST_PATH"] = "0"  # it launches nothing, and need not wait for that build
         elif torch.device(first.device).type == "cuda":
             torch.cuda.set_device(first.device)
         elif isinstance(first.implementation, InterpretedKernel):
