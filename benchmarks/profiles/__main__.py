@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from statistics import median
@@ -78,12 +79,14 @@ def launches() -> bool:
 
 def gains() -> bool:
     is_met = True
-    for op, axes in _AXES.items():
-        (case,) = profile(published.__file__, op, "--backend=published", axes=axes)
+    with ThreadPoolExecutor() as threads:  # kbench's processes take turns at timing
+        found = threads.map(lambda op: profile(published.__file__, op, "--backend=published", axes=_AXES[op]), _AXES)
+    for op, (case,) in zip(_AXES, found, strict=True):
         print(f"{op}: {case['status']}, {case['time_us']} µs against torch's {case['ref_us']}; {case['findings']}")
         for tuning in case["tunings"]:
             verdicts = [each["verdict"] for each in tuning["tried"]]
             print(f"  {tuning['best']}: {tuning['remeasured_us']}; {verdicts.count('right')} of {len(verdicts)} right")
+        print(*(f"  {each}\n" for each in case["notes"]), end="", sep="")
         is_met &= bool(case["tunings"])
     return is_met
 

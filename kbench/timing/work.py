@@ -1,6 +1,7 @@
 """Counts the work of a call: its FLOPs, and the bytes that it must move."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ..check.fixture import Fixture
 from ..graph.dependence import PARTIAL_READS
 from ..graph.operators import ATTENTION
 from ..model.timer import TimedCall
+from ..numerics.elements import distinct_bytes
 from .ceiling import bytes_read
 
 _MASKED_BELOW = -5e3  # a score at which a softmax gives zero; models mask with -1e4, -1e9 or -inf
@@ -24,6 +26,7 @@ _PRODUCTS_IN_A_BACKWARD = 4  # of attention: the gradients of the weights, the v
 class Work(NamedTuple):
     flops: int | None  # of matrix products, convolutions and attention
     reads_in_part: bool  # it indexes or slices some tensor
+    unprobed: Mapping[int, int] = {}  # the bytes that a binary search does not read, by their tensor's address
 
 
 class _Product(NamedTuple):
@@ -42,6 +45,7 @@ class _Counter(OperatorHook):
     def __init__(self) -> None:
         super().__init__()
         self.reads_in_part, self._fused = False, 0.0
+        self.unprobed: dict[int, int] = {}
         self._products: list[_Product] = []
         self._unmasked: dict[int, float] = {}  # the share of a softmax's scores, by their number
         self._differentiated: set[int] = set()  # the same numbers, if it is the softmax's backward that runs
@@ -51,6 +55,11 @@ class _Counter(OperatorHook):
         self.reads_in_part |= name in PARTIAL_READS
         if name in ATTENTION:
             self._fused += _attention_flops(named_arguments(operator, args, kwargs), name.endswith("_backward"))
+        elif name in ("searchsorted", "bucketize"):
+            given = named_arguments(operator, args, kwargs)
+            for keys in (given[x] for x in ("sorted_sequence", "boundaries", "sorter") if given.get(x) is not None):
+                probes = result.numel() * keys.shape[-1].bit_length()
+                self.unprobed[keys.data_ptr()] = max(distinct_bytes(keys) - probes * keys.itemsize, 0)
         elif name in ("_softmax", "_safe_softmax") and self._products:
             self._unmasked[result.numel()] = _share(args[0] > _MASKED_BELOW)
         elif name == "_softmax_backward_data" and self._products:
@@ -99,7 +108,7 @@ def count_work(control: TimedCall) -> Work:
     control.prepare()
     with _Counter() as counter:
         control.run()
-    return Work(counter.flops or None, counter.reads_in_part)
+    return Work(counter.flops or None, counter.reads_in_part, counter.unprobed)
 
 
 def bytes_needed(fixture: Fixture, inputs: Arguments, work: Work) -> int:
@@ -110,4 +119,6 @@ def bytes_needed(fixture: Fixture, inputs: Arguments, work: Work) -> int:
             made = (each for node in graph.nodes if not node.is_view for each in node.made)
             require_room(sum(each.numel * each.dtype.itemsize for each in made), fixture.device)  # autograd keeps them
             return bytes_read(inputs, fixture.destinations, graph)
-    return bytes_read(inputs, fixture.destinations)
+    whole = bytes_read(inputs, fixture.destinations)
+    addresses = {each.data_ptr() for each in inputs.tensors().values()}
+    return max(whole - sum(work.unprobed.get(each, 0) for each in addresses), 0)

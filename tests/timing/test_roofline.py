@@ -69,6 +69,12 @@ def test_only_the_pages_that_reach_the_output_count_as_read(slow_machine):
     assert last_outcome(op, paged, timed=True).timing.bytes == 2 * 8 * 4 + 2 * 8 + 8 * 4
 
 
+@pytest.mark.parametrize(("values", "keys_read"), [(2, 2 * 10), (500, 1000)])
+def test_only_the_keys_that_a_search_probes_count_as_read(slow_machine, values, keys_read):
+    op = one_call(torch.searchsorted, Tensor((1000,), "fp32", arrange=torch.msort), Tensor((values,), "fp32"))
+    assert last_outcome(op, torch.searchsorted, timed=True).timing.bytes == 4 * keys_read + (4 + 8) * values
+
+
 @pytest.mark.parametrize(
     ("moved", "written", "gbps"),
     [(3 * 2**30, 0, 4400), (2**40, 2**39, 4000), (3 * 2**24, 2**24, 6600), (2**20, 2**20, 8800)],
