@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from .._compat.runtime import stall_current_stream
 from .._compat.timing import bind_fp8_matmul, bind_int8_matmul
 from ..calls.invocation import invoke, synchronize
 from ..calls.torch_state import full_precision
@@ -17,6 +18,7 @@ from ..model.stops import WrongResult
 from .ceiling import CEILINGS, cpu_margin
 
 # The peak is measured on square matrices that double until one product is long enough to hide its launch.
+_STALL_CYCLES = 10**6  # long enough for the host to queue a product
 _MATRIX_SIDES = [2**power for power in range(8, 15)]
 _MIN_MATMUL_S = {"cuda": 1e-3, "cpu": 1e-2}
 _MIN_MATRIX_SIDE = {"cuda": 4096, "cpu": 256}  # on a shared GPU, even a small product may wait for a millisecond
@@ -94,7 +96,7 @@ def _measured_tflops(device: torch.device, dtype: str, in_tf32: bool) -> float:
                 undo.callback(torch.set_float32_matmul_precision, "highest")
             for side in _MATRIX_SIDES:
                 multiply = _bind_matmul(side, dtypes.to_torch(dtype), device)
-                seconds = min(_synchronized_seconds(multiply, device) for _ in range(4))
+                seconds = min(_device_seconds(multiply, device) for _ in range(4))
                 known[side] = 2 * side**3 / seconds / 1e12
                 if seconds > _MIN_MATMUL_S[device.type] and side >= _MIN_MATRIX_SIDE[device.type]:
                     break
@@ -110,6 +112,19 @@ def _bind_matmul(side: int, dtype: torch.dtype, device: torch.device) -> Callabl
     if dtype.is_floating_point and dtype.itemsize == 1:
         return bind_fp8_matmul(a, b.t())
     return partial(torch.mm, a, b.t())
+
+
+def _device_seconds(call: Callable[[], object], device: torch.device) -> float:
+    """Times one call on a rested device. On a GPU that leaves out the launch, as a kernel time does."""
+    if device.type != "cuda":
+        return _synchronized_seconds(call, device)
+    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    stall_current_stream(_STALL_CYCLES)
+    began.record()
+    call()
+    ended.record()
+    ended.synchronize()
+    return float(began.elapsed_time(ended)) / 1e3
 
 
 def _synchronized_seconds(call: Callable[[], object], device: torch.device) -> float:

@@ -19,15 +19,17 @@ MIN_INDEXED_VALUES = 2**19
 MIN_INDEXED_VALUES_PER_ROW = 2048
 _MIN_INDEXED_KEYS = 64
 _MIN_VALUES_FOR_ANY_INDEX = 2**21  # what a batch needs, and a sequence of fewer than _MIN_INDEXED_KEYS
+_MIN_VALUES_FOR_CELLS, _MIN_KEYS_FOR_CELLS = 3 * 2**18, 2**17  # either is enough
 _MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
 
 _MAX_THREADS = 1024  # as in cuda.cu
 _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the indexed kernel counts in 32 bits
 
 # Values that a thread searches at once.
-_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 4, 8, 2
-_MIN_VALUES_FOR_LANES, _MAX_KEYS_FOR_LANES = 2**19, 2**13
-_MAX_VALUES_FOR_WARPS, _MIN_KEYS_FOR_WARPS = 2048, 1024  # few searches of long rows are bound by latency
+_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 4
+_MIN_VALUES_FOR_LANES = 2**19
+_MAX_KEYS_FOR_LANES, _MAX_BATCHED_KEYS_FOR_LANES = 2**16, 2**13  # more would not stay in L1
+_WARPS_PAY = ((2048, 32), (8192, 8192))  # at most so many values, in at least so many keys
 
 # As cuda_cdf.cuh and cuda_cells.cuh lay them out.
 _CELL_WORDS, _HEADER_WORDS = 4, 3096
@@ -93,11 +95,12 @@ def _plain(search: Search, dtype: torch.dtype) -> Plan:
     is_wide = search.values > _MAX_ROW_ELEMENTS or search.keys >= 2**31
     parameters = ("long long" if is_wide else "int", bool(search.right), search.has_sorter)
     arguments = (*search.as_arguments(), Divisor(Size(1) if is_wide else search.per_row))
-    if search.values <= _MAX_VALUES_FOR_WARPS and search.length >= _MIN_KEYS_FOR_WARPS:
+    if any(search.values <= values and search.length >= keys for values, keys in _WARPS_PAY):
         kernel = _kernel("search_by_warps", dtype, *parameters, threads=128)
         return Plan([Launch(kernel, arguments, [search.values.per(128 // 32)])])
     # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
-    lanes = _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and search.length <= _MAX_KEYS_FOR_LANES else 1
+    is_short = search.length <= (_MAX_KEYS_FOR_LANES if search.rows == 1 else _MAX_BATCHED_KEYS_FOR_LANES)
+    lanes = _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and is_short else 1
     threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 or lanes > 1 else _MAX_THREADS
     kernel = _kernel("search_plainly", dtype, *parameters, lanes, threads=threads)
     return Plan([Launch(kernel, arguments, [search.values.per(threads * lanes)])])
@@ -124,7 +127,8 @@ def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None
 
 def _with_cells(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
     """Plans a search through an index in scratch memory. Returns None for a batch, or if the index would not pay."""
-    if not (stride := search.stride_of_cells()):
+    is_large = search.values >= _MIN_VALUES_FOR_CELLS or search.length >= _MIN_KEYS_FOR_CELLS
+    if not (is_large and (stride := search.stride_of_cells())):
         return None
     cells = search.length.per(KEYS_PER_CELL * stride)
     arguments = (*search.as_arguments(), SCRATCH, cells, stride)

@@ -62,7 +62,8 @@ struct Cdf {
     __syncthreads();
     const unsigned all_steps = max(steps[kSegments - 1], 1u), unit = ~255u / all_steps;
     const unsigned singles = __syncthreads_count(is_new && sample != samples[min(own + 1, kSegments - 1)]);
-    cdf.cells = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments) + 1;
+    const unsigned wanted = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments);
+    cdf.cells = min(max(wanted, 8 * all_steps), most_cells);
     cdf.has_runs = all_steps < kSegments / 2;
 #pragma unroll 1
     for (bool is_uneven = true; is_uneven;) {
@@ -73,7 +74,9 @@ struct Cdf {
       if (cdf.levels == kMaxLevels) break;
       places[own] = cdf.levels > 1 ? through(level, places[own]) : through(level, spread);
       __syncthreads();
-      is_uneven = __syncthreads_count(is_new && places[own] - places[before] < unit / 8 * 5) > kSegments / 64;
+      const unsigned gap = places[own] - places[before];  // crowded cells slow a search, and empty ones their filling
+      is_uneven = __syncthreads_count(is_new && gap < unit / 8 * 5) > kSegments / 64;
+      is_uneven |= __syncthreads_or(gap / 4 > unit);
     }
     return cdf;
   }

@@ -160,7 +160,7 @@ struct Cells {
 
   __device__ static int rank_of(int stored) { return stored ^ stored >> 31; }
 
-  // Encodes the indexed keys from `first` on. If a chunk is at an end, the codes beyond it are beyond the cells.
+  // Encodes the indexed keys from `first` on. If a chunk is at an end, the codes beyond it are beyond any value's cell.
   template <bool IsAtAnEnd>
   __device__ void encode_keys(int first, int (&codes)[kCodes]) const {
     const int own = threadIdx.x % 32, count = indexed();
@@ -171,11 +171,12 @@ struct Cells {
       const int index = first + own + 32 * i;
       loaded[i] = indexed_key(IsAtAnEnd ? min(max(index, 0), count - 1) : index);
     }
-    cdf.encode(knots, [&](int i) { return ordered(loaded[i]); }, own_codes);
+    auto is_beyond = [&](int i) { return IsAtAnEnd && first + own + 32 * i >= count; };
+    cdf.encode(knots, [&](int i) { return is_beyond(i) ? ~Bits{} : ordered(loaded[i]); }, own_codes);
 #pragma unroll
     for (int i = 0; i < kCodes / 32; ++i) {
-      const int index = first + own + 32 * i;
-      codes[own + 32 * i] = IsAtAnEnd && index < 0 ? -1 : IsAtAnEnd && index >= count ? cdf.cells << 8 : own_codes[i];
+      const bool is_before = IsAtAnEnd && first + own + 32 * i < 0;
+      codes[own + 32 * i] = is_before ? -1 : is_beyond(i) ? (own_codes[i] | 255) + 1 : own_codes[i];
     }
   }
 

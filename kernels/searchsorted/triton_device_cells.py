@@ -36,6 +36,11 @@ def _top_bit(BITS: tl.constexpr):
 
 
 @triton.jit
+def _largest(BITS: tl.constexpr):
+    return tl.full((), (1 << BITS.primitive_bitwidth) - 1, BITS)
+
+
+@triton.jit
 def _spread(bits, lowest, span, shift):
     return tl.minimum(tl.maximum(bits, lowest) - lowest, span) << shift.to(bits.dtype)
 
@@ -89,7 +94,7 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     words, length, own = scratch.to(tl.pointer_type(tl.uint32)), reveal(hidden_length), tl.arange(0, SEGMENTS)
     samples, before = _sample(sequence, length, own), tl.maximum(own - 1, 0)
     WIDTH: tl.constexpr = samples.dtype.primitive_bitwidth
-    low, largest = _sample(sequence, length, SEGMENTS // 64), tl.full((), (1 << WIDTH) - 1, samples.dtype)
+    low, largest = _sample(sequence, length, SEGMENTS // 64), _largest(samples.dtype)
     high = tl.maximum(_sample(sequence, length, SEGMENTS - 1 - SEGMENTS // 64), low)
     margin = tl.minimum(high - low, largest >> 4) << 4
     lowest = tl.maximum(_sample(sequence, length, 0), low - tl.minimum(low, margin))
@@ -104,8 +109,8 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     _fit_level(words + _KNOTS, (spread >> WIDTH - 32).to(tl.uint32), steps, unit)
     places, levels = _through(words + _KNOTS, spread), 1
     for level in tl.static_range(1, LEVELS):
-        is_crowded = is_new & (places - tl.gather(places, before, 0) < unit // 8 * 5)
-        if tl.sum(is_crowded.to(tl.int32)) > SEGMENTS // 64:
+        gap = places - tl.gather(places, before, 0)
+        if tl.sum(tl.where(gap // 4 > unit, SEGMENTS, (is_new & (gap < unit // 8 * 5)).to(tl.int32))) > SEGMENTS // 64:
             _fit_level(words + _KNOTS + level * _LEVEL_WORDS, places, steps, unit)
             places, levels = _through(words + _KNOTS + level * _LEVEL_WORDS, places), level + 1
     tl.store(words.to(tl.pointer_type(tl.uint64)), lowest.to(tl.uint64))
@@ -113,15 +118,17 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     tl.store(words + 4, shift)
     tl.store(words + 5, levels)
     singles = tl.sum((is_new & (samples != tl.gather(samples, tl.minimum(own + 1, SEGMENTS - 1), 0))).to(tl.uint32))
-    cells = reveal(most_cells).to(tl.int64) * (15 * singles + all_steps) // (16 * SEGMENTS) + 1
-    tl.store(words + 6, cells.to(tl.uint32))
+    most = reveal(most_cells).to(tl.int64)
+    wanted = most * (15 * singles + all_steps) // (16 * SEGMENTS)
+    tl.store(words + 6, tl.minimum(tl.maximum(wanted, 8 * all_steps), most).to(tl.uint32))
 
 
 @triton.jit
 def _encode_keys(words, sequence, index, count, STRIDE: tl.constexpr):
-    """Encodes the indexed keys. Beyond the sequence, codes are beyond the cells."""
-    codes = _encode(words, _ordered(tl.load(sequence + (tl.minimum(tl.maximum(index + 1, 1), count) * STRIDE - 1))))
-    return tl.where(index < 0, -1, tl.where(index < count, codes, tl.load(words + 6).to(tl.int32) << 8))
+    """Encodes the indexed keys. Beyond the sequence, codes are beyond any value's cell."""
+    bits = _ordered(tl.load(sequence + (tl.minimum(tl.maximum(index + 1, 1), count) * STRIDE - 1)))
+    codes = _encode(words, tl.where(index < count, bits, _largest(bits.dtype)))
+    return tl.where(index < 0, -1, tl.where(index < count, codes, (codes | 255) + 1))
 
 
 @triton.jit

@@ -13,7 +13,7 @@ from . import triton_device_cells as cells
 from .arguments import KEYS_PER_CELL, OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
 MIN_BUCKETED_VALUES = 3 * 2**18
-_MAX_BUCKETED_KEYS, _CELLS_BLOCK = 2**14, (128, 32)
+_MAX_BUCKETED_KEYS = 2**14  # cells are faster for more
 _MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
 _MIN_BUCKETS = 4096
 _FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
@@ -56,7 +56,7 @@ def _with_cells(search: Search, stride: int) -> Plan:
     chunks = length.per(cells.CHUNK.value * stride)
     fill = Launch(TritonKernel(cells.fill_cells, 128), (SCRATCH, SEQUENCE, length, stride, 256), [chunks])
     arguments = (OUT, SEQUENCE, VALUES, SCRATCH, values, length, bool(search.right), stride)
-    look_up = _launch(cells.search_cells, values, *_CELLS_BLOCK, *arguments)
+    look_up = _launch(cells.search_cells, values, 128, 32, *arguments)  # one warp, so no barriers
     return Plan([fit, fill, look_up], [Size(cells.CELLS.value + 4), *[most_cells] * 4])
 
 

@@ -93,6 +93,39 @@ def indexed(
 
 
 @triton.jit
+def _strip_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, INNER: tl.constexpr, VECTOR: tl.constexpr):
+    start = offset(batch, sizes, strides, INNER + 1) + row * reveal(strides[INNER])
+    if ACCESS == DENSE:
+        return start * VECTOR + column
+    elif INNER == 1:
+        return start + column * reveal(strides[0])
+    else:
+        second, first = divide(column, sizes[0])
+        return start + (first * reveal(strides[0]) + second * reveal(strides[1]))
+
+
+@triton.jit
+def in_strips(
+    out, a, b, factor, extent, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr,
+    INNER: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Computes `a + factor * b` in tiles of a few long rows, where one of the two inner loops is very short.
+
+    A row is the INNER innermost loops, and a tile's rows share the arithmetic of its columns' offsets. `sizes` counts
+    tiles at INNER - 1 and INNER. Only dense operands move in vectors.
+    """
+    rest, tile_column = divide(tl.program_id(0), sizes[INNER - 1])
+    batch, tile_row = divide(rest, sizes[INNER])
+    column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row = tile_row * ROWS + tl.arange(0, ROWS)[:, None]
+    mask = (column < reveal(extent[0]) * VECTOR) & (row < reveal(extent[1]))
+    out_at = _strip_at(batch, row, column, sizes, strides[0], ACCESS[0], INNER, VECTOR)
+    a_at = _strip_at(batch, row, column, sizes, strides[1], ACCESS[1], INNER, VECTOR)
+    b_at = _strip_at(batch, row, column, sizes, strides[2], ACCESS[2], INNER, VECTOR)
+    add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)
+
+
+@triton.jit
 def tiled_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, VECTOR: tl.constexpr):
     start = offset(batch, sizes, strides, 2)
     if ACCESS == ALONG:

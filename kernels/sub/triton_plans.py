@@ -7,6 +7,8 @@ calls on narrow elements have three more kernels, which move several elements in
     realigned        long rows that start anywhere         large-misaligned, large-odd-per-row
     tiled_bytes      aligned, transposed bytes             large-transposed in int8
     tiled_realigned  unaligned, transposed 1 or 2 bytes    large-odd-transposed
+
+A large call in which one of the two inner loops is very short takes `in_strips`, as all-pairs does.
 """
 
 from collections.abc import Sequence
@@ -32,6 +34,7 @@ MIN_LARGE_ELEMENTS = 2**22  # such a call is bound by memory bandwidth, and wort
 MIN_LONG_ROW_ELEMENTS = 1024  # the shortest row that `realigned` takes
 MIN_WIDE_SIDE_ELEMENTS = 128  # a narrower matrix would leave most of a large tile masked off
 MAX_SMALL_ELEMENTS = 2**17  # such a call is bound by latency, so it gets small blocks on many multiprocessors
+_MAX_TINY_ELEMENTS = 2**15
 _WORDS_PER_PROGRAM = 512
 _COMPLEX_THREADS, _COMPLEX_BYTES = 256, 8192  # of a program
 _INTERPRETED_BLOCK_ELEMENTS = 8192  # the interpreter's cost is per program
@@ -47,6 +50,7 @@ _LARGE_TILES = {
     (4, False): (64, 128, 128),
     (8, False): (32, 64, 512),
 }
+_STRIP, _STRIP_VECTOR, _MAX_SHORT_LOOP = (4, 512, 128), 8, 15
 _REALIGNED_FLOAT_TILE = (64, 128, 256)  # integers would take too many registers
 
 _OPERANDS = tuple(map(Given, range(4)))  # out, a, b and the factor
@@ -102,6 +106,8 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
         return _tiled(call)
     if _gains_from_words(call):
         return _realigned(call)
+    if inner := _loops_in_a_strip(call):
+        return _in_strips(call, inner, all(each.aligned for each in memories if each))
     return _flat(call) if loop.path is Path.FLAT else _indexed(call)
 
 
@@ -110,7 +116,10 @@ def _launch(kernel: Any, threads: int, blocks: Sequence[Size], *arguments: Any) 
 
 
 def _flat(call: _Call) -> Plan:
-    each = call.vector * call.vectors_per_thread if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)
+    if call.vector == VECTOR_BYTES and call.loop.numel <= _MAX_TINY_ELEMENTS:
+        call = call._replace(vector=4)  # unpacking 16 bytes is a long program, which a cold cache must fetch
+    vectors = 2 if call.itemsize == 8 and not (call.is_small or call.is_large) else call.vectors_per_thread
+    each = call.vector * vectors if call.vector > 1 else min(VECTOR_BYTES // call.itemsize, 4)
     block = _THREADS * each
     if INTERPRETED and not call.is_large:
         block = _INTERPRETED_BLOCK_ELEMENTS
@@ -126,6 +135,28 @@ def _indexed(call: _Call) -> Plan:
     sizes = tuple(map(Divisor, (loop.sizes[0].per(call.vector), *loop.sizes[1:])))
     arguments = (loop.numel.per(call.vector), sizes, call.strides, *call.constants, block)
     return _launch(kernels.indexed, threads, [loop.numel.per(block)], *arguments)
+
+
+def _loops_in_a_strip(call: _Call) -> int | None:
+    """Returns how many inner loops make a row of `in_strips`, or None if that kernel does not suit the call."""
+    sizes, widths = call.loop.sizes, call.loop.strides[0]
+    if not (call.is_large and call.vector == 1 and call.access[0] == DENSE and len(sizes) > 1):
+        return None
+    if len(sizes) > 2 and sizes[0] <= _MAX_SHORT_LOOP and widths[2] >= MIN_LONG_ROW_ELEMENTS and sizes[2] >= _STRIP[0]:
+        return 2
+    has_few_channels = call.loop.path is Path.GENERAL and 1 < sizes[1] <= _STRIP[0]
+    return 1 if has_few_channels and sizes[0] >= MIN_LONG_ROW_ELEMENTS else None
+
+
+def _in_strips(call: _Call, inner: int, is_aligned: bool) -> Plan:
+    (rows, columns, threads), sizes, width = _STRIP, call.loop.sizes, call.loop.strides[0][inner]
+    vector = min(VECTOR_BYTES // call.itemsize, _STRIP_VECTOR)
+    vector = vector if is_aligned and width.is_multiple_of(vector) else 1
+    units = (vector if kind == DENSE else 1 for kind in call.access)
+    strides = tuple(tuple(x.per(unit) for x in row) for row, unit in zip(call.loop.strides, units, strict=True))
+    counts = (width.per(columns), sizes[inner].per(rows), *sizes[inner + 1 :])
+    arguments = ((width.per(vector), sizes[inner]), tuple(map(Divisor, (*sizes[: inner - 1], *counts))), strides)
+    return _launch(kernels.in_strips, threads, counts, *arguments, *call.constants[:2], vector, inner, rows, columns)
 
 
 def _tiled(call: _Call) -> Plan:

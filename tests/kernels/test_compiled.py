@@ -36,6 +36,7 @@ CALLS = {
     "large-misaligned": ("realigned", lambda: (empty(2**22 + 1)[1:], 1)),
     "large-bytes": ("tiled_bytes", lambda: (square := empty(2048, 2048, dtype=torch.int8), square.t())),
     "large-odd-bytes": ("tiled_realigned", lambda: (square := empty(2049, 2049, dtype=torch.int8), square.t())),
+    "all-pairs": ("in_strips", lambda: (empty(1200, 1, 3), empty(1, 1200, 3))),
     "stepped": ("indexed", lambda: (empty(64), empty(128)[::2])),
     "transposed": ("tiled", lambda: (empty(3, 256, 256), empty(3, 256, 256).mT)),
 }
@@ -61,9 +62,9 @@ def test_every_triton_kernel_compiles(monkeypatch, target):
         name(kernels.is_all_true, mask.repeat(1000)),
         name(kernels.searchsorted, empty(64), empty(64)),
     }
-    compiled |= {
-        x.compiled.name for x in compile_launches(empty(64), empty(2**20), function=kernels.searchsorted, target=target)
-    }
+    for keys in (64, 10**5):
+        launches = compile_launches(empty(keys), empty(2**20), function=kernels.searchsorted, target=target)
+        compiled |= {each.compiled.name for each in launches}
     compiled.add(name(kernels.searchsorted, order, 1, sorter=order, right=True, out_int32=True))
     monkeypatch.setattr("kbench.kernels._shared.loop.MAX_INDEX_ELEMENTS", 1)
     compiled.add(name(kernels.searchsorted, empty(64), empty(64)))

@@ -35,7 +35,7 @@ def source(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_every_kernel_compiles():
-    searches = [(1, 100, 100), (1, 100, 2**31), (1, 1000, 2**24), (1, 10**5, 2**24), (1, 10**8, 2**24)]
+    searches = [(1, 9, 100), (1, 100, 100), (1, 100, 2**31), (1, 1000, 2**24), (1, 10**5, 2**24)]
     of_searches = [
         search_plan(*sizes, dtype, right=index % 2) for index, dtype in enumerate(DTYPES) for sizes in searches
     ]
@@ -46,7 +46,7 @@ def test_every_kernel_compiles():
         for pitch in (0, columns)
     ]
     of_sums = [add_constant.plan(signature, as_sizes((-7, True, *loop.as_sizes()))) for loop in loops]
-    for module, plans, kinds in ((searchsorted, of_searches, 7 * len(DTYPES)), (add_constant, of_sums, 5)):
+    for module, plans, kinds in ((searchsorted, of_searches, 6 * len(DTYPES)), (add_constant, of_sums, 5)):
         names = sorted({launch.kernel.name for plan in plans for launch in plan.launches})
         assert len(names) == kinds
         code, symbols = nvrtc.build(module.SOURCE, names, HOPPER)

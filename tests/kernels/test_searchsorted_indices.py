@@ -1,4 +1,4 @@
-"""The trees and buckets that searchsorted builds when it has many values."""
+"""The trees, buckets and cells that searchsorted builds when it has many values."""
 
 import itertools
 
@@ -79,6 +79,22 @@ def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread)
         for length in [1000, 90000, 3 * 10**6] if device == "cuda" else [1000, 90000]:
             sequence, values = (SPREADS[spread](noise(n, torch.float64, device, n)).to(dtype) for n in (length, many))
             assert_found(sequence.sort().values, with_extremes(torch.cat([values, -values, sequence[:many]])), backend)
+
+
+@pytest.mark.parametrize("distinct", [3, 100, 4000, 30000])
+def test_runs_of_equal_keys(backend, device, many, distinct):
+    for dtype in [torch.float32] if INTERPRETING else [torch.float32, torch.int64]:
+        for length in [128256, 3 * 10**6, 2 * 10**7] if device == "cuda" else [20000]:
+            keys, values = (noise(n, torch.int64, device, n).remainder(distinct).to(dtype) for n in (length, many))
+            assert_found(2 * keys.sort().values, 2 * values, backend)
+            assert_found(2 * keys.sort().values, 3 * values - 1, backend)
+
+
+@pytest.mark.parametrize("length", [31, 32, 33, 1023, 1024, 128256])
+def test_a_few_values_get_torchs_answer_in_any_rows(device, length):
+    keys, values = noise((4, length), torch.float32, device), noise((4, 50), torch.float32, device, seed=1)
+    keys[0], keys[1] = keys[0].sort().values, keys[1].sqrt().sort().values
+    assert_found(keys, values, None)
 
 
 @pytest.mark.gpu

@@ -54,6 +54,19 @@ def test_odd_rows_take_any_broadcast(backend, device, launched, dtype):
     assert launched == {"realigned"}
 
 
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.parametrize("points", [400, 347])
+def test_a_short_inner_loop_is_merged_into_long_rows(backend, device, launched, dtype, points):
+    a, b = noise((2, 5, 1, 3), dtype, device), noise((2, 1, points, 3), dtype, device, seed=1)
+    memory = noise(2 * 5 * points * 3 + 32, dtype, device, seed=2)
+    for start in (16, 1):
+        check(backend, a, b, memory, lambda x, start=start: x[start:][: len(x) - 32].view(2, 5, points, 3))
+    images = noise((2, 3, 4, points), dtype, device)
+    other = images.flip(0).contiguous(memory_format=torch.channels_last)
+    check(backend, images, other, noise(images.numel() + 5, dtype, device), lambda x: x[:-5].view(images.shape))
+    assert launched == {"in_strips"}
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8], ids=str)
 def test_bytes_are_turned_in_words(backend, device, launched, dtype):
     a, memory = (noise((2, 144, 192), dtype, device, seed) for seed in range(2))
