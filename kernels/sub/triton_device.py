@@ -16,6 +16,7 @@ DENSE = tl.constexpr(2)  # contiguous over the whole loop
 ALONG = tl.constexpr(3)  # contiguous in the inner loop
 ACROSS = tl.constexpr(4)  # contiguous in the second loop
 STRIDED = tl.constexpr(5)  # anything else; in a loop that moves vectors, constant in the inner loop
+SHARED_ROW = tl.constexpr(6)  # the same in every row of a strip
 
 
 @triton.jit
@@ -94,7 +95,9 @@ def indexed(
 
 @triton.jit
 def _strip_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, INNER: tl.constexpr, VECTOR: tl.constexpr):
-    start = offset(batch, sizes, strides, INNER + 1) + row * reveal(strides[INNER])
+    start = offset(batch, sizes, strides, INNER + 1)
+    if ACCESS != SHARED_ROW:
+        start += row * reveal(strides[INNER])
     if ACCESS == DENSE:
         return start * VECTOR + column
     elif INNER == 1:
@@ -118,11 +121,15 @@ def in_strips(
     batch, tile_row = divide(rest, sizes[INNER])
     column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     row = tile_row * ROWS + tl.arange(0, ROWS)[:, None]
-    mask = (column < reveal(extent[0]) * VECTOR) & (row < reveal(extent[1]))
+    in_row = column < reveal(extent[0]) * VECTOR
+    mask = in_row & (row < reveal(extent[1]))
     out_at = _strip_at(batch, row, column, sizes, strides[0], ACCESS[0], INNER, VECTOR)
     a_at = _strip_at(batch, row, column, sizes, strides[1], ACCESS[1], INNER, VECTOR)
     b_at = _strip_at(batch, row, column, sizes, strides[2], ACCESS[2], INNER, VECTOR)
-    add_scaled(out, a, b, factor, out_at, a_at, b_at, mask, ACCESS, DTYPE)
+    x = load(a, a_at, in_row if ACCESS[1] == SHARED_ROW else mask, ACCESS[1], DTYPE)
+    y = load(b, b_at, in_row if ACCESS[2] == SHARED_ROW else mask, ACCESS[2], DTYPE)
+    result = cast(multiply_add(y, reveal_number(factor, DTYPE), x), DTYPE)
+    tl.store(out + out_at, cast(result, out.dtype.element_ty), mask)
 
 
 @triton.jit

@@ -29,6 +29,7 @@ from .triton_device_words import realigned
 # The kinds of access, as plain integers.
 NUMBER, SINGLE, DENSE = (int(each.value) for each in (kernels.NUMBER, kernels.SINGLE, kernels.DENSE))
 ALONG, ACROSS, STRIDED = (int(each.value) for each in (kernels.ALONG, kernels.ACROSS, kernels.STRIDED))
+SHARED_ROW = int(kernels.SHARED_ROW.value)
 
 MIN_LARGE_ELEMENTS = 2**22  # such a call is bound by memory bandwidth, and worth a specialised kernel
 MIN_LONG_ROW_ELEMENTS = 1024  # the shortest row that `realigned` takes
@@ -156,7 +157,10 @@ def _in_strips(call: _Call, inner: int, is_aligned: bool) -> Plan:
     strides = tuple(tuple(x.per(unit) for x in row) for row, unit in zip(call.loop.strides, units, strict=True))
     counts = (width.per(columns), sizes[inner].per(rows), *sizes[inner + 1 :])
     arguments = ((width.per(vector), sizes[inner]), tuple(map(Divisor, (*sizes[: inner - 1], *counts))), strides)
-    return _launch(kernels.in_strips, threads, counts, *arguments, *call.constants[:2], vector, inner, rows, columns)
+    kinds = zip(call.access, call.loop.strides, strict=True)
+    access = tuple(SHARED_ROW if kind in (ALONG, STRIDED) and not each[inner] else kind for kind, each in kinds)
+    constants = (access, triton_dtype(call.dtype), vector, inner, rows, columns)
+    return _launch(kernels.in_strips, threads, counts, *arguments, *constants)
 
 
 def _tiled(call: _Call) -> Plan:
