@@ -37,6 +37,19 @@ def elements(rows: pd.DataFrame) -> "pd.Series[int]":
     return rows["shape"].map(lambda shape: 1 if shape == "0d" else math.prod(map(int, shape.split("x"))))
 
 
+def of_common_searches(cuda: pd.DataFrame, triton: pd.DataFrame) -> Iterator[Target]:
+    def speedups(rows: pd.DataFrame, pattern: str) -> "pd.Series[float]":
+        return rows[(rows["op"] == "searchsorted") & rows["case"].str.contains(pattern)]["speedup"]
+
+    for data, least in {"normal": 4, "log-normal": 4, "duplicates": 4, "range": 3}.items():
+        yield Target(f"11M values, {data}", mean(speedups(cuda, f"^kinds/.*/{data}$")), least)
+    yield Target("11M values, clusters", mean(speedups(cuda, "^kinds-clusters/")), 3)
+    yield Target("11M values on triton, normal", mean(speedups(triton, "^kinds/.*/normal$")), 2.5)
+    yield Target("11M values on triton, clusters", speedups(triton, "^kinds-clusters/"), 1)
+    for sweep, bound in {"short-rows": 2, "cdf": 2, "cdf-rows": 1.5, "tree-rows": 1}.items():
+        yield Target(f"searchsorted, {sweep}", speedups(cuda, f"^{sweep}/"), bound)
+
+
 def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
     """Yields the speed targets of a GPU, with their figures from these rows."""
     timed = everything[everything["time_us"].notna() & ~everything["backend"].isin(PEERS)]
@@ -50,6 +63,13 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
         yield Target(name, mean(speedups), least_mean)
         yield Target(f"{name}, each row", speedups, least)
 
+    yield from of_common_searches(cuda, triton)
+
+    mixed = rows[rows["case"].str.contains("^complex-scalar|^mixed/.*complex")]
+    yield Target("small subs that mix complex and real", mixed["speedup"], 0.97)
+    yield Target("every row", rows["speedup"], 0.97)
+    short = rows[rows["case"].str.contains("^all-pairs|^channels-last/128x3x")]
+    yield Target("sub over three elements, over the best peer", fastest_peer(everything, short) / short["time_us"], 1)
     large = rows[rows["op"].isin(ELEMENTWISE) & (rows["bytes"] >= MIN_LARGE_BYTES)]
     large = large[~large["layout"].str.contains("stepped")]
     is_odd = large["case"].str.contains("odd-transposed|transposed/(?:8191x8193|2048x50257)")

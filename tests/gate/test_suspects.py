@@ -59,6 +59,21 @@ def test_a_real_slowdown_fails_after_three_repeats_of_itself_alone(gate):
     assert comparison.entries[0].changes[0].repeats == 3
 
 
+@pytest.mark.parametrize(("factor", "failures"), [(1.1, (9, 10)), (1, (0,))])
+def test_a_revisions_gate_of_one_cpu_case_catches_ten_per_cent(factor, failures):
+    seeds = count()
+
+    def measure(keys=()):
+        base, new = (run(next(seeds), cases=1, luck=0.01, timer="cpu") for _ in range(2))
+        return [(base[0], scaled(new, time_us=factor)[0])]
+
+    def fails():
+        base, new = (Results("", [row]) for row in measure()[0])
+        return confirm(base, new, measure, Criteria(), interleaved=True).fails
+
+    assert sum(fails() for _ in range(10)) in failures
+
+
 def test_a_fluke_is_cleared(gate):
     comparison, repeated = gate(slowed, unchanged)
     assert (news(comparison), repeated) == ({}, [["c0"]] * 2)

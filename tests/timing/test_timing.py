@@ -11,7 +11,7 @@ from kbench.formats.tables import BuiltInTable
 from kbench.model.stops import WrongResult
 from kbench.model.timer import Replay, Rounds, TimedCall, Turns
 from kbench.spec import Op, sweep
-from kbench.timing import ceiling, rounds
+from kbench.timing import ceiling, cpu, rounds
 from kbench.timing.disturbance import GpuMonitor
 from tests.support.checks import SUB, check, make_runner
 
@@ -49,6 +49,16 @@ def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
 
     assert rounds.wall_clock_us(TimedCall(call), budget_ms=1) == 3.0
     assert list(durations) == [7]
+
+
+def test_a_preempted_call_does_not_decide_a_cpu_round(monkeypatch):
+    now, durations = [0], itertools.chain([400_000, 4_500_000], itertools.repeat(400_000))
+    monkeypatch.setattr("time.perf_counter_ns", lambda: now[0])
+
+    def call():
+        now[0] += next(durations)
+
+    assert cpu._one_round(TimedCall(call)) == 400
 
 
 @pytest.mark.parametrize(
