@@ -1,7 +1,7 @@
-"""Measures `kbench profile` on a GPU. Each proof exits with 1 if it misses its target.
+"""Measures `kbench profile` on a GPU. Each proof exits with 1 if it fails. ncu is used if it is on the PATH.
 
-launches   Each launch's time is within 3% of torch.profiler's, on the kernels of slow_kernels.py.
-gains      Tunes the kernels of published.py, and prints what that gains.
+launches   Each launch's time is within 3% or 0.2 µs of torch.profiler's, on slow_kernels.py. Prints the findings.
+gains      Each kernel of published.py can be tuned. Prints what that gains.
 autotune   On 50 configurations and from cold caches, --tune takes half the time of triton.autotune.
 """
 

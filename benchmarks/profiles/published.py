@@ -1,6 +1,6 @@
 """A table of FlagAttention and three of Triton's tutorials, as published, at sizes that fill a GPU.
 
-Python's path must hold `flag_attn/` and `tutorials/`, as in the folder that ../corpus/libraries describes.
+Python's path must hold `flag_attn/` and `tutorials/`, from the revisions that docs/performance.md names.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Right kernels with one planted cause of slowness each. The first finding of a profile should name it.
+"""A plain kernel, and five with one planted cause of slowness each, which a profile's first finding should name.
 
 kbench profile --cases benchmarks/profiles/slow_kernels.py --tune BLOCK=256,1024 --backend plain
 kbench profile --cases benchmarks/profiles/slow_kernels.py

@@ -20,7 +20,7 @@ from .revisions import Revisions, require_up_to_date
 
 Measured = tuple[Row | None, Row]  # the baseline's row if it has one, and the new row
 
-# A pass costs seconds to start, so one of few cases visits each again until they have shared this much time.
+# A pass costs seconds to start, so each of its N cases is measured again for an Nth of this time.
 _MIN_PASS_S = 1.5
 
 

@@ -36,7 +36,7 @@ class CpuTimer:
 
 
 def _one_round(call: TimedCall, budget_ms: float = ROUND_MS) -> float:
-    move_to_first_core()  # beside a busy process, the scheduler may have put it on a helper's core
+    move_to_first_core()  # beside a busy process, this thread may have moved to another OpenMP thread's core
     warmup = wall_clock_us(call, WARMUP_MS)
     if warmup > _MAX_WARMED_UP_CALL_US:
         return warmup

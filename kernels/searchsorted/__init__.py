@@ -1,8 +1,8 @@
 """`torch.searchsorted`: the indices at which values would be inserted into sorted sequences.
 
 A search costs what its scattered loads cost, so a call with many values first builds an index, anew each time. For
-`cuda` that is a table of buckets over the keys or over samples of them, in shared memory; for `triton` a table of
-buckets in global memory; and for `cpu` a tree whose nodes are cache lines. Other calls run a binary search.
+`cuda` and `triton` that is a table of buckets, or for a long sequence cells of fingerprints. For `cpu` it is a tree
+whose nodes are cache lines. Other calls run a binary search.
 """
 
 import torch

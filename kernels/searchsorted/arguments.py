@@ -12,7 +12,7 @@ OUT, SEQUENCE, VALUES, SORTER, SCRATCH = map(Given, range(5))
 
 KEYS_PER_CELL = 8  # on average; a cell has room for twelve
 _MAX_CELLS = 2**23 - 2  # a key's code has 31 bits
-# The strides of an index of cells, each with the most keys per value at which it pays.
+# The strides of an index of cells, each with the largest ratio of keys to values at which it pays.
 _STRIDES = {1: 4, 4: 20, 64: 128}
 
 

@@ -152,7 +152,8 @@ class Stretch {
   int first_, end_;
 };
 
-// Calls `search(row, stretch)` for a block's equal share of all the warps' turns, which may lie in several rows.
+// Calls `search(row, stretch)` for a block's equal share of the values, which may lie in several rows.
+// Shares are counted in turns: the 32 * Lanes values that a warp takes at once.
 template <int Lanes, typename T, typename Search>
 __device__ void for_each_stretch(const Job<T>& job, unsigned rows, Search search) {
   constexpr int kTurn = 32 * Lanes;
@@ -186,7 +187,7 @@ __global__ void __launch_bounds__(kSegments) fill_cells(const __grid_constant__ 
   auto* of_warps = reinterpret_cast<int(*)[Cells<T>::kCodes]>(&knots + 1);
   Cells<T> cells = given.cells({}, knots);
   const int warp = threadIdx.x / 32, warps = gridDim.x * (kSegments / 32), chunks = cells.chunks();
-  // The two ends come first, as a tail's few keys span many cells.
+  // The chunks at the two ends start first, since the sparse keys of a tail leave them the most cells to fill.
   auto chunk_at = [&](int turn) { return turn % 2 ? chunks - 1 - turn / 2 : turn / 2; };
   int turn = warp * gridDim.x + blockIdx.x;
   if (turn < chunks) cells.prefetch(chunk_at(turn));
@@ -208,7 +209,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1) search_cells(const __grid_cons
     const Cells<T> cells = given.cells(given.header->cdf, knots);
     cells.cdf.copy(given.header->knots, knots);
     __syncthreads();
-    if (first != first || last != last) return stretch.template bisect_in<Right>(job.sequence);  // NaNs, as sorted
+    // A sort puts NaNs at an end.
+    if (first != first || last != last) return stretch.template bisect_in<Right>(job.sequence);
     auto rank = [&](const auto& values, auto& ranks) { cells.template rank<Right>(values, first, last, ranks); };
     stretch.template search<T>(rank);
   });

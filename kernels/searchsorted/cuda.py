@@ -18,12 +18,12 @@ SOURCE = Path(__file__).with_suffix(".cu")
 MIN_INDEXED_VALUES = 2**19
 MIN_INDEXED_VALUES_PER_ROW = 2048
 _MIN_INDEXED_KEYS = 64
-_MIN_VALUES_FOR_ANY_INDEX = 2**21  # what a batch needs, and a sequence of fewer than _MIN_INDEXED_KEYS
+_MIN_VALUES_FOR_ANY_INDEX = 2**21  # a batch needs so many, as does a sequence under _MIN_INDEXED_KEYS
 _MIN_VALUES_FOR_CELLS, _MIN_KEYS_FOR_CELLS = 3 * 2**18, 2**17  # either is enough
 _MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
 
 _MAX_THREADS = 1024  # as in cuda.cu
-_MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the indexed kernel counts in 32 bits
+_MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with an index count in 32 bits
 
 # Values that a thread searches at once.
 _PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 4
@@ -31,7 +31,7 @@ _MIN_VALUES_FOR_LANES = 2**19
 _MAX_KEYS_FOR_LANES, _MAX_BATCHED_KEYS_FOR_LANES = 2**16, 2**13  # more would not stay in L1
 _WARPS_PAY = ((2048, 32), (8192, 8192))  # at most so many values, in at least so many keys
 
-# As cuda_cdf.cuh and cuda_cells.cuh lay them out.
+# The sizes in cuda_cdf.cuh and cuda_cells.cuh. The header's is rounded up.
 _CELL_WORDS, _HEADER_WORDS = 4, 3096
 _KNOTS_BYTES, _CODES_BYTES = 3 * 1026 * 4, 32 * 480 * 4
 
@@ -81,7 +81,7 @@ def _index_pays(search: Search) -> bool:
 
 
 def _fits_32_bits(search: Search) -> bool:
-    """Whether the indexed kernel can count this search's keys, values and warps in 32 bits."""
+    """Whether the kernels with an index can count this search's keys, values and warps in 32 bits."""
     return search.length <= _MAX_ROW_ELEMENTS and search.per_row <= _MAX_ROW_ELEMENTS and search.values <= 2**36
 
 
@@ -126,9 +126,9 @@ def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None
 
 
 def _with_cells(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
-    """Plans a search through an index in scratch memory. Returns None for a batch, or if the index would not pay."""
+    """Plans a search through an index in scratch memory. Returns None for a batch, or if it would not pay or fit."""
     is_large = search.values >= _MIN_VALUES_FOR_CELLS or search.length >= _MIN_KEYS_FOR_CELLS
-    if not (is_large and (stride := search.stride_of_cells())):
+    if not (is_large and card.shared_bytes >= _KNOTS_BYTES + _CODES_BYTES and (stride := search.stride_of_cells())):
         return None
     cells = search.length.per(KEYS_PER_CELL * stride)
     arguments = (*search.as_arguments(), SCRATCH, cells, stride)
@@ -139,4 +139,4 @@ def _with_cells(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
         Launch(fill, arguments, [search.length.per(_MAX_THREADS * stride)], card.multiprocessors),
         Launch(find, arguments, [search.values.per(_MAX_THREADS)], card.multiprocessors),
     ]
-    return Plan(launches, [Size(_HEADER_WORDS + 2 * _CELL_WORDS), *[cells] * _CELL_WORDS])
+    return Plan(launches, [Size(_HEADER_WORDS + _CELL_WORDS), *[cells] * _CELL_WORDS])

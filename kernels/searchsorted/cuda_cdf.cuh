@@ -1,13 +1,13 @@
 // A piecewise-linear estimate of the keys' CDF, which spreads keys of any distribution evenly over a number of cells.
-// It is monotonic for any keys, so it affects only the speed of a search and never its result.
+// It is monotonic for any keys, so a poor estimate makes a search slow, but never wrong.
 #pragma once
 
 #include "cuda_keys.cuh"
 
 namespace kbench {
 
-constexpr int kSegmentBits = 10, kSegments = 1 << kSegmentBits;  // of a level; also the samples and the threads of a fit
-constexpr int kMaxLevels = 3;  // each level refines the one before, and resolves clusters some 200 times as tight
+constexpr int kSegmentBits = 10, kSegments = 1 << kSegmentBits;  // of a level; also a fit's samples and threads
+constexpr int kMaxLevels = 3;  // each level refines the one before, where that has left keys crowded
 
 // The ends of each level's segments, which are equally wide, as fractions of 2^32.
 using Knots = unsigned[kMaxLevels][kSegments + 2];  // one more than it needs, for alignment
@@ -20,7 +20,7 @@ struct Cdf {
   Bits lowest, span;  // of the keys without far outliers
   int shift, levels;
   unsigned cells;
-  int has_runs;  // of equal keys, longer than the samples are apart
+  int has_runs;  // under half of the samples are distinct
 
   // Gives each key its code, 256 * cell + fingerprint. A fingerprint is a place within the cell, from 1 to 254.
   template <int Lanes, typename Keys>
@@ -62,6 +62,7 @@ struct Cdf {
     __syncthreads();
     const unsigned all_steps = max(steps[kSegments - 1], 1u), unit = ~255u / all_steps;
     const unsigned singles = __syncthreads_count(is_new && sample != samples[min(own + 1, kSegments - 1)]);
+    // A run's step gets a sixteenth of the cells of a single sample's.
     const unsigned wanted = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments);
     cdf.cells = min(max(wanted, 8 * all_steps), most_cells);
     cdf.has_runs = all_steps < kSegments / 2;
@@ -74,7 +75,8 @@ struct Cdf {
       if (cdf.levels == kMaxLevels) break;
       places[own] = cdf.levels > 1 ? through(level, places[own]) : through(level, spread);
       __syncthreads();
-      const unsigned gap = places[own] - places[before];  // crowded cells slow a search, and empty ones their filling
+      // Samples should now lie `unit` apart. At 5/8 of that cells overflow, and a wide gap is one warp's to fill.
+      const unsigned gap = places[own] - places[before];
       is_uneven = __syncthreads_count(is_new && gap < unit / 8 * 5) > kSegments / 64;
       is_uneven |= __syncthreads_or(gap / 4 > unit);
     }

@@ -1,8 +1,9 @@
 // An index of a sequence that is too long for shared memory, in which most searches end after one 16-byte load.
 //
-// `Cdf` gives each key a cell and a one-byte fingerprint. A cell holds the rank of its first key and the fingerprints of
-// its first twelve. Keys are read only if a value has the fingerprint of one, or lies past the twelfth.
+// `Cdf` gives each key a cell and a one-byte fingerprint. A cell holds the rank of its first key and the fingerprints
+// of its first twelve. Keys are read only if a value has the fingerprint of one, or lies past the twelfth.
 // A cell whose first twelve keys are equal holds that key instead, with the answer for it.
+// A rank is a position in the sequence. With a stride above 1, every search ends by bisecting a few keys.
 #pragma once
 
 #include "cuda_cdf.cuh"
@@ -10,7 +11,7 @@
 namespace kbench {
 
 constexpr int kSlots = 12;
-constexpr int kManyTies = 7;  // among the 32 values of a warp; by chance, one has the fingerprint of a key
+constexpr int kManyTies = 7;  // of a warp's 32 values; by chance, only about one shares a key's fingerprint
 
 struct alignas(16) Cell {
   int rank;
@@ -34,14 +35,14 @@ struct alignas(16) Run {
   unsigned long long key;  // as `ordered` gives it
 };
 
-// The scratch buffer, as cuda.py sizes it. The cells follow it, and then one more that has only a rank.
+// The scratch buffer, for which cuda.py leaves room. The cells follow it, and then one more that has only a rank.
 template <typename T>
 struct alignas(16) Header {
   Cdf<T> cdf;
   Knots knots;
 };
 
-// The index covers the last key of each run of `stride`. The other keys are bisected.
+// The index covers the last of every `stride` keys.
 template <typename T>
 struct Cells {
   static constexpr int kCodes = 32 * 15, kChunk = kCodes - kSlots;  // with one key before a chunk, and eleven after
@@ -62,8 +63,8 @@ struct Cells {
     if (own < kCodes && index < indexed()) asm volatile("prefetch.global.L2 [%0];" : : "l"(&indexed_key(index)));
   }
 
-  // A warp fills the cells that start within a chunk of the keys. Where keys dip, several chunks may fill one cell,
-  // and each of their versions leads to a crossing.
+  // A warp fills the cells that start within a chunk of the keys. Where keys are out of order, several chunks may
+  // fill one cell, and each of their versions leads to a crossing.
   __device__ void fill(int chunk, bool right, int (&codes)[kCodes]) const {
     const int first = chunk * kChunk - 1;
     if (first < 0 || first + kCodes > indexed()) {
@@ -76,15 +77,15 @@ struct Cells {
     const int last_cell = codes[kChunk] >> 8;
 #pragma unroll 1
     for (int cell = (codes[0] >> 8) + 1 + threadIdx.x % 32; cell <= last_cell; cell += 32) {
-      const int* before = codes;
-      before += before[kChunk - 256] < cell << 8 ? kChunk - 256 : 0;
+      int offset = 0;  // of the key before the cell's first
 #pragma unroll
-      for (int step = 128; step; step /= 2) before += before[step] < cell << 8 ? step : 0;
-      Cell filled{first + int(before - codes) + 1};
+      for (int step = 256; step; step /= 2) offset += codes[min(offset + step, kChunk)] < cell << 8 ? step : 0;
+      const int* before = codes + offset;
+      Cell filled{first + offset + 1};
       int most = 0;
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        most = max(most, before[1 + slot] - (cell << 8));  // a running maximum, since keys may dip
+        most = max(most, before[1 + slot] - (cell << 8));  // a running maximum, for keys out of order
         filled.fingerprints[slot / 4] |= min(most, 255) << slot % 4 * 8;
       }
       if (most < 255 && before[1] == before[kSlots] && filled.rank + kSlots <= indexed()) {
@@ -124,7 +125,8 @@ struct Cells {
       below[lane] = found[lane].count_below(codes[lane] & 255);
       up_to[lane] = found[lane].count_below((codes[lane] & 255) + 1);
     }
-    // Where values equal keys: if the next lower number has another code, no key with the value's code is below it.
+    // Many ties suggest that values equal keys. If the previous representable number has a lower code, no key with the
+    // value's code is below the value, and so none needs to be loaded.
     if (__popc(__ballot_sync(~0u, up_to[0] > below[0])) >= kManyTies) {
       int lower[Lanes];
       cdf.encode(knots, [&](int lane) { return ordered(values[lane]) + Right - 1; }, lower);
@@ -160,7 +162,8 @@ struct Cells {
 
   __device__ static int rank_of(int stored) { return stored ^ stored >> 31; }
 
-  // Encodes the indexed keys from `first` on. If a chunk is at an end, the codes beyond it are beyond any value's cell.
+  // Encodes the indexed keys from `first` on. Before the sequence the code is -1, and after it that of the cell after
+  // the last one that a value can have.
   template <bool IsAtAnEnd>
   __device__ void encode_keys(int first, int (&codes)[kCodes]) const {
     const int own = threadIdx.x % 32, count = indexed();

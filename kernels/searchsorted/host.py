@@ -172,7 +172,7 @@ def probes_as_torch(sequence: torch.Tensor, values: Operand) -> bool:
         return True
     sizes = _sizes(sequence, values.numel(), is_new=True, right=False)
     signature = plans.Signature((None,) * 4, torch.result_type(sequence, values), sequence.device)
-    # An index in scratch memory is built from a sample of the keys, so it cannot see whether they are all in order.
+    # An index in scratch memory does not check that the keys are in order.
     return not plans.plan_for(FAST_PATH.planner(None, sequence.device), signature, sizes)[0].scratch
 
 

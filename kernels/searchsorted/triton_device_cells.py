@@ -1,7 +1,7 @@
 """searchsorted's Triton kernels for a long sequence. cuda_cdf.cuh and cuda_cells.cuh describe their index.
 
-The scratch buffer holds a header, the knots of each level of the CDF, and the cells. A run of keys gets no cell of
-its own kind here.
+The scratch buffer holds a header, the knots of each level of the CDF, and the cells. Every cell has fingerprints,
+even one of equal keys.
 """
 
 import triton
@@ -125,7 +125,7 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
 
 @triton.jit
 def _encode_keys(words, sequence, index, count, STRIDE: tl.constexpr):
-    """Encodes the indexed keys. Beyond the sequence, codes are beyond any value's cell."""
+    """Encodes the indexed keys. Before the sequence the code is -1, and after it that of a cell that no value has."""
     bits = _ordered(tl.load(sequence + (tl.minimum(tl.maximum(index + 1, 1), count) * STRIDE - 1)))
     codes = _encode(words, tl.where(index < count, bits, _largest(bits.dtype)))
     return tl.where(index < 0, -1, tl.where(index < count, codes, (codes | 255) + 1))
@@ -133,7 +133,7 @@ def _encode_keys(words, sequence, index, count, STRIDE: tl.constexpr):
 
 @triton.jit
 def fill_cells(scratch, sequence, length, STRIDE: tl.constexpr, BLOCK: tl.constexpr):
-    """Fills the cells that start within a chunk of the keys. The two ends come first, as they have the most."""
+    """Fills the cells that start within a chunk of the keys. The two ends have the most cells, and start first."""
     words, count, turn = scratch.to(tl.pointer_type(tl.uint32)), reveal(length) // STRIDE, tl.program_id(0)
     chunk = tl.where(turn % 2 == 0, turn // 2, tl.num_programs(0) - 1 - turn // 2)
     first = chunk * CHUNK - 1
@@ -188,7 +188,7 @@ def search_cells(
     rank, first, second, third = lower.to(tl.int32), (lower >> 32).to(tl.uint32), upper.to(tl.uint32), upper >> 32
     below = _count_below(first, second, third.to(tl.uint32), code & 255)
     up_to = _count_below(first, second, third.to(tl.uint32), (code & 255) + 1)
-    if tl.sum((up_to > below).to(tl.int32)) > BLOCK // 5:  # values equal keys
+    if tl.sum((up_to > below).to(tl.int32)) > BLOCK // 5:  # so many ties suggest that values equal keys
         up_to = tl.where(_encode(words, bits - 1) != code, below, up_to)
     following = tl.load(scratch + CELLS + 4 * (code >> 8) + 4, up_to == SLOTS, other=0)
     low, to = (rank + below) * STRIDE, tl.where(up_to == SLOTS, following, rank + up_to)

@@ -12,18 +12,18 @@ from . import triton_device as kernels
 from . import triton_device_cells as cells
 from .arguments import KEYS_PER_CELL, OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
-MIN_BUCKETED_VALUES = 3 * 2**18
+MIN_INDEXED_VALUES = 3 * 2**18
 _MAX_BUCKETED_KEYS = 2**14  # cells are faster for more
 _MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
-_MIN_BUCKETS = 4096
+_MIN_BUCKETS = _INTERPRETED_BLOCK = 4096
 _FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
-_SHORT_KEYS, _LONG_KEYS = 2**13, 2**17  # a sequence that fits in L1 many times, and one that does not fit
+_SHORT_KEYS, _LONG_KEYS = 2**13, 2**17  # L1 holds many rows of the first length, and about one of the second
 
 
 def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     search = Search.of(signature, sizes)
     is_wide = search.values > loop.MAX_INDEX_ELEMENTS or search.keys > loop.MAX_INDEX_ELEMENTS
-    has_many = not (is_wide or search.has_sorter) and search.values >= MIN_BUCKETED_VALUES
+    has_many = not (is_wide or search.has_sorter) and search.values >= MIN_INDEXED_VALUES
     if has_many and search.length > _MAX_BUCKETED_KEYS and (stride := search.stride_of_cells()):
         return _with_cells(search, stride)
     if has_many and search.rows == 1 and _MIN_BUCKETED_KEYS <= search.length <= _MAX_BUCKETED_KEYS:
@@ -32,7 +32,7 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
         block, threads = 128, 128
     elif search.length <= _SHORT_KEYS:
         block, threads = 512, 256
-    else:  # a cache then serves few sequences and few searches at a time
+    else:  # large blocks keep each L1 cache on one row
         block, threads = 2048 if search.rows > 1 and search.length <= _LONG_KEYS else 1024, 1024
     counts = (search.values, search.length, search.per_row if is_wide else Divisor(search.per_row))
     arguments = (OUT, SEQUENCE, VALUES, SORTER, *counts, bool(search.right), is_wide)
@@ -61,5 +61,5 @@ def _with_cells(search: Search, stride: int) -> Plan:
 
 
 def _launch(kernel: Any, count: Size, block: int, threads: int, *arguments: Any) -> Launch:
-    block = _MIN_BUCKETS if INTERPRETED else block  # the interpreter's cost is per program
+    block = _INTERPRETED_BLOCK if INTERPRETED else block  # the interpreter's cost is per program
     return Launch(TritonKernel(kernel, threads), (*arguments, block), [count.per(block)])

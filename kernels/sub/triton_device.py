@@ -1,4 +1,4 @@
-"""sub's Triton kernels: `out = fma(b, factor, a)` over a flat, an indexed or a tiled loop.
+"""sub's Triton kernels: `out = fma(b, factor, a)` over a flat, an indexed or a tiled loop, or in strips.
 
 Every integer argument is hidden from Triton's specialisation. What the compiler should know about
 alignment comes in as VECTOR instead: sizes and strides are counted in runs of that many elements.
@@ -112,10 +112,10 @@ def in_strips(
     out, a, b, factor, extent, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr,
     INNER: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """Computes `a + factor * b` in tiles of a few long rows, where one of the two inner loops is very short.
+    """Computes `a + factor * b` in strips, which are tiles of a few long rows. It suits a very short inner loop.
 
-    A row is the INNER innermost loops, and a tile's rows share the arithmetic of its columns' offsets. `sizes` counts
-    tiles at INNER - 1 and INNER. Only dense operands move in vectors.
+    A row merges the INNER innermost loops, so the division for a column's offset serves all of a strip's rows.
+    `sizes[INNER - 1]` and `sizes[INNER]` count strips. Only dense operands move in vectors.
     """
     rest, tile_column = divide(tl.program_id(0), sizes[INNER - 1])
     batch, tile_row = divide(rest, sizes[INNER])

@@ -8,7 +8,8 @@ calls on narrow elements have three more kernels, which move several elements in
     tiled_bytes      aligned, transposed bytes             large-transposed in int8
     tiled_realigned  unaligned, transposed 1 or 2 bytes    large-odd-transposed
 
-A large call in which one of the two inner loops is very short takes `in_strips`, as all-pairs does.
+`in_strips` takes a large call whose inner loop is under 16 long, as in the cases all-pairs, or whose second loop has
+a few channels that an input keeps together, as in channels-last images.
 """
 
 from collections.abc import Sequence

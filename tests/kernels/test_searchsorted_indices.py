@@ -23,13 +23,13 @@ backend = backend_fixture(with_cuda=True)
 def many(device, monkeypatch, new_plans):
     """Returns a number of values that is large enough for searchsorted to build an index."""
     if INTERPRETING:
-        monkeypatch.setattr(BACKENDS.load("interpret"), "MIN_BUCKETED_VALUES", 1)
+        monkeypatch.setattr(BACKENDS.load("interpret"), "MIN_INDEXED_VALUES", 1)
     return 2**20 - 99 if device == "cuda" else 300
 
 
-def search_plan(rows, length, per_row, dtype=torch.float32, right=False):
+def search_plan(rows, length, per_row, dtype=torch.float32, right=False, card=H200):
     sizes = as_sizes((True, right, length, per_row, rows * per_row, rows, rows * length))
-    return cuda.plan_for(H200, Search(*sizes, has_sorter=False, narrow_out=False), dtype)
+    return cuda.plan_for(card, Search(*sizes, has_sorter=False, narrow_out=False), dtype)
 
 
 def assert_found(sequence, values, backend):
@@ -121,7 +121,18 @@ def with_dips(x):
     return 1 + steps * torch.finfo(torch.float32).eps
 
 
-DISORDERS = {"dips": with_dips, "random": lambda x: x, "falling": lambda x: x.sort(descending=True).values}
+def with_spikes(x):
+    """Runs of equal keys, among which a few keys are far too large."""
+    runs = (torch.arange(len(x), device=x.device) // 30).float() / len(x)
+    return runs.where(x < 5, runs + 1e-3)
+
+
+DISORDERS = {
+    "dips": with_dips,
+    "spikes": with_spikes,
+    "random": lambda x: x,
+    "falling": lambda x: x.sort(descending=True).values,
+}
 
 
 @pytest.mark.parametrize("disorder", DISORDERS)
@@ -152,10 +163,11 @@ def test_one_dip_or_nan_anywhere_in_a_short_row_gives_torchs_results(device, man
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float64], ids=str)
-def test_every_plan_fits_in_shared_memory(dtype):
+@pytest.mark.parametrize("card", [H200, cuda.Card(40, 65536)], ids=["H200", "T4"])
+def test_every_plan_fits_in_shared_memory(dtype, card):
     for rows, length in itertools.product((1, 8, 1000), (1, 1025, 8192, 25000, 50257, 58000, 2**20, 2**30)):
-        for launch in search_plan(rows, length, 2**24, dtype).launches:
-            assert launch.kernel.shared_bytes <= H200.shared_bytes
+        for launch in search_plan(rows, length, 2**24, dtype, card=card).launches:
+            assert launch.kernel.shared_bytes <= card.shared_bytes
 
 
 @pytest.mark.parametrize(("rows", "length", "per_row"), [(1, 100, 2**19 - 1), (2**16, 100, 100), (1, 2**30, 2**20)])
