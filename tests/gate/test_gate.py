@@ -73,7 +73,8 @@ def test_the_trees_alternate_round_by_round_in_fresh_processes(gated):
     assert len(set(turns)) == 2 * passes
     assert len({server for _, server in turns}) == passes
     # The check, each round and the second check; and once more, to see whether the broken kernel is just worn out.
-    assert len(turns) == 2 * passes * (1 + CPU_PACE.in_turns + 1) + 1
+    # So few cases are then visited again, as often as time allows.
+    assert len(turns) >= 2 * passes * (1 + CPU_PACE.in_turns + 1) + 1
 
 
 @pytest.mark.slow
