@@ -22,7 +22,9 @@ def run(
 ) -> None:
     """Check kernels against torch, then time them.
 
-    Filters repeat or take commas. Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage.
+    Filters repeat or take commas.
+
+    Exit status: 0 all well, 1 a wrong result or a crash, 2 bad usage, or a kernel was not judged.
     """
     _run_and_print(options, format_, all_rows)
 
