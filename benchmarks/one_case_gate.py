@@ -13,6 +13,8 @@ from typing import Annotated
 
 import typer
 
+from .planted import commit_all
+
 MIN_CATCH_RATE = 9 / 10
 TABLE = """
 import torch
@@ -48,9 +50,7 @@ def main(
     with ExitStack() as stack:
         repository = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (repository / "table.py").write_text(TABLE.format(calls=20, note="committed"))
-        author = ["-c", "user.name=kbench", "-c", "user.email=kbench@example.invalid"]
-        for words in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Add a table"]):
-            subprocess.run(["git", *words], cwd=repository, check=True)
+        commit_all(repository)
         if busy:
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         caught = sum(fails(repository, 22) for _ in range(slowed))

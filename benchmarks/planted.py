@@ -42,10 +42,15 @@ _EDITS = [
 def copy_project(destination: Path) -> Path:
     for name in ("kbench", "kernels", "cases"):
         shutil.copytree(ROOT / name, destination / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    commit_all(destination)
+    return destination
+
+
+def commit_all(folder: Path) -> None:
+    """Makes a folder a git repository, with one commit of its files."""
     identity = ["-c", "user.name=kbench", "-c", "user.email=kbench@example.invalid", "-c", "commit.gpgsign=false"]
     for command in (["init", "--quiet"], ["add", "."], [*identity, "commit", "--quiet", "--message", "Unchanged"]):
-        subprocess.run(["git", *command], cwd=destination, env=inherited_environment(), check=True)
-    return destination
+        subprocess.run(["git", *command], cwd=folder, env=inherited_environment(), check=True)
 
 
 def plant_slowdown(project: Path, share_on_cpu: float = 0.3) -> Path:

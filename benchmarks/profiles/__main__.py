@@ -16,15 +16,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from statistics import median
 from typing import Any
 
 import torch
 
+from ..kernel_time import agrees, profiled_us
 from . import published, slow_kernels
 
-_MAX_ERROR_FRACTION, _MAX_ERROR_US = 0.03, 0.2  # a time of a few µs varies by 0.2 between processes
-_CALLS = 30
+_MAX_SLOWER_WINNER = 0.03  # about what a kernel time varies by
 
 Axes = Mapping[str, Sequence[int]]
 _TILES = (16, 32, 64, 128, 256)
@@ -44,25 +43,6 @@ def profile(table: str, *arguments: str, axes: Axes | None = None) -> list[dict[
     return list(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)["cases"])
 
 
-def profiled_us(call: Callable[[], object]) -> list[float]:
-    """Returns the median time of each launch of a call, by torch.profiler and on a cold L2 cache."""
-    flushed = torch.zeros(2**26, device="cuda")
-
-    def times(function: Callable[[], object]) -> list[float]:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
-            for _ in range(_CALLS):
-                flushed.sum()
-                function()
-                torch.cuda.synchronize()
-        events = (each for each in trace.events() if each.device_type.name == "CUDA")
-        in_order = [each.device_time for each in sorted(events, key=lambda each: each.time_range.start)]
-        launches = len(in_order) // _CALLS
-        return [median(in_order[at::launches]) for at in range(launches)]
-
-    call()
-    return times(call)[len(times(lambda: None)) :]
-
-
 def launches() -> bool:
     is_met, cases = True, profile(slow_kernels.__file__)
     x = torch.randn(4096, 4096, device="cuda")
@@ -71,7 +51,7 @@ def launches() -> bool:
         for step, expected in zip(
             case["steps"], profiled_us(partial(slow_kernels.IMPLS[case["backend"]], x)), strict=True
         ):
-            is_close = abs(step["us"] - expected) <= max(_MAX_ERROR_US, _MAX_ERROR_FRACTION * expected)
+            is_close = agrees(step["us"], expected)
             print(f"  {step['name'][:40]:40} {step['us']:9.2f} {expected:9.2f}{'' if is_close else '  MISSED'}")
             is_met &= is_close
     return is_met
@@ -112,7 +92,7 @@ def autotune() -> bool:
     their_us, our_us = (sum(profiled_us(published.product_with([each]))) for each in (theirs, ours))
     print(f"triton.autotune: {their_s:.1f} s; {theirs} takes {their_us:.1f} µs")
     print(f"kbench profile --tune: {our_s:.1f} s, and {untuned_s:.1f} s without --tune; {ours} takes {our_us:.1f} µs")
-    return 2 * our_s <= their_s and our_us <= (1 + _MAX_ERROR_FRACTION) * their_us
+    return 2 * our_s <= their_s and our_us <= (1 + _MAX_SLOWER_WINNER) * their_us
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from .triton_device import CROWDED, bisect, passes, skip_run
 
 SEGMENTS, LEVELS, SLOTS = tl.constexpr(1024), tl.constexpr(3), tl.constexpr(12)
 CHUNK = tl.constexpr(1024 - 12)  # keys; with one before and eleven after, a program encodes 1,024
-_KNOTS = tl.constexpr(8)  # words before the knots
-CELLS = tl.constexpr(8 + 3 * 1028)  # words before the cells
-_LEVEL_WORDS = tl.constexpr(1028)
+# Offsets in the scratch buffer, in 32-bit words. It starts with the lowest key and the keys' span, of 64 bits each.
+_SHIFT, _LEVELS_USED, _CELLS_USED, _KNOTS = tl.constexpr(4), tl.constexpr(5), tl.constexpr(6), tl.constexpr(8)
+_LEVEL_WORDS = tl.constexpr(SEGMENTS.value + 4)  # its knots, and padding to 16 bytes
+CELLS = tl.constexpr(_KNOTS.value + LEVELS.value * _LEVEL_WORDS.value)
 
 
 @triton.jit
@@ -58,12 +59,13 @@ def _through(knots, place):
 def _encode(words, bits):
     """Returns 256 * cell + fingerprint. `words` is the scratch buffer, as uint32."""
     wide = words.to(tl.pointer_type(tl.uint64))
-    lowest, span, levels = tl.load(wide).to(bits.dtype), tl.load(wide + 1).to(bits.dtype), tl.load(words + 5)
-    place = _through(words + _KNOTS, _spread(bits, lowest, span, tl.load(words + 4)))
+    lowest, span = tl.load(wide).to(bits.dtype), tl.load(wide + 1).to(bits.dtype)
+    levels = tl.load(words + _LEVELS_USED)
+    place = _through(words + _KNOTS, _spread(bits, lowest, span, tl.load(words + _SHIFT)))
     for level in tl.static_range(1, LEVELS):
         if levels > level:
             place = _through(words + _KNOTS + level * _LEVEL_WORDS, place)
-    cells = tl.load(words + 6)
+    cells = tl.load(words + _CELLS_USED)
     return (tl.umulhi(place, cells) * 256 + ((place * cells >> 16) * 254 >> 16) + 1).to(tl.int32)
 
 
@@ -115,12 +117,12 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
             places, levels = _through(words + _KNOTS + level * _LEVEL_WORDS, places), level + 1
     tl.store(words.to(tl.pointer_type(tl.uint64)), lowest.to(tl.uint64))
     tl.store(words.to(tl.pointer_type(tl.uint64)) + 1, span.to(tl.uint64))
-    tl.store(words + 4, shift)
-    tl.store(words + 5, levels)
+    tl.store(words + _SHIFT, shift)
+    tl.store(words + _LEVELS_USED, levels)
     singles = tl.sum((is_new & (samples != tl.gather(samples, tl.minimum(own + 1, SEGMENTS - 1), 0))).to(tl.uint32))
     most = reveal(most_cells).to(tl.int64)
     wanted = most * (15 * singles + all_steps) // (16 * SEGMENTS)
-    tl.store(words + 6, tl.minimum(tl.maximum(wanted, 8 * all_steps), most).to(tl.uint32))
+    tl.store(words + _CELLS_USED, tl.minimum(tl.maximum(wanted, 8 * all_steps), most).to(tl.uint32))
 
 
 @triton.jit

@@ -111,10 +111,11 @@ def subtract(
     if out is not None and has_lazy_values(out):
         return write_through_copy(out, lambda plain: subtract(plain if input is out else a, b, alpha, plain, backend))
     planner, call = FAST_PATH.planner(backend, form.device), prepare(form, (a, b), out)
-    casts_inputs = BACKENDS.name_of(backend, form.device) != "cpu"
-    uncast = [call.result] if casts_inputs else [call.result, *call.inputs]
-    if call.result.is_complex() and any(_needs_cast(each, form) for each in uncast):
-        return _subtract_copies(call, form, alpha, backend)
+    if call.result.is_complex():
+        casts_inputs = BACKENDS.name_of(backend, form.device) != "cpu"
+        uncast = [call.result] if casts_inputs else [call.result, *call.inputs]
+        if any(_needs_cast(each, form) for each in uncast):
+            return _subtract_copies(call, form, alpha, backend)
     inputs = [_by_value(each, scalar_dtype(form), form.device) for each in call.inputs]
     call._replace(inputs=inputs).launch(planner, factor, form.dtype)
     return call.result

@@ -55,15 +55,19 @@ def join_visits(visits: Sequence[Row]) -> Row:
             max_us = _MAX_VISIT_OVER_MEDIAN * median(getattr(each, own) for each in timed)
             calm = [each for each in timed if getattr(each, own) <= max_us]
             for column in (own, control):
-                rounds = array("d", [time for each in calm for time in getattr(each, ROUNDS_OF[column])])
-                columns |= {column: median(rounds), ROUNDS_OF[column]: rounds}
+                columns |= _joined(calm, column)
     return with_rates(replace(first, **columns))
 
 
 def with_rounds_of(row: Row, other: Row) -> Row:
     """Returns a row with all the rounds of another visit after its own, so that they stay paired with a gate's base."""
     columns: dict[str, Any] = {"disturbed": row.disturbed or other.disturbed}
-    for time, of_rounds in ROUNDS_OF.items():
-        if rounds := array("d", [*getattr(row, of_rounds), *getattr(other, of_rounds)]):
-            columns |= {time: median(rounds), of_rounds: rounds}
+    for column in ROUNDS_OF:
+        columns |= _joined([row, other], column)
     return with_rates(replace(row, **columns))
+
+
+def _joined(visits: Sequence[Row], column: str) -> dict[str, Any]:
+    """Returns a time and its rounds over several visits, by column. It is empty if none of them has such rounds."""
+    rounds = array("d", [time for each in visits for time in getattr(each, ROUNDS_OF[column])])
+    return {column: median(rounds), ROUNDS_OF[column]: rounds} if rounds else {}
