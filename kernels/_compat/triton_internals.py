@@ -1,4 +1,4 @@
-"""The kernels' use of Triton's internals: a direct launch of what it has compiled, and a fix to its interpreter.
+"""The kernels' use of Triton's internals: a direct launch of what it has compiled, and two fixes.
 
 The direct launch leaves out `kernel[grid](...)`, and is used only for the releases that it was tested with.
 """
@@ -31,6 +31,19 @@ def loaded_kernel(compiled: Any) -> LoadedKernel | None:
         return LoadedKernel(compiled.function, compiled.metadata.shared, triton.knobs.runtime)
     except AttributeError:  # a fork of Triton
         return None
+
+
+def hash_callees_first(kernel: Any) -> str:
+    """Returns a kernel's cache key, computed so that it does not depend on which kernels this process ran before.
+
+    Triton 3.6 includes a callee's constants in the key only if that callee already has a key. Another order of
+    launches would then miss the cache on disk.
+    """
+    if kernel.hash is None:
+        for callee in map(kernel.fn.__globals__.get, kernel.fn.__code__.co_names):
+            if isinstance(callee, triton.JITFunction) and callee is not kernel:
+                hash_callees_first(callee)
+    return str(kernel.cache_key)
 
 
 @contextmanager

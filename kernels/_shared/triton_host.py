@@ -11,7 +11,7 @@ import torch
 import triton.language as tl
 
 from .._compat.torch_internals import current_gpu
-from .._compat.triton_internals import SCRATCH_POINTERS, loaded_kernel, typed_comparisons
+from .._compat.triton_internals import SCRATCH_POINTERS, hash_callees_first, loaded_kernel, typed_comparisons
 from . import cuda_driver
 from .plans import Call, Divisor, Entry, Given
 from .sizes import Size
@@ -54,6 +54,7 @@ def launch(kernel: Any, programs: int, device: torch.device, values: Sequence[An
         with _interpreter_lock, typed_comparisons(), np.errstate(all="ignore"):
             kernel[(programs,)](*values)
             return None
+    hash_callees_first(kernel)
     with nullcontext() if device.index == current_gpu() else torch.cuda.device(device):
         return kernel[(programs,)](*values, num_warps=-(-threads // _WARP_THREADS), enable_fp_fusion=False)
 
