@@ -26,8 +26,9 @@ _MAX_THREADS = 1024  # as in cuda.cu
 _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with an index count in 32 bits
 
 # Values that a thread searches at once.
-_PLAIN_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 4
-_MIN_VALUES_FOR_LANES = 2**19
+_PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 8, 4
+_MIN_VALUES_FOR_LANES, _MIN_VALUES_FOR_SHORT_ROW_LANES = 3 * 2**17, 2**21
+_MAX_SHORT_ROW_KEYS, _MIN_SHORT_ROW_VALUES = 128, 32
 _MAX_KEYS_FOR_LANES, _MAX_BATCHED_KEYS_FOR_LANES = 2**16, 2**13  # more would not stay in L1
 _WARPS_PAY = ((2048, 32), (8192, 8192))  # at most so many values, in at least so many keys
 
@@ -98,12 +99,20 @@ def _plain(search: Search, dtype: torch.dtype) -> Plan:
     if any(search.values <= values and search.length >= keys for values, keys in _WARPS_PAY):
         kernel = _kernel("search_by_warps", dtype, *parameters, threads=128)
         return Plan([Launch(kernel, arguments, [search.values.per(128 // 32)])])
+    lanes = _plain_lanes(search, is_wide)
     # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
-    is_short = search.length <= (_MAX_KEYS_FOR_LANES if search.rows == 1 else _MAX_BATCHED_KEYS_FOR_LANES)
-    lanes = _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and is_short else 1
-    threads = 128 if search.values < 2**17 else 256 if search.per_row < 1024 or lanes > 1 else _MAX_THREADS
+    threads = 128 if lanes > 1 or search.values < 2**17 else 256 if search.per_row < 1024 else _MAX_THREADS
     kernel = _kernel("search_plainly", dtype, *parameters, lanes, threads=threads)
     return Plan([Launch(kernel, arguments, [search.values.per(threads * lanes)])])
+
+
+def _plain_lanes(search: Search, is_wide: bool) -> int:
+    """Returns how many values each thread of a binary search interleaves."""
+    has_many = search.values >= _MIN_VALUES_FOR_SHORT_ROW_LANES and search.per_row >= _MIN_SHORT_ROW_VALUES
+    if has_many and search.length <= _MAX_SHORT_ROW_KEYS and not is_wide:  # 64-bit indices would spill
+        return _SHORT_ROW_LANES
+    fits_l1 = search.length <= (_MAX_KEYS_FOR_LANES if search.rows == 1 else _MAX_BATCHED_KEYS_FOR_LANES)
+    return _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and fits_l1 else 1
 
 
 def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:

@@ -63,9 +63,11 @@ struct Cdf {
     const unsigned all_steps = max(steps[kSegments - 1], 1u), unit = ~255u / all_steps;
     const unsigned singles = __syncthreads_count(is_new && sample != samples[min(own + 1, kSegments - 1)]);
     // A run's step gets a sixteenth of the cells of a single sample's.
-    const unsigned wanted = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments);
-    cdf.cells = min(max(wanted, 8 * all_steps), most_cells);
+    const unsigned share = int64_t{most_cells} * (15 * singles + all_steps) / (16 * kSegments);
+    const unsigned wanted = max(share, 8 * all_steps);
     cdf.has_runs = all_steps < kSegments / 2;
+    // Runs lie an odd number of cells apart, which avoids bank conflicts in the L1 cache.
+    cdf.cells = min(cdf.has_runs ? (wanted / all_steps | 1) * all_steps : wanted, most_cells);
 #pragma unroll 1
     for (bool is_uneven = true; is_uneven;) {
       unsigned* level = knots[cdf.levels++];

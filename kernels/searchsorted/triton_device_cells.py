@@ -121,8 +121,9 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     tl.store(words + _LEVELS_USED, levels)
     singles = tl.sum((is_new & (samples != tl.gather(samples, tl.minimum(own + 1, SEGMENTS - 1), 0))).to(tl.uint32))
     most = reveal(most_cells).to(tl.int64)
-    wanted = most * (15 * singles + all_steps) // (16 * SEGMENTS)
-    tl.store(words + _CELLS_USED, tl.minimum(tl.maximum(wanted, 8 * all_steps), most).to(tl.uint32))
+    wanted = tl.maximum(most * (15 * singles + all_steps) // (16 * SEGMENTS), 8 * all_steps).to(tl.uint32)
+    wanted = tl.where(all_steps < SEGMENTS // 2, (wanted // all_steps | 1) * all_steps, wanted)
+    tl.store(words + _CELLS_USED, tl.minimum(wanted, most.to(tl.uint32)))
 
 
 @triton.jit

@@ -108,6 +108,42 @@ def _strip_at(batch, row, column, sizes, strides, ACCESS: tl.constexpr, INNER: t
 
 
 @triton.jit
+def _gather_runs(
+    operand, place, column, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, INNER: tl.constexpr,
+    VECTOR: tl.constexpr, STEP: tl.constexpr,
+):  # fmt: skip
+    """Loads every STEPth of the VECTOR elements from each `column` on, all in one thread."""
+    batch, row, width = place
+    if STEP == VECTOR:
+        at = _strip_at(batch, row, column, sizes, strides, ACCESS, INNER, VECTOR)
+        return load(operand, at, column < width, ACCESS, DTYPE)
+    else:
+        even = _gather_runs(operand, place, column, sizes, strides, ACCESS, DTYPE, INNER, VECTOR, 2 * STEP)
+        odd = _gather_runs(operand, place, column + STEP, sizes, strides, ACCESS, DTYPE, INNER, VECTOR, 2 * STEP)
+        return tl.interleave(even, odd)
+
+
+@triton.jit
+def _load_strip(
+    operand, strip, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr,
+    INNER: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Loads an input's part of a strip, or one row of it if all are the same."""
+    batch, top, left, height, width = strip
+    LOADED: tl.constexpr = 1 if ACCESS == SHARED_ROW else ROWS
+    if ACCESS <= DENSE or INNER == 1:
+        row, column = top + tl.arange(0, LOADED)[:, None], left + tl.arange(0, COLUMNS)[None, :]
+        at = _strip_at(batch, row, column, sizes, strides, ACCESS, INNER, VECTOR)
+        return load(operand, at, (row < height) & (column < width), ACCESS, DTYPE)
+    else:
+        # Triton would spread a plain gather over the threads, and pass it through shared memory to the one that stores.
+        first = tl.arange(0, LOADED * COLUMNS // VECTOR) * VECTOR
+        place = (batch, tl.minimum(top + first // COLUMNS, height - 1), width)
+        runs = _gather_runs(operand, place, left + first % COLUMNS, sizes, strides, ACCESS, DTYPE, INNER, VECTOR, 1)
+        return tl.reshape(runs, (LOADED, COLUMNS))
+
+
+@triton.jit
 def in_strips(
     out, a, b, factor, extent, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, VECTOR: tl.constexpr,
     INNER: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
@@ -119,17 +155,14 @@ def in_strips(
     """
     rest, tile_column = divide(tl.program_id(0), sizes[INNER - 1])
     batch, tile_row = divide(rest, sizes[INNER])
-    column = tile_column * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    row = tile_row * ROWS + tl.arange(0, ROWS)[:, None]
-    in_row = column < reveal(extent[0]) * VECTOR
-    mask = in_row & (row < reveal(extent[1]))
-    out_at = _strip_at(batch, row, column, sizes, strides[0], ACCESS[0], INNER, VECTOR)
-    a_at = _strip_at(batch, row, column, sizes, strides[1], ACCESS[1], INNER, VECTOR)
-    b_at = _strip_at(batch, row, column, sizes, strides[2], ACCESS[2], INNER, VECTOR)
-    x = load(a, a_at, in_row if ACCESS[1] == SHARED_ROW else mask, ACCESS[1], DTYPE)
-    y = load(b, b_at, in_row if ACCESS[2] == SHARED_ROW else mask, ACCESS[2], DTYPE)
+    top, left, height, width = tile_row * ROWS, tile_column * COLUMNS, reveal(extent[1]), reveal(extent[0]) * VECTOR
+    strip = (batch, top, left, height, width)
+    x = _load_strip(a, strip, sizes, strides[1], ACCESS[1], DTYPE, VECTOR, INNER, ROWS, COLUMNS)
+    y = _load_strip(b, strip, sizes, strides[2], ACCESS[2], DTYPE, VECTOR, INNER, ROWS, COLUMNS)
     result = cast(multiply_add(y, reveal_number(factor, DTYPE), x), DTYPE)
-    tl.store(out + out_at, cast(result, out.dtype.element_ty), mask)
+    row, column = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLUMNS)[None, :]
+    at = _strip_at(batch, row, column, sizes, strides[0], ACCESS[0], INNER, VECTOR)
+    tl.store(out + at, cast(result, out.dtype.element_ty), (row < height) & (column < width))
 
 
 @triton.jit

@@ -153,6 +153,7 @@ def _loops_in_a_strip(call: _Call) -> int | None:
 def _in_strips(call: _Call, inner: int, is_aligned: bool) -> Plan:
     (rows, columns, threads), sizes, width = _STRIP, call.loop.sizes, call.loop.strides[0][inner]
     vector = min(VECTOR_BYTES // call.itemsize, _STRIP_VECTOR)
+    threads = threads if inner == 1 else columns // vector  # so that each thread keeps to its own columns
     vector = vector if is_aligned and width.is_multiple_of(vector) else 1
     units = (vector if kind == DENSE else 1 for kind in call.access)
     strides = tuple(tuple(x.per(unit) for x in row) for row, unit in zip(call.loop.strides, units, strict=True))

@@ -1,5 +1,6 @@
 """The Triton kernels, compiled for real targets with no GPU."""
 
+import importlib.util
 import re
 from pathlib import Path
 
@@ -105,3 +106,20 @@ def test_lengths_scalars_and_alpha_share_one_vectorised_kernel():
 
 def test_a_small_input_is_spread_over_many_programs():
     assert [compile_for(empty(length, dtype=torch.int64), 1)[1] for length in (256, 257, 32768)] == [1, 2, 128]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_all_pairs_need_no_shared_memory(dtype):
+    compiled, _ = compile_for(empty(1200, 1, 3, dtype=dtype), empty(1, 1200, 3, dtype=dtype))
+    assert (compiled.name, compiled.metadata.shared) == ("in_strips", 0)
+
+
+def test_a_cache_key_does_not_depend_on_the_kernels_that_ran_before():
+    from kbench.kernels._compat.triton_internals import hash_callees_first
+
+    def key_of_the_last(*names):
+        spec = importlib.util.find_spec("kbench.kernels.sub.triton_device")
+        spec.loader.exec_module(fresh := importlib.util.module_from_spec(spec))
+        return [hash_callees_first(getattr(fresh, name)) for name in names][-1]
+
+    assert key_of_the_last("indexed") == key_of_the_last("tiled", "flat", "indexed")

@@ -175,6 +175,14 @@ def test_few_values_get_no_index(rows, length, per_row):
     assert "search_plainly" in search_plan(rows, length, per_row).launches[0].kernel.name
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize(("rows", "length", "per_row"), [(33001, 128, 67), (65537, 1, 33), (5003, 300, 79)])
+def test_a_thread_searches_several_short_rows(dtype, rows, length, per_row):
+    keys, values = noise((rows, length), dtype, "cuda").sort().values, noise((rows, per_row), dtype, "cuda", seed=1)
+    assert_found(keys, values, "cuda")
+
+
 def test_an_nvrtc_that_fails_leaves_the_default_to_triton(monkeypatch):
     pytest.importorskip("triton")
 
