@@ -1,6 +1,7 @@
 """Verdicts from kernel times and peak memory, under bursts of noise, and what a pass says that it could have seen."""
 
 import json
+import random
 from dataclasses import replace
 
 import pytest
@@ -27,6 +28,21 @@ def test_gaps_and_host_cost_are_caught_beside_a_kernel_time(column, metric):
     base, new = run(0, **TRACED), run(1, **TRACED)
     slower = judged(base, scaled(new, {"c3"}, **{column: 2}), threshold=0.02)
     assert (news(slower), lead(slower, "c3")) == ({"c3": "regressed"}, metric)
+
+
+def test_a_host_cost_that_varies_more_than_torchs_seldom_raises_an_alarm():
+    noise = random.Random(0)
+
+    def noisy_run(seed):
+        rows = run(seed, cases=12, **TRACED)
+        for row in list(rows):
+            busy, own = noise.lognormvariate(0, 0.04), noise.lognormvariate(0, 0.08)
+            rows = scaled(rows, {row.case}, host_us=busy * own, ref_host_us=busy)
+        return rows
+
+    pairs = [(noisy_run(seed), noisy_run(seed + 100)) for seed in range(60)]
+    assert sum(judged(*pair).fails for pair in pairs) <= 3
+    assert all(judged(base, scaled(new, {"c3"}, host_us=3)).fails for base, new in pairs[:10])
 
 
 def test_an_older_file_is_compared_by_its_times():
