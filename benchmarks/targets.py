@@ -46,7 +46,7 @@ def of_common_searches(cuda: pd.DataFrame, triton: pd.DataFrame) -> Iterator[Tar
     yield Target("11M values, clusters", mean(speedups(cuda, "^kinds-clusters/")), 3)
     yield Target("11M values on triton, normal", mean(speedups(triton, "^kinds/.*/normal$")), 2.5)
     yield Target("11M values on triton, clusters", speedups(triton, "^kinds-clusters/"), 1)
-    for sweep, bound in {"short-rows": 2, "cdf": 2, "cdf-rows": 1.5, "tree-rows": 1}.items():
+    for sweep, bound in {"short-rows": 2, "cdf": 2, "cdf-rows": 1.5, "tree-rows": 1, "bins": 1}.items():
         yield Target(f"searchsorted, {sweep}", speedups(cuda, f"^{sweep}/"), bound)
 
 

@@ -10,6 +10,7 @@ namespace kbench {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kSectorBytes = 32;
+constexpr int kMaxPrefetchingBlocks = 32;  // that share a short row
 constexpr int kAheadBytes = 65536;  // how far ahead each block prefetches its values
 
 template <typename T>
@@ -82,11 +83,12 @@ __global__ void __launch_bounds__(kMaxThreads) search_plainly(const __grid_const
     ranks[lane] = starts[lane] = given.row_of(index_of(lane)) * length;
   }
   // Short rows are fetched whole, since each of the first probes would otherwise wait for DRAM in turn.
-  // A row of one sector gains nothing, and thousands of blocks would queue for the same line.
+  // Prefetches of one line queue up, so this does not pay if many blocks share a row or many rows share a line.
   constexpr int kSector = kSectorBytes / sizeof(T);
   const Index from = given.row_of(first) * length;
   const Index keys = (given.row_of(min(first + Index(blockDim.x * Lanes - 1), last)) + 1) * length - from;
-  if (length > kSector && keys <= Index(blockDim.x * kSector) && Index(threadIdx.x * kSector) < keys) {
+  const bool pays = length > kSector && job.per_row <= kMaxPrefetchingBlocks * blockDim.x * Lanes;
+  if (pays && keys <= Index(blockDim.x * kSector) && Index(threadIdx.x * kSector) < keys) {
     asm volatile("prefetch.global.L1 [%0];" : : "l"(job.sequence + from + threadIdx.x * kSector));
   }
   auto key_at = [&](int lane, Index at) { return job.template key_at<HasSorter>(starts[lane], at); };
