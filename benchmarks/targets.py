@@ -74,8 +74,8 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
     large = large[~large["layout"].str.contains("stepped")]
     is_odd = large["case"].str.contains("odd-transposed|transposed/(?:8191x8193|2048x50257)")
     is_odd_bytes = is_odd & large["dtype"].str.endswith("int8")
-    yield Target("transposed bytes of odd size: share of the copy bandwidth", large[is_odd_bytes]["ceiling_share"], 0.8)
-    yield Target("other elementwise cases: share of the copy bandwidth", large[~is_odd_bytes]["ceiling_share"], 0.9)
+    yield Target("transposed bytes of odd size: share of the ceiling", large[is_odd_bytes]["ceiling_share"], 0.8)
+    yield Target("other elementwise cases: share of the ceiling", large[~is_odd_bytes]["ceiling_share"], 0.9)
     behind = large["time_us"] / fastest_peer(everything, large)
     yield Target("elementwise: time over the best peer's", behind, 1.02, at_most=True)
     small = rows[(rows["op"] == "sub") & rows["dtype"].isin(["fp64", "int64"]) & (elements(rows) <= 32768)]
@@ -90,8 +90,8 @@ def on_gpu(everything: pd.DataFrame) -> Iterator[Target]:
         return select(rows, "is_all_true", [f"contiguous/{length}/false={each}" for each in falses])
 
     yield Target("is_all_true, stepped", rows.query("op == 'is_all_true' and layout == 'stepped'")["speedup"], 1)
-    yield Target("is_all_true: share of the copy bandwidth at 70M", masks(70 * 10**6, "none")["ceiling_share"], 0.85)
-    yield Target("is_all_true: share of the copy bandwidth at 2^30", masks(2**30, "none")["ceiling_share"], 0.95)
+    yield Target("is_all_true: share of the ceiling at 70M", masks(70 * 10**6, "none")["ceiling_share"], 0.85)
+    yield Target("is_all_true: share of the ceiling at 2^30", masks(2**30, "none")["ceiling_share"], 0.95)
     yield Target("is_all_true: 2^30 with an early False", masks(2**30, "first", 10**6)["speedup"], 30)
     host = (timed["host_us"] / timed["ref_host_us"]).dropna()
     yield Target("host cost over torch's", pd.Series({f"median of {len(host)}": host.median()}), 1, at_most=True)
