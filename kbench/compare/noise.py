@@ -20,7 +20,7 @@ from .criteria import HOST, KERNEL, Metric
 _MAX_SHORT_KERNEL_US = 10  # below this, a fixed jitter outweighs the noise that grows with the time
 _SPREAD_QUANTILE = 0.8  # noise has heavy tails, so its spread is read well past the median
 _MAX_SPREAD_OVER_TYPICAL = 4  # a wider scatter is taken for real changes in many cases
-_MAX_HOST_SPREAD_OVER_CONTROL = 2  # a launch from Python varies about twice as much as one from torch's C++
+_MAX_HOST_SPREAD_OVER_CONTROL = 2  # a kernel's launch code varies up to about twice as much as torch's
 _MAX_KERNEL_JITTER_FRACTION = 0.02  # jitter peaks at a kernel time of about 3 µs, and shrinks with the time below that
 _CPU_OFFSET_IN_SPREADS = 3  # a CPU kernel varies more between processes than steady controls suggest,
 _MAX_CPU_OFFSET = 0.05  # but controls that are noisier than this show that variation themselves
@@ -118,7 +118,7 @@ def measure_noise(
         known = alike & ~np.isnan(moves)
         if known.any():
             drift, spread = float(np.median(moves[known])), _spread(moves[known], kind)
-            # Real changes widen the kernels' own spread, so the controls' bounds it.
+            # Real changes widen the kernels' own spread, so it is capped by the spread of the controls.
             bound = spread * (_MAX_HOST_SPREAD_OVER_CONTROL if kind is NoiseClass.HOST else 1)
             noise[kind] = Noise(drift, spread, min(bound, _spread(adjusted[known], kind)))
         elif alike.any():

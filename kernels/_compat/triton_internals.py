@@ -1,4 +1,4 @@
-"""The kernels' use of Triton's internals: a direct launch of what it has compiled, and two fixes.
+"""The kernels' use of Triton's internals: a direct launch, and fixes to its cache key and its interpreter.
 
 The direct launch leaves out `kernel[grid](...)`, and is used only for the releases that it was tested with.
 """
@@ -34,7 +34,7 @@ def loaded_kernel(compiled: Any) -> LoadedKernel | None:
 
 
 def hash_callees_first(kernel: Any) -> str:
-    """Returns a kernel's cache key, computed so that it does not depend on which kernels this process ran before.
+    """Makes a kernel's cache key independent of which kernels this process ran before, and returns that key.
 
     Triton 3.6 includes a callee's constants in the key only if that callee already has a key. Another order of
     launches would then miss the cache on disk.

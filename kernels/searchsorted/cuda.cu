@@ -10,7 +10,7 @@ namespace kbench {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kSectorBytes = 32;
-constexpr int kMaxPrefetchingBlocks = 32;  // that share a short row
+constexpr int kMaxPrefetchingBlocks = 32;  // a row that more blocks search is not prefetched
 constexpr int kAheadBytes = 65536;  // how far ahead each block prefetches its values
 
 template <typename T>
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kMaxThreads) search_plainly(const __grid_const
     ranks[lane] = starts[lane] = given.row_of(index_of(lane)) * length;
   }
   // Short rows are fetched whole, since each of the first probes would otherwise wait for DRAM in turn.
-  // Prefetches of one line queue up, so this does not pay if many blocks share a row or many rows share a line.
+  // Prefetches of the same address queue up, so this does not pay if many blocks share a row, or if it is one sector.
   constexpr int kSector = kSectorBytes / sizeof(T);
   const Index from = given.row_of(first) * length;
   const Index keys = (given.row_of(min(first + Index(blockDim.x * Lanes - 1), last)) + 1) * length - from;

@@ -122,6 +122,7 @@ def fit_cdf(scratch, sequence, hidden_length, most_cells):
     singles = tl.sum((is_new & (samples != tl.gather(samples, tl.minimum(own + 1, SEGMENTS - 1), 0))).to(tl.uint32))
     most = reveal(most_cells).to(tl.int64)
     wanted = tl.maximum(most * (15 * singles + all_steps) // (16 * SEGMENTS), 8 * all_steps).to(tl.uint32)
+    # Runs of equal keys lie an odd number of cells apart, which avoids bank conflicts in the L1 cache.
     wanted = tl.where(all_steps < SEGMENTS // 2, (wanted // all_steps | 1) * all_steps, wanted)
     tl.store(words + _CELLS_USED, tl.minimum(wanted, most.to(tl.uint32)))
 

@@ -112,7 +112,7 @@ def _gather_runs(
     operand, place, column, sizes, strides, ACCESS: tl.constexpr, DTYPE: tl.constexpr, INNER: tl.constexpr,
     VECTOR: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
-    """Loads every STEPth of the VECTOR elements from each `column` on, all in one thread."""
+    """Loads the elements at column, column + STEP, ... below column + VECTOR, in one thread for each `column`."""
     batch, row, width = place
     if STEP == VECTOR:
         at = _strip_at(batch, row, column, sizes, strides, ACCESS, INNER, VECTOR)
@@ -136,7 +136,7 @@ def _load_strip(
         at = _strip_at(batch, row, column, sizes, strides, ACCESS, INNER, VECTOR)
         return load(operand, at, (row < height) & (column < width), ACCESS, DTYPE)
     else:
-        # Triton would spread a plain gather over the threads, and pass it through shared memory to the one that stores.
+        # With a plain gather, other threads would load these elements than store them, which takes shared memory.
         first = tl.arange(0, LOADED * COLUMNS // VECTOR) * VECTOR
         place = (batch, tl.minimum(top + first // COLUMNS, height - 1), width)
         runs = _gather_runs(operand, place, left + first % COLUMNS, sizes, strides, ACCESS, DTYPE, INNER, VECTOR, 1)
