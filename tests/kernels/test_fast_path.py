@@ -4,6 +4,7 @@ import gc
 import random
 import weakref
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kbench import kernels
+from kbench.kernels._shared import fast_path, native
 from kbench.kernels._shared.backends import Backends
 
 from .support import INTERPRETING, assert_identical, noise
@@ -282,3 +284,13 @@ def test_a_stepped_out_is_told_from_others(backend, device):
         search(out=memory.int()[::2])
     with pytest.raises(RuntimeError, match="single memory location"):
         search(out=memory[:1].expand(20))
+
+
+@pytest.mark.parametrize(("setting", "builds"), [("0", 0), ("1", 1)])
+def test_the_environment_can_turn_the_build_off(monkeypatch, tmp_path, setting, builds):
+    built = []
+    monkeypatch.setenv("KBENCH_FAST_PATH", setting)
+    monkeypatch.setattr(fast_path, "_all", [])
+    monkeypatch.setattr(native, "load_against_torch", lambda source, *flags: built.append(source))
+    fast_path.FastPath(tmp_path, Mock(Backends)).prepare("cpu")
+    assert built == [tmp_path / "fast_path.cpp"] * builds
