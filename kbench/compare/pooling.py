@@ -17,7 +17,7 @@ _SAMPLED_FIELDS = ("base_us", "new_us", "change", "cancelled", "variance", "burs
 def pool(first: Estimates, repeats: Sequence[Estimates], *, one_baseline: bool) -> Estimates:
     """Returns `first`, with the estimate of each repeated row replaced by the mean of its repeats.
 
-    The first measurement is left out, since it was selected for looking slow. With `one_baseline`, every repeat was
+    The first measurement is left out, since it was selected for looking changed. With `one_baseline`, every repeat was
     compared with the same saved row, whose own error no repeat can average out.
     """
     samples = defaultdict(list)

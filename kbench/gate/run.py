@@ -91,7 +91,7 @@ class _Passes:
         return list(done.values())
 
     def remeasure(self, keys: Collection[Key]) -> list[Measured]:
-        self.progress.doing(f"measuring {count(len(keys), 'suspect')} again in fresh processes")
+        self.progress.doing(f"measuring {count(len(keys), 'case')} again in fresh processes")
         self.session.close()  # forks of one server share its memory layout, and so its bias in time
         return self.measure(keys)
 

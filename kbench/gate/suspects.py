@@ -1,4 +1,7 @@
-"""Measures a gate's suspects again until each is decided. A suspect is a case that looked slower in the first pass."""
+"""Measures a gate's suspects again until each is decided. A suspect is a case that looked slower in the first pass.
+
+A case is also measured again if it is too noisy to judge, or before it is called improved.
+"""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -35,7 +38,7 @@ Remeasure = Callable[[Collection[Key]], Sequence[tuple[Row | None, Row]]]
 
 
 def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria, *, interleaved: bool) -> Comparison:
-    """Compares the first pass of both sides, after repeating the cases that look slower or are too noisy to judge."""
+    """Compares the first pass of both sides, after repeating the cases that look changed or are too noisy to judge."""
     base_rows, new_rows = ({row.key: row for row in each.rows} for each in (base, new))
     notes = _retry_transient_failures(base_rows, new_rows, remeasure)
 
@@ -44,18 +47,24 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
 
     first_pairs = matched().pairs
     first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
-    suspects, would_fail = _suspects(first, criteria)
-    suspected, current, limit = len(suspects), first, max(RULED_OUT_SLOWDOWN, criteria.threshold)
+    suspects, would_fail, improved = _moved(first, criteria)
+    current, limit, unconfirmed = first, max(RULED_OUT_SLOWDOWN, criteria.threshold), improved
     noisy, deadline = not_ruled_out(first, limit), time.monotonic() + NOISY_BUDGET_S
-    only_noisy = len(noisy - suspects)
+    reasons = {
+        "that looked slower": suspects,
+        "that looked faster": improved - suspects,
+        "with noisy times": noisy - suspects - improved,
+    }
     repeats: list[list[Pair]] = []
-    while due := _due(suspects, noisy, len(repeats), deadline):
+    while due := _due(suspects | unconfirmed, noisy, len(repeats), deadline):
         repeats.append([(before, row) for before, row in remeasure(due) if before])
         for _, row in repeats[-1]:
             if row.is_broken and not _may_be_transient(row):
                 new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
-        suspects, regressed = _suspects(current, criteria)
+        suspects, regressed, now_improved = _moved(current, criteria)
+        # One lucky process can look like a gain, so a gain must show twice in a row.
+        unconfirmed, improved = {key for key in now_improved - improved if not new_rows[key].is_broken}, now_improved
         noisy = {key for key in not_ruled_out(current, limit) if not new_rows[key].is_broken}
         if regressed and len(repeats) >= MIN_REPEATS_TO_FAIL:
             break
@@ -64,21 +73,20 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
         suspects = {key for key in suspects if not new_rows[key].is_broken}
 
     if repeats:
-        notes.append(_describe_repeats(len(repeats), suspected, only_noisy))
+        notes.append(_describe_repeats(len(repeats), reasons))
     comparison = conclude(matched(), current, criteria, MAX_SUSPECT_REPEATS if interleaved else 1)
     return replace(
         comparison,
         entries=_with_undecided(comparison.entries, noisy, limit),
-        means=geometric_means(first),  # repeating only the cases that looked slow would bias the means downwards
+        means=geometric_means(first),  # repeating only the cases that looked changed would bias the means
         notes=[*comparison.notes, *notes],
         ruled_out=limit,
     )
 
 
-def _describe_repeats(repeats: int, slower_cases: int, noisy_cases: int) -> str:
+def _describe_repeats(repeats: int, reasons: dict[str, set[Key]]) -> str:
     times = "once" if repeats == 1 else f"up to {repeats} times"
-    reasons = {"that looked slower": slower_cases, "with noisy times": noisy_cases}
-    which = " and ".join(f"{count(number, 'case')} {words}" for words, number in reasons.items() if number)
+    which = " and ".join(f"{count(len(keys), 'case')} {words}" for words, keys in reasons.items() if keys)
     return f"Measured again in fresh processes, {times}: {which}. The means are of the first pass."
 
 
@@ -130,16 +138,18 @@ def _may_be_transient(row: Row) -> bool:
     return row.status == "skip" or row.cause in (*NO_ROOM, Cause.TIMEOUT)
 
 
-def _suspects(estimates: Sequence[Estimates], criteria: Criteria) -> tuple[set[Key], set[Key]]:
-    """Returns the rows that look slower, and those among them that would be called regressed."""
-    slower, regressed = set(), set()
+def _moved(estimates: Sequence[Estimates], criteria: Criteria) -> tuple[set[Key], set[Key], set[Key]]:
+    """Returns the rows that look slower, those that would be called regressed, and those that would be improved."""
+    slower, regressed, improved = set(), set(), set()
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
         for (row, _), looks_slower, verdict in zip(each.pairs, judged.looks_slower, judged.verdicts, strict=True):
             if looks_slower:
                 slower.add(row.key)
             if verdict is Verdict.REGRESSED:
                 regressed.add(row.key)
-    return slower, regressed
+            elif verdict is Verdict.IMPROVED:
+                improved.add(row.key)
+    return slower, regressed, improved
 
 
 def _with_repeats(first: Estimates, repeats: Sequence[Sequence[Pair]], interleaved: bool) -> Estimates:

@@ -24,6 +24,10 @@ def slowed(rows):
     return scaled(rows, ["c0"], time_us=1.15)
 
 
+def sped_up(rows):
+    return scaled(rows, ["c0"], time_us=0.8)
+
+
 def broken(cause):
     return lambda rows: [untimed(rows[0], cause.status, f"its {cause.value}", cause.value), *rows[1:]]
 
@@ -77,6 +81,20 @@ def test_a_revisions_gate_of_one_cpu_case_catches_ten_per_cent(factor, failures)
 def test_a_fluke_is_cleared(gate):
     comparison, repeated = gate(slowed, unchanged)
     assert (news(comparison), repeated) == ({}, [["c0"]] * 2)
+
+
+def test_a_real_gain_is_reported_after_one_repeat(gate):
+    comparison, repeated = gate(sped_up)
+    assert (news(comparison), repeated) == ({"c0": "improved"}, [["c0"]])
+    assert "once: 1 case that looked faster." in comparison.notes[-1]
+
+
+def test_one_lucky_process_is_no_gain(gate):
+    assert news(gate(sped_up, unchanged)[0]) == {}
+
+
+def test_one_lucky_process_does_not_turn_a_slowdown_into_a_gain(gate):
+    assert news(gate(sped_up, slowed)[0]) == {"c0": "regressed"}
 
 
 def test_two_flukes_are_cleared(gate):
