@@ -17,6 +17,8 @@ from .verdicts import Basis
 
 _MIN_ROUNDS = 3  # the fewest in which an outlier can be told from the rest
 _MIN_OUTLIER_DISTANCE = 0.12  # of a log time from the median; a nearer round may be the kernel's second mode
+# A busy process stalls several rounds, on either side alike. In one run's own rounds, so many could be a second mode.
+_MAX_PAIRED_OUTLIER_SHARE = 0.25
 _MAX_DOF = 12  # the noise between runs has heavy tails, which more rounds do not reveal; a judgement
 
 
@@ -70,8 +72,8 @@ def estimate(
 
     if interleaved:
         basis = np.full(len(pairs), Basis.INTERLEAVED, dtype=object)
-        raw = adjusted = means(new - base)
-        move = means(new_control - base_control).mean
+        raw = adjusted = means(new - base, _MAX_PAIRED_OUTLIER_SHARE)
+        move = means(new_control - base_control, _MAX_PAIRED_OUTLIER_SHARE).mean
     else:
         basis = _choose_basis(sides, controls_us)
         raw = difference(means(new), means(base))
@@ -121,14 +123,20 @@ def estimate(
     )
 
 
-def means(logs: Floats) -> Means:
-    """Returns the winsorised mean of each row of a NaN-padded matrix of log times, with its variance."""
+def means(logs: Floats, outlier_share: float = 0) -> Means:
+    """Returns the winsorised mean of each row of a NaN-padded matrix of log times, with its variance.
+
+    Up to `outlier_share` of a row's rounds may be clipped as outliers, and one always may.
+    """
     sizes = lengths(logs)
     enough = np.where(sizes >= _MIN_ROUNDS, sizes, np.nan)
-    winsorised = _winsorise(logs)
+    winsorised = _winsorise(logs, np.maximum(outlier_share * sizes, 1).astype(np.int64))
     mean = np.nansum(winsorised, axis=1) / np.where(sizes, sizes, np.nan)
     squares = np.nansum((winsorised - mean[:, None]) ** 2, axis=1)
-    return Means(mean, squares / (enough - 1) / enough, enough - 1)
+    # Clipping several rounds shrinks their sample variance, and not that of their mean.
+    unclipped = (np.abs(winsorised - logs) < 1e-12).sum(axis=1)
+    correction = np.maximum((enough - 1) / unclipped, 1) ** 2
+    return Means(mean, correction * squares / (enough - 1) / enough, enough - 1)
 
 
 def difference(new: Means, base: Means) -> Means:
@@ -139,10 +147,10 @@ def difference(new: Means, base: Means) -> Means:
     return Means(new.mean - base.mean, variance, dof)
 
 
-def _winsorise(logs: Floats) -> Floats:
-    """Clips each row's furthest outlier to the distance of the second furthest from the median, or to 12% if more."""
+def _winsorise(logs: Floats, outliers: Integers) -> Floats:
+    """Clips each row's furthest `outliers` to the distance of the next furthest from the median, or to 12% if more."""
     middle = medians(logs)[:, None]
-    reach = np.maximum(ranked(np.abs(logs - middle), lengths(logs) - 2).T, _MIN_OUTLIER_DISTANCE)
+    reach = np.maximum(ranked(np.abs(logs - middle), lengths(logs) - 1 - outliers).T, _MIN_OUTLIER_DISTANCE)
     return np.asarray(np.clip(logs, middle - reach, middle + reach))
 
 

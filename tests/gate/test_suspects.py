@@ -78,6 +78,24 @@ def test_a_revisions_gate_of_one_cpu_case_catches_ten_per_cent(factor, failures)
     assert sum(fails() for _ in range(10)) in failures
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1.1, "regressed"), (1, "same")])
+def test_a_revisions_gate_sees_through_rounds_that_a_busy_process_stalled(factor, verdict):
+    seeds = count()
+
+    def stalled(row, rounds):
+        times = np.resize(row.rounds_us, 22)
+        times[rounds] *= 300  # two OpenMP threads on one core wait a time slice at each barrier
+        return replace(row, rounds_us=tuple(times))
+
+    def measure(keys=()):
+        base, new = (run(next(seeds), cases=1, luck=0.01, timer="cpu") for _ in range(2))
+        return [(stalled(base[0], [2, 7, 13]), stalled(scaled(new, time_us=factor)[0], [4]))]
+
+    base, new = (Results("", [row]) for row in measure()[0])
+    (entry,) = confirm(base, new, measure, Criteria(), interleaved=True).entries
+    assert entry.verdict.value == verdict
+
+
 def test_a_fluke_is_cleared(gate):
     comparison, repeated = gate(slowed, unchanged)
     assert (news(comparison), repeated) == ({}, [["c0"]] * 2)
