@@ -17,7 +17,8 @@ from .verdicts import Basis
 
 _MIN_ROUNDS = 3  # the fewest in which an outlier can be told from the rest
 _MIN_OUTLIER_DISTANCE = 0.12  # of a log time from the median; a nearer round may be the kernel's second mode
-# A busy process stalls several rounds, on either side alike. In one run's own rounds, so many could be a second mode.
+# Other work on the machine can stall several rounds of either side, so this share of paired differences may be clipped.
+# Unpaired rounds have only one clipped, since several slow ones may be the kernel's second mode.
 _MAX_PAIRED_OUTLIER_SHARE = 0.25
 _MAX_DOF = 12  # the noise between runs has heavy tails, which more rounds do not reveal; a judgement
 
@@ -126,14 +127,14 @@ def estimate(
 def means(logs: Floats, outlier_share: float = 0) -> Means:
     """Returns the winsorised mean of each row of a NaN-padded matrix of log times, with its variance.
 
-    Up to `outlier_share` of a row's rounds may be clipped as outliers, and one always may.
+    At most `outlier_share` of a row's rounds are clipped as outliers, or one round if that is more.
     """
     sizes = lengths(logs)
     enough = np.where(sizes >= _MIN_ROUNDS, sizes, np.nan)
     winsorised = _winsorise(logs, np.maximum(outlier_share * sizes, 1).astype(np.int64))
     mean = np.nansum(winsorised, axis=1) / np.where(sizes, sizes, np.nan)
     squares = np.nansum((winsorised - mean[:, None]) ** 2, axis=1)
-    # Clipping several rounds shrinks their sample variance, and not that of their mean.
+    # After two or more rounds are clipped, the sample variance understates the variance of the mean.
     unclipped = (np.abs(winsorised - logs) < 1e-12).sum(axis=1)
     correction = np.maximum((enough - 1) / unclipped, 1) ** 2
     return Means(mean, correction * squares / (enough - 1) / enough, enough - 1)
@@ -148,7 +149,10 @@ def difference(new: Means, base: Means) -> Means:
 
 
 def _winsorise(logs: Floats, outliers: Integers) -> Floats:
-    """Clips each row's furthest `outliers` to the distance of the next furthest from the median, or to 12% if more."""
+    """Clips each row's outliers to the distance of the next furthest value from the median, or to 12% if that is more.
+
+    Row i has `outliers[i]` of them.
+    """
     middle = medians(logs)[:, None]
     reach = np.maximum(ranked(np.abs(logs - middle), lengths(logs) - 1 - outliers).T, _MIN_OUTLIER_DISTANCE)
     return np.asarray(np.clip(logs, middle - reach, middle + reach))

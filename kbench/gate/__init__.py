@@ -3,7 +3,7 @@
 In: `run.run_gate` takes the base, a run's options and the criteria. Out: a `Comparison`, or `UsageError` if the two
 sides cannot be compared.
 
-`sides.py` works out what the two sides are, `baselines.py` measures them, and `suspects.py` repeats what looks changed.
+`sides.py` works out what the two sides are, `baselines.py` measures them, and `suspects.py` repeats what is in doubt.
 `own_code.py` holds the rule that each side loads only its own version of the repository. It asks `installs.py` and
 `sources.py` where a file came from. `revisions.py` separates sides that break the rule, with the copies of `trees.py`
 and the builds of `builds.py`.

@@ -1,6 +1,6 @@
 """Measures a gate's suspects again until each is decided. A suspect is a case that looked slower in the first pass.
 
-A case is also measured again if it is too noisy to judge, or before it is called improved.
+A case is also measured again if it is too noisy to judge, or if it newly counts as improved.
 """
 
 import time
@@ -38,7 +38,7 @@ Remeasure = Callable[[Collection[Key]], Sequence[tuple[Row | None, Row]]]
 
 
 def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteria, *, interleaved: bool) -> Comparison:
-    """Compares the first pass of both sides, after repeating the cases that look changed or are too noisy to judge."""
+    """Compares the first pass of both sides, after repeating the cases that look slower, improved or too noisy."""
     base_rows, new_rows = ({row.key: row for row in each.rows} for each in (base, new))
     notes = _retry_transient_failures(base_rows, new_rows, remeasure)
 
@@ -63,7 +63,7 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
                 new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
         suspects, regressed, now_improved = _moved(current, criteria)
-        # One lucky process can look like a gain, so a gain must show twice in a row.
+        # One lucky process can look like a gain, so a case that has just become improved is measured once more.
         unconfirmed, improved = {key for key in now_improved - improved if not new_rows[key].is_broken}, now_improved
         noisy = {key for key in not_ruled_out(current, limit) if not new_rows[key].is_broken}
         if regressed and len(repeats) >= MIN_REPEATS_TO_FAIL:
@@ -139,7 +139,7 @@ def _may_be_transient(row: Row) -> bool:
 
 
 def _moved(estimates: Sequence[Estimates], criteria: Criteria) -> tuple[set[Key], set[Key], set[Key]]:
-    """Returns the rows that look slower, those that would be called regressed, and those that would be improved."""
+    """Returns the rows that look slower, and those that would be called regressed and improved, in that order."""
     slower, regressed, improved = set(), set(), set()
     for each, judged in zip(estimates, judge(estimates, criteria.threshold), strict=True):
         for (row, _), looks_slower, verdict in zip(each.pairs, judged.looks_slower, judged.verdicts, strict=True):
