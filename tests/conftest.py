@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -29,6 +30,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or a worker's idle thread
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
 for name in GIT_REPOSITORY_VARIABLES:  # from a git hook, the tests' commits would land in the project's repository
     os.environ.pop(name, None)
+# A shell's background job ignores SIGINT, and the tests of Ctrl-C would then hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
