@@ -48,7 +48,7 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
     first_pairs = matched().pairs
     first = [estimate(first_pairs, metric, interleaved=interleaved) for metric in METRICS]
     suspects, would_fail, improved = _moved(first, criteria)
-    current, limit, unconfirmed = first, max(RULED_OUT_SLOWDOWN, criteria.threshold), improved
+    current, limit = first, max(RULED_OUT_SLOWDOWN, criteria.threshold)
     noisy, deadline = not_ruled_out(first, limit), time.monotonic() + NOISY_BUDGET_S
     reasons = {
         "that looked slower": suspects,
@@ -56,21 +56,23 @@ def confirm(base: Results, new: Results, remeasure: Remeasure, criteria: Criteri
         "with noisy times": noisy - suspects - improved,
     }
     repeats: list[list[Pair]] = []
-    while due := _due(suspects | unconfirmed, noisy, len(repeats), deadline):
+    in_doubt = suspects | improved
+    while due := _due(in_doubt, noisy, len(repeats), deadline):
         repeats.append([(before, row) for before, row in remeasure(due) if before])
         for _, row in repeats[-1]:
             if row.is_broken and not _may_be_transient(row):
                 new_rows[row.key] = replace(row, detail=f"passed once, then: {row.detail}")
         current = [_with_repeats(each, repeats, interleaved) for each in first]
         suspects, regressed, now_improved = _moved(current, criteria)
-        # One lucky process can look like a gain, so a case that has just become improved is measured once more.
-        unconfirmed, improved = {key for key in now_improved - improved if not new_rows[key].is_broken}, now_improved
-        noisy = {key for key in not_ruled_out(current, limit) if not new_rows[key].is_broken}
+        broken = {key for key, row in new_rows.items() if row.is_broken}
+        noisy = not_ruled_out(current, limit) - broken
         if regressed and len(repeats) >= MIN_REPEATS_TO_FAIL:
             break
         if len(repeats) < _MIN_REPEATS_TO_CLEAR:
             suspects |= would_fail
-        suspects = {key for key in suspects if not new_rows[key].is_broken}
+        # One lucky process can look like a gain, so a case that has just become improved is measured once more.
+        in_doubt = (suspects | (now_improved - improved)) - broken
+        improved = now_improved
 
     if repeats:
         notes.append(_describe_repeats(len(repeats), reasons))
@@ -90,10 +92,10 @@ def _describe_repeats(repeats: int, reasons: dict[str, set[Key]]) -> str:
     return f"Measured again in fresh processes, {times}: {which}. The means are of the first pass."
 
 
-def _due(suspects: set[Key], noisy: set[Key], repeats: int, deadline: float) -> set[Key]:
+def _due(in_doubt: set[Key], noisy: set[Key], repeats: int, deadline: float) -> set[Key]:
     """Returns the rows to measure in the next repeat."""
     if repeats < MAX_SUSPECT_REPEATS:
-        return suspects | noisy
+        return in_doubt | noisy
     return noisy if repeats < MAX_NOISY_REPEATS and time.monotonic() < deadline else set()
 
 
