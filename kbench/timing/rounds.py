@@ -27,6 +27,7 @@ class StoppingRule(NamedTuple):
     target_error: float  # the standard error, as a fraction of the time
     budget_s: float
     in_turns: int  # the fixed number of rounds when two workers take turns, so that their rounds pair up
+    target_error_us: float = 0  # an absolute standard error that is also small enough
 
     def is_done(self, rounds: Sequence[tuple[float, float]], spent_s: float) -> bool:
         if len(rounds) < self.min_rounds:
@@ -35,15 +36,19 @@ class StoppingRule(NamedTuple):
             return True
         raw = statistics.stdev(math.log(kernel) for kernel, _ in rounds)
         relative = statistics.stdev(math.log(kernel / control) for kernel, control in rounds)
-        return min(raw, relative) <= self.target_error * math.sqrt(len(rounds))
+        target = max(self.target_error, self.target_error_us / statistics.median(kernel for kernel, _ in rounds))
+        return min(raw, relative) <= target * math.sqrt(len(rounds))
 
 
 # Each trades precision against the length of a run. The target errors lie well under the default threshold of 5%.
 CPU_PACE = StoppingRule(min_rounds=5, max_rounds=20, target_error=0.01, budget_s=0.06, in_turns=11)
 REVISIT_PACE = StoppingRule(min_rounds=3, max_rounds=10, target_error=0.01, budget_s=0.03, in_turns=3)
 EVENT_PACE = StoppingRule(min_rounds=5, max_rounds=15, target_error=0.02, budget_s=0.06, in_turns=7)
-TRACE_PACE = StoppingRule(min_rounds=5, max_rounds=40, target_error=0.002, budget_s=0.04, in_turns=11)
 HOST_PACE = StoppingRule(min_rounds=5, max_rounds=10, target_error=0.02, budget_s=0.01, in_turns=7)
+# A kernel time varies by 0.06 µs between processes, so more rounds would not help once the error is half of that.
+TRACE_PACE = StoppingRule(
+    min_rounds=5, max_rounds=40, target_error=0.002, budget_s=0.2, in_turns=11, target_error_us=0.03
+)
 
 
 class Calls(NamedTuple):

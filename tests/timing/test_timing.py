@@ -40,6 +40,12 @@ def test_rounds_go_on_until_the_time_is_known_or_the_budget_is_spent(times, budg
     assert len(rounds.alternate(next, itertools.cycle(times), itertools.repeat(1), pace, turns).kernel) == taken
 
 
+@pytest.mark.parametrize(("times", "taken"), [([3, 3.1], 5), ([24, 25], 40)], ids=["timer jitter", "real noise"])
+def test_only_noise_beyond_the_timers_jitter_earns_a_kernel_time_more_rounds(times, taken):
+    pace = rounds.TRACE_PACE._replace(budget_s=9)
+    assert len(rounds.alternate(next, itertools.cycle(times), itertools.repeat(1), pace).kernel) == taken
+
+
 def test_a_round_is_the_median_of_the_calls_that_fit(monkeypatch):
     now, durations = [0], iter([1000, 2000, 900_000, 3000, 200_000, 7])
     monkeypatch.setattr("time.perf_counter_ns", lambda: now[0])
