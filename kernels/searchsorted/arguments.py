@@ -1,6 +1,6 @@
 """A search as a launch plan sees it. Its tensors are contiguous, and the sequence has the dtype of the values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,10 +10,9 @@ from .._shared.sizes import Size
 
 OUT, SEQUENCE, VALUES, SORTER, SCRATCH = map(Given, range(5))
 
-KEYS_PER_CELL = 8  # on average; a cell has room for twelve
+_KEYS_PER_CELL = 8  # on average; a cell has room for twelve
 _MAX_CELLS = 2**23 - 2  # a key's code has 31 bits
-# The strides of an index of cells, each with the largest ratio of keys to values at which it pays.
-_STRIDES = {1: 4, 4: 20, 64: 128}
+_MAX_KEYS_PER_CELL = 20  # on average, at _MAX_CELLS; overflowing cells are faster than a larger stride up to here
 
 
 class Search(NamedTuple):
@@ -34,11 +33,20 @@ class Search(NamedTuple):
         out, _, _, sorter = signature.memories
         return cls._make((*sizes, bool(sorter), bool(out and out.dtype is torch.int32)))
 
-    def stride_of_cells(self) -> int | None:
-        """Returns n, if an index of cells on a GPU should cover every nth key. None if such an index would not pay."""
+    def stride_of_cells(self, max_ratios: Mapping[int, int]) -> int | None:
+        """Returns n, if an index of cells on a GPU should cover every nth key. None if such an index would not pay.
+
+        `max_ratios` gives each stride, in ascending order, the largest ratio of keys to values at which it is used.
+        """
         values = self.values.next_power_of_two()
-        limits = {stride: min(most * values, stride * KEYS_PER_CELL * _MAX_CELLS) for stride, most in _STRIDES.items()}
+        room = _MAX_KEYS_PER_CELL * _MAX_CELLS
+        limits = {stride: min(most * values, stride * room) for stride, most in max_ratios.items()}
         return next((stride for stride, limit in limits.items() if self.rows == 1 and self.length <= limit), None)
+
+    def cells(self, stride: int) -> Size:
+        """Returns the number of cells in an index of this stride."""
+        cells = self.length.per(_KEYS_PER_CELL * stride)
+        return cells if cells <= _MAX_CELLS else Size(_MAX_CELLS)
 
     def as_arguments(self) -> tuple[int | Given | Size, ...]:
         """Returns the kernel arguments in the order of the structs in cpu.cpp and cuda.cu."""

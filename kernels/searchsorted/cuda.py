@@ -10,16 +10,21 @@ from .._shared import cuda_driver
 from .._shared.cuda_driver import CudaKernel
 from .._shared.plans import Divisor, Launch, Plan, Signature
 from .._shared.sizes import Size
-from .arguments import KEYS_PER_CELL, SCRATCH, Search
+from .arguments import SCRATCH, Search
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
-# Where an index began to pay on an H200.
-MIN_INDEXED_VALUES = 2**19
-MIN_INDEXED_VALUES_PER_ROW = 2048
-_MIN_INDEXED_KEYS = 64
-_MIN_VALUES_FOR_ANY_INDEX = 2**21  # a batch needs so many, as does a sequence under _MIN_INDEXED_KEYS
-_MIN_VALUES_FOR_CELLS, _MIN_KEYS_FOR_CELLS = 3 * 2**18, 2**17  # either is enough
+# Where an index pays on an H100 and an H200.
+_CELLS_PAY = (  # from so many values, in from so many to so many keys
+    (2**20, 2**13, 2**30),
+    (3 * 2**18, 2**13, 2**24),
+    (2**19, 2**16, 2**24),
+    (3 * 2**17, 2**17, 2**24),
+    (2**18, 2**18, 2**23),
+)
+_MAX_RATIOS = {1: 8, 4: 20, 64: 64}  # of keys to values, for each stride of the cells
+_MIN_BUCKETED_VALUES, _MIN_BUCKETED_VALUES_PER_ROW, _MIN_BUCKETED_KEYS = 2**19, 2048, 64
+_MIN_VALUES_FOR_ANY_BUCKETS = 2**21  # a batch needs so many, as does a sequence under _MIN_BUCKETED_KEYS
 _MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
 
 _MAX_THREADS = 1024  # as in cuda.cu
@@ -70,15 +75,15 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
 
 def plan_for(card: Card, search: Search, dtype: torch.dtype) -> Plan:
     """Plans a search through an index if that pays and fits, and otherwise a binary search."""
-    if _index_pays(search) and _fits_32_bits(search):
-        return _with_buckets(card, search, dtype) or _with_cells(card, search, dtype) or _plain(search, dtype)
-    return _plain(search, dtype)
+    if search.has_sorter or not _fits_32_bits(search):
+        return _plain(search, dtype)
+    return _with_buckets(card, search, dtype) or _with_cells(card, search, dtype) or _plain(search, dtype)
 
 
-def _index_pays(search: Search) -> bool:
-    if search.has_sorter or search.values < MIN_INDEXED_VALUES or search.per_row < MIN_INDEXED_VALUES_PER_ROW:
+def _buckets_pay(search: Search) -> bool:
+    if search.values < _MIN_BUCKETED_VALUES or search.per_row < _MIN_BUCKETED_VALUES_PER_ROW:
         return False
-    return search.values >= _MIN_VALUES_FOR_ANY_INDEX or (search.rows == 1 and search.length >= _MIN_INDEXED_KEYS)
+    return search.values >= _MIN_VALUES_FOR_ANY_BUCKETS or (search.rows == 1 and search.length >= _MIN_BUCKETED_KEYS)
 
 
 def _fits_32_bits(search: Search) -> bool:
@@ -101,7 +106,8 @@ def _plain(search: Search, dtype: torch.dtype) -> Plan:
         return Plan([Launch(kernel, arguments, [search.values.per(128 // 32)])])
     lanes = _plain_lanes(search, is_wide)
     # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
-    threads = 128 if lanes > 1 or search.values < 2**17 else 256 if search.per_row < 1024 else _MAX_THREADS
+    is_spread = search.per_row < 1024 or (search.rows == 1 and search.values < 2**18)
+    threads = 128 if lanes > 1 or search.values < 2**17 else 256 if is_spread else _MAX_THREADS
     kernel = _kernel("search_plainly", dtype, *parameters, lanes, threads=threads)
     return Plan([Launch(kernel, arguments, [search.values.per(threads * lanes)])])
 
@@ -116,7 +122,9 @@ def _plain_lanes(search: Search, is_wide: bool) -> int:
 
 
 def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
-    """Plans a search through an index in shared memory. Returns None if a row is too long for that."""
+    """Plans a search through an index in shared memory. Returns None if it would not pay or fit."""
+    if not _buckets_pay(search):
+        return None
     length, key_bytes, is_batched = search.length, max(dtype.itemsize, 4), search.rows > 1
     per_block = min(search.per_row.next_power_of_two(), max(search.values.next_power_of_two() // 128, 4096))
     threads = 256 if is_batched and search.rows >= 4 * card.multiprocessors and length <= 8192 else _MAX_THREADS
@@ -136,10 +144,11 @@ def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None
 
 def _with_cells(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
     """Plans a search through an index in scratch memory. Returns None for a batch, or if it would not pay or fit."""
-    is_large = search.values >= _MIN_VALUES_FOR_CELLS or search.length >= _MIN_KEYS_FOR_CELLS
-    if not (is_large and card.shared_bytes >= _KNOTS_BYTES + _CODES_BYTES and (stride := search.stride_of_cells())):
+    fits = card.shared_bytes >= _KNOTS_BYTES + _CODES_BYTES
+    pays = any(search.values >= values and fewest <= search.length <= most for values, fewest, most in _CELLS_PAY)
+    if not (fits and pays and (stride := search.stride_of_cells(_MAX_RATIOS))):
         return None
-    cells = search.length.per(KEYS_PER_CELL * stride)
+    cells = search.cells(stride)
     arguments = (*search.as_arguments(), SCRATCH, cells, stride)
     fill = _kernel("fill_cells", dtype, threads=_MAX_THREADS, shared_bytes=_KNOTS_BYTES + _CODES_BYTES)
     parameters = (bool(search.right), _CELLS_LANES)

@@ -10,11 +10,12 @@ from .._shared.triton_device import INTERPRETED
 from .._shared.triton_host import TritonKernel
 from . import triton_device as kernels
 from . import triton_device_cells as cells
-from .arguments import KEYS_PER_CELL, OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
+from .arguments import OUT, SCRATCH, SEQUENCE, SORTER, VALUES, Search
 
 MIN_INDEXED_VALUES = 3 * 2**18
 _MAX_BUCKETED_KEYS = 2**14  # cells are faster for more
 _MIN_BUCKETED_KEYS = 32  # a binary search of fewer is as fast
+_MAX_RATIOS = {1: 4, 4: 20, 64: 64}  # of keys to values, for each stride of the cells
 _MIN_BUCKETS = _INTERPRETED_BLOCK = 4096
 _FEW_VALUES = 2**17  # fewer get small blocks, to occupy more multiprocessors
 _SHORT_KEYS, _LONG_KEYS = 2**13, 2**17  # L1 holds many rows of the first length, and about one of the second
@@ -24,7 +25,7 @@ def plan(signature: Signature, sizes: Sequence[Size]) -> Plan:
     search = Search.of(signature, sizes)
     is_wide = search.values > loop.MAX_INDEX_ELEMENTS or search.keys > loop.MAX_INDEX_ELEMENTS
     has_many = not (is_wide or search.has_sorter) and search.values >= MIN_INDEXED_VALUES
-    if has_many and search.length > _MAX_BUCKETED_KEYS and (stride := search.stride_of_cells()):
+    if has_many and search.length > _MAX_BUCKETED_KEYS and (stride := search.stride_of_cells(_MAX_RATIOS)):
         return _with_cells(search, stride)
     if has_many and search.rows == 1 and _MIN_BUCKETED_KEYS <= search.length <= _MAX_BUCKETED_KEYS:
         return _with_buckets(search)
@@ -51,7 +52,7 @@ def _with_buckets(search: Search) -> Plan:
 
 def _with_cells(search: Search, stride: int) -> Plan:
     length, values = search.length, search.values
-    most_cells = length.per(KEYS_PER_CELL * stride)
+    most_cells = search.cells(stride)
     fit = Launch(TritonKernel(cells.fit_cdf, 1024), (SCRATCH, SEQUENCE, length, most_cells))
     chunks = length.per(cells.CHUNK.value * stride)
     fill = Launch(TritonKernel(cells.fill_cells, 128), (SCRATCH, SEQUENCE, length, stride, 256), [chunks])

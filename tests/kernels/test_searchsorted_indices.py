@@ -84,7 +84,7 @@ def test_the_spread_of_the_keys_changes_no_answer(backend, device, many, spread)
 @pytest.mark.parametrize("distinct", [3, 100, 4000, 30000])
 def test_runs_of_equal_keys(backend, device, many, distinct):
     for dtype in [torch.float32] if INTERPRETING else [torch.float32, torch.int64]:
-        for length in [128256, 3 * 10**6, 2 * 10**7] if device == "cuda" else [20000]:
+        for length in [128256, 3 * 10**6, 12 * 10**6] if device == "cuda" else [20000]:
             keys, values = (noise(n, torch.int64, device, n).remainder(distinct).to(dtype) for n in (length, many))
             assert_found(2 * keys.sort().values, 2 * values, backend)
             assert_found(2 * keys.sort().values, 3 * values - 1, backend)
@@ -173,6 +173,27 @@ def test_every_plan_fits_in_shared_memory(dtype, card):
 @pytest.mark.parametrize(("rows", "length", "per_row"), [(1, 100, 2**19 - 1), (2**16, 100, 100), (1, 2**30, 2**20)])
 def test_few_values_get_no_index(rows, length, per_row):
     assert "search_plainly" in search_plan(rows, length, per_row).launches[0].kernel.name
+
+
+@pytest.mark.parametrize(("length", "has_cells"), [(10**5, False), (10**6, True), (10**7, True), (3 * 10**7, False)])
+def test_half_a_million_values_get_cells_only_where_they_save_more_than_they_cost(length, has_cells):
+    assert ("search_cells" in search_plan(1, length, 500_000).launches[-1].kernel.name) == has_cells
+
+
+@pytest.mark.parametrize(("length", "stride"), [(2**26 - 16, 1), (2**26, 1), (2**27, 1), (2**29, 4), (2**30, 64)])
+def test_the_cells_of_a_long_sequence_have_31_bit_codes(length, stride):
+    *_, cells, planned_stride = search_plan(1, length, 2**28).launches[0].arguments
+    assert planned_stride == stride
+    assert 256 * (cells.evaluate() + 1) < 2**31
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["cuda", "triton"])
+@pytest.mark.parametrize("sizes", [(2**27, 2**25), (7 * 10**7, 2**20)], ids=["overflowing cells", "stride 64"])
+def test_a_very_long_sequence(name, sizes):
+    generator = torch.Generator("cuda").manual_seed(0)
+    keys, values = (torch.randn(n, dtype=torch.float64, device="cuda", generator=generator) for n in sizes)
+    assert_found(keys.sort().values, with_extremes(torch.cat([values, keys[: 2**19]])), name)
 
 
 @pytest.mark.gpu
