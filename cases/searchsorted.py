@@ -166,8 +166,12 @@ SPEED = [
     sweep("cdf-rows", shape=[(64, 1)], dtype=["fp32"], seq=[(64, 128256)], call=sampling, suite=GPU_SIZED),
     sweep("short-rows", shape=[(65536, 128)], dtype=["fp32"], seq=[(65536, 64)], call=search, suite=GPU_SIZED),
     # Too few values for an index, and all of the blocks read one short sequence.
-    sweep("bins", shape=[(10**5,), (5 * 10**5,)], dtype=["fp32"], seq=[(20,), (200,), (1000,)], call=search,
-          suite={"cuda": "full"}),
+    sweep("bins", shape=[(10**5,), (3 * 10**5,), (5 * 10**5,)], dtype=["fp32"], seq=[(20,), (200,), (3000,)],
+          call=search, suite={"cuda": "default"}),
+    # The fewest values that get an index of cells, and more keys than the most cells hold.
+    sweep("plain", shape=[(3 * 10**5,), (5 * 10**5,)], dtype=["fp32"], seq=[(10**6,)], call=search,
+          suite={"cuda": "default"}),
+    sweep("plain", shape=[(3 * 10**7,)], dtype=["fp32"], seq=[(10**8,)], call=search, suite={"cuda": "default"}),
     sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=search, suite=GPU_SIZED),
     sweep("data-sorter", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=through_sorter,
           suite={"cuda": "default"}),

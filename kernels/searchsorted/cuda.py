@@ -32,7 +32,8 @@ _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with a
 
 # Values that a thread searches at once.
 _PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 8, 4
-_MIN_VALUES_FOR_LANES, _MIN_VALUES_FOR_SHORT_ROW_LANES = 3 * 2**17, 2**21
+_MIN_VALUES_FOR_LANES = 132 * 2048 + 1  # more than the threads that an H100 runs at once
+_MIN_VALUES_FOR_SHORT_ROW_LANES = 2**21
 _MAX_SHORT_ROW_KEYS, _MIN_SHORT_ROW_VALUES = 128, 32
 _MAX_KEYS_FOR_LANES, _MAX_BATCHED_KEYS_FOR_LANES = 2**16, 2**13  # more would not stay in L1
 _WARPS_PAY = ((2048, 32), (8192, 8192))  # at most so many values, in at least so many keys
