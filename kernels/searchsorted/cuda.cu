@@ -120,8 +120,9 @@ class Stretch {
   }
 
   // Stores what `rank(values, ranks)` finds for each value, which it gets as a V.
+  // Prefetching later values pays only if the search is bound by DRAM, and not by its own scattered loads.
   template <typename V, typename Rank>
-  __device__ void search(Rank rank) const {
+  __device__ void search(Rank rank, bool prefetches = true) const {
     const int own = threadIdx.x % 32, last = job_.per_row - 32 * Lanes;
 #pragma unroll 1
     for (int from = first_ + threadIdx.x / 32 * 32 * Lanes; from < end_; from += blockDim.x * Lanes) {
@@ -130,7 +131,7 @@ class Stretch {
       int ranks[Lanes] = {};
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) values[lane] = load_once(job_.values + index + 32 * lane);
-      if (own * kLine < 32 * Lanes) prefetch(from + kAhead + own * kLine);
+      if (prefetches && own * kLine < 32 * Lanes) prefetch(from + kAhead + own * kLine);
       rank(values, ranks);
       job_.store([&](int lane) { return index + 32 * lane; }, ranks);
       __syncwarp();
@@ -215,7 +216,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) search_cells(const __grid_cons
     // A sort puts NaNs at an end.
     if (first != first || last != last) return stretch.template bisect_in<Right>(job.sequence);
     auto rank = [&](const auto& values, auto& ranks) { cells.template rank<Right>(values, first, last, ranks); };
-    stretch.template search<T>(rank);
+    stretch.template search<T>(rank, cells.cdf.has_runs);
   });
 }
 

@@ -31,7 +31,7 @@ _MAX_THREADS = 1024  # as in cuda.cu
 _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with an index count in 32 bits
 
 # Values that a thread searches at once.
-_PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 8, 8, 4
+_PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 4, 8, 4
 _MIN_VALUES_FOR_LANES = 132 * 2048 + 1  # more than the threads that an H100 runs at once
 _MIN_VALUES_FOR_SHORT_ROW_LANES = 2**21
 _MAX_SHORT_ROW_KEYS, _MIN_SHORT_ROW_VALUES = 128, 32
@@ -105,21 +105,24 @@ def _plain(search: Search, dtype: torch.dtype) -> Plan:
     if any(search.values <= values and search.length >= keys for values, keys in _WARPS_PAY):
         kernel = _kernel("search_by_warps", dtype, *parameters, threads=128)
         return Plan([Launch(kernel, arguments, [search.values.per(128 // 32)])])
-    lanes = _plain_lanes(search, is_wide)
-    # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
-    is_spread = search.per_row < 1024 or (search.rows == 1 and search.values < 2**18)
-    threads = 128 if lanes > 1 or search.values < 2**17 else 256 if is_spread else _MAX_THREADS
+    lanes, threads = _lanes_and_threads(search, is_wide)
     kernel = _kernel("search_plainly", dtype, *parameters, lanes, threads=threads)
     return Plan([Launch(kernel, arguments, [search.values.per(threads * lanes)])])
 
 
-def _plain_lanes(search: Search, is_wide: bool) -> int:
-    """Returns how many values each thread of a binary search interleaves."""
+def _lanes_and_threads(search: Search, is_wide: bool) -> tuple[int, int]:
+    """Returns how many values each thread of a binary search interleaves, and how many threads a block has."""
     has_many = search.values >= _MIN_VALUES_FOR_SHORT_ROW_LANES and search.per_row >= _MIN_SHORT_ROW_VALUES
     if has_many and search.length <= _MAX_SHORT_ROW_KEYS and not is_wide:  # 64-bit indices would spill
-        return _SHORT_ROW_LANES
+        return _SHORT_ROW_LANES, 64
     fits_l1 = search.length <= (_MAX_KEYS_FOR_LANES if search.rows == 1 else _MAX_BATCHED_KEYS_FOR_LANES)
-    return _PLAIN_LANES if search.values >= _MIN_VALUES_FOR_LANES and fits_l1 else 1
+    if search.values >= _MIN_VALUES_FOR_LANES and fits_l1:
+        return _PLAIN_LANES, 128
+    # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
+    if search.values < 2**17:
+        return 1, 128
+    is_spread = search.per_row < 1024 or (search.rows == 1 and search.values < 2**18)
+    return 1, 256 if is_spread else _MAX_THREADS
 
 
 def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
