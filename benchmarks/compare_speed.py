@@ -19,7 +19,7 @@ from kbench.results.reader import load_results
 from kbench.results.schema import ROUNDS_OF, with_rates
 from kbench.results.writer import ResultWriter
 
-SAMPLE = Path(__file__).parents[1] / "results" / "h200.csv"
+SAMPLE = Path(__file__).parents[1] / "results" / "h100.csv"
 TARGETS_S = {1000: 2, 100_000: 15}  # by rows: a usual run, and a very large sweep
 TARGET_BYTES = 10**9  # fits a small CI machine
 TRIES = 3

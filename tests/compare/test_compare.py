@@ -24,7 +24,7 @@ def test_unchanged_code_is_the_same():
     assert (news(comparison), comparison.fails, comparison.notes) == ({}, False, [])
 
 
-@pytest.mark.parametrize("name", ["h200.csv", "epyc-2-cores.csv"])
+@pytest.mark.parametrize("name", ["h100.csv", "epyc-2-cores.csv"])
 def test_a_real_file_is_the_same_as_itself(name):
     rows = load_results(ROOT / "results" / name).rows
     assert news(judged(rows, rows)) == {}
