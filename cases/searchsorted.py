@@ -168,9 +168,10 @@ SPEED = [
     # Too few values for an index, and all of the blocks read one short sequence.
     sweep("bins", shape=[(10**5,), (3 * 10**5,), (5 * 10**5,)], dtype=["fp32"], seq=[(20,), (200,), (3000,)],
           call=search, suite={"cuda": "default"}),
-    # The fewest values that get an index of cells, and more keys than the most cells hold.
+    # Just enough values for the `cuda` backend to build cells.
     sweep("plain", shape=[(3 * 10**5,), (5 * 10**5,)], dtype=["fp32"], seq=[(10**6,)], call=search,
           suite={"cuda": "default"}),
+    # So many keys that the number of cells is at its cap.
     sweep("plain", shape=[(3 * 10**7,)], dtype=["fp32"], seq=[(10**8,)], call=search, suite={"cuda": "default"}),
     sweep("data", shape=[(10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=search, suite=GPU_SIZED),
     sweep("data-sorter", shape=[(15 * 10**6,)], dtype=["fp32"], seq=[(10**6,)], values=DATA, call=through_sorter,

@@ -12,7 +12,7 @@ from ..system.garbage import without_gc
 if TYPE_CHECKING:
     from .disturbance import GpuMonitor
 
-# Short rounds keep a kernel and its control close in time, and let a case be timed in about a tenth of a second.
+# Short rounds keep a kernel and its control close in time, and let a quiet case be timed in about a tenth of a second.
 WARMUP_MS = 0.2
 ROUND_MS = 3.0
 
@@ -20,7 +20,7 @@ Side = TypeVar("Side")
 
 
 class StoppingRule(NamedTuple):
-    """Decides how many rounds to take: until the standard error is small enough, or the time budget is spent."""
+    """Decides how many rounds to take: until the standard error is small enough, or time or rounds run out."""
 
     min_rounds: int
     max_rounds: int
@@ -45,7 +45,7 @@ CPU_PACE = StoppingRule(min_rounds=5, max_rounds=20, target_error=0.01, budget_s
 REVISIT_PACE = StoppingRule(min_rounds=3, max_rounds=10, target_error=0.01, budget_s=0.03, in_turns=3)
 EVENT_PACE = StoppingRule(min_rounds=5, max_rounds=15, target_error=0.02, budget_s=0.06, in_turns=7)
 HOST_PACE = StoppingRule(min_rounds=5, max_rounds=10, target_error=0.02, budget_s=0.01, in_turns=7)
-# A kernel time varies by 0.06 µs between processes, so more rounds would not help once the error is half of that.
+# Kernel times vary by 0.06 µs between processes (see compare/noise.py), so an error under 0.03 µs gains nothing.
 TRACE_PACE = StoppingRule(
     min_rounds=5, max_rounds=40, target_error=0.002, budget_s=0.2, in_turns=11, target_error_us=0.03
 )

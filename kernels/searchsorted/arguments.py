@@ -12,7 +12,8 @@ OUT, SEQUENCE, VALUES, SORTER, SCRATCH = map(Given, range(5))
 
 _KEYS_PER_CELL = 8  # on average; a cell has room for twelve
 _MAX_CELLS = 2**23 - 2  # a key's code has 31 bits
-_MAX_KEYS_PER_CELL = 20  # on average, at _MAX_CELLS; overflowing cells are faster than a larger stride up to here
+# Once the cells are capped, up to so many keys a cell are faster than a larger stride, although cells overflow.
+_MAX_KEYS_PER_CELL = 20
 
 
 class Search(NamedTuple):
@@ -34,9 +35,10 @@ class Search(NamedTuple):
         return cls._make((*sizes, bool(sorter), bool(out and out.dtype is torch.int32)))
 
     def stride_of_cells(self, max_ratios: Mapping[int, int]) -> int | None:
-        """Returns n, if an index of cells on a GPU should cover every nth key. None if such an index would not pay.
+        """Returns n, if an index of cells on a GPU should cover every nth key. None for a batch, or too few values.
 
-        `max_ratios` gives each stride, in ascending order, the largest ratio of keys to values at which it is used.
+        `max_ratios` maps each stride, smallest first, to the most keys per value that it serves. For that, the number
+        of values is rounded up to a power of two.
         """
         values = self.values.next_power_of_two()
         room = _MAX_KEYS_PER_CELL * _MAX_CELLS

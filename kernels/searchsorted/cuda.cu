@@ -120,7 +120,7 @@ class Stretch {
   }
 
   // Stores what `rank(values, ranks)` finds for each value, which it gets as a V.
-  // Prefetching later values pays only if the search is bound by DRAM, and not by its own scattered loads.
+  // Prefetching beyond the first values pays if streaming them is the bottleneck, and not if scattered loads are.
   template <typename V, typename Rank>
   __device__ void search(Rank rank, bool prefetches = true) const {
     const int own = threadIdx.x % 32, last = job_.per_row - 32 * Lanes;
@@ -216,6 +216,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) search_cells(const __grid_cons
     // A sort puts NaNs at an end.
     if (first != first || last != last) return stretch.template bisect_in<Right>(job.sequence);
     auto rank = [&](const auto& values, auto& ranks) { cells.template rank<Right>(values, first, last, ranks); };
+    // Runs of equal keys use few cells, which stay in L1, so then streaming is the bottleneck.
     stretch.template search<T>(rank, cells.cdf.has_runs);
   });
 }

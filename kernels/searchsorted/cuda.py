@@ -15,7 +15,7 @@ from .arguments import SCRATCH, Search
 SOURCE = Path(__file__).with_suffix(".cu")
 
 # Where an index pays on an H100 and an H200.
-_CELLS_PAY = (  # from so many values, in from so many to so many keys
+_CELLS_PAY = (  # (min values, min keys, max keys); a search must match one
     (2**20, 2**13, 2**30),
     (3 * 2**18, 2**13, 2**24),
     (2**19, 2**16, 2**24),
@@ -24,7 +24,7 @@ _CELLS_PAY = (  # from so many values, in from so many to so many keys
 )
 _MAX_RATIOS = {1: 8, 4: 20, 64: 64}  # of keys to values, for each stride of the cells
 _MIN_BUCKETED_VALUES, _MIN_BUCKETED_VALUES_PER_ROW, _MIN_BUCKETED_KEYS = 2**19, 2048, 64
-_MIN_VALUES_FOR_ANY_BUCKETS = 2**21  # a batch needs so many, as does a sequence under _MIN_BUCKETED_KEYS
+_MIN_VALUES_FOR_ANY_BUCKETS = 2**21  # the minimum for a batch, or for fewer keys than _MIN_BUCKETED_KEYS
 _MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
 
 _MAX_THREADS = 1024  # as in cuda.cu
@@ -32,7 +32,7 @@ _MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with a
 
 # Values that a thread searches at once.
 _PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 4, 8, 4
-_MIN_VALUES_FOR_LANES = 132 * 2048 + 1  # more than the threads that an H100 runs at once
+_MIN_VALUES_FOR_LANES = 132 * 2048 + 1  # more than one wave of an H100: 132 SMs of 2,048 threads
 _MIN_VALUES_FOR_SHORT_ROW_LANES = 2**21
 _MAX_SHORT_ROW_KEYS, _MIN_SHORT_ROW_VALUES = 128, 32
 _MAX_KEYS_FOR_LANES, _MAX_BATCHED_KEYS_FOR_LANES = 2**16, 2**13  # more would not stay in L1
@@ -121,8 +121,8 @@ def _lanes_and_threads(search: Search, is_wide: bool) -> tuple[int, int]:
     # Small blocks spread few values over more multiprocessors. Large ones keep a row's values on one L1 cache.
     if search.values < 2**17:
         return 1, 128
-    is_spread = search.per_row < 1024 or (search.rows == 1 and search.values < 2**18)
-    return 1, 256 if is_spread else _MAX_THREADS
+    prefers_small_blocks = search.per_row < 1024 or (search.rows == 1 and search.values < 2**18)
+    return 1, 256 if prefers_small_blocks else _MAX_THREADS
 
 
 def _with_buckets(card: Card, search: Search, dtype: torch.dtype) -> Plan | None:
