@@ -14,9 +14,12 @@ from .arguments import SCRATCH, Search
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
-# Where an index pays on an H100 and an H200.
+_MAX_THREADS = 1024  # as in cuda.cu
+_MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with an index count in 32 bits
+
+# Where an index pays: measured on an H100 for cells, and on an H200 for buckets.
 _CELLS_PAY = (  # (min values, min keys, max keys); a search must match one
-    (2**20, 2**13, 2**30),
+    (2**20, 2**13, _MAX_ROW_ELEMENTS),
     (3 * 2**18, 2**13, 2**24),
     (2**19, 2**16, 2**24),
     (3 * 2**17, 2**17, 2**24),
@@ -26,9 +29,6 @@ _MAX_RATIOS = {1: 8, 4: 20, 64: 64}  # of keys to values, for each stride of the
 _MIN_BUCKETED_VALUES, _MIN_BUCKETED_VALUES_PER_ROW, _MIN_BUCKETED_KEYS = 2**19, 2048, 64
 _MIN_VALUES_FOR_ANY_BUCKETS = 2**21  # the minimum for a batch, or for fewer keys than _MIN_BUCKETED_KEYS
 _MAX_SHARED_KEYS_PER_VALUE = 4  # more keys cost each block more to copy than its index saves
-
-_MAX_THREADS = 1024  # as in cuda.cu
-_MAX_ROW_ELEMENTS = 2**30  # keys or values of one row, which the kernels with an index count in 32 bits
 
 # Values that a thread searches at once.
 _PLAIN_LANES, _SHORT_ROW_LANES, _BUCKETS_LANES, _CELLS_LANES = 2, 4, 8, 4
